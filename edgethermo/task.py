@@ -1,0 +1,54 @@
+"""What a family is given, and what it gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from edgethermo.history import History
+from edgethermo_export.program import Floats
+from edgethermo_export.signals import Signal
+
+
+@dataclass(frozen=True)
+class Goal:
+    """One output to learn: `column`, `ticks` ahead. Zero ticks is the virtual sensor's estimate."""
+
+    name: str
+    column: str
+    ticks: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """Either forecasts or estimates, never both, so that an estimate cannot see what it estimates."""
+
+    goals: tuple[Goal, ...]
+    signals: Mapping[str, Signal]
+    """The channels that the family may read: checked, with short gaps bridged and NaN in long ones."""
+    history: History
+    """The raw training rows and then the validation rows. The test part is not here."""
+    trusted: History
+    """The same rows, with NaN where a sensor check failed or the user excluded the period."""
+    train_rows: int
+    load: tuple[str, ...] = ()
+    ambient: str | None = None
+    seed: int = 0
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """The configuration's tables by name. A family reads its own."""
+
+    def truth(self, goal: Goal) -> Floats:
+        """What each row should have predicted, and NaN where that is unknown."""
+        ahead = self.trusted.column(goal.column)[goal.ticks :]
+        return np.concatenate([ahead, np.full(len(self.trusted) - len(ahead), np.nan, np.float32)])
+
+
+@dataclass(frozen=True)
+class Fit:
+    predictions: Mapping[Goal, Signal]
+    """A scalar per goal, which is NaN whenever the model cannot answer, as while its window refills."""
+    memory: int = 0
+    """Ticks that its feedback needs to forget how it started. Windows are counted without this."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """JSON for metrics.json and the report."""

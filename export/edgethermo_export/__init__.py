@@ -1,0 +1,1 @@
+"""The program, what it means, and the back ends that compile it."""

@@ -1,0 +1,1 @@
+"""Each back end turns a program into artefacts."""

@@ -1,0 +1,1 @@
+"""Runs a compiled bundle on a device, with the standard library alone."""

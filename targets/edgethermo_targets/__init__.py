@@ -1,0 +1,1 @@
+"""Board descriptions, start-up code and service files. Data only."""

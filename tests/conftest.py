@@ -1,0 +1,49 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+# Tests run side by side, where thread pools only fight for the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public measurements, with data/ and exports/ in it."""
+    folder = Path(os.environ.get("EDGETHERMO_DATA", ""))
+    if not (folder / "data").is_dir():
+        pytest.skip("EDGETHERMO_DATA does not name the folder of real data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """Finds a system program. Without it the test skips, or fails in CI, which installs them all."""
+
+    def find(program):
+        path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+        if path is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs an installed command as a user would, and checks its exit status."""
+
+    def run(*arguments, status=0, program="edgethermo", **options):
+        command = [Path(sys.executable).parent / program, *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        assert "Traceback" not in result.stderr, result.stderr
+        assert result.returncode == status, result.stderr
+        return result
+
+    return run
