@@ -1,0 +1,1 @@
+"""Simulated assets, so that every method can be tried with no data."""
