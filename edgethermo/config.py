@@ -1,0 +1,100 @@
+"""The configuration: the options of `train` at the top of a TOML file, and a table for each part below."""
+
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, ValidationError
+
+from edgethermo_runtime.errors import BadInput, unknown
+
+Config: TypeAlias = str | PathLike[str] | Mapping[str, Any]
+Table = TypeVar("Table", bound=BaseModel)
+
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+"""A repeatable option, written as a list or as its only item."""
+
+
+class Options(BaseModel, frozen=True):
+    """What `train` is asked for. Each key is the command-line option of the same name."""
+
+    predict: Names = ()
+    model: Names = Field(("auto",), min_length=1)
+    horizon: Names = ()
+    virtual: bool = False
+    input: Names = ()
+    load: Names = ()
+    ambient: str | None = None
+    simulated: Any = None
+    limit: FiniteFloat | None = None
+    period: str | None = None
+    split: str = "70/15/15"
+    seed: int = Field(0, ge=0, lt=2**31)
+    target: str | None = None
+
+
+def read_config(config: Config | None) -> dict[str, Any]:
+    """A TOML file's content, or a copy of a mapping of the same form."""
+    if config is None or isinstance(config, Mapping):
+        return dict(config or {})
+    try:
+        return tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"Cannot read the configuration {config}: {error.strerror}.") from error
+    except ValueError as error:
+        raise BadInput(f"{config} is not valid TOML: {error}.") from error
+
+
+def options_of(config: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
+    """The configuration's top-level keys, overridden by whichever of `given` are not None or empty."""
+    stored = {key: value for key, value in config.items() if not isinstance(value, Mapping)}
+    stated = {k: v for k, v in given.items() if v is not None and (not isinstance(v, tuple | list) or v)}
+    return _validated(stored | stated, Options, ())
+
+
+def tables_of(config: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
+    """The configuration's tables by name, refusing any that nothing would read."""
+    tables, known = {name: table for name, table in config.items() if isinstance(table, Mapping)}, [*known]
+    for name in tables:
+        if name not in known:
+            raise unknown("configuration table", name, known)
+    return tables
+
+
+def section(config: Mapping[str, Any], name: str, schema: type[Table]) -> Table:
+    """One table, checked against its schema. An absent table gives the defaults."""
+    return _validated(config.get(name, {}), schema, (name,))
+
+
+def _validated(values: Any, schema: type[Table], table: tuple[str, ...]) -> Table:
+    try:
+        return schema.model_validate(values, extra="forbid")
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and its spelling is the more useful news.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        path = [*table, *map(str, problem["loc"])]
+        if problem["type"] == "extra_forbidden":
+            place = f"[{'.'.join(path[:-1])}]" if path[:-1] else "top-level"
+            raise unknown(f"{place} key", path[-1], _keys(schema, problem["loc"][:-1])) from None
+        if problem["type"] == "missing":
+            raise BadInput(f"The configuration needs the key {'.'.join(path)}.") from None
+        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        raise BadInput(f"{'.'.join(path)} cannot be {problem['input']!r}: {reason}.") from None
+
+
+def _keys(schema: type[BaseModel], path: Sequence[str | int]) -> list[str]:
+    """The keys of the table that `path` leads to."""
+    for step in path:
+        if field := schema.model_fields.get(str(step)):
+            schema = _table_in(field.annotation) or schema
+    return [field.alias or name for name, field in schema.model_fields.items()]
+
+
+def _table_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_table_in, get_args(annotation))), None)
