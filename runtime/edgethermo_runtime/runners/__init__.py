@@ -1,0 +1,50 @@
+"""Starts a bundle's back end, or falls back to its native code."""
+
+from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.errors import CheckFailed
+from edgethermo_runtime.machine import require_fit
+from edgethermo_runtime.manifest import ONNX_MODEL, ONNX_STATE, SHARED_LIBRARY
+from edgethermo_runtime.runners.runner import Runner
+
+__all__ = ["Runner", "open_runner", "start"]
+
+
+def open_runner(bundle: Bundle) -> Runner:
+    """A fresh runner for a bundle that suits this machine.
+
+    Another vendor's engine can kill the process that imports it, so it has to pass the golden trace in a
+    child first. If it fails there, the bundle's native code takes over, and `Runner.notice` says why.
+    """
+    require_fit(bundle.label, bundle.manifest.target)
+    backend = bundle.manifest.backend
+    if backend == "native":
+        return start(bundle, backend)
+    from edgethermo_runtime.selftest import failure_in_child
+
+    failure = failure_in_child(bundle, backend)
+    if failure is None:
+        return start(bundle, backend)
+    if SHARED_LIBRARY not in bundle.manifest.files:
+        raise CheckFailed(
+            f"The {backend} back end cannot run {bundle.label} here: {failure}. "
+            f"Install edgethermo-runtime[{backend}], or export the model with --backend native."
+        )
+    runner = start(bundle, "native")
+    runner.notice = f"The {backend} back end cannot run here: {failure}. The native code runs in its place."
+    return runner
+
+
+def start(bundle: Bundle, backend: str) -> Runner:
+    """Loads one back end's code into this process, with no check and no fallback."""
+    interface, layout = bundle.manifest.interface, bundle.manifest.state
+    if backend == "native":
+        from edgethermo_runtime.runners.native import NativeRunner
+
+        return NativeRunner(bundle.stream(SHARED_LIBRARY), interface, layout)
+    if backend == "onnx":
+        from edgethermo_runtime.runners.onnx import OnnxRunner
+
+        return OnnxRunner(bundle.read(ONNX_MODEL), bundle.read(ONNX_STATE), interface, layout)
+    from edgethermo_runtime.runners.tensorrt import TensorRTRunner
+
+    return TensorRTRunner(bundle)

@@ -1,0 +1,102 @@
+"""A model that is stepped with times and named readings."""
+
+import math
+from array import array
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.clock import Clock
+from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import STATUSES
+from edgethermo_runtime.runners import open_runner
+
+FLOAT32_MAX = 3.4028234e38
+# The years 2 to 9998, so that every tick has a stamp in every zone.
+FIRST_TIME, LAST_TIME = -62_104_060_800, 253_370_764_800
+
+
+class Stream:
+    """A bundle running on this machine, from a fresh state."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.interface = bundle, bundle.manifest.interface
+        self.runner = open_runner(bundle)
+        self.clock = Clock(self.interface.timing) if self.interface.timing else None
+        self.tick: int | None = None
+        """The last tick stepped. A host that restores the runner's state sets it."""
+        self._channels = [channel.name for channel in self.interface.channels]
+        self._names = [output.name for output in self.interface.outputs]
+        self._status = next((o.name for o in self.interface.outputs if o.kind == "status"), None)
+
+    def step(self, time: datetime | str | float | None, readings: Mapping[str, Any]) -> dict[str, Any]:
+        """Steps the tick that holds `time`, and gives its outputs by name.
+
+        `time` is a datetime, an ISO 8601 stamp or seconds after 1970, and must fall in a later tick than the
+        last; the ticks between count as missed. A model of operating points ignores it. `readings` has a
+        number for each channel, with None or NaN for missing. Outputs are floats with NaN for empty,
+        alarms are 0 or 1, and `status` is a word. A refused step changes nothing.
+        """
+        sample: list[Any] = list(map(readings.get, self._channels))
+        try:
+            if not math.hypot(*sample) < FLOAT32_MAX:
+                sample = self._cleaned(readings)
+        except (TypeError, OverflowError):
+            sample = self._cleaned(readings)
+        clock_input = 0.0
+        if self.clock:
+            tick = self.next_tick(time)
+            if tick - 1 != self.tick:
+                self.catch_up(tick)
+            self.tick, clock_input = tick, self.clock.input(tick)
+        # The lengths agree by construction, and `strict=` would slow the call.
+        outputs: dict[str, Any] = dict(zip(self._names, self.runner.step(clock_input, *sample)))  # noqa: B905
+        if status := self._status:
+            outputs[status] = STATUSES[int(outputs[status])]
+        return outputs
+
+    def next_tick(self, time: datetime | str | float | None) -> int:
+        """The tick that holds `time`. Raises BadInput unless it comes after the last one."""
+        clock, last = self.clock, self.tick
+        if clock is None or time is None:
+            raise BadInput("Only a model of operating points steps without a time.")
+        if isinstance(time, (datetime, str)):
+            time = clock.seconds(time, -math.inf if last is None else clock.time(last))
+        if not FIRST_TIME < time < LAST_TIME:
+            raise BadInput(f"The time {time} is out of range. Give seconds after 1970.")
+        tick = clock.tick(time)
+        if last is not None and tick <= last:
+            raise BadInput(
+                f"The time {clock.stamp(time)} is not after the last tick, {clock.stamp(clock.time(last))}. "
+                f"Give one sample per period of {clock.period_s:g} s, in time order."
+            )
+        return tick
+
+    def catch_up(self, tick: int) -> None:
+        """Steps the ticks missed before `tick`: the last `interface.memory`, since more change nothing."""
+        if self.clock is None or self.tick is None:
+            return
+        missing = [math.nan] * len(self._channels)
+        rows = array("f")
+        for missed in range(max(self.tick + 1, tick - max(self.interface.memory, 1)), tick):
+            rows.extend((self.clock.input(missed), *missing))
+        self.runner.replay(rows)
+        self.tick = max(self.tick, tick - 1)
+
+    def _cleaned(self, readings: Mapping[str, Any]) -> list[float]:
+        sample = []
+        for name, _, optional in self.interface.channels:
+            if name not in readings and not optional:
+                raise BadInput(f"The readings have no channel {name!r}. Pass None for a missing reading.")
+            reading = readings.get(name)
+            try:
+                sample.append(math.nan if reading is None else as_float32(float(reading)))
+            except (TypeError, ValueError, OverflowError):
+                raise BadInput(f"The reading {reading!r:.60} of {name!r} is not a number.") from None
+        return sample
+
+
+def as_float32(reading: float) -> float:
+    """A reading that float32 cannot hold is no measurement, so it counts as missing."""
+    return reading if abs(reading) <= FLOAT32_MAX else math.nan
