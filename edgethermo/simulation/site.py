@@ -28,7 +28,7 @@ class Site:
             raise BadInput("--period must be a whole number of seconds, from 1s to 1d.")
         if not 2 <= days * DAY / period_s <= MAX_ROWS or days > 36_500:
             raise BadInput(
-                f"{days:g} days at one row per {period_s:g} s is outside the limits of 2 to {MAX_ROWS:,} rows "
+                f"{days:g} days at one row per {period_s:g} s is outside the limits: 2 to {MAX_ROWS:,} rows "
                 "and 100 years. Change --days or --period."
             )
         self.days, self.period_s = days, period_s

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    kind: Annotated[str, typer.Argument(help="transformer, switchgear, relay or valve.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="A CSV file, or a folder for the relay.", show_default="simulated-KIND"
+        ),
+    ] = None,
+    days: Annotated[
+        float | None, typer.Option(help="The length of the history.", show_default="365; valve 182")
+    ] = None,
+    period: Annotated[
+        str | None, typer.Option(help="The time between rows.", show_default="1h; valve 10min")
+    ] = None,
+    fault_from_day: Annotated[
+        float | None, typer.Option(help="From this day on, the temperature rise is 25 % higher.")
+    ] = None,
+    stress: Annotated[
+        str | None,
+        typer.Option(help="For the valve's last 15 % of rows: high-load, low-temperature or disturbances."),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same rows.")] = 0,
+) -> None:
+    """Write simulated data for an asset, and show the command that trains on it."""
+    from edgethermo.simulation import simulate
+
+    made = simulate(
+        kind, output, days=days, period=period, seed=seed, fault_from_day=fault_from_day, stress=stress
+    )
+    for path, table in made.tables.items():
+        print(f"Wrote {len(table):,} simulated rows to {path}.")
+    print(f"\nTry next:\n  {made.next_command}")
