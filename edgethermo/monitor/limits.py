@@ -1,0 +1,122 @@
+"""What a healthy sensor looks like, learnt from one channel's training readings.
+
+The limits are there to catch broken sensors, and lie far outside anything that the asset itself can do.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgethermo_export.program import Floats
+
+# What 16-bit registers and loggers send for "no reading", at their usual scales.
+SENTINELS = (-32768, 32767, 65535, -3276.8, 3276.7, 6553.5, -327.68, 327.67, 655.35, -9999, 9999, -999)
+
+# Beyond any measurement, yet its square fits a float32. As a count of ticks it means never.
+FAR = 1e15
+
+HOTTER, COLDER, OVERLOAD = 150.0, 75.0, 20.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    """One channel's checks. The defaults reject nothing."""
+
+    low: float = -FAR
+    high: float = FAR
+    follow: float = 0.0
+    """A reading beyond `low` or `high` stands if it is this near the last: real heat arrives by degrees."""
+    sentinels: tuple[float, ...] = ()
+    dropout: float = FAR
+    """A step to exactly zero from further away than this is a dead sensor."""
+    frozen: float = FAR
+    """Ticks of one repeated value that make it frozen."""
+    rests: bool = False
+    """Zero, and either end of the usual range, can last for ever: a load that is off, or flat out."""
+    usual_low: float = -FAR
+    usual_high: float = FAR
+    """The range of the training readings."""
+
+
+def learn_limits(
+    readings: Floats, period_s: float | None, *, temperature: bool, alarm_limit: float | None = None
+) -> Limits:
+    """`readings` may hold NaN and faults of their own. Without a period nothing counts as frozen."""
+    finite = readings[np.abs(readings) < FAR]
+    values = finite[~np.isin(finite, np.array(SENTINELS, np.float32))]
+    if not len(values):
+        return Limits()
+    low, high = _plausible(_core(values, temperature), temperature)
+    values = values[(low <= values) & (values <= high)]
+    dropout = _dropout(values) if temperature else FAR
+    if dropout < FAR:
+        values = values[(values != 0) | (np.abs(values[values != 0]).min() <= dropout)]
+    usual = float(values.min()), float(values.max())
+    if temperature:
+        low, high = _plausible(usual, temperature)
+    if alarm_limit is not None:
+        high = max(high, alarm_limit + HOTTER)
+    return Limits(
+        low=low,
+        high=high,
+        follow=HOTTER / 3 if temperature else max(map(abs, usual)),
+        sentinels=tuple(c for c in SENTINELS if low <= c <= high and not usual[0] <= c <= usual[1]),
+        dropout=dropout,
+        frozen=_frozen_ticks(values, period_s) if period_s else FAR,
+        rests=not temperature,
+        usual_low=usual[0],
+        usual_high=usual[1],
+    )
+
+
+def frozen_rows(readings: Floats, limits: Limits) -> NDArray[np.bool_]:
+    """With hindsight, every repeat in a frozen stretch. A device knows only after `limits.frozen` of them."""
+    present = np.flatnonzero(~np.isnan(readings))
+    values = readings[present]
+    lengths = _run_lengths(values)
+    stuck = np.repeat(lengths > limits.frozen, lengths)
+    stuck[np.cumsum(lengths) - lengths] = False
+    if limits.rests:
+        stuck &= (values != 0) & (limits.usual_low < values) & (values < limits.usual_high)
+    frozen = np.zeros(len(readings), bool)
+    frozen[present] = stuck
+    return frozen
+
+
+def _core(values: Floats, temperature: bool) -> tuple[float, float]:
+    """The bulk of the readings. A load counts each value once, so that one that is mostly off has a size."""
+    low, high = np.quantile(values if temperature else np.unique(values), [0.02, 0.98], method="nearest")
+    return float(low), float(high)
+
+
+def _plausible(usual: tuple[float, float], temperature: bool) -> tuple[float, float]:
+    low, high = usual
+    if temperature:
+        return low - max(COLDER, high - low), high + max(HOTTER, 3 * (high - low))
+    # A channel that never moved in training says nothing of its scale.
+    reach = OVERLOAD * max(abs(low), abs(high)) if low < high else FAR
+    return -min(reach, FAR), min(reach, FAR)
+
+
+def _dropout(values: Floats) -> float:
+    """Well beyond the largest ordinary step. Never, if zero is a value that the channel often takes."""
+    alive = values[values != 0]
+    if len(alive) < max(2, 0.9 * len(values)):
+        return FAR
+    return max(5.0, 2 * float(np.quantile(np.abs(np.diff(alive)), 0.99)))
+
+
+def _frozen_ticks(values: Floats, period_s: float) -> float:
+    """Several times the channel's own long runs, so that coarse or stepwise channels get their due."""
+    lengths = _run_lengths(values)
+    long_run = max(np.quantile(lengths, 0.99), np.quantile(np.repeat(lengths, lengths), 0.9))
+    if long_run > len(values) / 10:
+        return FAR
+    return float(math.ceil(max(3 * long_run, 6, 3 * 3600 / period_s)))
+
+
+def _run_lengths(values: Floats) -> NDArray[np.int64]:
+    starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
+    return np.diff(starts, append=len(values))

@@ -1,0 +1,112 @@
+"""The tables of the configuration that the monitor reads."""
+
+import math
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field, FiniteFloat
+
+from edgethermo.config import section
+from edgethermo.physics import COOLING, Cooling
+
+Amount = Annotated[FiniteFloat, Field(ge=0)]
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+Stamp = str | datetime | date
+
+
+class ChannelOptions(BaseModel):
+    """A table under `[sensors.channels]`. Each key replaces what training would have learnt."""
+
+    low: FiniteFloat | None = None
+    high: FiniteFloat | None = None
+    sentinels: tuple[FiniteFloat, ...] = ()
+    frozen: str | Literal[False] | None = None
+
+
+class SensorOptions(BaseModel):
+    """The `[sensors]` table."""
+
+    hold: str | None = None
+    exclude: tuple[tuple[Stamp, Stamp], ...] = ()
+    channels: dict[str, ChannelOptions] = {}
+
+
+class IntervalOptions(BaseModel):
+    """The `[intervals]` table."""
+
+    enabled: bool = True
+    coverage: float = Field(0.9, ge=0.5, le=0.99)
+
+
+class AlarmOptions(BaseModel):
+    """The `[alarms]` table. Each number is the default of the setting with its name."""
+
+    limit_hysteresis: Amount = 2.0
+    limit_delay_s: Amount = 0
+    limit_clear_delay_s: Amount = 0
+    forecast_delay_s: Amount = 0
+    forecast_clear_delay_s: Amount | None = None
+    residual: bool = True
+    residual_level: Amount | None = None
+    residual_hysteresis: Amount | None = None
+    residual_delay_s: Amount | None = None
+    residual_clear_delay_s: Amount | None = None
+    sensor_delay_s: Amount = 0
+    sensor_clear_delay_s: Amount | None = None
+
+    def delays(self, alarm: str, period_s: float) -> tuple[float, float]:
+        """Seconds before the alarm rises and before it clears. Unset ones are an hour, within 1 to 60 ticks."""
+        hour = period_s * min(math.ceil(3600 / period_s), 60)
+        rise, clear = getattr(self, f"{alarm}_delay_s"), getattr(self, f"{alarm}_clear_delay_s")
+        # A fault's residual shrinks with the load, and a quiet night should not clear it.
+        unset_clear = 6 * hour if alarm == "residual" else hour
+        return hour if rise is None else rise, unset_clear if clear is None else clear
+
+
+class Nameplate(BaseModel):
+    """The `[nameplate]` table: a transformer's heat-run figures, which history cannot give."""
+
+    cooling: Literal["distribution-ONAN", "ONAN", "ONAF", "OF", "OD"]
+    rated_load: Positive
+    top_oil_rise: Positive
+    hot_spot_gradient: Positive
+    loss_ratio: Positive
+    paper: Literal["plain", "upgraded"] = "plain"
+    top_oil: str | Literal[False] | None = None
+    hot_spot_limit: FiniteFloat = 120
+    top_oil_limit: FiniteFloat = 105
+    load_limit: Positive = 2
+    x: Positive | None = None
+    y: Positive | None = None
+    k11: Positive | None = None
+    k21: Annotated[FiniteFloat, Field(ge=1)] | None = None
+    k22: Positive | None = None
+    oil_minutes: Positive | None = None
+    winding_minutes: Positive | None = None
+
+    @property
+    def constants(self) -> Cooling:
+        """Those of the kind of cooling, except where the nameplate has its own."""
+        return COOLING[self.cooling]._replace(
+            **self.model_dump(include={*Cooling._fields}, exclude_none=True)
+        )
+
+
+class MonitorOptions(NamedTuple):
+    sensors: SensorOptions
+    intervals: IntervalOptions
+    alarms: AlarmOptions
+    nameplate: Nameplate | None
+
+    @staticmethod
+    def read(config: Mapping[str, Any]) -> "MonitorOptions":
+        return MonitorOptions(
+            section(config, "sensors", SensorOptions),
+            section(config, "intervals", IntervalOptions),
+            section(config, "alarms", AlarmOptions),
+            section(config, "nameplate", Nameplate) if "nameplate" in config else None,
+        )
+
+
+TABLES = MonitorOptions._fields
