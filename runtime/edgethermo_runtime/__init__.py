@@ -21,6 +21,6 @@ def load(path: str | os.PathLike[str], settings: Mapping[str, float] | None = No
     from edgethermo_runtime.bundle import Bundle
     from edgethermo_runtime.stream import Stream
 
-    stream = Stream(Bundle(path))
+    stream = Stream(Bundle(path, quick=True))
     stream.runner.configure(settings or {})
     return stream

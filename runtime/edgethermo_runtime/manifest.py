@@ -43,6 +43,7 @@ class Hardware(NamedTuple):
 class Digest(NamedTuple):
     size: int
     sha256: str
+    crc32: int
 
 
 class Manifest(NamedTuple):
@@ -58,6 +59,8 @@ class Manifest(NamedTuple):
     build: dict[str, Any] = {}  # noqa: RUF012
     """The exporter's own notes, such as the footprint. A device ignores them."""
     files: dict[str, Digest] = {}  # noqa: RUF012
+    accelerated_state: StateLayout | None = None
+    """The layout of the onnx or tensorrt back end, when `state` is that of a native fallback."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -67,6 +70,7 @@ class Manifest(NamedTuple):
             "release": self.release,
             **self.interface.to_json(),
             "state": self.state._asdict(),
+            "accelerated_state": self.accelerated_state and self.accelerated_state._asdict(),
             "tolerance": self.tolerance._asdict(),
             "check": self.check,
             "provenance": self.provenance,
@@ -80,19 +84,19 @@ class Manifest(NamedTuple):
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Manifest":
         """Raises ValueError, TypeError, LookupError or AttributeError unless every field makes sense."""
-        target, state = stored["target"], stored["state"]
-        durable = {name: (offset, count) for name, (offset, count) in state["durable"].items()}
+        target, accelerated = stored["target"], stored["accelerated_state"]
         manifest = Manifest(
             Hardware(target["name"], target["architecture"], tuple(target["features"])),
             stored["backend"],
             stored["release"],
             Interface.from_json(stored),
-            StateLayout(state["size"], state["saved"], durable),
+            _layout(stored["state"]),
             dict(stored["provenance"]),
             dict(stored["check"]),
             Tolerance(**stored["tolerance"]),
             dict(stored["build"]),
             {name: Digest(**digest) for name, digest in stored["files"].items()},
+            None if accelerated is None else _layout(accelerated),
         )
         for field, sound in _soundness(manifest).items():
             if not sound:
@@ -100,8 +104,17 @@ class Manifest(NamedTuple):
         return manifest
 
 
+def _layout(stored: dict[str, Any]) -> StateLayout:
+    size, saved = stored["size"], stored["saved"]
+    durable = {name: (offset, count) for name, (offset, count) in stored["durable"].items()}
+    inside = all(_counts(*place) and 4 * sum(place) <= saved for place in durable.values())
+    if not (inside and _counts(size, saved) and saved <= size <= MAX_STATE_BYTES):
+        raise ValueError("its 'state' is not valid")
+    return StateLayout(size, saved, durable)
+
+
 def _soundness(manifest: Manifest) -> dict[str, bool]:
-    target, state, files = manifest.target, manifest.state, manifest.files
+    target, files = manifest.target, manifest.files
     channels, outputs, settings, timing, memory = manifest.interface
     ticks, rest = divmod(files[GOLDEN_INPUTS].size, 4 * (1 + len(channels)))
     return {
@@ -115,9 +128,6 @@ def _soundness(manifest: Manifest) -> dict[str, bool]:
         "timing": timing is None
         or (1e-4 <= timing.period_s < 1e10 and abs(timing.phase_s) < 1e12 and _texts(timing.zone or "")),
         "memory": _counts(memory) and memory <= MAX_MEMORY_TICKS,
-        "state": _counts(state.size, state.saved)
-        and state.saved <= state.size <= MAX_STATE_BYTES
-        and all(_counts(*place) and 4 * sum(place) <= state.saved for place in state.durable.values()),
         "tolerance": all(0 <= bound < math.inf for bound in manifest.tolerance),
         "files": all(_counts(digest.size) and _texts(digest.sha256) for digest in files.values())
         and ticks > 0

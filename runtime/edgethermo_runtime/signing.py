@@ -6,9 +6,10 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from edgethermo_runtime.bundle import Bundle, with_signature
+from edgethermo_runtime.archive import write_archive
+from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, CheckFailed
-from edgethermo_runtime.manifest import MANIFEST
+from edgethermo_runtime.manifest import MANIFEST, SIGNATURE
 
 NAMESPACE = "edgethermo"
 
@@ -18,10 +19,11 @@ def sign(bundle: bytes, key: Path) -> bytes:
     if not key.is_file():
         raise BadInput(f"There is no key file {key}. `ssh-keygen -t ed25519 -f {key}` makes one.")
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
-        signed = _ssh_keygen("sign", "-n", NAMESPACE, "-f", key, message=archive.read(MANIFEST))
+        members = {name: archive.read(name) for name in archive.namelist()}
+    signed = _ssh_keygen("sign", "-n", NAMESPACE, "-f", key, message=members[MANIFEST])
     if signed.returncode:
         raise BadInput(f"Cannot sign with {key} ({_complaint(signed)}). Give an OpenSSH private key.")
-    return with_signature(bundle, signed.stdout)
+    return write_archive(members | {SIGNATURE: signed.stdout})
 
 
 def require_trusted(bundle: Bundle, allowed_signers: Path) -> str:

@@ -12,13 +12,14 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgethermo_runtime import disk
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
 from edgethermo_runtime.selftest import require_self_test
 from edgethermo_runtime.signing import require_trusted
+from edgethermo_runtime.version import __version__
 
 FORMAT_VERSION = 1
 
@@ -42,11 +43,11 @@ class Root:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.allowed_signers = folder / "allowed_signers"
-        self.history = folder / "history.csv"
-        """Recent samples to prime a model with, as `edgethermo-device run` reads them."""
         self.releases = folder / "releases"
         self.state = folder / "state"
         """The only folder that the agent writes to."""
+        self.history = self.state / "prime.csv"
+        """Recent samples for the agent to prime its model with, as `edgethermo-device run` reads them."""
         self._index = self.releases / "slots.json"
         self._rollback = self.state / "rollback"
         if not self.allowed_signers.is_file():
@@ -74,6 +75,30 @@ class Root:
 
     def open(self, slot: Slot) -> Bundle:
         return Bundle(self.releases / slot.file)
+
+    def open_current(self) -> Bundle:
+        if current := self.slots().current:
+            return self.open(current)
+        raise BadInput(f"{self.folder} has no release. `edgethermo-device install BUNDLE` installs one.")
+
+    def status(self) -> dict[str, Any]:
+        """Facts about the current release, which is checked against its manifest on the way."""
+        current, previous, _, withdrawn = self.slots()
+        if current is None:
+            return {"release": None}
+        bundle = self.open(current)
+        return {
+            "release": current.release,
+            "previous_release": previous and previous.release,
+            "rolled_back_from": withdrawn and withdrawn.release,
+            "signer": current.signer,
+            "bundle": bundle.path,
+            "target": bundle.manifest.target.name,
+            "backend": bundle.manifest.backend,
+            "channels": [channel.name for channel in bundle.manifest.interface.channels],
+            "outputs": [output.name for output in bundle.manifest.interface.outputs],
+            "runtime": __version__,
+        }
 
     def install(self, path: Path, allow_downgrade: bool = False) -> tuple[Slot, str | None]:
         """Checks a bundle and makes it current. Also gives a notice if it will run on its fallback."""

@@ -44,6 +44,7 @@ def start(bundle: Bundle, backend: str) -> Runner:
     if backend == "onnx":
         from edgethermo_runtime.runners.onnx import OnnxRunner
 
+        layout = bundle.manifest.accelerated_state or layout
         return OnnxRunner(bundle.read(ONNX_MODEL), bundle.read(ONNX_STATE), interface, layout)
     from edgethermo_runtime.runners.tensorrt import TensorRTRunner
 

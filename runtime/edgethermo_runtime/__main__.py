@@ -1,0 +1,3 @@
+from edgethermo_runtime.cli import main
+
+main()

@@ -1,0 +1,84 @@
+"""Reads samples from CSV text with a row per tick: `time`, then channels by name, in any order."""
+
+import csv
+import io
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from edgethermo_runtime.errors import BadInput, unknown
+from edgethermo_runtime.interface import Interface
+from edgethermo_runtime.rows import text_cell
+from edgethermo_runtime.stream import as_float32
+
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "null", "none", "bad", "-", "--", "---", "?"})
+MAX_LINE_BYTES = 1 << 20
+BLOCK = 1 << 14
+
+
+class Sample(NamedTuple):
+    line: int
+    stamp: str | None
+    """None for an operating point."""
+    readings: list[float]
+    """In the order of the interface's channels, with NaN for missing."""
+
+
+def read_samples(
+    source: io.BufferedIOBase, interface: Interface, name: str, idle: Callable[[], None] = lambda: None
+) -> Iterator[Sample]:
+    """Yields each row as soon as its line is complete, and calls `idle` before every wait for more."""
+    reader = csv.reader(_lines(source, name, idle), skipinitialspace=True, strict=True)
+    try:
+        header = next(filter(None, reader), None)
+        if header is None:
+            raise BadInput(f"{name} is empty. Give CSV text that starts with a header.")
+        time_column = _column(header, "time", name) if interface.timing else None
+        columns = [_column(header, channel.name, name, channel.optional) for channel in interface.channels]
+        for cells in filter(None, reader):
+            if len(cells) != len(header):
+                raise csv.Error(f"it has {len(cells)} cells, and the header has {len(header)}")
+            readings = [math.nan if at is None else _number(cells[at], header[at]) for at in columns]
+            yield Sample(reader.line_num, None if time_column is None else cells[time_column], readings)
+    except csv.Error as error:
+        raise BadInput(f"{name}, line {reader.line_num}: {error}.") from None
+
+
+def _lines(source: io.BufferedIOBase, name: str, idle: Callable[[], None]) -> Iterator[str]:
+    rest, encoding = b"", "utf-8-sig"
+    while True:
+        idle()
+        block = source.read1(BLOCK)
+        *lines, rest = (rest + (block or b"\n")).split(b"\n")
+        if len(rest) > MAX_LINE_BYTES:
+            raise BadInput(f"{name} has a line of over {MAX_LINE_BYTES >> 20} MiB. Give CSV text.")
+        for line in lines:
+            yield line.decode(encoding, errors="replace") + "\n"
+            encoding = "utf-8"
+        if not block:
+            return
+
+
+def _column(header: list[str], wanted: str, name: str, optional: bool = False) -> int | None:
+    """Where a column is. Case and spaces count only if they tell two columns apart."""
+    spellings = {_plain(wanted), _plain(next(csv.reader([text_cell(wanted)]))[0])}
+    places = [at for at, cell in enumerate(header) if cell == wanted]
+    places = places or [at for at, cell in enumerate(header) if _plain(cell) in spellings]
+    if len(places) > 1:
+        raise BadInput(f"{name} has the column {wanted!r} {len(places)} times. Keep one.")
+    if not places and not optional:
+        raise BadInput(f"{name}: {unknown('column', wanted, [cell[:60] for cell in header])}")
+    return places[0] if places else None
+
+
+def _plain(name: str) -> str:
+    return "".join(name.casefold().split())
+
+
+def _number(cell: str, column: str) -> float:
+    try:
+        return as_float32(float(cell))
+    except ValueError:
+        if cell.strip().casefold() in MISSING_WORDS:
+            return math.nan
+        raise csv.Error(f"{cell!r:.60} in {column!r} is not a number. Leave a missing one empty") from None
