@@ -1,0 +1,65 @@
+"""The figures of metrics.json in words and in table cells, the same for the terminal and the page."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from edgethermo.durations import format_duration
+
+DRIFTED = 1.0
+"""A channel whose mean has moved by this many of training's standard deviations is named."""
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{3 if abs(value) < 10 else 1}f}"
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{100 * share:.1f} %"
+
+
+def duration(seconds: float | None) -> str:
+    return "–" if seconds is None else format_duration(seconds)
+
+
+def scope(metrics: Mapping[str, Any]) -> str:
+    """Which rows were scored."""
+    if not metrics["outputs"]:
+        return "Not scored, as it came with no measurements. `edgethermo evaluate` scores it on yours."
+    if "rows" not in metrics:
+        return f"Scored on {metrics['part']}."
+    span = f", {metrics['start']} to {metrics['end']}" if "start" in metrics else ""
+    return f"Scored on {metrics['rows']:,} {metrics['part']} rows{span}."
+
+
+def cautions(metrics: Mapping[str, Any]) -> Iterator[str]:
+    """What a reader must know before trusting the model."""
+    if metrics["part"] == "validation":
+        yield "There is no test part. These rows guided the model's choices, so the scores are on the kind side."
+    if overlap := metrics.get("rows_in_training_period"):
+        yield f"{overlap:,} of the rows lie in the training period. If the model saw them, the scores flatter it."
+    for name, scores in metrics["outputs"].items():
+        if not scores["rows"]:
+            yield f"{name} could not be scored: no row has both an answer and a reading."
+            continue
+        if scores["beats_baseline"] is False:
+            theirs = scores["baselines"][scores["baseline"]]["mae"]
+            yield f"{name} does not beat {scores['baseline']}: MAE {figure(scores['mae'])} against {figure(theirs)}."
+        if scores["answered"] < 0.95:
+            yield f"{name} has an answer for only {percent(scores['answered'])} of the rows."
+        if scores.get("earlier_mae") and scores["mae"] > 1.5 * scores["earlier_mae"]:
+            yield f"{name} has an MAE of {figure(scores['mae'])}, up from {figure(scores['earlier_mae'])} when it was made."
+    shifts = {name: drift["shift"] or 0 for name, drift in metrics.get("drift", {}).items()}
+    if moved := [f"{name} ({shift:+.1f} σ)" for name, shift in shifts.items() if abs(shift) >= DRIFTED]:
+        yield f"Drift against training: {', '.join(moved[:8])}{', ...' if len(moved) > 8 else ''}."
+
+
+def detection(trial: Mapping[str, Any]) -> str:
+    """One injected fault."""
+    opening = f"Injected fault, {trial['column']} {trial['fault']}:"
+    if not trial["trials"]:
+        return f"{opening} not run, for lack of a healthy stretch."
+    caught = f"caught {trial['caught']} of {trial['trials']} times within {duration(trial['within_s'])}"
+    delays = [f"{word} {duration(trial[f'{word}_s'])}" for word in ("median", "worst") if trial[f"{word}_s"]]
+    return f"{opening} {', '.join([caught, *delays])}."
