@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 __all__ = ["BadInput", "CheckFailed", "EdgethermoError", "load"]
 
+DEFAULT_ROOT = "/var/lib/edgethermo"
+
 
 def load(path: str | os.PathLike[str], settings: Mapping[str, float] | None = None) -> "Stream":
     """Checks a bundle and starts its code. Like any program that is run by path, it needs no signature."""

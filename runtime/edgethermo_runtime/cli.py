@@ -9,14 +9,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
-from edgethermo_runtime import load
+from edgethermo_runtime import DEFAULT_ROOT, load
 from edgethermo_runtime.errors import BadInput, EdgethermoError
 from edgethermo_runtime.version import __version__
 
 if TYPE_CHECKING:
     from edgethermo_runtime.slots import Root
 
-DEFAULT_ROOT = "/var/lib/edgethermo"
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
@@ -42,6 +41,14 @@ def install(options: argparse.Namespace) -> None:
     slot, notice = _root(options).install(Path(options.bundle), options.allow_downgrade)
     _note(notice)
     print(f"Installed release {slot.release}, signed by {slot.signer}.")
+
+
+def set_up(options: argparse.Namespace) -> None:
+    from pathlib import Path
+
+    from edgethermo_runtime import kit
+
+    print(*kit.set_up(Path(options.kit), Path(options.root), options.allow_downgrade), sep="\n")
 
 
 def rollback(options: argparse.Namespace) -> None:
@@ -103,7 +110,8 @@ def _parser() -> argparse.ArgumentParser:
     verbs = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def verb(action: Callable[[argparse.Namespace], None], text: str) -> Callable[..., object]:
-        added = verbs.add_parser(action.__name__, help=text, description=text, formatter_class=layout)
+        name = action.__name__.replace("_", "-")
+        added = verbs.add_parser(name, help=text, description=text, formatter_class=layout)
         added.set_defaults(action=action)
         return added.add_argument
 
@@ -113,6 +121,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--state", metavar="FILE", help="go on from the state in this file, and save it there at the end")
     add = verb(install, "check a signed bundle and make it the current release")
     add("bundle", metavar="BUNDLE", help="a bundle signed by a key in DIR/allowed_signers")
+    add("--allow-downgrade", action="store_true", help="accept a release older than the installed one")
+    add = verb(set_up, "install everything in a folder from `edgethermo deploy --folder`")
+    add("kit", metavar="FOLDER", help="the folder, such as a USB stick")
     add("--allow-downgrade", action="store_true", help="accept a release older than the installed one")
     verb(rollback, "return to the previous release")
     add = verb(status, "show the installed release")

@@ -42,6 +42,7 @@ def commit(file: BinaryIO, path: Path) -> None:
 
 def make_folder(path: Path) -> None:
     if not path.is_dir():
+        make_folder(path.parent)
         path.mkdir(exist_ok=True)
         sync_folder(path.parent)
 

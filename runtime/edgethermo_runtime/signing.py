@@ -26,7 +26,7 @@ def sign(bundle: bytes, key: Path) -> bytes:
     return write_archive(members | {SIGNATURE: signed.stdout})
 
 
-def require_trusted(bundle: Bundle, allowed_signers: Path) -> str:
+def require_trusted(bundle: Bundle, allowed_signers: Path, described: str | None = None) -> str:
     """The principal in `allowed_signers` who signed the bundle. Raises CheckFailed if there is none."""
     if bundle.signature is None:
         raise CheckFailed(f"{bundle.label} has no signature. Export it with --sign KEY.")
@@ -37,8 +37,8 @@ def require_trusted(bundle: Bundle, allowed_signers: Path) -> str:
         principals = _ssh_keygen("find-principals", *files).stdout.decode(errors="replace").splitlines()
         if not principals:
             raise CheckFailed(
-                f"The signature of {bundle.label} is not by a key in {allowed_signers}. "
-                "Sign it with a trusted key, or add the signer's public key to that file."
+                f"The signature of {bundle.label} is by an unknown key, which is not in "
+                f"{described or allowed_signers}. Sign it with a trusted key, or add the signer's there."
             )
         for principal in principals:
             verdict = _ssh_keygen(

@@ -100,9 +100,12 @@ class Root:
             "runtime": __version__,
         }
 
-    def install(self, path: Path, allow_downgrade: bool = False) -> tuple[Slot, str | None]:
+    def install(
+        self, path: Path, allow_downgrade: bool = False, label: str | None = None
+    ) -> tuple[Slot, str | None]:
         """Checks a bundle and makes it current. Also gives a notice if it will run on its fallback."""
-        require_trusted(Bundle(path), self.allowed_signers)
+        label = label or str(path)
+        require_trusted(Bundle(path, label), self.allowed_signers)
         with self._locked():
             disk.make_folder(self.releases)
             before = self.slots()
@@ -111,12 +114,12 @@ class Root:
             with disk.draft(self.releases, "bundle") as copy, path.open("rb") as source:
                 shutil.copyfileobj(source, copy)
                 copy.flush()
-                bundle = Bundle(copy.name, label=str(path))
+                bundle = Bundle(copy.name, label)
                 signer = require_trusted(bundle, self.allowed_signers)
                 release = bundle.manifest.release
                 if before.current and release < before.current.release and not allow_downgrade:
                     raise CheckFailed(
-                        f"{path} is release {release}, older than the installed {before.current.release}. "
+                        f"{label} is release {release}, older than the installed {before.current.release}. "
                         "Pass --allow-downgrade to install it all the same."
                     )
                 notice = require_self_test(bundle)
