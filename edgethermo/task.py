@@ -52,3 +52,5 @@ class Fit:
     """Ticks that its feedback needs to forget how it started. Windows are counted without this."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON for metrics.json and the report."""
+    held_out: Mapping[Goal, Floats] = field(default_factory=dict)
+    """For a model that was refitted on the validation rows: per row, what a fit that had not seen it said."""

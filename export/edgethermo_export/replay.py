@@ -1,9 +1,40 @@
-"""Runs a program over a whole history, for training and scoring."""
+"""Runs a program over a whole history, as the compiled code that ships. For training and scoring."""
 
+import sys
+
+import numpy as np
+
+from edgethermo_export import toolchain
+from edgethermo_export.backends import native
 from edgethermo_export.program import Floats, Program
 from edgethermo_export.reference import Reference
+from edgethermo_export.targets import Target, load_target
+from edgethermo_runtime.runners.native import NativeRunner
+
+
+def compiled(program: Program, target: Target, options: native.Options | None = None) -> NativeRunner:
+    """The program, built for a target that this machine runs, and loaded."""
+    sources = native.generate(
+        program, options or native.Options(lanes=target.lanes, registers=target.registers)
+    )
+    library = toolchain.shared_library(toolchain.compile_object(sources.files, target), target)
+    return NativeRunner([library], program.interface, sources.state)
 
 
 def replay(program: Program, inputs: Floats, settings: Floats | None = None) -> Floats:
-    """From a fresh state, steps through `[ticks, 1 + channels]`, and returns `[ticks, outputs]`."""
-    return Reference(program, settings).replay(inputs)
+    """From a fresh state, steps through `[ticks, 1 + channels]`, and returns `[ticks, outputs]`.
+
+    The reference stands in where compiled code cannot run: off Linux, or for an imported net's odd operator.
+    """
+    try:
+        runner = compiled(program, load_target()) if sys.platform == "linux" else None
+    except native.Unsupported:
+        runner = None
+    if runner is None:
+        return Reference(program, settings).replay(inputs)
+    if settings is not None:
+        runner.configure(
+            {s.name: value for s, value in zip(program.interface.settings, settings, strict=True)}
+        )
+    outputs = runner.replay(np.ascontiguousarray(inputs, np.float32))
+    return np.frombuffer(outputs, np.float32).reshape(len(inputs), len(program.interface.outputs))

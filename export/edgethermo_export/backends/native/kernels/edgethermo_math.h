@@ -1,0 +1,158 @@
+/* Scalar arithmetic without libm. Nothing here branches, so loops over it vectorise. */
+#ifndef EDGETHERMO_MATH_H
+#define EDGETHERMO_MATH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "NaN marks missing readings, so build this file without -ffast-math and -ffinite-math-only."
+#endif
+
+/* A fused multiply-add rounds differently, and one bit can send a tree down another branch. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("fp-contract=off")
+#else
+#pragma STDC FP_CONTRACT OFF
+#endif
+
+#ifdef __GNUC__
+#define ET_INLINE static inline __attribute__((always_inline, unused))
+#define ET_ONCE static __attribute__((noinline, unused))
+#define ET_ALIGNED __attribute__((aligned(ET_LANES * 4)))
+#define ET_UNROLL _Pragma("GCC unroll 64")
+#define ET_NAN __builtin_nanf("")
+#define ET_INFINITY __builtin_inff()
+#else
+#include <math.h>
+#define ET_INLINE static inline
+#define ET_ONCE static
+#define ET_ALIGNED
+#define ET_UNROLL
+#define ET_NAN NAN
+#define ET_INFINITY INFINITY
+#endif
+
+#ifdef __has_builtin
+#define ET_HAS_BUILTIN(name) __has_builtin(name)
+#else
+#define ET_HAS_BUILTIN(name) 0
+#endif
+
+#define ET_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+typedef union {
+    float value;
+    uint32_t bits;
+} et_word;
+
+ET_INLINE uint32_t et_bits(float x) { return (et_word){.value = x}.bits; }
+ET_INLINE float et_from_bits(uint32_t bits) { return (et_word){.bits = bits}.value; }
+
+ET_INLINE int et_is_nan(float x) { return x != x; }
+ET_INLINE float et_abs(float x) { return et_from_bits(et_bits(x) & 0x7fffffffu); }
+ET_INLINE float et_select(float condition, float then, float otherwise) { return condition != 0 ? then : otherwise; }
+
+/* These give NaN if either operand is NaN. */
+ET_INLINE float et_max(float a, float b) { return et_is_nan(b) ? b : b > a ? b : a; }
+ET_INLINE float et_min(float a, float b) { return et_is_nan(b) ? b : b < a ? b : a; }
+ET_INLINE float et_clamp(float x, float low, float high) { return et_min(et_max(x, low), high); }
+
+ET_INLINE void et_fill(float *to, float value, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = value;
+}
+
+/* Adding this rounds anything below 2^22 to an integer, which lands in the sum's low bits. */
+#define ET_ROUNDER 12582912.0f
+
+ET_INLINE float et_floor(float x)
+{
+    const int has_fraction = et_abs(x) < 8388608.0f;
+    const float truncated = (float)(int32_t)(has_fraction ? x : 0.0f);
+    return has_fraction ? truncated - (truncated > x ? 1.0f : 0.0f) : x;
+}
+
+ET_INLINE float et_sqrt(float x)
+{
+#if ET_HAS_BUILTIN(__builtin_elementwise_sqrt)
+    return __builtin_elementwise_sqrt(x);
+#else
+    /* Halving the exponent is within 6 %, and each of Newton's steps doubles the digits. */
+    float root = et_from_bits((et_bits(x) >> 1) + 0x1fc00000u);
+    for (int i = 0; i < 3; i++)
+        root = 0.5f * (root + x / root);
+    return x < 0 ? ET_NAN : x == 0 || x == ET_INFINITY ? x : root;
+#endif
+}
+
+/* ln 2 in two parts. The first has so few bits that multiples of it are exact. */
+#define ET_LN2_HIGH 0.693359375f
+#define ET_LN2_LOW -2.12194440e-4f
+
+/* e^x = 2^n e^r, with |r| <= ln 2 / 2 and e^r from its Taylor series. */
+ET_INLINE float et_exp(float x)
+{
+    const float bounded = et_clamp(x, -87.0f, 89.0f);
+    const float rounded = bounded * 1.44269504f + ET_ROUNDER;
+    const float n = rounded - ET_ROUNDER;
+    const float r = bounded - n * ET_LN2_HIGH - n * ET_LN2_LOW, r2 = r * r;
+    const float tail = (1.0f / 24 + r * (1.0f / 120)) + r2 * (1.0f / 720 + r * (1.0f / 5040));
+    const float series = 1 + (r + r2 * ((0.5f + r * (1.0f / 6)) + r2 * tail));
+    /* 2^n itself may overflow where the result does not, so one factor of 2 comes apart. */
+    const uint32_t apart = n > 0;
+    const float power = et_from_bits((et_bits(rounded) + 127 - apart) << 23);
+    return x < -87.0f ? 0.0f : (apart ? 2 * series : series) * power;
+}
+
+/* ln x = n ln 2 + 2 atanh((m - 1) / (m + 1)), with x = 2^n m and m within a factor of sqrt 2 of 1. */
+ET_INLINE float et_log(float x)
+{
+    const uint32_t root_half = 0x3f3504f3u, shifted = et_bits(x) + (0x3f800000u - root_half);
+    const float n = (float)((int32_t)(shifted >> 23) - 127);
+    const float m = et_from_bits((shifted & 0x7fffffu) + root_half);
+    const float s = (m - 1) / (m + 1), s2 = s * s;
+    const float series = 2 * s + s * s2 * ((2.0f / 3 + s2 * (2.0f / 5)) + s2 * s2 * (2.0f / 7 + s2 * (2.0f / 9)));
+    const float result = n * ET_LN2_HIGH + (series + n * ET_LN2_LOW);
+    return x == 0 ? -ET_INFINITY : x < 0 ? ET_NAN : x < ET_INFINITY ? result : x;
+}
+
+ET_INLINE float et_pow(float x, float y)
+{
+    const float magnitude = y == 0 || x == 1 ? 1.0f : et_exp(y * et_log(et_abs(x)));
+    const float half = 0.5f * y;
+    const float sign = et_floor(y) != y ? ET_NAN : et_floor(half) != half ? -1.0f : 1.0f;
+    return x < 0 ? sign * magnitude : magnitude;
+}
+
+/* sin(x + quarters * pi / 2), from the Taylor series at the nearest multiple of pi / 2. For |x| < 10^5. */
+ET_INLINE float et_wave(float x, uint32_t quarters)
+{
+    const float rounded = x * 0.636619772f + ET_ROUNDER, n = rounded - ET_ROUNDER;
+    const float r = x - n * 1.5703125f - n * 4.8255920410156e-4f - n * 1.2675908465098e-6f, r2 = r * r;
+    const float sine = r + r * r2 * (-1.0f / 6 + r2 * (1.0f / 120 + r2 * (-1.0f / 5040 + r2 * (1.0f / 362880))));
+    const float cosine = 1 + r2 * (-0.5f + r2 * (1.0f / 24 + r2 * (-1.0f / 720 + r2 * (1.0f / 40320))));
+    const uint32_t quadrant = et_bits(rounded) + quarters;
+    return et_from_bits(et_bits(quadrant & 1 ? cosine : sine) ^ (quadrant & 2) << 30);
+}
+
+ET_INLINE float et_sin(float x) { return et_wave(x, 0); }
+ET_INLINE float et_cos(float x) { return et_wave(x, 1); }
+
+/* Abramowitz and Stegun's formula 7.1.26, which errs by under 2e-7. */
+ET_INLINE float et_erf(float x)
+{
+    const float t = 1 / (1 + 0.3275911f * et_abs(x));
+    const float series = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+    const float magnitude = 1 - t * series * et_exp(-x * x);
+    return x < 0 ? -magnitude : magnitude;
+}
+
+ET_INLINE float et_elu(float x, float alpha)
+{
+    const float below = alpha * (et_exp(x) - 1);
+    return x < 0 ? below : x;
+}
+
+#endif

@@ -1,0 +1,105 @@
+"""From a program's nodes to the statements of one C function."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from edgethermo_export import program as ir
+from edgethermo_export.backends.native import arithmetic, layers, movement, recurrent
+from edgethermo_export.backends.native import cells as cell
+from edgethermo_export.backends.native.cells import Cells
+from edgethermo_export.backends.native.forests import forest
+from edgethermo_export.backends.native.function import Function
+from edgethermo_export.backends.native.operator import Operator
+from edgethermo_export.backends.native.options import Options
+from edgethermo_export.checker import check
+from edgethermo_export.reference import plain_session
+
+RULES = arithmetic.RULES | layers.RULES | movement.RULES | recurrent.RULES
+
+
+def lower(program: ir.Program, options: Options) -> tuple[Function, dict[ir.Delay, tuple[Cells, Cells]]]:
+    """The step, and for each delay the cells that hold its value and its next value."""
+    shapes = check(program)
+    step = Function(options)
+    signals = {name: step.buffer(shapes[name], name) for name in (ir.INPUTS, ir.SETTINGS)}
+    nets = [node for node in program.nodes if isinstance(node, ir.Graph) and node.is_net]
+    delays = [node for node in program.nodes if isinstance(node, ir.Delay)]
+    for node in program.nodes:
+        match node:
+            case ir.Graph(is_net=True) if options.delegate_nets:
+                source, result = (
+                    step.contiguous(signals[node.inputs[0]]),
+                    step.buffer(shapes[node.outputs[0]]),
+                )
+                step.emit(f"net({nets.index(node)}, {step.pointer(source)}, {step.pointer(result)});", result)
+                signals[node.outputs[0]] = result
+            case ir.Graph():
+                step.in_net = node.is_net
+                results = _graph(step, node.model, [signals[name] for name in node.inputs])
+                signals.update(zip(node.outputs, results, strict=True))
+            case ir.Forest():
+                signals[node.output] = forest(step, node.model, signals[node.input])
+            case ir.Window():
+                source = _own_buffer(step, signals[node.input])
+                ages = np.arange(node.length)[::-1].reshape(-1, *[1] * source.ndim)
+                signals[node.output] = cell.delayed(source[None], ages)
+            case ir.Delay():
+                signals[node.output] = step.buffer(node.initial.shape, f"state->delay{delays.index(node)}")
+    step.store(step.buffer(shapes[ir.OUTPUTS], ir.OUTPUTS), signals[ir.OUTPUTS])
+    # Delays all change at once, so each next value is first put where no other change can reach it.
+    return step, {node: (signals[node.output], step.gather(signals[node.input])) for node in delays}
+
+
+def _own_buffer(step: Function, cells: Cells) -> Cells:
+    """History is kept per temporary, so a window's input gets one that holds nothing else."""
+    if cell.strides(cells) is not None:
+        buffer = step.buffers[cell.locate(int(cells.flat[0]))[0]]
+        if buffer.temporary and buffer.size <= cells.size:
+            return cells
+    return step.gather(cells)
+
+
+def _graph(step: Function, model: onnx.ModelProto, inputs: list[Cells]) -> list[Cells]:
+    graph = model.graph
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    variables = {value.name: cells for value, cells in zip(graph.input, inputs, strict=True)}
+    for node in graph.node:
+        op = Operator(node, step, constants, variables)
+        if node.op_type == "Shape":
+            constants[node.output[0]] = np.array(op.input(0).shape, np.int64)[
+                op.attribute("start") : op.attribute("end")
+            ]
+        elif _is_fixed(op):
+            constants.update(_evaluate(node, constants, model))
+        elif node.domain or node.op_type not in RULES:
+            op.refuse()
+        else:
+            made = RULES[node.op_type](op)
+            results = made if isinstance(made, list) else [made]
+            if any(node.output[len(results) :]):
+                op.refuse("with more than one output")
+            variables.update(zip(node.output, map(np.asarray, results), strict=False))
+    return [
+        variables[v.name] if v.name in variables else cell.constant(constants[v.name]) for v in graph.output
+    ]
+
+
+def _is_fixed(op: Operator) -> bool:
+    varies = op.node.op_type.startswith(("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan"))
+    return not varies and all(name in op.constants for name in op.node.input if name)
+
+
+def _evaluate(
+    node: onnx.NodeProto, constants: dict[str, NDArray[Any]], model: onnx.ModelProto
+) -> dict[str, Any]:
+    operands = [numpy_helper.from_array(constants[name], name) for name in dict.fromkeys(node.input) if name]
+    results = [name for name in node.output if name]
+    graph = helper.make_graph(
+        [node], "fixed", [], list(map(helper.make_empty_tensor_value_info, results)), operands
+    )
+    alone = helper.make_model(graph, opset_imports=model.opset_import, ir_version=ir.IR_VERSION)
+    return dict(zip(results, plain_session(alone).run(None, {}), strict=True))

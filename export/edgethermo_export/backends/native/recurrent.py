@@ -1,0 +1,167 @@
+"""LSTM, GRU and RNN, with their windows in flight.
+
+A windowed recurrence restarts from its initial state at every tick, so one state cannot be carried on.
+All the overlapping windows are kept instead, and each sample advances every one of them by a position.
+That is one matrix product per tick, which reads the weights once, and it gives the same result.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from edgethermo_export.backends.native import cells as cell
+from edgethermo_export.backends.native.cells import Cells
+from edgethermo_export.backends.native.dense import dense
+from edgethermo_export.backends.native.function import Function
+from edgethermo_export.backends.native.loops import formula, mapped
+from edgethermo_export.backends.native.operator import Operator, Rule
+from edgethermo_export.program import Floats
+
+State = list[Cells]
+"""The hidden values, and for an LSTM the cell values, each `[rows, hidden]`."""
+Advance = Callable[[Operator, Cells, State, Floats, Floats], State]
+"""From the projected input, the state, and the state's own weights and bias, to the next state."""
+
+LSTM_PARAMETERS = (
+    "\n    float *restrict hidden, float *restrict cell,"
+    "\n    const float *from_input, const float *from_state, const float *old_cell"
+)
+ACTIVATIONS = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "RNN": [b"Tanh"]}
+
+
+def _lstm(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
+    step, (rows, hidden) = op.step, state[0].shape
+    operands = [_by_row(step, x) for x in (projected, dense(step, state[0], weights, bias), state[1])]
+    results = [step.buffer((rows, hidden)), step.buffer((rows, hidden))]
+    strides = [int(x[-1, 0] - x[0, 0]) // max(rows - 1, 1) for x in operands]
+    call = "et_lstm(hidden, cell, from_input, {}, from_state, {}, old_cell, {}, {}, {});"
+    kernel = step.define("lstm", LSTM_PARAMETERS, call.format(*strides, rows, hidden))
+    step.emit(f"{kernel}({', '.join(map(step.pointer, results + operands))});", *results)
+    return results
+
+
+def _by_row(step: Function, matrix: Cells) -> Cells:
+    """The same values, with each row contiguous and the rows evenly spaced."""
+    steps = cell.strides(matrix)
+    return matrix if steps and (steps[1] == 1 or matrix.shape[1] == 1) else step.gather(matrix)
+
+
+def _gru(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
+    step, (previous,) = op.step, state
+    gates = 2 * previous.shape[1]
+    opening = formula(
+        step, "{0} + {1}", projected[:, :gates], dense(step, previous, weights[:, :gates], bias[:gates])
+    )
+    update, reset = np.hsplit(mapped(step, "et_sigmoid", opening), 2)
+    if op.attribute("linear_before_reset", 0):
+        recalled = formula(step, "{0} * {1}", reset, dense(step, previous, weights[:, gates:], bias[gates:]))
+    else:
+        recalled = dense(step, formula(step, "{0} * {1}", reset, previous), weights[:, gates:], bias[gates:])
+    candidate = mapped(step, "et_tanh", formula(step, "{0} + {1}", projected[:, gates:], recalled))
+    return [formula(step, "{0} + {1} * ({2} - {0})", candidate, update, previous)]
+
+
+def _rnn(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
+    return [
+        mapped(
+            op.step,
+            "et_tanh",
+            formula(op.step, "{0} + {1}", projected, dense(op.step, state[0], weights, bias)),
+        )
+    ]
+
+
+def _in_turn(advance: Callable[[Cells, State], State], projected: Cells, state: State) -> State:
+    states = []
+    for position in projected:
+        state = advance(position, state)
+        states.append(state)
+    return [np.stack(part) for part in zip(*states, strict=True)]
+
+
+def _in_flight(
+    step: Function, advance: Callable[[Cells, State], State], projected: Cells, initial: State
+) -> State:
+    """Row p of the state belongs to the window whose position p has just arrived."""
+    length, batch, _ = projected.shape
+    lags = cell.newest_lags(projected.reshape(length, -1))[:, None, None]
+    arrived = cell.delayed(projected, -lags)
+    flights = [step.buffer((length, *part.shape)) for part in initial]
+    earlier = [
+        cell.delayed(flight[:-1], lags[:-1] - lags[1:]).reshape((length - 1) * batch, -1)
+        for flight in flights
+    ]
+    started = advance(arrived[0], initial)
+    continued = advance(arrived[1:].reshape((length - 1) * batch, -1), earlier)
+    for flight, first, rest in zip(flights, started, continued, strict=True):
+        step.store(flight, np.concatenate([first, rest]))
+    return [cell.delayed(flight, lags) for flight in flights]
+
+
+def _direction(op: Operator, advance: Advance, index: int, sequence: Cells, initial: State) -> State:
+    """The state after each position, `[positions, batch, hidden]`."""
+    step, weights, own_weights = op.step, op.constant(1)[index].T, op.constant(2)[index].T
+    bias, own_bias = np.split(
+        op.constant(3)[index] if op.has(3) else np.zeros(2 * weights.shape[1], np.float32), 2
+    )
+    projected = dense(step, sequence, weights, bias)
+    lags = cell.newest_lags(projected.reshape(len(projected), -1))
+    one_by_one = len(lags) > 1 and (np.diff(lags) < 0).all() and all(map(cell.is_constant, initial))
+
+    def bound(position: Cells, state: State) -> State:
+        return advance(op, position, state, own_weights, own_bias)
+
+    # Moving work to an earlier tick would read the state before it is written.
+    streaming, step.streaming = step.streaming, False
+    states = (
+        _in_flight(step, bound, projected, initial)
+        if streaming and one_by_one
+        else _in_turn(bound, projected, initial)
+    )
+    step.streaming = streaming
+    return states
+
+
+def _recurrence(advance: Advance, parts: int) -> Rule:
+    def rule(op: Operator) -> list[Cells]:
+        directions, hidden = len(op.constant(2)), op.constant(2).shape[-1]
+        batch_first = op.attribute("layout", 0)
+
+        def in_layout(array: Cells) -> Cells:
+            return array.swapaxes(0, 1) if batch_first else array
+
+        sequence = in_layout(op.input(0))
+        _require_plain(op, len(sequence), directions)
+        zeros = cell.constant(np.zeros((directions, sequence.shape[1], hidden)))
+        initial = [in_layout(op.input(5 + part)) if op.has(5 + part) else zeros for part in range(parts)]
+        outputs, finals = [], []
+        for index in range(directions):
+            order = -1 if index or op.attribute("direction") == "reverse" else 1
+            states = _direction(op, advance, index, sequence[::order], [part[index] for part in initial])
+            outputs.append(states[0][::order])
+            finals.append([part[-1] for part in states])
+        everything = np.stack(outputs, axis=1)
+        last = [in_layout(np.stack(part)) for part in zip(*finals, strict=True)]
+        return [np.moveaxis(everything, 2, 0) if batch_first else everything, *last]
+
+    return rule
+
+
+def _require_plain(op: Operator, length: int, directions: int) -> None:
+    usual = ACTIVATIONS[op.node.op_type] * directions
+    for form, present in {
+        "with other activations": op.attribute("activations", usual)[: len(usual)] != usual,
+        "with clip": op.attribute("clip") is not None,
+        "with input_forget": op.attribute("input_forget", 0),
+        "with peepholes": np.any(op.optional(7, 0)),
+        "with sequences of several lengths": np.any(op.optional(4, length) != length),
+    }.items():
+        if present:
+            op.refuse(form)
+
+
+RULES: dict[str, Rule] = {
+    "GRU": _recurrence(_gru, 1),
+    "LSTM": _recurrence(_lstm, 2),
+    "RNN": _recurrence(_rnn, 1),
+}

@@ -1,0 +1,54 @@
+"""Numbers and users' text as C source."""
+
+import re
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+C_TYPES = {"float32": "float", "uint16": "uint16_t", "int16": "int16_t", "uint32": "uint32_t"}
+_NOT_FINITE = {"nan": "ET_NAN", "inf": "ET_INFINITY", "-inf": "-ET_INFINITY"}
+
+
+def c_float(value: float) -> str:
+    """The shortest literal that reads back as the same float32."""
+    digits = str(np.float32(value))
+    return _NOT_FINITE.get(digits, digits + "f")
+
+
+def c_string(text: str) -> str:
+    """A literal that holds any text and is safe inside a comment too."""
+    safe = re.compile(rb"[^ -~]|[\"\\?*]")
+    return '"' + safe.sub(lambda byte: b"\\%03o" % byte[0][0], text.encode()).decode() + '"'
+
+
+def c_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """A distinct upper-case identifier for each name."""
+    used = list(taken)
+    start = len(used)
+    for name in names:
+        identifier = "_".join(re.findall("[A-Z0-9]+", name.upper())) or "UNNAMED"
+        while identifier in used:
+            identifier += f"_{len(used) - start}"
+        used.append(identifier)
+    return used[start:]
+
+
+def c_table(name: str, values: NDArray[Any]) -> str:
+    flat = values.ravel()
+    if flat.dtype != np.float32:
+        items, per_line = list(map(str, flat.tolist())), 9 if flat.itemsize == 4 else 16
+    elif flat.size > 256 and np.isfinite(flat).all():
+        # Nine digits also read back exactly, and print several times faster than the shortest.
+        items, per_line = [f"{value:.8e}f" for value in flat.tolist()], 6
+    else:
+        items, per_line = list(map(c_float, flat)), 6
+    lines = ",\n    ".join(", ".join(items[i : i + per_line]) for i in range(0, len(items), per_line))
+    aligned = " ET_ALIGNED" if flat.size >= 64 else ""
+    return f"static const {C_TYPES[flat.dtype.name]} {name}[{flat.size}]{aligned} = {{\n    {lines}\n}};"
+
+
+def indent(code: str) -> str:
+    return textwrap.indent(code, "    ")
