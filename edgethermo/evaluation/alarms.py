@@ -25,7 +25,7 @@ def episodes(alarm: Floats) -> list[tuple[int, int]]:
 
 
 def alarm_counts(backtest: Backtest, goals: Sequence[Goal], timing: Timing) -> dict[str, Any]:
-    """The history is taken as healthy, so each residual alarm is false, as is a warning that never came true."""
+    """The history is taken as healthy: a residual alarm is false, as is a warning that did not come true."""
     times, clock = backtest.history.times[backtest.first :], Clock(timing)
     # Time without readings can raise no false alarm, and would flatter the rate.
     years = (

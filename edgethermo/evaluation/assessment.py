@@ -66,7 +66,7 @@ class Assessment:
 def assess(
     program: Program, history: History, screening: Screening, fits: Sequence[Fit], *, family: str
 ) -> Assessment:
-    """Scores a new program on the rows of `history` past the screening's, or on validation if there are none."""
+    """Scores a new program on the rows of `history` past the screening's, or else on validation."""
     seen, training_rows = screening.history, screening.trusted[: screening.train_rows]
     training = TrainingRecord(
         moments_of(training_rows),
@@ -120,7 +120,7 @@ def evaluate(
     output: str | PathLike[str] | None = None,
     reading: ReadOptions | None = None,
 ) -> Assessment:
-    """Scores a model on all of the data. With `output`, writes metrics.json and report.html to that folder."""
+    """Scores a model on all of the data. `output` is a folder for metrics.json and report.html."""
     loaded = Model.load(Path(model))
     training, earlier = read_record(Path(model))
     if output is not None:

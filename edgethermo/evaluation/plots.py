@@ -1,4 +1,4 @@
-"""The report's plots. Names stay out of them and go in the page, where any script and any `$` is just text."""
+"""The report's plots. Names go in the page instead, where any alphabet and any `$` is just text."""
 
 import base64
 import io

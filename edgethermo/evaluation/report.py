@@ -60,7 +60,7 @@ def _correlations(readings: History, outcomes: Sequence[Outcome]) -> dict[str, A
 
 
 def _attention(channels: Sequence[str], weights: Sequence[Sequence[float]]) -> dict[str, Any]:
-    """The channels on a unit circle, and an edge for each pair, as strong as their attention to each other."""
+    """The channels on a unit circle, and for each pair an edge as strong as their mutual attention."""
     angles = [2 * math.pi * index / len(channels) for index in range(len(channels))]
     places = [(round(math.sin(angle), 3), round(-math.cos(angle), 3)) for angle in angles]
     mutual = np.triu(np.add(weights, np.transpose(weights)), 1)

@@ -36,20 +36,21 @@ def scope(metrics: Mapping[str, Any]) -> str:
 def cautions(metrics: Mapping[str, Any]) -> Iterator[str]:
     """What a reader must know before trusting the model."""
     if metrics["part"] == "validation":
-        yield "There is no test part. These rows guided the model's choices, so the scores are on the kind side."
+        yield "There is no test part. These rows guided the model's choices, so the scores flatter it."
     if overlap := metrics.get("rows_in_training_period"):
-        yield f"{overlap:,} of the rows lie in the training period. If the model saw them, the scores flatter it."
+        yield f"{overlap:,} rows lie in the training period. If the model saw them, the scores flatter it."
     for name, scores in metrics["outputs"].items():
         if not scores["rows"]:
             yield f"{name} could not be scored: no row has both an answer and a reading."
             continue
+        mae = figure(scores["mae"])
         if scores["beats_baseline"] is False:
-            theirs = scores["baselines"][scores["baseline"]]["mae"]
-            yield f"{name} does not beat {scores['baseline']}: MAE {figure(scores['mae'])} against {figure(theirs)}."
+            theirs = figure(scores["baselines"][scores["baseline"]]["mae"])
+            yield f"{name} does not beat {scores['baseline']}: MAE {mae} against {theirs}."
         if scores["answered"] < 0.95:
             yield f"{name} has an answer for only {percent(scores['answered'])} of the rows."
         if scores.get("earlier_mae") and scores["mae"] > 1.5 * scores["earlier_mae"]:
-            yield f"{name} has an MAE of {figure(scores['mae'])}, up from {figure(scores['earlier_mae'])} when it was made."
+            yield f"{name} has an MAE of {mae}, up from {figure(scores['earlier_mae'])} when it was made."
     shifts = {name: drift["shift"] or 0 for name, drift in metrics.get("drift", {}).items()}
     if moved := [f"{name} ({shift:+.1f} σ)" for name, shift in shifts.items() if abs(shift) >= DRIFTED]:
         yield f"Drift against training: {', '.join(moved[:8])}{', ...' if len(moved) > 8 else ''}."

@@ -1,4 +1,4 @@
-"""Each goal's best answer at this tick: the model's, or else a simpler one, and the status that says which."""
+"""Each goal's best answer at this tick: the model's or a simpler one, and the status that says which."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -56,7 +56,7 @@ class AlarmOptions(BaseModel):
     sensor_clear_delay_s: Amount | None = None
 
     def delays(self, alarm: str, period_s: float) -> tuple[float, float]:
-        """Seconds before the alarm rises and before it clears. Unset ones are an hour, within 1 to 60 ticks."""
+        """Seconds before the alarm rises, and before it clears. An hour is taken as 1 to 60 ticks."""
         hour = period_s * min(math.ceil(3600 / period_s), 60)
         rise, clear = getattr(self, f"{alarm}_delay_s"), getattr(self, f"{alarm}_clear_delay_s")
         # A fault's residual shrinks with the load, and a quiet night should not clear it.
@@ -76,7 +76,7 @@ class Nameplate(BaseModel):
     top_oil: str | Literal[False] | None = None
     hot_spot_limit: FiniteFloat = 120
     top_oil_limit: FiniteFloat = 105
-    load_limit: Positive = 2
+    load_limit: Positive = 1.5
     x: Positive | None = None
     y: Positive | None = None
     k11: Positive | None = None

@@ -10,6 +10,7 @@ import numpy as np
 from edgethermo.monitor.alarms import Watch, latch, residual_level
 from edgethermo.monitor.answers import Answers
 from edgethermo.monitor.intervals import bounds, calibrate
+from edgethermo.monitor.nameplate import Transformer
 from edgethermo.monitor.options import AlarmOptions
 from edgethermo.monitor.screening import Screening, period_of
 from edgethermo.monitor.sensors import Sensors
@@ -26,7 +27,8 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
     intervals, alarms, limit = screening.options.intervals, screening.options.alarms, screening.limit
     history, sensors = screening.history, screening.sensors
     period_s = period_of(history)
-    answers = Answers(screening, fits)
+    plate = screening.options.nameplate
+    answers = Answers(screening, fits, (*screening.load, str(screening.ambient)) if plate else ())
     model, fallback, truth, readings = _validation(screening, answers, fits)
 
     ends = {"": answers.value}
@@ -39,6 +41,13 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
         for index, goal in enumerate(answers.goals)
         for suffix, vector in ends.items()
     ]
+    settling = max(fit.memory for fit in fits)
+    if plate:
+        transformer = Transformer(screening, plate, answers.optional)
+        outputs += [
+            (output, where(answers.valid, value, math.nan)) for output, value in transformer.outputs()
+        ]
+        settling = max(settling, transformer.memory)
     watches = [
         *(_limit_watches(sensors, answers, limit, alarms) if limit is not None else ()),
         *(_residual_watches(sensors, answers, truth - model, alarms, period_s) if alarms.residual else ()),
@@ -51,7 +60,7 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
     ]
     program = build(channels, outputs, history.timing)
     # Windows fill with NaN only once the hold has run out, and the sensor alarm's delay starts then too.
-    settling = max(fit.memory for fit in fits) + math.ceil(alarms.sensor_delay_s / period_s)
+    settling += math.ceil(alarms.sensor_delay_s / period_s)
     memory = program.interface.memory + sensors.hold + 1 + settling
     return replace(program, interface=program.interface._replace(memory=memory))
 
@@ -103,8 +112,8 @@ def _residual_watches(
         default = options.residual_level
         if default is None and (default := residual_level(residuals[:, index], delay_ticks)) is None:
             raise BadInput(
-                f"Validation has too few estimates of {column!r} to calibrate alarm_residual. Give more rows, "
-                "or set residual_level or residual = false in [alarms]."
+                f"Validation has too few estimates of {column!r} to calibrate alarm_residual. "
+                "Give more rows, or set residual_level or residual = false in [alarms]."
             )
         suffix = f":{column}" if len(estimates) > 1 else ""
         level = setting(f"residual_level{suffix}", default, f"How far {column} may run above its estimate")

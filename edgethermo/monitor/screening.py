@@ -13,7 +13,7 @@ from edgethermo.data import match_column
 from edgethermo.durations import parse_duration
 from edgethermo.history import History
 from edgethermo.monitor.limits import FAR, Limits, frozen_rows, learn_limits
-from edgethermo.monitor.options import ChannelOptions, MonitorOptions, SensorOptions
+from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate, SensorOptions
 from edgethermo.monitor.sensors import Sensors
 from edgethermo.progress import note
 from edgethermo_export.signals import Signal
@@ -35,9 +35,10 @@ class Screening:
     excluded: tuple[tuple[float, float], ...]
     """The user's periods, as `History.times` counts them."""
     options: MonitorOptions
-    predict: tuple[str, ...]
     load: tuple[str, ...]
     ambient: str | None
+    top_oil: str | None
+    """The channel that the nameplate takes as the measured top oil."""
     limit: float | None
 
 
@@ -56,6 +57,7 @@ def check_sensors(
     `history` holds the training and validation rows of exactly the channels that the program will have.
     """
     options = MonitorOptions.read(config or {})
+    top_oil = _top_oil(options.nameplate, history, predict, load, ambient) if options.nameplate else None
     period_s = period_of(history)
     excluded = tuple(_period(history, start, end) for start, end in options.sensors.exclude)
     learning = history.samples[:train_rows][~_within(history, excluded)[:train_rows]]
@@ -83,9 +85,9 @@ def check_sensors(
         left_out,
         excluded,
         options,
-        (*predict,),
         (*load,),
         ambient,
+        top_oil,
         limit,
     )
 
@@ -125,6 +127,23 @@ def period_of(history: History) -> float:
     if history.timing is None:
         raise BadInput("Monitoring needs a history in time. Give a time column, or --period.")
     return history.timing.period_s
+
+
+def _top_oil(
+    plate: Nameplate, history: History, predict: Sequence[str], load: Sequence[str], ambient: str | None
+) -> str | None:
+    """Also refuses, before any fit, a history that the nameplate cannot be used with."""
+    if not load or ambient is None:
+        raise BadInput("[nameplate] needs the load and the ambient temperature. Give --load and --ambient.")
+    if plate.top_oil is None and len(predict) > 1:
+        raise BadInput("With several predicted columns, name the top oil as `top_oil` in [nameplate].")
+    name = None if plate.top_oil is False else match_column(plate.top_oil or predict[0], history.names)
+    for channel in history.channels:
+        if channel.name in (name, ambient) and channel.unit in ("°F", "K"):
+            raise BadInput(
+                f"[nameplate] needs {channel.name!r} in °C, not {channel.unit}. Convert the column."
+            )
+    return name
 
 
 def _overridden(limits: Limits, options: ChannelOptions, period_s: float) -> Limits:

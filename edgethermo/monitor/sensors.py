@@ -26,7 +26,7 @@ LARGEST = float(np.finfo(np.float32).max)
 
 
 class Sensors:
-    """Every signal is a vector with one element per channel. `hold` is the longest gap to bridge, in ticks."""
+    """Each signal has one element per channel. `hold` is the longest gap to bridge, in ticks."""
 
     def __init__(self, limits: Mapping[str, Limits], hold: int) -> None:
         self.names, self.limits, self.hold = list(limits), limits, hold
