@@ -1,0 +1,131 @@
+"""Reads channels from Modbus TCP or RTU. Only function codes 3 and 4 are ever sent, so nothing is written."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from pymodbus import ModbusException
+from pymodbus.client import ModbusSerialClient, ModbusTcpClient
+from pymodbus.exceptions import ConnectionException
+
+from edgethermo_runtime.agent import registers
+from edgethermo_runtime.agent.clocks import uptime
+from edgethermo_runtime.agent.sampling import Readings
+from edgethermo_runtime.agent.site import Address, Link, Polled
+
+log = logging.getLogger(__name__)
+# Its messages repeat at every poll. Poller reports each fault once instead.
+logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)
+
+MAX_REGISTERS = 125
+REFUSALS = {1: "illegal function", 2: "illegal address", 4: "device failure", 6: "busy"}
+
+
+class Poller:
+    """The channels of one connection."""
+
+    def __init__(self, link: Link, channels: Sequence[Polled]) -> None:
+        self.link, self._blocks = link, adjacent_blocks(channels)
+        line = link.line
+        self._client: ModbusTcpClient | ModbusSerialClient
+        if isinstance(line, Address):
+            self._client = ModbusTcpClient(line.host, port=line.port, timeout=link.timeout_s, retries=0)
+        else:
+            self._client = ModbusSerialClient(
+                line.path,
+                baudrate=line.baud,
+                parity=line.parity,
+                stopbits=line.stop_bits,
+                timeout=link.timeout_s,
+                retries=0,
+            )
+
+    def poll(self) -> Iterator[tuple[Polled, list[int] | str]]:
+        """Each channel's registers, or why it has none. A silent device is asked only once."""
+        silent: dict[int, str] = {}
+        for block in self._blocks:
+            first = block[0]
+            try:
+                words = silent.get(first.device_id) or self._read(first, _end(block[-1]) - first.register)
+            except (ModbusException, OSError):
+                words = silent[first.device_id] = self._hang_up()
+            for channel in block:
+                span = slice(channel.register - first.register, _end(channel) - first.register)
+                yield channel, words if isinstance(words, str) else words[span]
+
+    def run(self, deliver: Callable[[Readings], None], stop: threading.Event) -> None:
+        """Polls until stopped."""
+        faults: dict[str, str | None] = {}
+        due = uptime()
+        while not stop.wait(max(0, due - uptime())):
+            due = max(due + self.link.poll_s, uptime())
+            for channel, words in self.poll():
+                fault = words if isinstance(words, str) else None
+                if fault != faults.get(channel.name):
+                    log.warning("%s: %s.", channel.name, fault or "answers again")
+                    faults[channel.name] = fault
+                if isinstance(words, str):
+                    deliver(Readings({channel.name: float("nan")}, uptime(), fault="no_answer"))
+                else:
+                    value = channel.scaling.reading(registers.decode(words, channel.kind, channel.order))
+                    deliver(Readings({channel.name: value}, uptime()))
+        self.close()
+
+    def close(self) -> None:
+        self._client.close()  # type: ignore[no-untyped-call]
+
+    def _hang_up(self) -> str:
+        """Closes the connection after a failure, and says what that was."""
+        line, connected = self.link.line, self._client.connected
+        if connected and not isinstance(line, Address):
+            # RTU answers do not name their request, so a late one must pass before the next is asked.
+            time.sleep(self.link.timeout_s)
+        self.close()
+        if connected:
+            return f"no answer within {self.link.timeout_s:g} s"
+        return f"cannot connect to {line}" if isinstance(line, Address) else f"cannot open {line.path}"
+
+    def _read(self, first: Polled, count: int) -> list[int] | str:
+        client, reused = self._client, self._client.connected
+        read = client.read_holding_registers if first.table == "holding" else client.read_input_registers
+        try:
+            answer = read(first.register, count=count, device_id=first.device_id)
+        except (ConnectionException, ConnectionError):
+            if not reused:
+                raise
+            # Many devices hang up on a connection that is idle between polls.
+            self.close()
+            return self._read(first, count)
+        if answer.isError():
+            code = answer.exception_code
+            return f"the device answered with exception {code}" + (
+                f", {REFUSALS[code]}" if code in REFUSALS else ""
+            )
+        return list(answer.registers) if len(answer.registers) == count else "the answer has the wrong length"
+
+
+def pollers(channels: Sequence[Polled]) -> list[Poller]:
+    links = dict.fromkeys(channel.link for channel in channels)
+    return [Poller(link, [channel for channel in channels if channel.link == link]) for link in links]
+
+
+def adjacent_blocks(channels: Sequence[Polled]) -> list[list[Polled]]:
+    """Channels that one request can read. It never spans a hole, which many devices refuse."""
+    blocks: list[list[Polled]] = []
+    for channel in sorted(channels, key=lambda c: (c.device_id, c.table, c.register)):
+        last = blocks[-1][-1] if blocks else None
+        if (
+            last
+            and (last.device_id, last.table, _end(last))
+            == (channel.device_id, channel.table, channel.register)
+            and _end(channel) - blocks[-1][0].register <= MAX_REGISTERS
+        ):
+            blocks[-1].append(channel)
+        else:
+            blocks.append([channel])
+    return blocks
+
+
+def _end(channel: Polled) -> int:
+    return channel.register + registers.width(channel.kind)

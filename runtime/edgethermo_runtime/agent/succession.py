@@ -1,0 +1,93 @@
+"""Keeps the station on the installed release, and goes back when a new one cannot start."""
+
+import logging
+
+from edgethermo_runtime.agent.clocks import read_clocks
+from edgethermo_runtime.agent.release import Release
+from edgethermo_runtime.agent.station import Station
+from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.errors import BadInput, EdgethermoError
+from edgethermo_runtime.selftest import require_self_test
+from edgethermo_runtime.slots import Root, Slot, Slots
+
+log = logging.getLogger(__name__)
+
+
+class Succession:
+    def __init__(self, root: Root, station: Station) -> None:
+        self._root, self._station = root, station
+        self._seen: Slots | None = None
+        self._running: Slot | None = None
+        self._fault = ""
+        self.rollbacks = 0
+
+    def follow(self) -> None:
+        """Takes up what was installed since the last call. Raises only if that leaves nothing running."""
+        try:
+            slots = self._root.slots()
+            if slots != self._seen:
+                self._seen = slots
+                self._take_up(slots)
+        except EdgethermoError as error:
+            if self._running is None:
+                raise
+            if str(error) != self._fault:
+                log.error("%s Release %d keeps running.", error, self._running.release)
+            self._fault = str(error)
+        if self._root.history.exists() and not self._station.site.replay:
+            self._prime()
+
+    def _take_up(self, slots: Slots) -> None:
+        if slots.current is None:
+            raise BadInput(f"{self._root.folder} has no release. Add one with `edgethermo-device install`.")
+        if slots.current == self._running:
+            return
+        bundle = None
+        try:
+            bundle = self._tested(slots.current)
+            self._start(slots.current, bundle)
+        except EdgethermoError as error:
+            # A sound release that misfits the site, and is no newcomer here, points at the site file.
+            blame_site = bundle and self._station.progress.bundle in ("", bundle.identity)
+            if blame_site or slots.previous is None or self._station.site.replay:
+                raise
+            log.error("Release %d cannot start: %s", slots.current.release, error)
+            if slots.previous != self._running:
+                self._start(slots.previous, self._tested(slots.previous))
+            self._root.rollback(expected=slots)
+            self.rollbacks += 1
+            log.warning("Rolled back to release %d.", slots.previous.release)
+
+    def _tested(self, slot: Slot) -> Bundle:
+        """A child process runs its code first, so that code which crashes cannot take the agent down."""
+        bundle = self._root.open(slot)
+        require_self_test(bundle)
+        return bundle
+
+    def _start(self, slot: Slot, bundle: Bundle) -> None:
+        station = self._station
+        release = Release(bundle, station.site)
+        if self._running:
+            station.commit()
+        station.take_up(release, read_clocks())
+        self._running = slot
+        log.info("Running release %d, with a tick every %g s.", release.number, release.clock.period_s)
+        if release.runner.notice:
+            log.warning("%s", release.runner.notice)
+        wanted, given = [channel.name for channel in release.interface.channels], station.site.channels
+        for name in wanted:
+            if name not in given:
+                log.warning("The site has no channel %r, so the model does without it.", name)
+        for name in given:
+            if name not in wanted:
+                log.warning("This release has no use for the site's channel %r.", name)
+
+    def _prime(self) -> None:
+        history = self._root.history
+        try:
+            log.info(
+                "Primed the model with %d ticks of history.", self._station.prime(history, read_clocks())
+            )
+        except BadInput as error:
+            log.error("Cannot prime the model: %s", error)
+        history.unlink()
