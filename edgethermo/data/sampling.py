@@ -1,55 +1,165 @@
-"""Readings onto the tick grid."""
+"""Readings as a history: the channels that the caller needs, a row per tick."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from edgethermo.data.names import match_column
+from edgethermo.data import limits
+from edgethermo.data.grid import average, clock_input, find_period, find_phase, ticks_of
+from edgethermo.data.names import match_column, namesakes
 from edgethermo.data.options import Data, ReadOptions
-from edgethermo.durations import parse_duration
+from edgethermo.data.readings import Readings, all_times, read_readings
+from edgethermo.data.series import Series, Wanted
+from edgethermo.data.stamps import SECOND
+from edgethermo.data.units import convert, convertible
+from edgethermo.durations import format_duration, parse_duration
 from edgethermo.history import History
+from edgethermo.progress import note
+from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel, Interface, Timing
+
+_DEFAULTS = ReadOptions()
 
 
 def read_history(
     sources: Data,
-    options: ReadOptions = ReadOptions(),
+    options: ReadOptions = _DEFAULTS,
     *,
     like: Interface | None = None,
     columns: Sequence[str] | None = None,
     timed: bool = True,
 ) -> History:
-    table = pd.concat(map(_table, sources if isinstance(sources, list | tuple) else [sources]))
-    if isinstance(table.index, pd.DatetimeIndex):
-        table = table.reset_index()
-    numbers = table.select_dtypes("number")
-    if like:
-        wanted = [c for c in like.channels if not c.optional or c.name in numbers]
+    """Reads files or data frames onto one tick grid. What was left out or assumed goes to standard error.
+
+    `like` reads for a model: its channels under its names and in its units, on its grid. `columns` are the
+    only ones needed or, with `like`, those needed besides. Without `timed`, or for a model with no timing,
+    the rows are independent operating points.
+    """
+    timing = like.timing if like else None
+    timed = timed and (like is None or timing is not None)
+    wanted = Wanted(timed, timing.zone if timing else None, wall_clock=timing is not None and not timing.zone)
+    readings = read_readings(sources, options, wanted)
+    series = [_for_model(readings, channel) for channel in like.channels] if like else []
+    chosen = [one for one in series if one is not None]
+    for name in columns or ():
+        if not namesakes(name, [one.name for one in chosen]) or like is None:
+            chosen += [one for one in [_named(readings, name)] if all(one is not other for other in chosen)]
+    if like is None and not columns:
+        chosen = [one for one in readings.series if not np.isnan(one.values).all()]
+    if not any(len(one.times) for one in chosen):
+        raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
+    if timed:
+        history = sample(readings, chosen, options, timing)
     else:
-        wanted = [Channel(match_column(name, numbers)) for name in columns or numbers]
-    numbers = numbers[[match_column(channel.name, numbers) for channel in wanted]]
-    if not timed or (like and not like.timing):
-        rows = np.arange(len(numbers), dtype=np.float64)
-        return History(tuple(wanted), numbers.to_numpy(np.float32), None, rows, np.zeros(len(rows), "f4"))
-    stamps = pd.to_datetime(table.select_dtypes(exclude="number").iloc[:, 0], format="ISO8601")
-    seconds = stamps.to_numpy("datetime64[us]").astype(np.int64) / 1e6
-    period = parse_duration(options.period) if options.period else float(np.median(np.diff(seconds)))
-    timing = like.timing if like and like.timing else Timing(period)
-    ticks = np.ceil((seconds - timing.phase_s) / timing.period_s).astype(np.int64)
-    grid = np.arange(ticks.min(), ticks.max() + 1)
-    samples = numbers.groupby(ticks).mean().reindex(grid).to_numpy(np.float32)
-    times = timing.phase_s + grid * timing.period_s
-    return History(tuple(wanted), samples, timing, times, ((times + 259_200) % 604_800).astype(np.float32))
+        history = _points(chosen)
+    for warning in readings.warnings:
+        note(warning)
+    return history
 
 
-def _table(source: object) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        return source
-    path = Path(str(source))
-    return (
-        pd.read_parquet(path)
-        if path.suffix == ".parquet"
-        else pd.read_csv(path, float_precision="round_trip")
+def sample(readings: Readings, series: list[Series], options: ReadOptions, timing: Timing | None) -> History:
+    """Averages the readings in `(t - period, t]` into tick `t`, on the grid of `timing` or of the readings."""
+    origin = readings.overall.origin
+    period = round(parse_duration(options.period) * SECOND) if options.period else None
+    if readings.axis == "rows":
+        if not (period or timing):
+            raise BadInput(
+                f"{origin} has no time column. Give the time between its rows, as in --period 1h, "
+                "or name the column with --time-column."
+            )
+        step, start = (round(timing.period_s * SECOND), round(timing.phase_s * SECOND)) if timing else (0, 0)
+        if not period:
+            readings.overall.warn(
+                f"no time column, so the rows count as {format_duration(step / SECOND)} apart."
+            )
+        series = [replace(one, times=start + one.times * (period or step)) for one in series]
+    elif timing and period and period != round(timing.period_s * SECOND):
+        raise BadInput(f"The model's period is {format_duration(timing.period_s)}. Leave out --period.")
+    times = all_times(series)
+    if timing is None:
+        follow_jitter = period is None or readings.axis == "elapsed"
+        if not (period := period or find_period(series)):
+            raise BadInput(f"{origin} has readings at one time only. A history needs many.")
+        timing = Timing(period / SECOND, find_phase(times, period, follow_jitter) / SECOND, readings.zone)
+    elif (own := find_period(series) or 0) > 1.5 * timing.period_s * SECOND:
+        readings.overall.warn(
+            f"the readings are {format_duration(own / SECOND)} apart and the model's period is "
+            f"{format_duration(timing.period_s)}, so many ticks have none."
+        )
+
+    first, last = ticks_of(times[[0, -1]], timing).tolist()
+    length = last - first + 1
+    _require_grid_fits(readings, times, length, len(series), timing)
+    samples = np.empty((length, len(series)), np.float32)
+    for at, one in enumerate(series):
+        samples[:, at] = average(one.values, ticks_of(one.times, timing) - first, length)
+    ticks = timing.phase_s + np.arange(first, last + 1) * timing.period_s
+    return History(_channels(series), samples, timing, ticks, clock_input(ticks, timing.zone))
+
+
+def _require_grid_fits(
+    readings: Readings, times: np.ndarray, length: int, width: int, timing: Timing
+) -> None:
+    is_hollow = length > max(1_000_000, 100 * len(times))
+    if is_hollow or length > limits.TICKS or length * width > limits.CELLS:
+        limit = (
+            f"for only {len(times):,} stamps"
+            if is_hollow
+            else f"of {width} channels; the limits are {limits.TICKS:,} ticks and {limits.CELLS:,} samples"
+        )
+        start, end = np.datetime_as_string(times[[0, -1]].view("datetime64[us]"), "s")
+        raise BadInput(
+            f"{readings.overall.origin} runs from {start} to {end}, which at a period of "
+            f"{format_duration(timing.period_s)} is {length:,} ticks {limit}. "
+            "Narrow it with --start and --end, or give a longer --period."
+        )
+
+
+def _points(series: list[Series]) -> History:
+    times = all_times(series)
+    samples = np.column_stack(
+        [average(one.values, np.searchsorted(times, one.times), len(times)) for one in series]
     )
+    rows = np.arange(len(times), dtype=np.float64)
+    return History(_channels(series), samples, None, rows, np.zeros(len(rows), np.float32))
+
+
+def _channels(series: list[Series]) -> tuple[Channel, ...]:
+    return tuple(Channel(one.name, one.unit) for one in series)
+
+
+def _named(readings: Readings, name: str) -> Series:
+    by_name = {one.name: one for one in readings.series}
+    if not namesakes(name, by_name) and (found := namesakes(name, readings.ignored)):
+        raise BadInput(
+            f"{readings.overall.origin}: the column {found[0]!r} holds no readings that can be used."
+        )
+    try:
+        return by_name[match_column(name, by_name)]
+    except BadInput as error:
+        raise BadInput(f"{readings.overall.origin}: {error}") from None
+
+
+def _for_model(readings: Readings, channel: Channel) -> Series | None:
+    """The series that a model's channel means, under its name and in its unit."""
+    if channel.optional and not namesakes(channel.name, [one.name for one in readings.series]):
+        return None
+    found, account = _named(readings, channel.name), readings.overall
+    values = found.values
+    if channel.unit and found.unit and found.unit != channel.unit:
+        if not convertible(found.unit, channel.unit):
+            raise BadInput(
+                f"{account.origin}: {found.name!r} is in {found.unit}, but the model needs {channel.unit}. "
+                "Export it in that unit, or correct the header with --unit."
+            )
+        values = convert(values, found.unit, channel.unit, channel.name)
+        account.warn(f"{found.name!r} is converted from {found.unit} to the model's {channel.unit}.")
+    elif channel.unit and not found.unit:
+        account.warn(f"{found.name!r} states no unit, and counts as the model's {channel.unit}. See --unit.")
+    elif found.unit not in (None, "°C") and not channel.unit:
+        raise BadInput(
+            f"{account.origin}: {found.name!r} is in {found.unit}, but the model's history stated no unit. "
+            f"If that was {found.unit} too, add --unit '{found.name}='. If not, train again with --unit."
+        )
+    return Series(channel.name, channel.unit, found.times, values)

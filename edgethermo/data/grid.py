@@ -1,0 +1,81 @@
+"""The tick grid that readings suggest, and the readings averaged onto it."""
+
+import numpy as np
+
+from edgethermo.data.series import Series
+from edgethermo.data.stamps import DAY, HOUR, SECOND
+from edgethermo.data.table import Doubles, Integers
+from edgethermo.data.zones import to_wall
+from edgethermo_export.program import Floats
+from edgethermo_runtime.clock import MONDAY_TO_EPOCH_S, WEEK_S
+from edgethermo_runtime.interface import Timing
+
+_ROUND_PERIODS = np.array(
+    [step * decade for decade in (1, 10, 100, 1000, 10_000, 100_000) for step in (1, 2, 5)]
+    + [step * unit for unit in (SECOND, 60 * SECOND) for step in (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30)]
+    + [step * HOUR for step in (1, 2, 3, 4, 6, 8, 12)]
+    + [DAY, 7 * DAY]
+)
+
+
+def find_period(series: list[Series]) -> int | None:
+    """The usual step between a signal's readings, in microseconds, for the middling signal."""
+    periods = []
+    for one in series:
+        steps = np.diff(one.times[~np.isnan(one.values)])
+        if (steps := steps[steps > 0]).size:
+            periods.append(_usual_step(steps[:: len(steps) // 100_000 + 1]))
+    return sorted(periods)[(len(periods) - 1) // 2] if periods else None
+
+
+def _usual_step(steps: Integers) -> int:
+    lengths, counts = np.unique(steps, return_counts=True)
+    share = counts.max() / len(steps)
+    usual = int(
+        lengths[counts.argmax()]
+        if share >= 0.3 and counts.max() > 1
+        else np.sort(steps)[(len(steps) - 1) // 2]
+    )
+    nearest = int(_ROUND_PERIODS[np.abs(np.log(_ROUND_PERIODS / usual)).argmin()])
+    is_exact = share >= 0.9 or (share >= 0.3 and abs(nearest / usual - 1) > 0.03) or usual > 8 * DAY
+    return usual if is_exact else nearest
+
+
+def find_phase(times: Integers, period: int, follow_jitter: bool) -> int:
+    """Regular stamps keep their place within the period. Irregular ones get the round grid.
+
+    Stamps that wander a little either side of a tick would leave one tick empty and the next with two.
+    With `follow_jitter`, the ticks then move to just after the latest of them.
+    """
+    offsets = times[:: len(times) // 100_000 + 1] % period
+    values, counts = np.unique(offsets, return_counts=True)
+    if counts.max() >= 0.9 * len(offsets):
+        return int(values[counts.argmax()])
+    signed = np.where(offsets > period // 2, offsets - period, offsets)
+    earliest, latest = np.quantile(signed, [0.005, 0.995])
+    if follow_jitter and latest - earliest < period / 4 and 0.05 < (signed > 0).mean() < 0.95:
+        return int(_ROUND_PERIODS[latest <= _ROUND_PERIODS].min())
+    return 0
+
+
+def ticks_of(times: Integers, timing: Timing) -> Integers:
+    """The first tick at or after each time."""
+    return -((round(timing.phase_s * SECOND) - times) // round(timing.period_s * SECOND))
+
+
+def average(values: Doubles, slots: Integers, length: int) -> Floats:
+    """The mean of each slot's readings, summed in float64 as a device does, or NaN."""
+    present = ~np.isnan(values)
+    if not present.all():
+        values, slots = values[present], slots[present]
+    with np.errstate(invalid="ignore"):
+        means = np.bincount(slots, values, length) / np.bincount(slots, minlength=length)
+    return means.astype(np.float32)
+
+
+def clock_input(times: Doubles, zone: str | None) -> Floats:
+    """`edgethermo_runtime.clock.Clock.input` for many ticks at once."""
+    if zone:
+        moments = np.round(times * SECOND).astype(np.int64)
+        times = times + (to_wall(moments, zone) - moments) / SECOND
+    return ((times + MONDAY_TO_EPOCH_S) % WEEK_S).astype(np.float32)

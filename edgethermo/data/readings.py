@@ -1,0 +1,245 @@
+"""The readings of several files as one set of series, stacked and joined on time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from edgethermo.data.names import fold, match_column, stem
+from edgethermo.data.options import Data, ReadOptions
+from edgethermo.data.sentinels import remove_sentinels
+from edgethermo.data.series import Axis, Part, Series, Wanted, read_part, side_by_side
+from edgethermo.data.sources import expand, read_tables
+from edgethermo.data.stamps import DAY, SECOND, AmbiguousDates
+from edgethermo.data.table import Account, Integers
+from edgethermo.data.units import convert, convertible, symbol
+from edgethermo.data.zones import zone_named
+from edgethermo_runtime.clock import Clock
+from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import Timing
+
+_AXES = {"dates": "dates", "elapsed": "elapsed time", "rows": "no time column"}
+
+
+@dataclass
+class Readings:
+    series: list[Series]
+    axis: Axis
+    zone: str | None
+    """With a zone, dates count in UTC. Without one they are on the wall clock."""
+    accounts: list[Account]
+    overall: Account
+    """What concerns the sources together."""
+    ignored: list[str]
+    sentinels: dict[str, dict[float, int]]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(
+            dict.fromkeys(line for account in [*self.accounts, self.overall] for line in account.warnings)
+        )
+
+    def stamp(self, time: int) -> str:
+        return Clock(Timing(1.0 if time % SECOND == 0 else 1e-6, 0.0, self.zone)).stamp(time / SECOND)
+
+
+def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readings:
+    if options.zone:
+        wanted = replace(wanted, zone=zone_named(options.zone))
+    parts = _parts(sources, options, wanted)
+    if not wanted.timed and len({frozenset(stem(one.name) for one in part.series) for part in parts}) > 1:
+        parts = _parts(sources, options, replace(wanted, timed=True))
+    first = parts[0]
+    for part in parts:
+        if part.axis != first.axis:
+            raise BadInput(
+                f"{first.account.origin} has {_AXES[first.axis]} and {part.account.origin} has "
+                f"{_AXES[part.axis]}, so they cannot be read together. Check --time-column."
+            )
+        if not (wanted.zone or wanted.wall_clock) and bool(part.zone) != bool(first.zone):
+            raise BadInput(
+                f"Only one of {first.account.origin} and {part.account.origin} states a time zone. "
+                "Name the other's with --zone."
+            )
+    if first.axis != "dates":
+        _one_after_another(parts)
+    accounts = list({id(part.account): part.account for part in parts}.values())
+    overall = Account(accounts[0].origin + (f" and {len(accounts) - 1} more" if len(accounts) > 1 else ""))
+    series = _merge(parts, options)
+    zone = None if wanted.wall_clock or first.axis != "dates" else wanted.zone or first.zone
+    ignored = [name for part in parts for name in part.ignored]
+    readings = Readings(
+        series, first.axis, zone, accounts, overall, ignored, remove_sentinels(series, options.missing)
+    )
+    if readings.sentinels:
+        codes = sorted({code for counts in readings.sentinels.values() for code in counts})
+        total = sum(sum(counts.values()) for counts in readings.sentinels.values())
+        shown = ", ".join(f"{code:g}" for code in codes[:5])
+        overall.warn(f"{shown} stands for no reading in {total:,} cells. See --missing.")
+    if options.start or options.end:
+        _keep_between(readings, *(_bound(readings, options, key) for key in ("start", "end")))
+    if readings.axis == "dates":
+        _drop_strays(readings)
+    return readings
+
+
+def _parts(sources: Data, options: ReadOptions, wanted: Wanted) -> list[Part]:
+    """A part per table. A file whose dates are ambiguous takes the order that the other files agree on."""
+
+    def read(source: object, options: ReadOptions) -> list[Part]:
+        tables = read_tables(source, options)  # type: ignore[arg-type]
+        return [
+            read_part(table, options, wanted) for whole in tables for table in side_by_side(whole, options)
+        ]
+
+    expanded = expand(sources)
+    found: list[list[Part] | AmbiguousDates] = []
+    for source in expanded:
+        try:
+            found.append(read(source, options))
+        except AmbiguousDates as doubt:
+            found.append(doubt)
+    settled = [part for parts in found if isinstance(parts, list) for part in parts]
+    orders = {part.account.facts.get("date order") for part in settled} - {None}
+    ordered = []
+    for source, parts in zip(expanded, found, strict=True):
+        if isinstance(parts, AmbiguousDates):
+            if len(orders) != 1:
+                raise parts
+            parts = read(source, options.model_copy(update={"date_order": next(iter(orders))}))
+        ordered += parts
+    return ordered
+
+
+def _one_after_another(parts: list[Part]) -> None:
+    """Files without dates follow those before them that have the same signals, and lie beside the others."""
+    ends: dict[str, tuple[int, int]] = {}
+    for part in parts:
+        first, last = min(one.times[0] for one in part.series), max(one.times[-1] for one in part.series)
+        names = [stem(one.name) for one in part.series]
+        start, end = max((ends[name] for name in names if name in ends), key=max, default=(first, first - 1))
+        shift = 0
+        if part.axis == "rows":
+            shift = end + 1 - first
+        elif first <= end:
+            # Separate runs, so a gap keeps one from leading into the next. Whole minutes keep the ticks in step.
+            shift = -(-(end - first + (end - start) // 4) // (60 * SECOND)) * 60 * SECOND
+            part.account.facts["run"] = f"placed {shift / SECOND:g} s after its own times"
+        for one in part.series:
+            one.times = one.times + shift if shift else one.times
+        ends |= dict.fromkeys(names, (first + shift, last + shift))
+    if parts[0].axis == "rows" and len({end for _, end in ends.values()}) > 1 and len(parts) > 1:
+        beside = [{stem(one.name) for one in part.series} for part in parts]
+        if not set.intersection(*beside):
+            raise BadInput(
+                f"{parts[0].account.origin} and {parts[-1].account.origin} have different columns, different "
+                "lengths and no time column, so their rows cannot be matched. Check --time-column."
+            )
+
+
+def _merge(parts: list[Part], options: ReadOptions) -> list[Series]:
+    """One series per signal, in the unit of its first file. Names may differ in case, spaces and unit."""
+    names = list(dict.fromkeys(one.name for part in parts for one in part.series))
+    stated = {match_column(name, names): symbol(unit) for name, unit in options.units.items()}
+    groups: dict[str, list[tuple[Part, Series]]] = {}
+    for part in parts:
+        own = {one.name for one in part.series}
+        earlier = [name for name in groups if name not in own]
+        for one in part.series:
+            one.unit = stated.get(one.name, one.unit)
+            same = [name for name in earlier if fold(name) == fold(one.name)] or [
+                name
+                for name in earlier
+                if stem(name) == stem(one.name) and _continues(groups[name][0][1], one)
+            ]
+            name = one.name if one.name in groups or len(same) != 1 else same[0]
+            groups.setdefault(name, []).append((part, one))
+    return [_stack(group) for group in groups.values()]
+
+
+def _continues(earlier: Series, later: Series) -> bool:
+    fits = not (earlier.unit and later.unit) or convertible(earlier.unit or "", later.unit or "")
+    return fits and not _clash(earlier, later) if earlier.unit == later.unit else fits
+
+
+def _stack(group: list[tuple[Part, Series]]) -> Series:
+    (first_part, first), unit = group[0], next((one.unit for _, one in group if one.unit), None)
+    if len(group) == 1:
+        return first
+    for part, one in group:
+        if unit and one.unit and one.unit != unit:
+            if not convertible(one.unit, unit):
+                raise BadInput(
+                    f"{first.name!r} is in {unit} in {first_part.account.origin} and in {one.unit} in "
+                    f"{part.account.origin}. Export them in one unit, or correct it with --unit."
+                )
+            # A code for no reading is only recognisable before conversion.
+            remove_sentinels([one], ())
+            one.values = convert(one.values, one.unit, unit, first.name)
+            part.account.warn(f"{one.name!r} is converted from {one.unit} to {unit}.")
+    ordered = sorted(group, key=lambda entry: entry[1].times[0])
+    for (part, one), (next_part, following) in zip(ordered, ordered[1:], strict=False):
+        if _clash(one, following):
+            raise BadInput(
+                f"{part.account.origin} and {next_part.account.origin} give different readings of "
+                f"{first.name!r} for the same times. If they are different assets, read one at a time."
+            )
+    times = np.concatenate([one.times for _, one in ordered])
+    order = np.argsort(times, kind="stable")
+    return Series(first.name, unit, times[order], np.concatenate([one.values for _, one in ordered])[order])
+
+
+def _clash(one: Series, other: Series) -> bool:
+    """Whether two series disagree over most of the shorter one. Exports that merely overlap agree."""
+    if one.times[-1] <= other.times[0] or other.times[-1] <= one.times[0]:
+        return False
+    ours, theirs = (pd.Series(s.values, s.times).dropna().groupby(level=0).mean() for s in (one, other))
+    both = ours.index.intersection(theirs.index)
+    differing = np.count_nonzero(~np.isclose(ours[both], theirs[both], rtol=0.01, atol=0.05))
+    return bool(differing > max(2, min(len(ours), len(theirs)) / 4))
+
+
+def _bound(readings: Readings, options: ReadOptions, key: str) -> int | None:
+    stamp: str | None = getattr(options, key)
+    if stamp is None:
+        return None
+    if readings.axis != "dates":
+        raise BadInput(f"--{key} needs dates, and {readings.overall.origin} has {_AXES[readings.axis]}.")
+    # A bare date as the end takes in the whole of that day.
+    stamp += "T23:59:59.999" if key == "end" and len(stamp) == 10 else ""
+    return round(Clock(Timing(1.0, 0.0, readings.zone)).seconds(stamp) * SECOND)
+
+
+def _keep_between(readings: Readings, start: int | None, end: int | None) -> None:
+    for one in readings.series:
+        first = 0 if start is None else np.searchsorted(one.times, start)
+        last = len(one.times) if end is None else np.searchsorted(one.times, end, "right")
+        one.times, one.values = one.times[first:last], one.values[first:last]
+    if not any(len(one.times) for one in readings.series):
+        raise BadInput(f"{readings.overall.origin} has no readings between --start and --end.")
+
+
+def all_times(series: list[Series]) -> Integers:
+    """Every distinct time, in order."""
+    arrays: list[Integers] = []
+    for one in series:
+        if not (arrays and (one.times is arrays[-1] or np.array_equal(one.times, arrays[-1]))):
+            arrays.append(one.times)
+    times = arrays[0] if len(arrays) == 1 else np.sort(np.concatenate(arrays), kind="stable")
+    return times[np.diff(times, prepend=times[:1] - 1) > 0]
+
+
+def _drop_strays(readings: Readings) -> None:
+    """A few stamps years away from all the others come from a clock that was not set."""
+    times = all_times(readings.series)
+    few = min(max(3, len(times) // 100), (len(times) - 1) // 4)
+    if not few:
+        return
+    gaps = np.flatnonzero(np.diff(times) > max(366 * DAY, times[-1 - few] - times[few]))
+    first = max((gap + 1 for gap in gaps if gap < few), default=0)
+    last = min((gap for gap in gaps if gap >= len(times) - 1 - few), default=len(times) - 1)
+    if strays := len(times) - (last + 1 - first):
+        example = np.datetime_as_string(np.datetime64(int(times[0 if first else -1]), "us"), "s")
+        count = "a stray stamp" if strays == 1 else f"{strays:,} stray stamps"
+        readings.overall.warn(f"left out {count} far from all the others: {example}.")
+        _keep_between(readings, times[first], times[last])

@@ -1,0 +1,95 @@
+"""Numbers that loggers write in place of a reading.
+
+Whether a code is a reading depends only on what came before it, so later rows change no earlier sample.
+"""
+
+import numpy as np
+
+from edgethermo.data.names import namesakes
+from edgethermo.data.numbers import spell
+from edgethermo.data.series import Series
+from edgethermo.data.table import Doubles, Mask
+from edgethermo.data.units import is_temperature
+from edgethermo_runtime.errors import unknown
+
+CODES = (
+    *(
+        -999,
+        -999.25,
+        -999.9,
+        -999.99,
+        -9999,
+        -9999.9,
+        -9999.99,
+        -99999,
+        -999999,
+        -6999,
+        -7999,
+        -8888,
+        -273.15,
+    ),
+    *(9999, 9999.9, 9999.99, 99999, 999999, -32768, -32767, 32767, 65535, -3276.8, -3276.7, 3276.7, 6553.5),
+    *(-2147483648, 2147483647, 4294967295),
+)
+"""No reading, unless the signal has already come half of the way to the code."""
+DOUBTFUL_CODES = (-99, -99.9, -99.99, -127, -200, -327.68, -888, 327.67, 655.35, 888.8, 999, 999.9, 999.99)
+"""A load or a pressure may well read these, so they need more evidence."""
+OVERFLOW = 1e30
+
+_ALL = np.float32([*CODES, *DOUBTFUL_CODES])
+_DOUBTFUL = np.float32(DOUBTFUL_CODES)
+
+
+def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str, dict[float, int]]:
+    """Turns them into NaN, and counts each code by series. `missing` has the user's codes, or `keep`."""
+    suspects = {one.name: np.flatnonzero(np.isin(one.values.astype(np.float32), _ALL)) for one in series}
+    shared = _shared_since(series, suspects)
+    for entry in missing:
+        name = entry.rpartition("=")[0]
+        if name and not namesakes(name, suspects):
+            raise unknown("column", name, suspects)
+    counts = {}
+    for one in series:
+        entries = [entry.rpartition("=") for entry in missing]
+        given = [code for name, _, code in entries if not name or one.name in namesakes(name, suspects)]
+        codes = [next(iter(spelling.values.values())) for code in given if (spelling := spell(code))]
+        found = np.isin(one.values.astype(np.float32), np.float32(codes)) | (np.abs(one.values) >= OVERFLOW)
+        rows = suspects[one.name]
+        if len(rows) and "keep" not in given:
+            found[rows] |= _are_codes(one, rows, found, shared)
+        if found.any():
+            values, numbers = np.unique(one.values[found], return_counts=True)
+            counts[one.name] = dict(zip(values.tolist(), numbers.tolist(), strict=True))
+            one.values[found] = np.nan
+    return counts
+
+
+def _shared_since(series: list[Series], suspects: dict[str, np.ndarray]) -> dict[float, int]:
+    """The first time at which two signals held each doubtful code together, as when a logger drops out."""
+    since = {}
+    held = [
+        (one.times[suspects[one.name]], one.values[suspects[one.name]].astype(np.float32)) for one in series
+    ]
+    for code in _DOUBTFUL:
+        times = np.sort(np.concatenate([np.unique(times[values == code]) for times, values in held]))
+        if (together := times[1:][np.diff(times) == 0]).size:
+            since[float(code)] = int(together[0])
+    return since
+
+
+def _are_codes(one: Series, rows: np.ndarray, known: Mask, shared: dict[float, int]) -> Mask:
+    real: Doubles = np.where(known, np.nan, one.values)
+    real[rows] = np.nan
+    low, high = np.fmin.accumulate(real)[rows], np.fmax.accumulate(real)[rows]
+    codes = one.values[rows].astype(np.float32)
+    is_first = np.isnan(low)
+    is_apart = is_first | np.where(codes < 0, low > codes / 2, high < codes / 2)
+    # A signal that has only idled says nothing about where it can go.
+    is_far = (high > low) & (np.maximum(low - codes, codes - high) > 2 * (high - low))
+    is_evident = ~np.isin(codes, _DOUBTFUL) | is_far | (is_temperature(one.unit) & ~(is_first & (codes > 0)))
+    for code in np.intersect1d(codes, _DOUBTFUL):
+        same = codes == code
+        is_shared = (one.times[rows] >= shared.get(float(code), np.inf)) & (is_first | (high > low))
+        # Once a code has stood for no reading, it goes on doing so.
+        is_evident[same] = np.logical_or.accumulate((is_apart & (is_evident | is_shared))[same])
+    return np.asarray(is_apart & is_evident)

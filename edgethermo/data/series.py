@@ -1,0 +1,198 @@
+"""One table's readings, signal by signal."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow.compute as pc
+
+from edgethermo.data.names import fold, namesakes, split_unit, words
+from edgethermo.data.numbers import decimal_mark, holds_numbers, read_numbers, spell
+from edgethermo.data.options import ReadOptions
+from edgethermo.data.stamps import names_time
+from edgethermo.data.table import Account, Column, Doubles, Integers, Table, mask
+from edgethermo.data.tags import Form, find_form, find_quality, good_rows, group_rows
+from edgethermo.data.timeline import Timeline, find_time, read_timeline, require_times
+from edgethermo.data.units import symbol
+from edgethermo_runtime.errors import BadInput
+
+Axis = Literal["dates", "elapsed", "rows"]
+"""What times count: microseconds after 1970, microseconds after a start, or rows."""
+
+_COUNTER = re.compile(
+    r"#|no\.?|nr\.?|n°|id|idx|index|record|row|line|scan|sample|序号|column1|unnamed:0|indexlevel0"
+)
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass
+class Series:
+    name: str
+    unit: str | None
+    times: Integers
+    """In order. The series of a wide table share one array."""
+    values: Doubles
+    """NaN where there is no reading."""
+
+
+@dataclass
+class Part:
+    """What one table adds to the readings."""
+
+    account: Account
+    axis: Axis
+    zone: str | None
+    series: list[Series]
+    ignored: list[str] = field(default_factory=list)
+    """Columns of text."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """How the caller needs times."""
+
+    timed: bool = True
+    """False reads a wide table row by row, whatever times it has."""
+    zone: str | None = None
+    """For stamps that name none."""
+    wall_clock: bool = False
+
+
+def side_by_side(table: Table, options: ReadOptions) -> list[Table]:
+    """Trend exports give every signal its own time column: `Oil Time, Oil Value, Load Time, Load Value`."""
+    pairs = [table.columns[at : at + 2] for at in range(0, len(table.columns), 2)]
+    time_words = [{word for word in words(pair[0].name) if names_time(word)} for pair in pairs]
+    is_paired = len(pairs) > 1 and len(pairs[-1]) == 2 and set.intersection(*time_words)
+    if not is_paired or options.time_column or not all(holds_numbers(value) for _, value in pairs):
+        return [table]
+    return [replace(table, columns=pair) for pair in pairs]
+
+
+def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
+    table = _where(table, options)
+    account = table.account
+    account.facts["rows"] = f"{len(table):,}"
+    time = find_time(table, options)
+    rest = [column for column in table.columns if column not in (*time.chosen, *time.others)]
+    qualities = find_quality(table, rest, options)
+    rest = [column for column in rest if column not in qualities]
+    # Operating points keep their rows, unless each row is a single reading that only its time can place.
+    is_timed = wanted.timed or options.tag_column or sum(map(holds_numbers, rest)) == 1
+    timeline = read_timeline(table, time.chosen, options) if time.chosen and is_timed else None
+    form = find_form(table, rest, timeline.stamps.wall if timeline else None, options)
+    if not (wanted.timed or form.keys):
+        timeline = None
+
+    readings = _read_values(table, form, options)
+    filled = np.zeros(len(table), bool)
+    for values, _ in readings.values():
+        filled |= ~np.isnan(values)
+    for quality, judged in qualities.items():
+        bad = ~good_rows(table, quality, options)
+        for column in readings.keys() & ([judged] if judged else readings):
+            readings[column][0][bad] = np.nan
+    if timeline:
+        require_times(table, time.chosen[0], timeline, filled)
+    rows = np.flatnonzero(timeline.stamps.valid) if timeline else np.arange(len(table))
+    if not readings or not len(rows):
+        shown = ", ".join(column.name for column in table.columns[:12])
+        lack = "no row with a time that can be read" if readings else "no column of readings"
+        raise BadInput(f"{table.origin} has {lack}. Its columns are: {shown}. See `--help`, Reading data.")
+
+    series = []
+    keys = [*form.keys, *([form.unit] if form.unit else [])]
+    for texts, members in group_rows(table, keys, rows).items():
+        label = "/".join(texts[: len(form.keys)])
+        # WinCC marks the ends of a recording with tags such as $RT_OFF$.
+        if form.is_long and (not label or label.startswith("$RT_")):
+            continue
+        times, members = _in_order(table, timeline, members, wanted)
+        is_whole = len(members) == len(table) and bool((np.diff(members) > 0).all())
+        for column, (values, unit) in readings.items():
+            name = re.sub(
+                r"[\s\x00-\x1f]+",
+                " ",
+                label if form.is_long else f"{label}/{column.name}" if label else column.name,
+            )
+            stated = symbol(texts[-1]) if form.unit else None
+            unit = stated or split_unit(name)[1] or unit
+            series.append(Series(name, unit, times, values if is_whole else values[members]))
+            if is_whole:
+                readings[column] = (np.empty(0), unit)
+    if form.keys:
+        account.facts["signals"] = "named by " + " and ".join(key.name for key in form.keys)
+    ignored = [column.name for column in rest if column not in (*readings, *keys)]
+    if ignored:
+        account.facts["not read"] = ", ".join(ignored)
+    axis: Axis = "rows" if timeline is None else "elapsed" if timeline.is_elapsed else "dates"
+    return Part(account, axis, timeline.zone if timeline else None, series, ignored)
+
+
+def _where(table: Table, options: ReadOptions) -> Table:
+    for name, text in options.where.items():
+        column = table.column(name)
+        codes, texts = column.codes()
+        rows = np.array([fold(candidate) == fold(text) for candidate in texts])[codes]
+        if not rows.any():
+            raise BadInput(
+                f"{table.origin}: {column.name!r} is never {text!r}. It holds {', '.join(texts[:12])}."
+            )
+        table = replace(table, columns=[other for other in table.columns if other is not column]).filter(rows)
+    return table
+
+
+def _read_values(table: Table, form: Form, options: ReadOptions) -> dict[Column, tuple[Doubles, str | None]]:
+    """Each column of values as numbers, with its unit."""
+    shared_mark = options.decimal or decimal_mark(form.values)
+    if shared_mark == ",":
+        table.account.facts["decimal mark"] = "comma"
+    readings = {}
+    for column in form.values:
+        mark = options.decimal or decimal_mark([column]) or shared_mark
+        values, unit = read_numbers(table, _without_words(column, options), mark)
+        values[np.abs(values) > _FLOAT32_MAX] = np.nan
+        if not _is_counter(column, values):
+            readings[column] = (values, unit or column.unit or split_unit(column.name)[1])
+    return readings
+
+
+def _without_words(column: Column, options: ReadOptions) -> Column:
+    """The user's words for a missing reading. Numbers that mean the same are dealt with as sentinels."""
+    entries = [entry.rpartition("=") for entry in options.missing]
+    given = [
+        word for name, _, word in entries if not spell(word) and (not name or namesakes(name, [column.name]))
+    ]
+    if not given or not column.is_text:
+        return column
+    texts = column.texts()
+    return replace(column, cells=pc.if_else(mask(pc.is_in(texts, pc.cast(given, "string"))), None, texts))
+
+
+def _is_counter(column: Column, values: Doubles) -> bool:
+    if not _COUNTER.fullmatch(fold(column.name)):
+        return False
+    steps = np.diff(values[~np.isnan(values)])
+    return len(steps) > 0 and bool((steps % 1 == 0).all() and (np.abs(steps) == 1).mean() > 0.5)
+
+
+def _in_order(
+    table: Table, timeline: Timeline | None, rows: Integers, wanted: Wanted
+) -> tuple[Integers, Integers]:
+    """One signal's times, oldest first, and the row of each."""
+    if timeline is None:
+        return np.arange(len(rows)), rows
+    times = timeline.times(table, rows, wanted.zone, wanted.wall_clock)
+    steps = np.diff(times)
+    if (steps >= 0).all():
+        return times, rows
+    if (steps > 0).sum() < (steps < 0).sum():
+        table.account.facts["order"] = "newest first"
+        times, rows, steps = times[::-1], rows[::-1], -steps[::-1]
+    restarts = -steps > np.ptp(times) / 4
+    if timeline.is_elapsed and 0 < restarts.sum() < len(steps) / 20:
+        raise table.fault(
+            rows[restarts.argmax() + 1], "the elapsed time starts again. Put each run in its own file."
+        )
+    order = np.argsort(times, kind="stable")
+    return times[order], rows[order]

@@ -1,0 +1,229 @@
+"""Exports with a row per reading: which columns name the signal, and which readings are good."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from edgethermo.data import limits
+from edgethermo.data.names import fold, stem, words
+from edgethermo.data.numbers import holds_numbers
+from edgethermo.data.options import ReadOptions
+from edgethermo.data.table import Column, Integers, Mask, Table, most
+from edgethermo_runtime.errors import BadInput
+
+_VALUE = re.compile(
+    r"(var|tag|raw|num|real|float|measured|mess|\w\w)?(value|val|wert|valor|valeur|valore|值|値)|reading|result"
+)
+_TAG = re.compile(
+    r"(tag|var|variable|signal|point|datapoint|sensor|channel|item|metric|param|parameter|entity|field|series|"
+    r"measurement|topic|messstelle|kanal)(name|id|path|key|no)?|name|.*名称|测点|位号"
+)
+_ASSET = re.compile(
+    r"(device|asset|station|site|location|equipment|machine|host|meter|transformer)(name|id|no)?|id|设备"
+)
+_UNIT = re.compile(r"(eng|engineering)?units?(ofmeasure(ment)?)?|uom|einheit|unidad|unité|单位")
+_QUALITY = re.compile(
+    r"(?P<of>.*?)[.:(]?(?P<word>quality|qual|validity|valid|qc|q|status|flag|qualität|质量)(code|flag)?\)?"
+)
+_GOOD = re.compile(r"(good|ok|valid|true|normal|gut|yes|正常)(?![a-z]).*|good.*|", re.IGNORECASE)
+_BAD = re.compile(
+    r"(bad|uncertain|invalid|false|no$|questionable|suspect|stale|err|fail|fault|missing|schlecht).*",
+    re.IGNORECASE,
+)
+
+
+class Form(NamedTuple):
+    """The part that each column plays."""
+
+    keys: list[Column]
+    """Together they say whose reading a row is."""
+    values: list[Column]
+    is_long: bool = False
+    """The keys alone name the signal, and there is one column of values."""
+    unit: Column | None = None
+
+
+def find_form(table: Table, columns: list[Column], times: Integers | None, options: ReadOptions) -> Form:
+    """`columns` are those that hold neither time nor quality."""
+    numbers = [column for column in columns if holds_numbers(column)]
+    named = [column for column in columns if _VALUE.fullmatch(stem(column.name))]
+    value = table.column(options.value_column) if options.value_column else next(iter(named), None)
+    unit = next(
+        (column for column in columns if _UNIT.fullmatch(fold(column.name)) and column not in numbers), None
+    )
+    labels = [c for c in columns if c is not value and (c not in numbers or _is_identity(c))]
+    measured = [column for column in numbers if column not in labels and column.sample]
+    if value is None and len(measured) == 1:
+        value = measured[0]
+    if options.tag_column:
+        keys = [table.column(name) for name in options.tag_column]
+    elif times is None:
+        keys = []
+    else:
+        # Beside several columns of readings, a column called `unit` names a machine.
+        keys = _keys([c for c in labels if c is not unit or value is None], value, times)
+    varying = [key for key in keys if len(set(key.sample)) > 1 or len(key.codes()[1]) > 1]
+    tags = [key for key in keys if _TAG.fullmatch(fold(key.name))]
+    is_only_value = all(column is value for column in measured)
+    if value and (options.value_column or value in named or is_only_value) and keys:
+        if varying and (value in named or options.value_column or tags):
+            return Form(keys if options.tag_column else varying, [value], True, unit)
+        if not varying and (options.tag_column or (tags and value in named and is_only_value)):
+            return Form(keys if options.tag_column else tags[:1], [value], True, unit)
+    values = [value] if options.value_column and value else [c for c in numbers if c not in keys]
+    return Form(varying, values, unit=unit if len(values) == 1 and unit not in keys else None)
+
+
+def group_rows(table: Table, keys: list[Column], rows: Integers) -> dict[tuple[str, ...], Integers]:
+    """The given rows under the texts of their keys, in order of first appearance."""
+    if not keys:
+        return {(): rows}
+    coded = [key.codes() for key in keys]
+    groups = _combined([codes[rows] for codes, _ in coded])
+    if groups.max(initial=0) >= limits.COLUMNS:
+        raise BadInput(
+            f"{table.origin} has over {limits.COLUMNS:,} signals in {keys[-1].name!r}. "
+            "Export fewer, or name the right --tag-column."
+        )
+    members = np.split(rows[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups))[:-1])
+    return {tuple(texts[codes[group[0]]] for codes, texts in coded): group for group in members if len(group)}
+
+
+def find_quality(table: Table, columns: list[Column], options: ReadOptions) -> dict[Column, Column | None]:
+    """Each quality column, with the column that it judges, or None if it judges the whole row."""
+    if options.quality_column:
+        return {table.column(options.quality_column): None}
+    by_stem = {stem(column.name): column for column in columns}
+    is_long = any(_VALUE.fullmatch(name) for name in by_stem)
+    found: dict[Column, Column | None] = {}
+    for at, column in enumerate(columns):
+        name, _, copy = column.name.partition(" #")
+        parts = _QUALITY.fullmatch(fold(name))
+        if not parts or not column.sample:
+            continue
+        judged = columns[at - 1] if copy and at else by_stem.get(parts["of"])
+        if parts["of"] not in ("", "data", "value", "opc", "tag") and not judged:
+            continue
+        distinct = set(column.sample)
+        in_words = most(_GOOD.fullmatch(text) or _BAD.fullmatch(text) for text in column.sample)
+        in_codes = len(distinct) <= 16 and most(_code(text) is not None for text in column.sample)
+        # A status or a Q is as often a reading in its own right, and `fault` or `false` is then no verdict on others.
+        is_plain = parts["word"] not in ("status", "flag", "q")
+        is_opc = any(_code(text) == 192 for text in distinct) and (is_long or judged or parts["word"] != "q")
+        says_good = any(text.casefold().startswith(("good", "bad")) for text in distinct)
+        if (in_words and (is_plain or says_good or is_long or judged)) or (in_codes and (is_plain or is_opc)):
+            found[column] = judged
+    return found
+
+
+def good_rows(table: Table, quality: Column, options: ReadOptions) -> Mask:
+    codes, texts = quality.codes()
+    counts = np.bincount(codes[codes >= 0], minlength=len(texts))
+    numbers = [_code(text) for text in texts]
+    stated = {number for number in numbers if number is not None}
+    if options.good_quality:
+        accepted = {_code(text) if _code(text) is not None else fold(text) for text in options.good_quality}
+        good = [
+            fold(text) in accepted or number in accepted for text, number in zip(texts, numbers, strict=True)
+        ]
+    else:
+        good_codes = _good_codes(table, quality, numbers, counts) if stated else set()
+        good = [
+            bool(_GOOD.fullmatch(t)) if n is None else n in good_codes
+            for t, n in zip(texts, numbers, strict=True)
+        ]
+    rows = np.array(good)[codes]
+    table.account.facts["quality"] = "; ".join(
+        filter(None, [table.account.facts.get("quality"), f"{quality.name}, {np.count_nonzero(~rows):,} bad"])
+    )
+    if not rows.any() and options.good_quality:
+        raise BadInput(
+            f"{table.origin}: {quality.name!r} holds {', '.join(texts[:8])}, but no --good-quality."
+        )
+    return np.asarray(rows)
+
+
+def _good_codes(table: Table, quality: Column, numbers: list[int | None], counts: Integers) -> set[int]:
+    stated = {number: count for number, count in zip(numbers, counts, strict=True) if number is not None}
+    # OPC DA has good from 192 to 255, OPC UA at 0 with the top bits set for the rest.
+    if any(192 <= number <= 255 for number in stated):
+        return set(range(192, 256))
+    if any(number >= 1 << 30 or number < -(1 << 20) for number in stated):
+        return {number for number in stated if 0 <= number < 1 << 30}
+    if {"valid", "validity"} & set(words(quality.name)) and 1 in stated:
+        return {1}
+    usual = max(stated, key=stated.__getitem__)
+    if len(stated) > 1:
+        if stated[usual] < 0.75 * sum(stated.values()):
+            raise BadInput(
+                f"{table.origin}: {quality.name!r} holds the codes {', '.join(map(str, sorted(stated)[:8]))}, "
+                "which mean different things in different systems. Name the good ones with --good-quality."
+            )
+        table.account.warn(
+            f"in {quality.name!r}, only the usual code {usual} counts as good. See --good-quality."
+        )
+    return {usual}
+
+
+def _code(text: str) -> int | None:
+    found = re.fullmatch(r"(-?[0-9]{1,12})(?:[.,]0*)?|(0x[0-9a-f]{1,8})", text, re.IGNORECASE)
+    return None if not found else int(found[1]) if found[1] else int(found[2], 16)
+
+
+def _is_identity(column: Column) -> bool:
+    """A column of numbers that name things."""
+    name = fold(column.name)
+    is_named = _TAG.fullmatch(name) or _ASSET.fullmatch(name) or name.endswith("编号")
+    return bool(is_named and column.sample) and all(_code(text) is not None for text in column.sample)
+
+
+def _keys(labels: list[Column], value: Column | None, times: Integers) -> list[Column]:
+    """The labels that tell apart signals which share the same stretch of time."""
+    if not labels:
+        return []
+    moments = pd.factorize(times)[0]
+    codes = {label: label.codes()[0] for label in labels}
+    # A label that rarely repeats, such as a record's id or a comment, names no signal.
+    labels = [label for label in labels if codes[label].max() < max(2, len(times) / 2)]
+    labels.sort(
+        key=lambda c: (not _TAG.fullmatch(fold(c.name)), holds_numbers(c), not _ASSET.fullmatch(fold(c.name)))
+    )
+    has_value = value is not None and bool(_VALUE.fullmatch(stem(value.name)))
+    keys: list[Column] = []
+    for label in labels:
+        before, after = ([codes[key] for key in chosen] for chosen in (keys, [*keys, label]))
+        clashes, left = (len(times) - 1 - _combined([moments, *parts]).max() for parts in (before, after))
+        is_named = _TAG.fullmatch(fold(label.name)) or _ASSET.fullmatch(fold(label.name))
+        if is_named and not keys and has_value:
+            keys.append(label)
+        elif (
+            clashes >= len(times) / 5
+            and left <= 0.55 * clashes
+            and (is_named or left <= 0.1 * clashes or has_value)
+        ):
+            keys.append(label)
+        elif is_named and clashes >= len(times) / 5 and left < 0.95 * clashes:
+            keys.append(label)
+        elif is_named and keys and _combined(after).max() > _combined(before).max():
+            keys.append(label)
+        elif (
+            (is_named or has_value) and not keys and _interleaved(codes[label], times, strictly=not is_named)
+        ):
+            keys.append(label)
+    return sorted(keys, key=lambda key: not _ASSET.fullmatch(fold(key.name)))
+
+
+def _interleaved(codes: Integers, times: Integers, strictly: bool) -> bool:
+    """Whether a label keeps changing as time goes on: on nearly every row, if `strictly`."""
+    changes = np.diff(codes[np.argsort(times, kind="stable")]) != 0
+    return len(changes) > 0 and changes.mean() > (0.9 if strictly else 0.3)
+
+
+def _combined(parts: list[Integers]) -> Integers:
+    """Numbers each distinct combination, in order of first appearance."""
+    combined = np.zeros(len(parts[0]), np.int64)
+    for part in parts:
+        combined = pd.factorize(combined * (int(part.max(initial=0)) + 1) + part)[0]
+    return combined

@@ -1,0 +1,329 @@
+"""Which columns hold the time, and what time each row is at."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from edgethermo.data.names import fold, split_unit, stem, words
+from edgethermo.data.numbers import decimal_mark, holds_numbers, read_numbers
+from edgethermo.data.options import ReadOptions
+from edgethermo.data.stamps import (
+    DAY,
+    HOUR,
+    SECOND,
+    Stamps,
+    looks_like_time,
+    names_time,
+    parse_clock,
+    parse_stamps,
+)
+from edgethermo.data.table import Column, Doubles, Integers, Mask, Table, mask, most
+from edgethermo.data.units import find_unit
+from edgethermo.data.zones import to_utc, to_wall, zone_at, zone_in_header, zone_named
+from edgethermo_runtime.errors import BadInput
+
+_CLOCK = re.compile(
+    r"([上下]午 ?)?\d{1,6}:\d\d(?![\d/-]|.* \d+[-/.]\d+[-/.]\d)|([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"
+)
+_CALENDAR = {
+    "year": "year yr yyyy jahr año", "month": "month mo monat mes", "day": "day dy dd tag dia día",
+    "hour": "hour hr hh stunde hora", "minute": "minute min mn minuto", "second": "second sec ss",
+}  # fmt: skip
+_TIME_ALONE = re.compile(
+    r"(elapsed|relative|rel|unix|epoch|posix|test|log|sample|sim|excel|serial)?"
+    r"(time|timestamp|datetime|date|ts|epoch|unix|elapsed|zeit|tiempo|temps|时间|seconds?|secs?|(?<=d)minutes|(?<=d)hours)"
+    r"(stamp|elapsed|unix|epoch|utc)?(in)?(?P<unit>[mnu]?s|secs?|seconds|mins?|minutes|h|hrs?|hours|d|days)?"
+)
+_EXCEL_EPOCH_DAYS = 25569
+
+
+@dataclass
+class Timeline:
+    """The time of every row of one table."""
+
+    stamps: Stamps
+    zone: str | None = None
+    """What the file says of its own zone."""
+    is_elapsed: bool = False
+
+    def times(self, table: Table, rows: Integers, zone: str | None, wall_clock: bool) -> Integers:
+        """One signal's rows in UTC, or on the wall clock if asked or if neither the file nor `zone` has one."""
+        wall, offsets = self.stamps.wall[rows], self.stamps.offsets
+        if self.is_elapsed or (wall_clock and not (zone and self.zone)) or not (zone or self.zone):
+            return wall
+        if offsets is None:
+            times = to_utc(table, wall, rows, self.zone or zone or "UTC")
+        else:
+            stated = np.isfinite(offsets[rows])
+            times = wall - (np.where(stated, offsets[rows], 0) * SECOND).astype(np.int64)
+            if not stated.all():
+                if zone is None:
+                    problem = "this stamp has no clear zone, though others have. Name the --zone."
+                    raise table.fault(rows[stated.argmin()], problem)
+                times[~stated] = to_utc(table, wall[~stated], rows[~stated], zone)
+        return to_wall(times, zone) if wall_clock and zone else times
+
+
+class TimeColumns(NamedTuple):
+    chosen: list[Column]
+    others: list[Column]
+    """They hold times too, and so are no channels."""
+
+
+def find_time(table: Table, options: ReadOptions) -> TimeColumns:
+    kinds = {column: kind for column in table.columns if (kind := _kind(column))}
+    calendar = _calendar(table.columns)
+    counted = [column for column in table.columns if column not in kinds and _counts_time(column)]
+    dates, clocks = ([column for column in kinds if kinds[column] == kind] for kind in ("date", "clock"))
+    choices = [[column] for column in kinds if kinds[column] == "stamp"]
+    hours = [c for c in table.columns if c not in kinds and _is_hour(c)] if dates and not choices else []
+    choices += [[dates[0], clock] for clock in (clocks or hours)[:1] if dates]
+    choices += [[day, clocks[0]] for day in counted[:1] if clocks and not dates and "date" in words(day.name)]
+    if options.time_column:
+        chosen = [table.column(name) for name in options.time_column]
+    elif choices:
+        chosen = _best(table, choices)
+    else:
+        chosen = list(calendar.values()) or dates[:1] or counted[:1] or clocks[:1]
+    timely = [*kinds, *calendar.values(), *counted]
+    return TimeColumns(chosen, [column for column in timely if column not in chosen])
+
+
+def read_timeline(table: Table, columns: list[Column], options: ReadOptions) -> Timeline:
+    first, form = columns[0], options.time_format
+    calendar = _calendar(columns)
+    table.account.facts["time"] = " + ".join(column.name for column in columns)
+    zone = zone_in_header(" ".join(f"{column.name} {column.unit or ''}" for column in columns))
+    if form and "%" in form:
+        stamps = _formatted(columns, form)
+    elif calendar:
+        fields = pd.DataFrame({part: _numbers(table, column) for part, column in calendar.items()})
+        stamps = _moments(pa.array(pd.to_datetime(fields, errors="coerce")))
+    elif len(columns) > 2:
+        raise BadInput("--time-column takes a date and a time, or columns named year, month, day and so on.")
+    elif len(columns) == 2:
+        stamps = _date_and_time(table, *sorted(columns, key=lambda c: _kind(c) == "clock"), options=options)
+    elif pa.types.is_timestamp(first.cells.type) or pa.types.is_date(first.cells.type):
+        stamps = _moments(first.cells)
+        if stated := getattr(first.cells.type, "tz", None):
+            zone = zone_named(stated)
+            stamps = stamps._replace(wall=to_wall(stamps.wall, zone))
+            stamps = stamps._replace(offsets=(stamps.wall - _moments(first.cells).wall) / SECOND)
+            return Timeline(stamps, zone)
+    elif _kind(first) == "clock":
+        return Timeline(_since_start(_clock(table, first)), is_elapsed=True)
+    elif holds_numbers(first) and not _is_compact(first):
+        return _counted(table, first, form, zone)
+    else:
+        stamps = parse_stamps(table, first.texts(), options.date_order)
+    if stamps.offsets is not None:
+        stated = stamps.offsets[np.isfinite(stamps.offsets) & stamps.valid]
+        zone = zone_at(stated[0]) if len(stated) else zone
+        if len(stated) and stated.min() < stated.max() and not options.zone:
+            table.account.facts["offsets"] = "change along the file; --zone names the place"
+    if stamps.order:
+        table.account.facts["date order"] = stamps.order
+    return Timeline(stamps, zone)
+
+
+def require_times(table: Table, column: Column, timeline: Timeline, has_readings: Mask) -> None:
+    """Rows of readings with no time are totals or notes, and are left out. A misspelled time is a fault."""
+    lost = has_readings & ~timeline.stamps.valid
+    if not lost.any():
+        return
+    texts = column.texts()
+    misspelled = lost & mask(pc.match_substring_regex(texts, r"^\W?\d"))
+    if misspelled.any() or np.count_nonzero(lost) > max(5, np.count_nonzero(has_readings) / 10):
+        row = int((misspelled if misspelled.any() else lost).argmax())
+        raise table.fault(
+            row,
+            f"cannot read the time {texts[row].as_py() or ''!r:.60} in {table.account.facts['time']!r}. "
+            "Correct it, or give --time-column or --time-format.",
+        )
+    table.account.warn(f"no time on {table.places(lost)}: left out.")
+
+
+def _kind(column: Column) -> str | None:
+    """'stamp', 'date', 'clock', or None for a column that is not spelled as a time."""
+    kind = column.cells.type
+    if pa.types.is_time(kind) or pa.types.is_duration(kind):
+        return "clock"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "stamp" if (_moments(column.cells).wall % DAY).any() else "date"
+    if not column.is_text and not (pa.types.is_integer(kind) and names_time(column.name)):
+        return None
+    if _is_compact(column):
+        return "date" if len(column.sample[0]) == 8 else "stamp"
+    if most(_CLOCK.match(text) and ("." not in text[:3] or _is_hour(column)) for text in column.sample):
+        return "clock"
+    if not most(map(looks_like_time, column.sample)):
+        return None
+    times = {
+        found[1]
+        for text in column.sample
+        if (found := re.search(r"\d[T _,-]+\D{0,3}(\d\d?[:.h]?\d\d.*)", text[5:]))
+    }
+    return (
+        "stamp"
+        if any(re.search(r"[1-9]", re.sub(r"12:00(:00)? ?AM", "", time)) for time in times)
+        else "date"
+    )
+
+
+def _is_compact(column: Column) -> bool:
+    form = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-4])([0-5]\d){0,2})?"
+    digits = [text for text in column.sample if text.isdigit()]
+    return names_time(column.name) and bool(digits) and all(re.fullmatch(form, text) for text in digits)
+
+
+def _is_hour(column: Column) -> bool:
+    return stem(column.name) in (
+        "hour",
+        "hr",
+        "hourending",
+        "time",
+        "hora",
+        "ora",
+        "zeit",
+        "uhrzeit",
+        "heure",
+    )
+
+
+def _calendar(columns: list[Column]) -> dict[str, Column]:
+    found = {
+        part: column
+        for part, names in _CALENDAR.items()
+        for column in columns
+        if fold(column.name) in names.split() and holds_numbers(column)
+    }
+    return found if {"year", "month", "day"} <= found.keys() else {}
+
+
+def _counts_time(column: Column) -> bool:
+    """Whether a column of numbers is named as the time itself, and not as a duration such as `run time`."""
+    name, unit = split_unit(column.name)
+    known = find_unit(unit or column.unit)
+    is_in_time = known is not None and known.quantity == "time"
+    if name == "t" or (name == "T" and is_in_time):
+        numbers = pd.to_numeric(pd.Series(column.sample).str.replace(",", "."), errors="coerce").dropna()
+        return bool(numbers.is_monotonic_increasing and numbers.nunique() > len(numbers) / 2)
+    is_named = _TIME_ALONE.fullmatch(fold(re.sub(r" #\d+$|[(\[].*", "", name))) is not None
+    return is_named and (is_in_time or not known) and holds_numbers(column) and bool(column.sample)
+
+
+def _best(table: Table, choices: list[list[Column]]) -> list[Column]:
+    """Of several times, the first that moves with the rows; one with a zone, or an interval's end, before it."""
+    variety = [max(len(set(column.sample)) for column in choice) for choice in choices]
+    moving = [choice for choice, count in zip(choices, variety, strict=True) if 2 * count >= max(variety)]
+    best = max(
+        moving, key=lambda c: (bool(zone_in_header(c[0].name)), bool({"end", "to"} & {*words(c[0].name)}))
+    )
+    if others := [choice[0].name for choice in moving if choice is not best and len(choice) == 1]:
+        table.account.warn(f"the time is {best[0].name!r}, not {others[0]!r}. --time-column chooses another.")
+    return best
+
+
+def _moments(cells: object) -> Stamps:
+    """Typed times. Those with a zone count in UTC."""
+    moments = pc.cast(cells, pa.timestamp("us"), safe=False).cast(pa.int64())
+    return Stamps(np.asarray(moments.fill_null(0)), mask(moments.is_valid()))
+
+
+def _numbers(table: Table, column: Column) -> Doubles:
+    return read_numbers(table, column, decimal_mark([column]) or decimal_mark(table.columns))[0]
+
+
+def _formatted(columns: list[Column], form: str) -> Stamps:
+    texts = pc.binary_join_element_wise(*(column.texts() for column in columns), " ").to_pandas()
+    try:
+        moments = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise BadInput(f"--time-format {form!r} is not a strptime pattern ({error}).") from None
+    stamps = _moments(pa.array(moments))
+    return stamps._replace(offsets=np.zeros(len(texts))) if "%z" in form.lower() else stamps
+
+
+def _clock(table: Table, column: Column) -> Stamps:
+    kind = column.cells.type
+    if pa.types.is_time(kind) or pa.types.is_duration(kind):
+        fine = pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")
+        return _moments(column.cells.cast(fine, safe=False).cast(pa.int64()))
+    if _kind(column) == "clock":
+        return parse_clock(pc.replace_substring_regex(column.texts(), r"^(\d+)\.(\d\d)\.", r"\1:\2:"))
+    # Numbers are a share of the day, hours, HHMM or HHMMSS.
+    numbers = _numbers(table, column)
+    valid, numbers = np.isfinite(numbers), np.nan_to_num(numbers, posinf=0, neginf=0)
+    if numbers.max() <= 24:
+        seconds = numbers * (86400 if (numbers % 1).any() and numbers.max() < 1 else 3600)
+    else:
+        digits = numbers * (100 if numbers.max() <= 2400 else 1)
+        seconds = digits // 10000 * 3600 + digits // 100 % 100 * 60 + digits % 100
+        valid &= (digits // 100 % 100 < 60) & (digits % 100 < 60) & (digits <= 240000)
+    return Stamps(np.round(seconds).astype(np.int64) * SECOND, valid)
+
+
+def _date_and_time(table: Table, day: Column, time: Column, options: ReadOptions) -> Stamps:
+    clock = _clock(table, time)
+    if pa.types.is_temporal(day.cells.type):
+        days = _moments(day.cells)
+    elif holds_numbers(day) and not _is_compact(day):
+        days = _counted(table, day, "excel", None).stamps
+    else:
+        # A spreadsheet may give each date once, on the first of its rows.
+        return parse_stamps(table, pc.fill_null_forward(day.texts()), options.date_order, clock)
+    return clock._replace(wall=days.wall + clock.wall, valid=days.valid & clock.valid)
+
+
+def _since_start(clock: Stamps) -> Stamps:
+    """A time of day with no date passes midnight wherever it falls back by over half a day."""
+    wall = clock.wall.copy()
+    steps = np.diff(wall[clock.valid], prepend=wall[clock.valid][:1])
+    if wall.max() <= DAY:
+        wall[clock.valid] += np.cumsum((steps < -12 * HOUR).astype(int) - (steps > 23 * HOUR)) * DAY
+    return Stamps(wall, clock.valid)
+
+
+def _counted(table: Table, column: Column, form: str | None, zone: str | None) -> Timeline:
+    """Epoch time, a spreadsheet's serial days, or the time since a start."""
+    numbers = _numbers(table, column)
+    valid = np.isfinite(numbers)
+    numbers = np.where(valid, numbers, 0)
+    size = float(np.median(numbers[valid])) if valid.any() else 0.0
+    steps = np.diff(np.unique(numbers[valid][:10_000]))
+    step = float(np.median(steps)) if len(steps) else 1.0
+    named = _TIME_ALONE.fullmatch(fold(column.name))
+    unit = find_unit(form or split_unit(column.name)[1] or column.unit or (named and named["unit"]))
+    unit = unit or (None if form else find_unit(words(column.name)[-1] if words(column.name) else None))
+    if form and form != "excel" and not (unit and unit.quantity == "time"):
+        raise BadInput(
+            f"--time-format {form!r} is not a strptime pattern, 'excel', or a unit such as s or ms."
+        )
+    is_serial = 30_000 < size < 73_000 and (step < 1 or "date" in fold(column.name))
+    if form == "excel" or (is_serial and not unit):
+        table.account.facts["time"] += ", in spreadsheet days"
+        # Serial days are rounded, and a stamp a moment after its tick would fall in the next.
+        grain = 60 * SECOND if step > 1e-3 and _decimals(numbers) <= 5 else SECOND if step > 1e-5 else 1000
+        wall = (
+            np.round((numbers - _EXCEL_EPOCH_DAYS) * (DAY / grain)).clip(-1e10, 1e13).astype(np.int64) * grain
+        )
+        return Timeline(Stamps(wall, valid & (np.abs(numbers) < 1e6)), zone)
+    epoch = next((scale for scale in (1, 1e-3, 1e-6, 1e-9) if 3e8 < size * scale < 5e9), None)
+    scale = unit.scale if unit and unit.quantity == "time" else epoch or 1.0
+    is_epoch = 3e8 < size * scale < 5e9
+    table.account.facts["time"] += f", in units of {scale:g} s since {'1970' if is_epoch else 'the start'}"
+    # Minutes and hours are rounded too.
+    grain = SECOND if scale > 1 and step * scale >= 0.99 else 1
+    valid &= np.abs(numbers * scale) < 2e11
+    wall = np.round(np.where(valid, numbers, 0) * (scale * SECOND / grain)).astype(np.int64) * grain
+    return Timeline(Stamps(wall, valid), "UTC" if is_epoch else None, is_elapsed=not is_epoch)
+
+
+def _decimals(numbers: Doubles) -> int:
+    sample = numbers[:1000]
+    return next((places for places in range(9) if np.array_equal(sample, sample.round(places))), 9)
