@@ -1,9 +1,15 @@
 """The thermal equations of IEC 60076-7, as signals. Loads are per unit of rated load, times are minutes."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from edgethermo_export.signals import Feedback, Signal, concat, exp, fill, maximum, sqrt, total
+import numpy as np
+from numpy.typing import NDArray
+
+from edgethermo_export.signals import Feedback, Signal, concat, exp, fill, sqrt, total
+
+Series = TypeVar("Series", Signal, NDArray[np.float64])
+"""The steady-state laws also take arrays, so that a fit uses the formula that ships."""
 
 
 class Cooling(NamedTuple):
@@ -35,17 +41,17 @@ def combined_load(phases: list[Signal]) -> Signal:
     return sqrt(total(currents * currents) / len(phases))
 
 
-def power(base: Signal, exponent: float) -> Signal:
+def power(base: Series, exponent: float) -> Series:
     """`base ** exponent` for a base of zero or more, keeping clear of the logarithm of zero."""
-    return base if exponent == 1 else maximum(base, 1e-12) ** exponent
+    return base if exponent == 1 else (base + 1e-12) ** exponent
 
 
-def oil_rise(load: Signal, rated_rise: float, loss_ratio: float, x: float) -> Signal:
+def oil_rise(load: Series, rated_rise: float, loss_ratio: float, x: float) -> Series:
     """How far above ambient the top oil settles at this load."""
     return rated_rise * power((1 + loss_ratio * load * load) / (1 + loss_ratio), x)
 
 
-def winding_gradient(load: Signal, rated_gradient: float, y: float) -> Signal:
+def winding_gradient(load: Series, rated_gradient: float, y: float) -> Series:
     """How far above the top oil the hot spot settles. Switchgear rises above ambient by the same law."""
     return rated_gradient * power(load, y)
 
@@ -55,24 +61,13 @@ def closed_share(minutes: float, time_constant: float) -> float:
     return -math.expm1(-minutes / time_constant)
 
 
-def relax(target: Signal, time_constant: float, period_s: float, start: float = math.nan) -> Signal:
+def relax(target: Signal, time_constant: float, period_s: float) -> Signal:
     """A state that follows `target` with a first-order lag, by the exact update.
 
-    It is missing while the target is, and starts at its target unless given a `start`.
+    It is missing while the target is, and then starts at its target.
     """
-    before = Feedback(initial=start)
+    before = Feedback(initial=math.nan)
     return before.feed(fill(before + closed_share(period_s / 60, time_constant) * (target - before), target))
-
-
-def hot_spot_states(
-    load: Signal, rated_gradient: float, cooling: Cooling, period_s: float, start: float = math.nan
-) -> tuple[Signal, Signal]:
-    """The standard's h1 and h2. The hot spot is top oil + h1 - h2."""
-    gradient = winding_gradient(load, rated_gradient, cooling.y)
-    return (
-        relax(cooling.k21 * gradient, cooling.k22 * cooling.winding_minutes, period_s, start),
-        relax((cooling.k21 - 1) * gradient, cooling.oil_minutes / cooling.k22, period_s, start),
-    )
 
 
 def ageing_rate(hot_spot: Signal, upgraded_paper: bool) -> Signal:

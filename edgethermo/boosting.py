@@ -1,0 +1,108 @@
+"""Gradient-boosted trees, from a feature matrix to the treelite model that a program holds."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import treelite
+import xgboost
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from edgethermo_export.program import Floats
+
+OBJECTIVES = {"absolute": "reg:absoluteerror", "huber": "reg:pseudohubererror", "squared": "reg:squarederror"}
+
+
+class Boosting(BaseModel, frozen=True, allow_inf_nan=False):
+    trees: int = Field(300, ge=1, le=5000)
+    depth: int = Field(5, ge=1, le=10)
+    learning_rate: float = Field(0.06, gt=0, le=1)
+    loss: Literal["absolute", "huber", "squared"] = "huber"
+    row_share: float = Field(0.7, gt=0, le=1)
+    feature_share: float = Field(0.5, gt=0, le=1)
+    min_leaf: float = Field(10, ge=0)
+    bins: int = Field(64, ge=2, le=1024)
+    patience: int = Field(30, ge=1)
+
+
+@dataclass(frozen=True)
+class Booster:
+    trees: xgboost.Booster
+    errors: tuple[float, ...]
+    """Mean absolute error on the check rows after each tree that was grown, kept or not."""
+
+    def first(self, count: int) -> "Booster":
+        """The same booster without its later trees, which treelite would otherwise take along."""
+        return replace(self, trees=self.trees[:count])
+
+    @property
+    def count(self) -> int:
+        return self.trees.num_boosted_rounds()
+
+    @property
+    def model(self) -> treelite.Model:
+        return treelite.frontend.from_xgboost(self.trees)
+
+    @property
+    def importance(self) -> NDArray[np.float64]:
+        """How much the splits on each feature lowered the loss."""
+        gains = self.trees.get_score(importance_type="total_gain")
+        return np.array([gains.get(f"f{index}", 0) for index in range(self.trees.num_features())], float)
+
+    def predict(self, features: Floats) -> Floats:
+        return np.asarray(self.trees.inplace_predict(features), np.float32)
+
+
+def fit_booster(
+    features: Floats,
+    truth: Floats,
+    fit_rows: NDArray[np.intp],
+    check_rows: NDArray[np.intp],
+    options: Boosting,
+    seed: int,
+) -> Booster:
+    """The trees up to the one that did best on `check_rows`, or all of them if there are no such rows."""
+    booster = grow(features, truth, fit_rows, check_rows, options, seed)
+    return booster.first(int(np.argmin(booster.errors)) + 1) if len(check_rows) else booster
+
+
+def grow(
+    features: Floats,
+    truth: Floats,
+    fit_rows: NDArray[np.intp],
+    check_rows: NDArray[np.intp],
+    options: Boosting,
+    seed: int,
+) -> Booster:
+    """Adds trees until there are enough, or `patience` in a row have not helped on `check_rows`."""
+    middle = float(np.median(truth[fit_rows]))
+    spread = float(np.abs(truth[fit_rows] - middle).mean()) or 1.0
+    parameters = {
+        "objective": OBJECTIVES[options.loss],
+        "base_score": middle,
+        "max_depth": options.depth,
+        "eta": options.learning_rate,
+        "subsample": options.row_share,
+        "colsample_bytree": options.feature_share,
+        "min_child_weight": options.min_leaf,
+        "max_bin": options.bins,
+        "eval_metric": "mae",
+        "seed": seed,
+        # On one thread, sums keep their order on any machine.
+        "nthread": 1,
+    } | ({"huber_slope": spread / 2} if options.loss == "huber" else {})
+    fitting = xgboost.QuantileDMatrix(features[fit_rows], truth[fit_rows], max_bin=options.bins, nthread=1)
+    if not len(check_rows):
+        return Booster(xgboost.train(parameters, fitting, options.trees), ())
+    log: dict[str, dict[str, list[float]]] = {}
+    trees = xgboost.train(
+        parameters,
+        fitting,
+        options.trees,
+        evals=[(xgboost.DMatrix(features[check_rows], truth[check_rows], nthread=1), "check")],
+        early_stopping_rounds=options.patience,
+        evals_result=log,  # type: ignore[arg-type]
+        verbose_eval=False,
+    )
+    return Booster(trees, tuple(log["check"]["mae"]))

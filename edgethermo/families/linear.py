@@ -1,0 +1,9 @@
+"""Ridge regression: on the change from the present reading for a forecast, on the level for an estimate."""
+
+from edgethermo.learning.candidates import fit_goals
+from edgethermo.learning.ridge import linear
+from edgethermo.task import Fit, Task
+
+
+def fit(task: Task) -> Fit:
+    return fit_goals(task, lambda problem: [linear(problem, problem.floor)])

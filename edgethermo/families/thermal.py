@@ -1,0 +1,30 @@
+"""The heat balance of a transformer's top oil or of switchgear, with an optional learned correction.
+
+It follows the physics beyond the loads that it was fitted on, where trees stay flat. A forecast holds the
+load and the ambient at their present values.
+"""
+
+from edgethermo.learning.candidates import Candidate, Problem, fit_goals
+from edgethermo.learning.heating import Heating
+from edgethermo.learning.ridge import linear
+from edgethermo.learning.trees import trees
+from edgethermo.task import Fit, Task
+from edgethermo_runtime.errors import BadInput
+
+
+def fit(task: Task) -> Fit:
+    if not task.load:
+        raise BadInput("The thermal model needs the load. Name its column with --load, once for each phase.")
+    heating = Heating(task)
+
+    def rank(problem: Problem) -> list[Candidate]:
+        if not heating.has_rows_for(problem):
+            raise BadInput(
+                f"Too few rows have {problem.goal.column!r} together with the load and the ambient, in "
+                "training or in validation. Give more history, or another --split."
+            )
+        physical = heating.candidate(problem)
+        correct = {"linear": linear, "xgboost": trees}.get(heating.options.correction)
+        return [correct(problem, physical), physical] if correct else [physical]
+
+    return fit_goals(task, rank)

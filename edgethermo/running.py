@@ -1,0 +1,122 @@
+"""Replays a history through a model or a bundle, with the answers that a device would have given."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import edgethermo_runtime
+from edgethermo.data import Data, ReadOptions, read_history
+from edgethermo.history import History
+from edgethermo.progress import note, track
+from edgethermo_export.program import Floats
+from edgethermo_export.whole import whole_file
+from edgethermo_runtime.clock import find_zone
+from edgethermo_runtime.errors import BadInput, unknown
+from edgethermo_runtime.interface import STATUSES, Interface
+from edgethermo_runtime.rows import RowFormat
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Replayed:
+    interface: Interface
+    history: History
+    outputs: Floats
+    """`[rows, outputs]`"""
+
+    def write(self, path: Path) -> None:
+        """The same CSV text as `edgethermo-device run` gives."""
+        form = RowFormat(self.interface)
+        with whole_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            file.write(form.header())
+            for start in range(0, len(self.outputs), BLOCK_ROWS):
+                rows = slice(start, start + BLOCK_ROWS)
+                file.write(form.rows(self.history.times[rows].tolist(), self.outputs[rows].ravel().tolist()))
+
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        frame = pd.DataFrame(self.outputs, columns=[output.name for output in self.interface.outputs])
+        for name, kind, _ in self.interface.outputs:
+            if kind != "value":
+                codes = frame[name].to_numpy(int)
+                frame[name] = np.array(STATUSES)[codes] if kind == "status" else codes
+        if timing := self.interface.timing:
+            times = pd.to_datetime(np.round(self.history.times * 1e6).astype(np.int64), unit="us")
+            frame.insert(
+                0,
+                "time",
+                times.tz_localize("UTC").tz_convert(find_zone(timing.zone)) if timing.zone else times,
+            )
+        return frame
+
+
+def run(
+    model: str | PathLike[str],
+    data: Data,
+    output: str | PathLike[str] | None = None,
+    *,
+    settings: Mapping[str, float] | None = None,
+    reading: ReadOptions | None = None,
+) -> "pd.DataFrame":
+    """A row per tick: `time`, the outputs and `status`. With `output`, it also writes them as CSV.
+
+    A model folder runs on the reference interpreter, and a bundle on the runtime. `settings` replaces the
+    defaults of alarm levels and delays, by name.
+    """
+    path, reading = Path(model), reading or ReadOptions()
+    if not path.exists():
+        raise BadInput(f"There is no model or bundle {path}. `edgethermo train` makes a model.")
+    if output is not None:
+        _require_no_source(Path(output), [path, *(data if isinstance(data, list | tuple) else [data])])
+    replayed = (_on_reference if path.is_dir() else _on_runtime)(path, data, settings or {}, reading)
+    if output is not None:
+        replayed.write(Path(output))
+    return replayed.frame()
+
+
+def _on_runtime(bundle: Path, data: Data, settings: Mapping[str, float], reading: ReadOptions) -> Replayed:
+    stream = edgethermo_runtime.load(bundle, settings)
+    if stream.runner.notice:
+        note(stream.runner.notice)
+    history = read_history(data, reading, like=stream.interface)
+    outputs = stream.runner.replay(
+        np.ascontiguousarray(history.inputs(stream.interface.channels), np.float32)
+    )
+    return Replayed(stream.interface, history, np.frombuffer(outputs, np.float32).reshape(len(history), -1))
+
+
+def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], reading: ReadOptions) -> Replayed:
+    # Imported here, since a bundle needs neither onnxruntime nor treelite.
+    from edgethermo_export.model import Model
+    from edgethermo_export.reference import Reference
+
+    program = Model.load(folder).program
+    levels = {setting.name: setting.default for setting in program.interface.settings}
+    for name, value in settings.items():
+        if name not in levels:
+            raise unknown("setting", name, levels)
+        if not math.isfinite(value):
+            raise BadInput(f"The setting {name!r} must be a number.")
+    reference = Reference(program, np.array(list((levels | dict(settings)).values()), np.float32))
+    history = read_history(data, reading, like=program.interface)
+    blocks = np.array_split(history.inputs(program.interface.channels), len(history) // 256 + 1)
+    outputs = [reference.replay(block) for block in track(blocks, "Running")]
+    return Replayed(program.interface, history, np.concatenate(outputs))
+
+
+def _require_no_source(output: Path, sources: list[object]) -> None:
+    for source in sources:
+        if isinstance(source, str | PathLike) and Path(source).resolve() == output.resolve():
+            raise BadInput(
+                f"The output {output} is also an input, which it would replace. Choose another name."
+            )

@@ -1,0 +1,202 @@
+"""From a history to a model folder: read, split, check the sensors, fit, choose, build, score and save."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from rich.console import RenderableType
+
+from edgethermo import monitor
+from edgethermo.budget import ever_smaller, excess
+from edgethermo.config import Config, Options, options_of, read_config, section, tables_of
+from edgethermo.data import Data, ReadOptions
+from edgethermo.durations import format_duration
+from edgethermo.evaluation import Assessment, assess
+from edgethermo.families import built_in, family_name, load_family
+from edgethermo.monitor.screening import period_of
+from edgethermo.planning import make_plan
+from edgethermo.progress import note
+from edgethermo.task import Fit, Task
+from edgethermo_export.model import INDEX, Model
+from edgethermo_export.program import Floats
+from edgethermo_export.signals import concat
+from edgethermo_export.targets import load_target
+from edgethermo_export.whole import require_replaceable
+from edgethermo_runtime.errors import BadInput, CheckFailed
+
+
+@dataclass(frozen=True)
+class Trained:
+    path: Path
+    model: Model
+    metrics: dict[str, Any]
+    """The content of metrics.json."""
+    summary: RenderableType
+    """The scores beside their baselines, for `rich.print`."""
+
+
+def train(
+    data: Data,
+    *,
+    output: str | PathLike[str],
+    predict: str | Sequence[str] = (),
+    model: str | Sequence[str] = (),
+    horizon: str | Sequence[str] = (),
+    virtual: bool | None = None,
+    inputs: str | Sequence[str] = (),
+    load: str | Sequence[str] = (),
+    ambient: str | None = None,
+    simulated: "Data | None" = None,
+    limit: float | None = None,
+    period: str | None = None,
+    split: str | None = None,
+    seed: int | None = None,
+    target: str | None = None,
+    config: Config | None = None,
+    reading: ReadOptions | None = None,
+) -> Trained:
+    """Trains a model on files or data frames, and writes it to the folder `output`.
+
+    The arguments are the options of `edgethermo train`. One that is left out takes its value from `config`,
+    a TOML file or a mapping of the same form, and failing that its default.
+    """
+    stored, reading = read_config(config), reading or ReadOptions()
+    given = {"predict": predict, "model": model, "horizon": horizon, "virtual": virtual, "input": inputs}
+    given |= {"load": load, "ambient": ambient, "simulated": simulated, "limit": limit, "split": split}
+    options = options_of(stored, given | {"seed": seed, "target": target, "period": period or reading.period})
+    if not options.predict:
+        raise BadInput("Name the column to predict with --predict, or as `predict` in the configuration.")
+    if options.simulated is not None and options.model == ("auto",):
+        options = options.model_copy(update={"model": ("stacked-forest",)})
+    families = {family_name(name): load_family(name) for name in options.model}
+    tables = tables_of(stored, dict.fromkeys(["data", "features", *monitor.TABLES, *families, *built_in()]))
+    reading = section(tables, "data", ReadOptions).overridden_by(reading)
+    if options.period:
+        reading = reading.overridden_by(ReadOptions(period=options.period))
+    folder = Path(output)
+    require_replaceable(folder, INDEX)
+
+    of_points = any(hasattr(family, "train_points") for family in families.values())
+    trained, assessment = (_train_points if of_points else _train_in_time)(
+        data, options, families, tables, reading
+    )
+    trained.save(folder, assessment.documents)
+    return Trained(folder, trained, assessment.metrics, assessment.summary)
+
+
+def _train_in_time(
+    data: Data,
+    options: Options,
+    families: Mapping[str, ModuleType],
+    tables: Mapping[str, Any],
+    reading: ReadOptions,
+) -> tuple[Model, Assessment]:
+    if options.simulated is not None:
+        raise BadInput("Only stacked-forest takes --simulated. Leave it out, or use --model stacked-forest.")
+    target = load_target(options.target) if options.target else None
+    plan = make_plan(data, options, reading)
+    history, seen = plan.history, plan.history[: plan.seen_rows]
+    note(
+        f"Read {len(history):,} rows, {format_duration(period_of(history))} apart: {plan.train_rows:,} to "
+        f"train on, {len(seen) - plan.train_rows:,} to validate and {len(history) - len(seen):,} to test."
+    )
+    screening = monitor.check_sensors(
+        seen,
+        plan.train_rows,
+        plan.predict,
+        load=plan.load,
+        ambient=plan.ambient,
+        limit=options.limit,
+        config=tables,
+    )
+    for config in ever_smaller(tables) if "auto" in families else [tables]:
+        family, fits = _best_family(families, plan.tasks(screening, options.seed, config))
+        program = monitor.build_program(screening, fits)
+        if not (over := target and excess(program, target)):
+            break
+        note(f"Too large: this model needs {over}.")
+        families = {"auto": families["auto"]} if "auto" in families else families
+    else:
+        raise CheckFailed(
+            f"The model needs {over}. Ask for fewer horizons or inputs, choose a smaller --model, or set "
+            "`enabled = false` in [intervals]."
+        )
+    provenance = {
+        "family": family,
+        "trained_at": int(time.time()),
+        "options": options.model_dump(
+            mode="json", exclude={"simulated", "model", "target"}, exclude_none=True
+        ),
+    }
+    model = Model(program, monitor.golden_trace(program, history), provenance)
+    return model, assess(program, history, screening, fits, family=family)
+
+
+def _best_family(families: Mapping[str, ModuleType], tasks: Sequence[Task]) -> tuple[str, list[Fit]]:
+    """The family with the least validation error, each output counting the same. A tie goes to the first."""
+    fits = {}
+    for name, family in families.items():
+        note(f"Fitting {name}.")
+        fits[name] = [family.fit(task) for task in tasks]
+    if len(fits) == 1:
+        return name, fits[name]
+    scores = {}
+    for index, task in enumerate(tasks):
+        missed = np.array([_validation_errors(task, own[index]) for own in fits.values()])
+        # A family that leaves a row unanswered is charged the worst of the others' errors there.
+        missed = np.where(np.isnan(missed), np.fmax.reduce(missed), missed)
+        for goal, errors in zip(task.goals, missed.transpose(2, 0, 1), strict=True):
+            if (scored := errors[:, np.isfinite(errors[0])]).size:
+                scores[goal.name] = dict(zip(fits, scored.mean(axis=1).tolist(), strict=True))
+    best = min(fits, key=lambda name: sum(np.log(each[name] + 1e-12) for each in scores.values()))
+    note(f"{best} did best on validation.")
+    chosen = dict.fromkeys(scores, best)
+    return best, [
+        replace(fit, details={**fit.details, "candidates": scores, "chosen": chosen}) for fit in fits[best]
+    ]
+
+
+def _validation_errors(task: Task, fit: Fit) -> Floats:
+    """`[validation rows, goals]` of absolute errors."""
+    if all(goal in fit.held_out for goal in task.goals):
+        said = np.column_stack([fit.held_out[goal] for goal in task.goals])
+    else:
+        said = task.history.trace(concat([fit.predictions[goal] for goal in task.goals]))
+    truth = np.column_stack([task.truth(goal) for goal in task.goals])
+    return np.abs(said - truth)[task.train_rows :]
+
+
+def _train_points(
+    data: Data,
+    options: Options,
+    families: Mapping[str, ModuleType],
+    tables: Mapping[str, Any],
+    reading: ReadOptions,
+) -> tuple[Model, Assessment]:
+    name, family = next(item for item in families.items() if hasattr(item[1], "train_points"))
+    if len(families) > 1:
+        raise BadInput(f"{name} takes operating points and the other models a history. Give it alone.")
+    if options.horizon:
+        raise BadInput(
+            f"{name} takes independent operating points, so it has no horizon. Leave out --horizon."
+        )
+    request = family.PointsRequest(
+        data=data,
+        simulated=options.simulated,
+        predict=options.predict,
+        inputs=(*options.input, *options.load) if options.input else (),
+        ambient=options.ambient,
+        limit=options.limit,
+        seed=options.seed,
+        config=tables,
+        options=reading,
+    )
+    trained = family.train_points(request)
+    if options.target and (over := excess(trained.model.program, load_target(options.target))):
+        raise CheckFailed(f"The model needs {over}. Give it fewer or shallower trees in [{name}].")
+    return trained.model, trained.assessment
