@@ -1,0 +1,1 @@
+"""From a simulated table and a few measurements to a model of the real device."""
