@@ -1,0 +1,67 @@
+"""A monitor around the simulated transformer's own equation, so that no test here waits for a fit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from edgethermo.data import read_history
+from edgethermo.monitor import Screening, build_program, check_sensors
+from edgethermo.physics import oil_rise, relax
+from edgethermo.simulation import transformer
+from edgethermo.task import Fit, Goal
+from edgethermo_export.program import Program
+from edgethermo_export.replay import replay
+from edgethermo_export.signals import lag
+from edgethermo_runtime.interface import STATUSES
+
+PLATE = {"cooling": "ONAF", "rated_load": 1000, "top_oil_rise": 52, "hot_spot_gradient": 26, "loss_ratio": 6}
+
+
+def simulated(days=120, **options):
+    return read_history(transformer.history(days, **{"dropouts": False, **options}))
+
+
+def changed(history, column, rows, value):
+    """The history with these readings replaced. `column` may be None for all of them."""
+    samples = history.samples.copy()
+    samples[rows, slice(None) if column is None else history.names.index(column)] = value
+    return replace(history, samples=samples)
+
+
+@dataclass
+class Rig:
+    program: Program
+    screening: Screening
+    fits: list
+
+    def run(self, history, **settings):
+        interface = self.program.interface
+        values = np.array([settings.pop(s.name, s.default) for s in interface.settings], np.float32)
+        assert not settings
+        rows = replay(self.program, history.inputs(interface.channels), values)
+        table = pd.DataFrame(rows, columns=[output.name for output in interface.outputs])
+        return table.assign(status=np.array(STATUSES)[table.status.astype(int)])
+
+
+def rig(history, *, forecast=True, virtual=True, limit=None, **config):
+    """The first 70 % trains and the next 15 % validates."""
+    rows = len(history)
+    screening = check_sensors(
+        history[: rows * 85 // 100],
+        rows * 70 // 100,
+        ["top_oil"],
+        load=["load"],
+        ambient="ambient",
+        limit=limit,
+        config=config,
+    )
+    oil, load, ambient = (screening.signals[name] for name in ("top_oil", "load", "ambient"))
+    fits = []
+    if forecast:
+        goals = [Goal(f"top_oil+{ticks}h", "top_oil", ticks) for ticks in (1, 6)]
+        fits.append(Fit({goal: oil + lag(oil, 24 - goal.ticks) - lag(oil, 24) for goal in goals}))
+    if virtual:
+        estimate = relax(ambient + oil_rise(load / 1000, 52, 6, 0.8), 75, history.timing.period_s)
+        fits.append(Fit({Goal("top_oil_estimate", "top_oil", 0): estimate}, memory=4))
+    return Rig(build_program(screening, fits), screening, fits)
