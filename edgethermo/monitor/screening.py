@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edgethermo.data import match_column
+from edgethermo.data.names import match_column
 from edgethermo.durations import parse_duration
 from edgethermo.history import History
 from edgethermo.monitor.limits import FAR, Limits, frozen_rows, learn_limits
