@@ -1,15 +1,19 @@
 """The plain interpreter that says what a program means: onnxruntime for graphs, treelite for forests."""
 
+import os
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import treelite
 from numpy.typing import NDArray
 
 from edgethermo_export.checker import check
 from edgethermo_export.program import INPUTS, OUTPUTS, SETTINGS, Delay, Floats, Forest, Graph, Program, Window
+
+# ONNX Runtime reports its use to its maker unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
 
 
 def plain_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
@@ -29,6 +33,8 @@ class Reference:
         self.program = program
         self.settings = program.default_settings() if settings is None else settings
         self.state: dict[str, Floats] = {}
+        self.signals: dict[str, NDArray[Any]] = {}
+        """Every signal's value at the last tick."""
         self._graphs = {}
         for node in program.nodes:
             match node:
@@ -40,7 +46,7 @@ class Reference:
                     self.state[node.output] = node.initial
 
     def step(self, inputs: Floats) -> Floats:
-        values: dict[str, NDArray[Any]] = {INPUTS: inputs, SETTINGS: self.settings}
+        self.signals = values = {INPUTS: inputs, SETTINGS: self.settings}
         for node in self.program.nodes:
             match node:
                 case Graph():
@@ -49,7 +55,7 @@ class Reference:
                     values.update(zip(node.outputs, session.run(None, feed), strict=True))
                 case Forest():
                     prediction = treelite.gtil.predict(
-                        node.model, _features(node, values[node.input]), nthread=1
+                        node.model, values[node.input][None], nthread=1
                     )
                     values[node.output] = prediction.reshape(-1).astype(np.float32)
                 case Window():
@@ -66,7 +72,3 @@ class Reference:
         for tick, row in enumerate(np.array(inputs, np.float32, order="C")):
             outputs[tick] = self.step(row)
         return outputs
-
-
-def _features(node: Forest, values: Floats) -> NDArray[Any]:
-    return values[None].astype(node.model.input_type)

@@ -1,5 +1,7 @@
 import json
 import math
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -103,3 +105,13 @@ def test_a_failed_write_leaves_the_earlier_file_and_no_litter(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fail_halfway()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_the_reference_leaves_no_telemetry_behind(model, tmp_path):
+    model.save(tmp_path / "model")
+    script = (
+        "from pathlib import Path; from edgethermo_export.model import Model, Reference\n"
+        "Reference(Model.load(Path('model')).program)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env={"HOME": tmp_path / "home"}, check=True)
+    assert not (tmp_path / "home").exists()
