@@ -17,7 +17,9 @@ SENTINELS = (-32768, 32767, 65535, -3276.8, 3276.7, 6553.5, -327.68, 327.67, 655
 # Beyond any measurement, yet its square fits a float32. As a count of ticks it means never.
 FAR = 1e15
 
-HOTTER, COLDER, OVERLOAD = 150.0, 75.0, 20.0
+# Margins for a temperature, in its own degrees, and for anything else, as a multiple of its size.
+HOTTER, COLDER, STRAY = 150.0, 75.0, 30.0
+OVERLOAD = 20.0
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,20 @@ def learn_limits(
     values = finite[~np.isin(finite, np.array(SENTINELS, np.float32))]
     if not len(values):
         return Limits()
-    low, high = _plausible(_core(values, temperature), temperature)
-    values = values[(low <= values) & (values <= high)]
-    dropout = _dropout(values) if temperature else FAR
-    if dropout < FAR:
-        values = values[(values != 0) | (np.abs(values[values != 0]).min() <= dropout)]
-    usual = float(values.min()), float(values.max())
+    dropout = FAR
     if temperature:
-        low, high = _plausible(usual, temperature)
+        values = _without_strays(values)
+        dropout = _dropout(values)
+        if dropout < FAR and np.abs(values[values != 0]).min() > dropout:
+            values = values[values != 0]
+        width = float(np.ptp(values))
+        low, high = float(values.min()) - max(COLDER, width), float(values.max()) + max(HOTTER, 3 * width)
+    else:
+        # Each value counts once, so that a load that is mostly off has a size. A constant one has none.
+        size = float(np.quantile(np.abs(np.unique(values)), 0.98, method="nearest"))
+        high = min(OVERLOAD * size, FAR) if np.ptp(values) else FAR
+        low, values = -high, values[np.abs(values) <= high]
+    usual = float(values.min()), float(values.max())
     if alarm_limit is not None:
         high = max(high, alarm_limit + HOTTER)
     return Limits(
@@ -85,19 +93,13 @@ def frozen_rows(readings: Floats, limits: Limits) -> NDArray[np.bool_]:
     return frozen
 
 
-def _core(values: Floats, temperature: bool) -> tuple[float, float]:
-    """The bulk of the readings. A load counts each value once, so that one that is mostly off has a size."""
-    low, high = np.quantile(values if temperature else np.unique(values), [0.02, 0.98], method="nearest")
-    return float(low), float(high)
-
-
-def _plausible(usual: tuple[float, float], temperature: bool) -> tuple[float, float]:
-    low, high = usual
-    if temperature:
-        return low - max(COLDER, high - low), high + max(HOTTER, 3 * (high - low))
-    # A channel that never moved in training says nothing of its scale.
-    reach = OVERLOAD * max(abs(low), abs(high)) if low < high else FAR
-    return -min(reach, FAR), min(reach, FAR)
+def _without_strays(values: Floats) -> Floats:
+    """A temperature passes through the values on its way, so readings beyond a wide empty band are faults."""
+    low, high = np.quantile(values, [0.02, 0.98], method="nearest")
+    levels = np.unique(values)
+    bands = np.flatnonzero(np.diff(levels) > max(high - low, STRAY))
+    below, above = levels[bands + 1], levels[bands]
+    return values[(values >= below[below <= low].max(initial=-FAR)) & (values <= above[above >= high].min(initial=FAR))]
 
 
 def _dropout(values: Floats) -> float:
