@@ -6,12 +6,15 @@ then the same in every window that holds it, and the native back end computes it
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
+
+Net = TypeVar("Net", bound=nn.Module)
 
 
 class Lstm(nn.Module):
@@ -188,10 +191,10 @@ class GraphLstm(nn.Module):
         return prediction
 
 
-class WithLinearPath(nn.Module):
+class WithLinearPath(nn.Module, Generic[Net]):
     """A net plus a linear function of its whole window, which learns fast and extrapolates."""
 
-    def __init__(self, net: nn.Module, window: int, features: int, outputs: int) -> None:
+    def __init__(self, net: Net, window: int, features: int, outputs: int) -> None:
         super().__init__()
         self.net = net
         self.linear = nn.Linear(window * features, outputs, bias=False)

@@ -1,0 +1,17 @@
+"""Convolutions and pooling over a window of samples, then a dense layer."""
+
+from functools import partial
+
+from edgethermo.config import section
+from edgethermo.nets.architectures import Cnn
+from edgethermo.nets.family import ConvolutionOptions, features_of, fit_family
+from edgethermo.nets.inputs import usable_channels
+from edgethermo.task import Fit, Task
+
+
+def fit(task: Task) -> Fit:
+    options = section(task.config, "cnn", ConvolutionOptions)
+    features = features_of(task, usable_channels(task), options)
+    layers = options.model_dump(include={"window", "filters", "kernel", "pool", "dropout"})
+    architecture = partial(Cnn, features=len(features), outputs=len(task.goals), **layers)
+    return fit_family(task, features, architecture, options)[0]

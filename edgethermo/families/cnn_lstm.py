@@ -1,0 +1,21 @@
+"""Convolutions and pooling over a window of samples, then stacked LSTMs."""
+
+from functools import partial
+
+from edgethermo.config import section
+from edgethermo.nets.architectures import CnnLstm
+from edgethermo.nets.family import ConvolutionOptions, Sizes, features_of, fit_family
+from edgethermo.nets.inputs import usable_channels
+from edgethermo.task import Fit, Task
+
+
+class CnnLstmOptions(ConvolutionOptions, frozen=True):
+    units: Sizes = (128, 64)
+
+
+def fit(task: Task) -> Fit:
+    options = section(task.config, "cnn-lstm", CnnLstmOptions)
+    features = features_of(task, usable_channels(task), options)
+    layers = options.model_dump(include={"window", "filters", "kernel", "pool", "units", "dropout"})
+    architecture = partial(CnnLstm, features=len(features), outputs=len(task.goals), **layers)
+    return fit_family(task, features, architecture, options)[0]

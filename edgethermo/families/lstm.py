@@ -1,0 +1,20 @@
+"""Stacked LSTMs over a window of samples, then a dense layer."""
+
+from functools import partial
+
+from edgethermo.config import section
+from edgethermo.nets.architectures import Lstm
+from edgethermo.nets.family import FamilyOptions, Sizes, features_of, fit_family
+from edgethermo.nets.inputs import usable_channels
+from edgethermo.task import Fit, Task
+
+
+class LstmOptions(FamilyOptions, frozen=True):
+    units: Sizes = (128, 64)
+
+
+def fit(task: Task) -> Fit:
+    options = section(task.config, "lstm", LstmOptions)
+    features = features_of(task, usable_channels(task), options)
+    architecture = partial(Lstm, len(features), len(task.goals), options.units, options.dropout)
+    return fit_family(task, features, architecture, options)[0]

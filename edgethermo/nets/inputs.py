@@ -1,0 +1,94 @@
+"""What a net sees of each sample. All of it is computed once, before the window."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from edgethermo.features import DAY_S, FeatureOptions, Spans
+from edgethermo.progress import note
+from edgethermo.task import Goal, Task
+from edgethermo_export.signals import (
+    Feedback,
+    Signal,
+    clock,
+    cos,
+    fill,
+    floor,
+    isnan,
+    lag,
+    maximum,
+    number,
+    sin,
+    total,
+    window,
+)
+from edgethermo_runtime.errors import BadInput
+
+MAX_CHANNELS = 64
+MIN_COVERAGE = 0.8
+
+
+class Feature(NamedTuple):
+    source: str
+    """The channel that it describes, or a name for what belongs to no channel."""
+    signal: Signal
+
+
+def spans_of(task: Task) -> Spans:
+    return Spans(task, FeatureOptions())
+
+
+def usable_channels(task: Task) -> dict[str, Signal]:
+    """The task's signals, less those that are missing so often that they would leave few whole windows."""
+    training = task.history[: task.train_rows]
+    predicted = {goal.column for goal in task.goals}
+    known = np.isfinite([training.column(column) for column in predicted]).any(axis=0)
+    coverage = {name: np.isfinite(training.column(name))[known].mean() for name in task.signals}
+    enough = MIN_COVERAGE * max(coverage.values())
+    kept = {name: task.signals[name] for name in coverage if name in predicted or coverage[name] >= enough}
+    if sparse := [name for name in coverage if name not in kept]:
+        note(f"The net leaves out {', '.join(sparse)}: too often missing in the training rows.")
+    if len(kept) > MAX_CHANNELS:
+        raise BadInput(
+            f"A net reads at most {MAX_CHANNELS} channels, not {len(kept)}. Choose some with --input."
+        )
+    return kept
+
+
+def movements(task: Task, levels: Mapping[str, Signal]) -> Iterator[Feature]:
+    """How far each level is from its running mean. A forecast adds the last change, an estimate the level.
+
+    Levels drift with the seasons, so a forecast sees none. Heat follows its causes with a lag that can
+    outlast the window, and the running mean carries that.
+    """
+    ticks = spans_of(task).reach
+    for name, level in levels.items():
+        before = Feedback(math.nan)
+        start = fill(before, level)
+        yield Feature(name, level - before.feed(start + (level - start) / (ticks + 1)))
+        reading = task.signals[name]
+        yield Feature(name, fill(reading - lag(reading, 1), 0.0) if task.goals[0].ticks else level)
+
+
+def time_of_day(task: Task) -> Iterator[Feature]:
+    """The hour as a point on a circle, and the weekend, if the history is long enough to show them."""
+    spans = spans_of(task)
+    if spans.hours:
+        angle = (clock() - DAY_S * floor(clock() / DAY_S)) * (2 * math.pi / DAY_S)
+        yield from (Feature("time of day", wave(angle)) for wave in (sin, cos))
+    if spans.weekdays:
+        yield from (Feature("weekend", number(clock() >= day * DAY_S)) for day in (5, 6))
+
+
+def daily_shape(task: Task, goal: Goal) -> Iterator[Feature]:
+    """The mean change over this horizon from this time of day, on as many recent days as have it."""
+    spans = spans_of(task)
+    starts = spans.day * np.arange(spans.days)
+    starts = starts[starts + goal.ticks <= spans.days * spans.day]
+    if goal.ticks and len(starts):
+        past = window(task.signals[goal.column], spans.days * spans.day + 1)
+        changes = past[starts + goal.ticks] - past[starts]
+        usual = total(fill(changes, 0.0)) / maximum(total(number(~isnan(changes))), 1.0)
+        yield Feature("daily shape", usual)
