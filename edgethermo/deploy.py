@@ -122,7 +122,7 @@ def _kit(
 
 
 def _signer_lines(path: Path) -> str:
-    """A file of public keys as lines of allowed_signers. Nothing else is let through, least of all a secret."""
+    """A file of public keys as lines of allowed_signers. Nothing else gets through, such as a secret."""
     lines = path.read_text(encoding="utf-8", errors="replace").strip().splitlines()
     keys = [key for line in lines if (key := _PUBLIC_KEY.fullmatch(line.strip()))]
     if not keys or len(keys) < len(lines):

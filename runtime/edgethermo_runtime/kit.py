@@ -16,7 +16,7 @@ from pathlib import Path
 from edgethermo_runtime import DEFAULT_ROOT
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.disk import draft, make_folder, write_durably
-from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
+from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.signing import require_trusted
 from edgethermo_runtime.slots import Root
 
@@ -36,17 +36,11 @@ def set_up(kit: Path, folder: Path, allow_downgrade: bool = False, units: Path =
     report = _trust(kit / SIGNERS, folder, bundle)
     _check_site(kit, folder, bundle, service)
     root = Root(folder)
+    slot, notice = root.install(kit / BUNDLE, allow_downgrade, label=BUNDLE)
+    report += filter(None, [f"Installed release {slot.release}, signed by {slot.signer}.", notice])
     make_folder(root.state)
-    # A running agent looks for history at the moment that the release changes.
     if (kit / HISTORY).exists():
         write_durably(root.history, (kit / HISTORY).read_bytes())
-    try:
-        slot, notice = root.install(kit / BUNDLE, allow_downgrade, label=BUNDLE)
-    except (EdgethermoError, OSError):
-        if (kit / HISTORY).exists():
-            root.history.unlink(missing_ok=True)
-        raise
-    report += filter(None, [f"Installed release {slot.release}, signed by {slot.signer}.", notice])
     changed = _place_runtime((kit / RUNTIME).read_bytes(), folder)
     if (kit / SITE).exists():
         changed |= _update(folder / SITE, (kit / SITE).read_bytes())
@@ -69,11 +63,11 @@ def _check_site(kit: Path, folder: Path, bundle: Bundle, service: bool) -> None:
             copy.write((kit / SITE).read_bytes())
             copy.flush()
             try:
-                read_site(Path(copy.name)).check_against(bundle.manifest.interface)
+                read_site(Path(copy.name)).timing_of(bundle.manifest.interface)
             except BadInput as error:
                 raise BadInput(str(error).replace(copy.name, SITE)) from None
     elif (folder / SITE).exists():
-        read_site(folder / SITE).check_against(bundle.manifest.interface)
+        read_site(folder / SITE).timing_of(bundle.manifest.interface)
     elif service:
         raise BadInput(f"The service needs {folder / SITE}. Deploy with --site FILE.")
 

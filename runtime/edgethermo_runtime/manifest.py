@@ -26,6 +26,7 @@ TENSORRT_LIBRARY = "tensorrt/libmodel.so"
 TENSORRT_NET = "tensorrt/net-{}.onnx"
 
 BACKENDS = ("native", "onnx", "tensorrt")
+FLOAT32_MAX = 3.4028235e38
 MAX_STATE_BYTES = 256 << 20
 MAX_MEMORY_TICKS = 1_000_000
 
@@ -124,7 +125,7 @@ def _soundness(manifest: Manifest) -> dict[str, bool]:
         "channels": all(_texts(channel.name, channel.unit or "") for channel in channels),
         "outputs": bool(outputs)
         and all(_texts(o.name, o.unit or "") and o.kind in ("value", "alarm", "status") for o in outputs),
-        "settings": all(_texts(s.name) and isinstance(s.default, int | float) for s in settings),
+        "settings": all(_texts(s.name) and abs(s.default) <= FLOAT32_MAX for s in settings),
         "timing": timing is None
         or (1e-4 <= timing.period_s < 1e10 and abs(timing.phase_s) < 1e12 and _texts(timing.zone or "")),
         "memory": _counts(memory) and memory <= MAX_MEMORY_TICKS,
@@ -137,7 +138,10 @@ def _soundness(manifest: Manifest) -> dict[str, bool]:
 
 
 def _texts(*values: object) -> bool:
-    return all(isinstance(value, str) for value in values)
+    """JSON can spell half of a surrogate pair, which cannot be printed."""
+    return all(
+        isinstance(value, str) and value.encode(errors="replace").decode() == value for value in values
+    )
 
 
 def _counts(*values: object) -> bool:

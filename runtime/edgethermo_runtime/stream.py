@@ -10,9 +10,9 @@ from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import STATUSES
+from edgethermo_runtime.manifest import FLOAT32_MAX
 from edgethermo_runtime.runners import open_runner
 
-FLOAT32_MAX = 3.4028234e38
 # The years 2 to 9998, so that every tick has a stamp in every zone.
 FIRST_TIME, LAST_TIME = -62_104_060_800, 253_370_764_800
 

@@ -1,6 +1,5 @@
 """What every back end's runner does."""
 
-import math
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Mapping, Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import Interface, StateLayout
+from edgethermo_runtime.manifest import FLOAT32_MAX
 
 
 class Runner(ABC):
@@ -43,8 +43,8 @@ class Runner(ABC):
         for name, value in settings.items():
             if name not in names:
                 raise unknown("setting", name, names)
-            if math.isnan(value):
-                raise BadInput(f"The setting {name!r} must be a number.")
+            if not abs(value) <= FLOAT32_MAX:
+                raise BadInput(f"The setting {name!r} must be a finite number.")
         for name, value in settings.items():
             self.settings[names.index(name)] = value
 

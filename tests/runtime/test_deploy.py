@@ -1,0 +1,177 @@
+import getpass
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from edgethermo.deploy import deploy
+from edgethermo_runtime import BadInput, CheckFailed, kit
+from edgethermo_runtime.interface import Timing
+
+SITE = """
+zone = "Europe/Berlin"
+[modbus.rtu]
+host = "127.0.0.1"
+port = {port}
+[channels]
+oil = {{ modbus = "rtu", register = 0, type = "int16" }}
+load = {{ modbus = "rtu", register = 1, type = "int16" }}
+"""
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def output_of(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def ssh_config(installed, keys, tmp_path_factory):
+    """For a real sshd on loopback. `gateway` is known, `impostor` has no known key, and `off` is down."""
+    folder, port = tmp_path_factory.mktemp("sshd"), free_port()
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    (folder / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {keys.stranger}\nAuthorizedKeysFile {keys.trusted}.pub\n"
+        "StrictModes no\nPidFile none\nAuthenticationMethods publickey\nKexAlgorithms curve25519-sha256\n"
+    )
+    (folder / "known_hosts").write_text(f"gateway {keys.stranger.with_suffix('.pub').read_text()}")
+    (folder / "config").write_text(
+        f"Host off\nPort {free_port()}\nHost gateway\nHostKeyAlias gateway\n"
+        f"Host *\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {keys.trusted}\n"
+        f"IdentityAgent none\nUserKnownHostsFile {folder}/known_hosts\n"
+    )
+    command = [installed("sshd"), "-D", "-e", "-f", folder / "sshd_config"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert "listening" in server.stderr.readline()
+            yield folder / "config"
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def site(tmp_path):
+    (tmp_path / "site.toml").write_text(SITE.format(port=free_port()))
+    return tmp_path / "site.toml"
+
+
+def test_each_host_gets_its_own_result(cli, ssh_config, releases, keys, tmp_path):
+    root = tmp_path / "it's $HOME"
+    options = ("--ssh-config", ssh_config, "--root", root, "--python", sys.executable, "--json")
+    hosts = ("gateway", "off", "impostor")
+    result = cli("deploy", releases[2], *hosts, "--trust", f"{keys.trusted}.pub", *options, status=1)
+    gateway, off, impostor = json.loads(result.stdout)
+    assert [host["succeeded"] for host in (gateway, off, impostor)] == [True, False, False]
+    assert "Installed release 2, signed by trusted" in gateway["message"]
+    assert "refused" in off["message"]
+    assert "fingerprint" in impostor["message"]
+    assert json.loads(output_of(root / "edgethermo-device", "status", "--json"))["release"] == 2
+
+    (older,) = deploy(releases[1], ["gateway"], root=str(root), ssh_config=ssh_config, python=sys.executable)
+    assert not older.succeeded
+    assert "--allow-downgrade" in older.message
+
+
+def test_a_usb_stick_sets_up_a_bare_python_3_10(make_bundle, keys, oldest_python, site, tmp_path):
+    output_of(oldest_python, "-m", "venv", "--without-pip", tmp_path / "bare")
+    python, root = tmp_path / "bare/bin/python", tmp_path / "root"
+    bundle = make_bundle(1, keys.trusted, timing=Timing(3600, 0, "Europe/Berlin"))
+    times = pd.date_range(end=pd.Timestamp.now("UTC").floor("h"), periods=30, freq="h")
+    history = pd.DataFrame({"time": times, "load": 2.5, "oil": range(30)})
+    options = {"trust": [f"{keys.trusted}.pub"], "site": site, "history": history, "python": str(python)}
+    deploy(bundle, folder=tmp_path / "stick", root=str(root), **options)
+    assert "Installed release 1" in output_of("sh", tmp_path / "stick/install.sh")
+
+    no_system_zones, primer = {"PYTHONTZPATH": ""}, root / "state/prime.csv"
+    rows = output_of(root / "edgethermo-device", "run", bundle, input=primer.read_text(), env=no_system_zones)
+    assert rows.splitlines()[-1].startswith(times[-1].tz_convert("Europe/Berlin").isoformat())
+    (zipapp,) = (root / "runtime").iterdir()
+    imports = f"import sys; sys.path[0] = {str(zipapp)!r}; import paho.mqtt.client, pymodbus.server, serial"
+    assert "pyz/serial/__init__.pyc" in output_of(python, "-c", f"{imports}; print(serial.__file__)")
+
+    command = [root / "edgethermo-device", "serve", root / "site.toml"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=no_system_zones) as agent:
+        while primer.exists() and agent.poll() is None:
+            time.sleep(0.05)
+        agent.terminate()
+        assert "Primed the model" in agent.stderr.read()
+
+
+@pytest.fixture
+def stick(keys, tmp_path, monkeypatch):
+    """Makes a kit. Its runtime is compiled in the tests above, which is too slow to repeat."""
+    monkeypatch.setattr(kit, "_compiled", bytes)
+
+    def make(bundle, **options):
+        deploy(bundle, folder=tmp_path / "stick", **{"trust": [f"{keys.trusted}.pub"]} | options)
+        return tmp_path / "stick"
+
+    return make
+
+
+def test_a_later_deployment_cannot_widen_trust(stick, releases, make_bundle, keys, tmp_path):
+    with pytest.raises(BadInput, match="--trust"):
+        kit.set_up(stick(releases[1], trust=()), tmp_path / "root")
+    kit.set_up(stick(releases[1]), tmp_path / "root")
+    with pytest.raises(CheckFailed, match="unknown key"):
+        kit.set_up(stick(make_bundle(2, keys.stranger), trust=[f"{keys.stranger}.pub"]), tmp_path / "root")
+
+
+def test_a_site_that_cannot_feed_the_model_stops_the_install(stick, releases, site, tmp_path):
+    kit.set_up(stick(releases[1], site=site), tmp_path / "root")
+    sound = site.read_text()
+    site.write_text(sound.replace("load =", "lode ="))
+    with pytest.raises(BadInput, match=r"^site\.toml: .*load"):
+        kit.set_up(stick(releases[2], site=site), tmp_path / "root")
+    assert (tmp_path / "root/site.toml").read_text() == sound
+    assert [path.name[0] for path in (tmp_path / "root/releases").glob("*.etb")] == ["1"]
+    assert not (stick(releases[2]) / "site.toml").exists()
+
+
+def test_the_service_is_hardened_and_restarts_only_for_more_than_a_release(
+    stick, releases, site, tmp_path, monkeypatch, installed
+):
+    analyze, root, log = installed("systemd-analyze"), tmp_path / "root", tmp_path / "calls"
+    # Stand-ins, since a test must not add a user or a service to the machine that it runs on.
+    for program in ("systemctl", "systemd-sysusers", "chown"):
+        (tmp_path / program).write_text(f'#!/bin/sh\necho {program} "$@" >> {log}\n')
+        (tmp_path / program).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    verbs = []
+    for number, service, addition in [(1, True, ""), (2, True, ""), (3, False, "# Changed")]:
+        site.write_text(site.read_text() + addition)
+        kit.set_up(stick(releases[number], site=site, service=service), root, units=tmp_path)
+        verbs.append(log.read_text().split()[-2])
+    assert verbs == ["restart", "start", "try-restart"]
+    unit = tmp_path / "edgethermo.service"
+    assert f"ReadWritePaths={root}/state\n" in unit.read_text()
+    assert output_of(analyze, "verify", unit, timeout=60) == ""
+    output_of(analyze, "security", "--offline=true", "--threshold=20", unit)
+
+
+def test_mistakes_are_refused_before_any_host_is_asked(bundle, releases, keys, tmp_path):
+    folder = tmp_path / "stick"
+    with pytest.raises(CheckFailed, match="--sign"):
+        deploy(bundle, folder=folder)
+    with pytest.raises(CheckFailed, match="keys given with --trust"):
+        deploy(releases[1], folder=folder, trust=[f"{keys.stranger}.pub"])
+    with pytest.raises(BadInput, match="not an OpenSSH public key"):
+        deploy(releases[1], folder=folder, trust=[keys.trusted])
+    with pytest.raises(BadInput, match="not a host"):
+        deploy(releases[1], ["-V"])
+    with pytest.raises(BadInput, match="one or more hosts"):
+        deploy(releases[1])
+    assert not folder.exists()
