@@ -42,4 +42,4 @@ def denoise(value: Signal, noise: float, wavelet: str, levels: int) -> Signal:
     thresholds = noise * np.linalg.norm(filters, axis=1)
     # The filters sum to zero. Samples from before a gap count as equal to the newest, so none is waited for.
     past = fill(window(value, filters.shape[1]) - value, 0.0)
-    return value - total(clip(filters[:, ::-1] @ past, -thresholds, thresholds))
+    return value - total(clip(past @ filters[:, ::-1].T, -thresholds, thresholds))
