@@ -99,7 +99,9 @@ def _without_strays(values: Floats) -> Floats:
     levels = np.unique(values)
     bands = np.flatnonzero(np.diff(levels) > max(high - low, STRAY))
     below, above = levels[bands + 1], levels[bands]
-    return values[(values >= below[below <= low].max(initial=-FAR)) & (values <= above[above >= high].min(initial=FAR))]
+    return values[
+        (values >= below[below <= low].max(initial=-FAR)) & (values <= above[above >= high].min(initial=FAR))
+    ]
 
 
 def _dropout(values: Floats) -> float:

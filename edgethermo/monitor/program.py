@@ -29,11 +29,17 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
     period_s = period_of(history)
     plate = screening.options.nameplate
     answers = Answers(screening, fits, (*screening.load, str(screening.ambient)) if plate else ())
-    model, fallback, truth, readings = _validation(screening, answers, fits)
+    model, fallback, truth = _validation(screening, answers, fits)
 
     ends = {"": answers.value}
     if intervals.enabled:
-        start = calibrate(model, fallback, truth, readings, intervals.coverage, period_s)
+        unscored = np.isnan(truth - np.fmax(model, fallback)).all(axis=0)
+        if unscored.any():
+            raise BadInput(
+                f"No validation row can check {answers.goals[unscored.argmax()].name}, so its interval cannot be "
+                "calibrated. Give more rows or another --split, or set enabled = false in [intervals]."
+            )
+        start = calibrate(model, fallback, truth, intervals.coverage, period_s)
         ends["_low"], ends["_high"] = bounds(answers, start, intervals.coverage, period_s)
     units = {channel.name: channel.unit for channel in history.channels}
     outputs = [
@@ -66,7 +72,7 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
 
 
 def _validation(screening: Screening, answers: Answers, fits: Sequence[Fit]) -> tuple[Floats, ...]:
-    """`[validation rows, goals]` of the model's answer, the fallback's, the truth and the present reading."""
+    """`[validation rows, goals]` of the model's answer, the fallback's and the truth."""
     history, trusted = screening.history, screening.trusted
     model, fallback = np.split(history.trace(concat([answers.model, answers.fallback])), 2, axis=1)
     readings = np.column_stack([trusted.column(column) for column in answers.columns])
@@ -78,7 +84,7 @@ def _validation(screening: Screening, answers: Answers, fits: Sequence[Fit]) -> 
         truth[: len(ahead), index] = ahead
     truth[np.isnan(readings)] = np.nan
     rows = slice(screening.train_rows if screening.train_rows < len(history) else 0, None)
-    return model[rows], fallback[rows], truth[rows], readings[rows]
+    return model[rows], fallback[rows], truth[rows]
 
 
 def _limit_watches(
