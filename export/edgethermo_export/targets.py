@@ -1,16 +1,19 @@
 """Targets: the hardware that a bundle is built for. Each is one TOML file."""
 
+import os
 import platform
 import sys
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
 import edgethermo_targets
 from edgethermo_runtime.errors import BadInput, unknown
+from edgethermo_runtime.machine import misfit, this_machine
+from edgethermo_runtime.manifest import Hardware
 
 DATA = Path(edgethermo_targets.__file__).parent
 HOST = "host"
@@ -27,7 +30,7 @@ class Target(BaseModel):
     name: str = Field(pattern=r"^[\w.+-]+$")
     description: str = ""
     architecture: Architecture
-    flags: tuple[str, ...]
+    flags: tuple[Annotated[str, Field(pattern=r"^-[mfO][\w=+.,-]+$")], ...]
     """Clang's options that choose the CPU."""
     features: tuple[str, ...] = ()
     """What the code needs of the CPU, as /proc/cpuinfo spells it."""
@@ -49,30 +52,60 @@ class Target(BaseModel):
     def bare_metal(self) -> bool:
         return self.architecture == "cortex-m"
 
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.name, self.architecture, self.features)
+
     def runs_here(self) -> bool:
         """Whether this machine can run the target's code without an emulator."""
-        architecture, features = _this_cpu()
-        return self.architecture == architecture and features.issuperset(self.features)
+        return sys.platform == "linux" and misfit(self.hardware, this_machine()) is None
 
 
 def target_names() -> list[str]:
     return [HOST, *sorted(path.stem for path in (DATA / "boards").glob("*.toml"))]
 
 
-def load_target(name_or_path: str | Path | Target = HOST) -> Target:
+def load_target(name_or_path: str | os.PathLike[str] | Target = HOST) -> Target:
     """A built-in target by name, or a TOML file. `host` is the best built-in level that this CPU runs."""
     if isinstance(name_or_path, Target):
         return name_or_path
-    name, path = str(name_or_path), Path(name_or_path)
-    if name == HOST:
-        return _host()
+    return _host() if name_or_path == HOST else _read(target_file(name_or_path))
+
+
+def target_file(name_or_path: str | os.PathLike[str]) -> Path:
+    name, path = os.fspath(name_or_path), Path(name_or_path)
     if name in target_names():
-        return _read(DATA / "boards" / f"{name}.toml")
+        return DATA / "boards" / f"{_host().name if name == HOST else name}.toml"
     if path.is_file():
-        return _read(path)
+        return path
     if path.suffix == ".toml":
         raise BadInput(f"There is no target file {path}. `edgethermo targets` lists the built-in targets.")
     raise unknown("target", name, target_names())
+
+
+def describe_targets() -> str:
+    """A table of the built-in targets."""
+    rows = [("Target", "Architecture", "Flash", "RAM", "Description")]
+    for name in target_names():
+        try:
+            target = load_target(name)
+        except BadInput:
+            rows.append((name, "", "", "", "This machine, which no target matches"))
+            continue
+        flash, ram = (
+            "no limit" if size is None else format_bytes(size) for size in (target.flash, target.ram)
+        )
+        about = f"This machine: {target.name}" if name == HOST else target.description
+        rows.append((name, target.architecture, flash, ram, about))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def format_bytes(size: int) -> str:
+    if size < 1 << 10:
+        return f"{size} B"
+    amount, unit = (size / (1 << 10), "KiB") if size < 1 << 20 else (size / (1 << 20), "MiB")
+    return f"{amount:.4g} {unit}"
 
 
 @cache
@@ -86,15 +119,6 @@ def _host() -> Target:
     )
 
 
-@cache
-def _this_cpu() -> tuple[str | None, frozenset[str]]:
-    if sys.platform != "linux":
-        return None, frozenset()
-    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
-    features = next((value for key, _, value in lines if key.strip() in ("flags", "Features")), "")
-    return platform.machine().removesuffix("l"), frozenset(features.split())
-
-
 def _read(path: Path) -> Target:
     try:
         keys: dict[str, Any] = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -104,10 +128,10 @@ def _read(path: Path) -> Target:
     if "extends" in keys:
         parent = str(keys.pop("extends"))
         if parent not in target_names():
-            raise unknown(f"target for {path} to extend named", parent, target_names())
+            raise BadInput(f"{path}: extends: {unknown('target', parent, target_names())}")
         inherited = load_target(parent).model_dump(exclude={"name", "description"})
-    for key in keys.keys() - Target.model_fields.keys():
-        raise unknown(f"key in {path} named", key, [*Target.model_fields, "extends"])
+    for key in sorted(keys.keys() - Target.model_fields.keys()):
+        raise BadInput(f"{path}: {unknown('key', key, [*Target.model_fields, 'extends'])}")
     try:
         return Target(**{"name": "-".join(path.stem.split()), **inherited, **keys})
     except ValidationError as error:

@@ -23,7 +23,8 @@ _ARCHITECTURE_FLAGS = {
     "aarch64": ("--target=aarch64-linux-gnu", "-fPIC"),
     "armv7": ("--target=armv7a-linux-gnueabihf", "-fPIC"),
     "riscv64": ("--target=riscv64-linux-gnu", "-fPIC"),
-    "cortex-m": ("--target=thumbv7em-none-eabihf",),
+    # Short enums are the default of arm-none-eabi-gcc, whose linker warns of objects that differ.
+    "cortex-m": ("--target=thumbv7em-none-eabihf", "-fshort-enums"),
 }
 _FLAGS = (
     "-O2",
@@ -37,7 +38,7 @@ _FLAGS = (
     "-fno-semantic-interposition",
     "-fomit-frame-pointer",
     "-fno-ident",
-    # These three let the linker drop what is unused, and `footprint` bound the stack.
+    # These three let the linker drop what is unused, and `elf.stack_bound` follow the calls.
     "-ffunction-sections",
     "-fdata-sections",
     "-fstack-size-section",
@@ -45,17 +46,17 @@ _FLAGS = (
 _LINK_FLAGS = ("--gc-sections", "-z", "noexecstack", "--build-id=none")
 
 
-def source(name: str) -> str:
-    """One of the hand-written C files and linker scripts."""
-    return (DATA / "c" / name).read_text(encoding="utf-8")
+def sources(*names: str) -> dict[str, str]:
+    """Hand-written C files and linker scripts, by name."""
+    return {name: (DATA / "c" / name).read_text(encoding="utf-8") for name in names}
 
 
-def compile_object(files: Mapping[str, str], target: Target) -> bytes:
-    """The object file of the one `.c` file in `files`. The others are its headers."""
-    (main,) = (name for name in files if name.endswith(".c"))
+def compile_object(files: Mapping[str, str | bytes], target: Target) -> bytes:
+    """The object file of the first `.c` file in `files`. The others are there for it to include."""
+    main = next(name for name in files if name.endswith(".c"))
     flags = (*_ARCHITECTURE_FLAGS[target.architecture], *target.flags, *_FLAGS)
     headers = ("-nostdinc", "-isystem", str(_ZIG / "lib" / "include"))
-    contents = {name: text.encode() for name, text in files.items()}
+    contents = {name: text.encode() if isinstance(text, str) else text for name, text in files.items()}
     return _run(["clang", *flags, *headers, "-c", main, "-o", "output"], contents, target)
 
 
@@ -72,21 +73,26 @@ def executable(objects: Sequence[bytes], target: Target, script: str | None = No
     return _link(objects, target, ("-static", "--nmagic", "-T", "script.ld"), {"script.ld": script.encode()})
 
 
-def static_library(name: str, code: bytes, target: Target) -> bytes:
-    """An archive that holds `code` as `name`."""
-    return _run(["ar", "--format=gnu", "rcsD", "output", name], {name: code}, target)
+def linked_alone(code: bytes, functions: Sequence[str], target: Target) -> bytes:
+    """An ELF file with just these functions and what they need, for measuring."""
+    return _link([code], target, ("-static", "-e", functions[0], *(f"--undefined={f}" for f in functions)))
+
+
+def static_library(objects: Mapping[str, bytes], target: Target) -> bytes:
+    return _run(["ar", "--format=gnu", "rcsD", "output", *objects], objects, target)
+
+
+@cache
+def memory_functions(target: Target) -> bytes:
+    """The object file with `memcpy` and its kin, which every link gets."""
+    return compile_object(sources("memory.c"), target)
 
 
 def _link(
     objects: Sequence[bytes], target: Target, flags: Sequence[str], files: Mapping[str, bytes] | None = None
 ) -> bytes:
-    named = {f"{number}.o": code for number, code in enumerate([*objects, _memory_functions(target)])}
+    named = {f"{number}.o": code for number, code in enumerate([*objects, memory_functions(target)])}
     return _run(["ld.lld", *_LINK_FLAGS, *flags, *named, "-o", "output"], {**named, **(files or {})}, target)
-
-
-@cache
-def _memory_functions(target: Target) -> bytes:
-    return compile_object({"memory.c": source("memory.c")}, target)
 
 
 def _run(arguments: Sequence[str], files: Mapping[str, bytes], target: Target) -> bytes:

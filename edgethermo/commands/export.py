@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgethermo.progress import note
+
+
+def command(
+    model: Annotated[Path, typer.Argument(help="A folder that `train` or `import` wrote.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The bundle to write, such as oil.etb.")],
+    target: Annotated[
+        str, typer.Option(help="A name from `edgethermo targets`, or a target file of your own.")
+    ] = "host",
+    backend: Annotated[str, typer.Option(help="native, onnx or tensorrt.")] = "native",
+    sign: Annotated[
+        Path | None,
+        typer.Option(metavar="KEY", help="An OpenSSH private key. Devices install signed bundles only."),
+    ] = None,
+    release: Annotated[
+        int | None,
+        typer.Option(help="A number that rises with each release.", show_default="the time of training"),
+    ] = None,
+    float16: Annotated[
+        bool,
+        typer.Option("--float16", help="Store the nets' weights in half the flash. Parity is then 0.05 K."),
+    ] = False,
+    sdk: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write C source, a header and a library for firmware."),
+    ] = None,
+    prefix: Annotated[
+        str | None,
+        typer.Option(help="Starts the SDK's file names and C names.", show_default="the bundle's name"),
+    ] = None,
+) -> None:
+    """Compile a model for a target, check the machine code against the reference, and write a bundle."""
+    from edgethermo_export.exporting import export
+
+    exported = export(
+        model,
+        output,
+        target=target,
+        backend=backend,
+        sign=sign,
+        release=release,
+        float16=float16,
+        sdk=sdk,
+        prefix=prefix,
+    )
+    print(exported)
+    if sdk is not None:
+        print(f"Wrote the SDK to {sdk}.")
+    for warning in exported.warnings:
+        note(f"Warning: {warning}")

@@ -1,0 +1,257 @@
+"""From a model to a bundle, which is written only after its own machine code has passed the golden trace."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edgethermo_export import elf, toolchain
+from edgethermo_export.artefacts import Compiled, Footprint, compile_to_fit
+from edgethermo_export.backends import native
+from edgethermo_export.checks import Check
+from edgethermo_export.model import Model
+from edgethermo_export.program import Graph, Program
+from edgethermo_export.sdk import MARKER, default_prefix, require_prefix, sdk_files
+from edgethermo_export.selftest import Golden, bootable_image
+from edgethermo_export.static_program import static_program
+from edgethermo_export.targets import Target, load_target
+from edgethermo_export.verification import check_code
+from edgethermo_export.whole import require_replaceable, whole_file, whole_folder
+from edgethermo_runtime import manifest as members
+from edgethermo_runtime import signing
+from edgethermo_runtime.bundle import Bundle, pack
+from edgethermo_runtime.errors import BadInput, CheckFailed, unknown
+from edgethermo_runtime.interface import StateLayout
+from edgethermo_runtime.manifest import Hardware, Manifest
+from edgethermo_runtime.parity import Tolerance
+from edgethermo_runtime.version import __version__
+
+FLOAT16_TOLERANCE = Tolerance(absolute=0.05, relative=1e-3)
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path
+    target: Target
+    backend: str
+    release: int
+    footprint: Footprint
+    checks: tuple[Check, ...]
+    warnings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        uses = self.footprint.describe(self.target)
+        lines = [
+            f"Wrote {self.path} for {self.target.name}: {self.backend}, release {self.release}.",
+            f"Uses {uses}.",
+        ]
+        return "\n".join([*lines, *map(str, self.checks)])
+
+
+@dataclass
+class _Contents:
+    """A bundle's members, and what its manifest says about them."""
+
+    files: dict[str, bytes] = field(default_factory=dict)
+    compiled: Compiled | None = None
+    accelerated_state: StateLayout | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def export(
+    model: Location | Model,
+    output: Location,
+    *,
+    target: Location | Target = "host",
+    backend: str = "native",
+    sign: Location | None = None,
+    release: int | None = None,
+    float16: bool = False,
+    sdk: Location | None = None,
+    prefix: str | None = None,
+) -> Exported:
+    """Compiles a model for a target, runs the result on the golden trace, and writes the bundle.
+
+    `sign` is an OpenSSH private key. `release` defaults to the time of training, in Unix seconds. `sdk` is
+    a folder for the C files, whose names start with `prefix`: by default the bundle's own name.
+    Raises CheckFailed, and writes nothing, when the code is wrong or over the target's budgets.
+    """
+    output, target = Path(output), load_target(target)
+    _require_sense(output, target, backend, release, float16)
+    if prefix is not None and sdk is None:
+        raise BadInput("--prefix names the files of an SDK. Add --sdk DIR.")
+    if sdk is not None:
+        prefix = default_prefix(output.stem) if prefix is None else prefix
+        require_prefix(prefix)
+        require_replaceable(Path(sdk), MARKER)
+    model = model if isinstance(model, Model) else Model.load(Path(model))
+    trace = (values.astype("<f4").tobytes() for values in (model.golden.inputs, model.golden.outputs))
+    golden = Golden(
+        model.program.interface, next(trace), next(trace), FLOAT16_TOLERANCE if float16 else Tolerance()
+    )
+
+    contents = _build(model.program, golden, target, backend, float16, needs_native=sdk is not None)
+    used = _footprint(contents)
+    _require_fit("The model", used, target, model.program, float16)
+    manifest = _manifest(model, golden, contents, target, backend, release, used)
+    checks = _check(pack(manifest, contents.files), output, float16)
+    not_run = list(dict.fromkeys(check.detail for check in checks if check.result == "not run"))
+    results = {check.name: check.result for check in checks}
+    overall = "passed" if all(check.acceptable for check in checks) else "not run"
+    bundle = pack(manifest._replace(check={"result": overall, "artefacts": results}), contents.files)
+    if sign is not None:
+        bundle = signing.sign(bundle, Path(sign))
+
+    if sdk is not None and prefix and contents.compiled:
+        _write_sdk(
+            Path(sdk), sdk_files(model.program, contents.compiled, contents.files, golden, target, prefix)
+        )
+    with whole_file(output) as draft:
+        draft.write_bytes(bundle)
+    warnings = [*contents.warnings, *(f"A check was not run: {reason}." for reason in not_run)]
+    return Exported(output, target, backend, manifest.release, used, checks, tuple(warnings))
+
+
+def _require_sense(output: Path, target: Target, backend: str, release: int | None, float16: bool) -> None:
+    if backend not in members.BACKENDS:
+        raise unknown("back end", backend, members.BACKENDS)
+    if backend != "native" and target.bare_metal:
+        raise BadInput(
+            f"The {backend} back end needs Linux, which {target.name} lacks. Use --backend native."
+        )
+    if backend != "native" and float16:
+        raise BadInput("Only the native back end stores float16 weights. Leave out --float16 or --backend.")
+    if release is not None and not 0 <= release < 2**63:
+        raise BadInput(f"The release {release} is out of range. Give a whole number from 0 to 2^63 - 1.")
+    if output.is_dir():
+        raise BadInput(f"{output} is a folder. Give the name of the bundle, such as {output / 'model.etb'}.")
+
+
+def _build(
+    program: Program, golden: Golden, target: Target, backend: str, float16: bool, needs_native: bool
+) -> _Contents:
+    contents = _Contents({members.GOLDEN_INPUTS: golden.inputs, members.GOLDEN_OUTPUTS: golden.outputs})
+    if backend == "onnx":
+        from edgethermo_export.backends import onnx
+
+        step = onnx.emit(program)
+        contents.files[members.ONNX_MODEL] = step.model.SerializeToString(deterministic=True)
+        contents.files[members.ONNX_STATE] = step.initial_state.astype("<f4").tobytes()
+        contents.accelerated_state = step.state
+    elif backend == "tensorrt":
+        from edgethermo_export.backends import tensorrt
+
+        options = native.Options(lanes=target.lanes, registers=target.registers)
+        files, contents.accelerated_state = tensorrt.emit(program, target, options)
+        contents.files |= files
+    try:
+        contents.compiled = compile_to_fit(program, target, float16)
+    except BadInput as refusal:
+        if backend != "onnx" or needs_native:
+            raise
+        reason = str(refusal).partition(". ")[0]
+        contents.warnings.append(f"The bundle needs ONNX Runtime, and has no native fallback. {reason}.")
+        return contents
+    _require_fit("The model", contents.compiled.footprint, target, program, float16)
+    contents.files |= _native_members(contents.compiled, golden, target)
+    if target.bare_metal:
+        image = Footprint(*elf.sizes(contents.files[members.SELF_TEST]))
+        _require_fit("With its golden trace, the self-test image", image, target, program, float16)
+    return contents
+
+
+def _native_members(compiled: Compiled, golden: Golden, target: Target) -> dict[str, bytes]:
+    code, header = compiled.code, compiled.sources.files["model.h"]
+    files = {members.SOURCES + name: text.encode() for name, text in compiled.sources.files.items()}
+    files[members.STATIC_LIBRARY] = toolchain.static_library({"model.o": code}, target)
+    if target.bare_metal:
+        image = bootable_image(code, header, golden, compiled.stack, target)
+        return files | {members.SELF_TEST: image, members.SELF_TEST_IMAGE: elf.flash_image(image)}
+    return files | {
+        members.SHARED_LIBRARY: toolchain.shared_library(code, target),
+        members.STATIC_PROGRAM: static_program(code, header, golden, target),
+    }
+
+
+def _footprint(contents: _Contents) -> Footprint:
+    if contents.compiled:
+        return contents.compiled.footprint
+    return Footprint(len(contents.files[members.ONNX_MODEL]), len(contents.files[members.ONNX_STATE]))
+
+
+def _require_fit(subject: str, used: Footprint, target: Target, program: Program, float16: bool) -> None:
+    if used.fits(target):
+        return
+    ways = []
+    if target.flash is not None and used.flash > target.flash:
+        if not float16 and any(isinstance(node, Graph) and node.is_net for node in program.nodes):
+            ways.append("halve the nets' weights with --float16")
+        ways.append("train a smaller model (fewer or shallower trees, or a narrower net)")
+    if target.ram is not None and used.ram > target.ram:
+        ways.append("train with a shorter window or fewer inputs")
+    raise CheckFailed(
+        f"{subject} does not fit {target.name}: it needs {used.describe(target)} "
+        f"({used.flash:,} and {used.ram:,} bytes). To make it fit, {', or '.join(ways)}. "
+        "If the board has more room, raise `flash` or `ram` in a target file of your own."
+    )
+
+
+def _manifest(
+    model: Model,
+    golden: Golden,
+    contents: _Contents,
+    target: Target,
+    backend: str,
+    release: int | None,
+    used: Footprint,
+) -> Manifest:
+    compiled = contents.compiled
+    build = {"edgethermo": __version__, "flash_bytes": used.flash, "ram_bytes": used.ram}
+    if compiled:
+        build |= {
+            "target": target.model_dump(mode="json", exclude={"description"}),
+            "stack_bytes": compiled.stack,
+            "float16": compiled.options.float16,
+            "streaming": compiled.options.streaming,
+        }
+    state = compiled.sources.state if compiled else contents.accelerated_state
+    assert state is not None
+    return Manifest(
+        target=target.hardware if compiled else Hardware("any", "any"),
+        backend=backend,
+        release=int(model.provenance["trained_at"]) if release is None else release,
+        interface=model.program.interface,
+        state=state,
+        accelerated_state=contents.accelerated_state,
+        provenance=model.provenance,
+        check={"result": "not run"},
+        tolerance=golden.tolerance,
+        build=build,
+    )
+
+
+def _check(bundle: bytes, output: Path, float16: bool) -> tuple[Check, ...]:
+    with tempfile.NamedTemporaryFile(prefix="edgethermo-", suffix=".etb") as trial:
+        trial.write(bundle)
+        trial.flush()
+        checks = check_code(Bundle(trial.name, label=str(output)))
+    for check in checks:
+        if check.result == "failed":
+            way_out = (
+                "Export without --float16" if float16 else "Try another --backend, or train the model again"
+            )
+            raise CheckFailed(
+                f"The {check.name} fails the golden trace: {check.detail}. Nothing was written. {way_out}."
+            )
+    return checks
+
+
+def _write_sdk(folder: Path, files: Mapping[str, bytes]) -> None:
+    with whole_folder(folder, MARKER) as draft:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+            if content.startswith(b"\x7fELF"):
+                (draft / name).chmod(0o755)

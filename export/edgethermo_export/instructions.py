@@ -1,0 +1,57 @@
+"""Counts the instructions of a step under emulation. A count is exact and repeatable, but it is not a time."""
+
+from collections.abc import Iterable
+
+from edgethermo_export import elf
+from edgethermo_export.execution import boot, running
+from edgethermo_export.verification import BundledCode
+from edgethermo_runtime.errors import CheckFailed
+from edgethermo_runtime.manifest import SELF_TEST
+
+# qemu-user logs every block that it runs, which is too slow for a whole trace.
+COUNTED_TICKS = 32
+
+
+def instructions_per_step(code: BundledCode) -> float:
+    """The mean over varied samples, with warm windows. Raises CheckFailed if the answers are wrong."""
+    return _on_board(code) if code.target.bare_metal else _from_log(code)
+
+
+def _on_board(code: BundledCode) -> float:
+    """With -icount, the board's clock advances by a fixed amount for each instruction."""
+    code.self_test_image()
+    lines = boot(code.bundle.read(SELF_TEST), code.target, "count", ["-icount", "shift=0,sleep=off"])
+    periods, yardstick, yardstick_periods = (int(word, 16) for word in lines[0].split()[1:])
+    return periods * yardstick / yardstick_periods / len(code.golden.rows)
+
+
+def _from_log(code: BundledCode) -> float:
+    probe = code.probe_shared_library()
+    warm = probe.replay()
+    code.judge(warm.outputs)
+    rows = code.golden.rows
+    rows = rows[:: max(1, len(rows) // COUNTED_TICKS)][:COUNTED_TICKS]
+    span = elf.section_span(probe.program, ".library")
+    logging = ["-d", "op,exec,nochain", "-dfilter", f"{span.start:#x}+{len(span):#x}", "-D", "/dev/stdout"]
+    given = warm.state + b"".join(rows)
+    with running(probe.program, code.target, ["silent"], given=given, emulator_options=logging) as process:
+        total = _executed(process.stdout)
+    if not total:
+        raise CheckFailed("this qemu's log shows no instructions")
+    return total / len(rows)
+
+
+def _executed(log: Iterable[bytes]) -> int:
+    """qemu lists a block's instructions when it translates it, and then names it each time that it runs."""
+    lengths: dict[bytes, int] = {}
+    total = listed = 0
+    for line in log:
+        if line.startswith(b"Trace"):
+            if listed:
+                lengths[line], listed = listed, 0
+            total += lengths[line]
+        elif line.startswith(b"OP:"):
+            listed = 0
+        elif line.startswith(b" ----"):
+            listed += 1
+    return total

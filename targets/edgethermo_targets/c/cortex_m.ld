@@ -1,0 +1,27 @@
+/* The self-test image. It has no initialised variables, so flash holds the whole of it. */
+ENTRY(_start)
+
+SECTIONS {
+    .text $flash_origin : {
+        KEEP(*(.vectors))
+        *(.text .text.* .rodata .rodata.*)
+    }
+
+    /* The stack lies at the bottom of RAM, where an overflow faults and cannot corrupt the state. */
+    .stack $ram_origin (NOLOAD) : {
+        . += $stack_bytes;
+        . = ALIGN(8);
+        stack_top = .;
+    }
+
+    .bss (NOLOAD) : {
+        bss_start = .;
+        *(.bss .bss.*)
+        bss_end = .;
+    }
+
+    .data : { *(.data .data.*) }
+    /DISCARD/ : { *(.ARM.exidx .ARM.exidx.* .stack_sizes .comment) }
+}
+
+ASSERT(SIZEOF(.data) == 0, "the start-up code does not initialise variables")

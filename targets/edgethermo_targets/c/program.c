@@ -1,0 +1,155 @@
+/* A model as one static Linux program, which reads and writes the same CSV as `edgethermo-device run`. */
+#include "calendar.h"
+#include "csv.h"
+#include "selftest.c"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+enum { CHANNELS = MODEL_INPUTS - 1, ABSENT = -1 };
+
+static _Alignas(64) model_state state;
+static float settings[MODEL_SETTINGS + 1], outputs[MODEL_OUTPUTS];
+static char *cells[MAX_CELLS];
+
+static long find(const char *name, size_t width, int (*matches)(const char *, const char *)) {
+    long found = ABSENT;
+    for (size_t i = 0; i < width; i++) {
+        /* An apostrophe is how a name that looks like a formula is written. */
+        if (!matches(cells[i], name) && !(*cells[i] == '\'' && matches(cells[i] + 1, name))) continue;
+        if (found != ABSENT) REFUSE("the header has the column '", name, "' more than once. Keep one.");
+        found = (long)i;
+    }
+    return found;
+}
+
+/* Where the header has a column. Case and spaces count only if they tell two columns apart. */
+static long column(const char *name, int optional, size_t width) {
+    long found = find(name, width, same);
+    if (found == ABSENT) found = find(name, width, alike);
+    if (found == ABSENT && !optional) REFUSE("the header has no column '", name, "'. --help lists the columns.");
+    return found;
+}
+
+static float reading(char *cell, const char *name) {
+    float value;
+    cell = strip(cell);
+    if (parse_number(cell, &value)) return value;
+    for (size_t i = 0; i < COUNT(missing_words); i++)
+        if (alike(cell, missing_words[i])) return MISSING;
+    REFUSE("'", cell, "' in '", name, "' is not a number. Leave a missing one empty.");
+}
+
+static double read_time(char *cell, double after) {
+    stamp given;
+    cell = strip(cell);
+    if (!parse_stamp(cell, &given)) REFUSE("'", cell, "' is not a time. Use ISO 8601, as in 2024-05-31T14:00:00.");
+    if (given.has_offset && !HAS_ZONE)
+        REFUSE(cell, " has a time zone, but the model was trained on local wall-clock time. ",
+               "Give local times without a zone.");
+    double time = given.has_offset ? given.wall - given.offset : time_of_wall(given.wall, after);
+    if (time != time) REFUSE(cell, " does not exist in the model's time zone. Give times with an offset.");
+    if (time < FIRST_TIME || time > LAST_TIME) REFUSE(cell, " is outside the years " YEARS ".");
+    return time;
+}
+
+static void step(double tick, float *inputs) {
+    inputs[0] = HAS_TIME ? clock_input(time_of(tick)) : 0;
+    model_step(&state, settings, inputs, outputs);
+}
+
+static void put_row(double tick) {
+    char text[40];
+    if (HAS_TIME) put_span(text, format_stamp(text, time_of(tick)));
+    for (size_t i = 0; i < MODEL_OUTPUTS; i++) {
+        if (i || HAS_TIME) put(",");
+        if (output_kinds[i] != STATUS) put_span(text, format_number(text, outputs[i]));
+        else if (outputs[i] >= 0 && outputs[i] < COUNT(statuses)) put(statuses[(int)outputs[i]]);
+    }
+    put("\n");
+}
+
+/* Steps the ticks from `first` to just before `end`, none of which has a sample. */
+static void miss(double first, double end) {
+    float inputs[MODEL_INPUTS];
+    int shown = end - first <= MAX_MISSED_ROWS;
+    if (!shown) NOTE("too many ticks were missed to give each a row.");
+    if (!shown && first < end - MEMORY_TICKS) first = end - MEMORY_TICKS;
+    for (size_t i = 0; i < MODEL_INPUTS; i++) inputs[i] = MISSING;
+    for (double tick = first; tick < end; tick++) {
+        step(tick, inputs);
+        if (shown) put_row(tick);
+    }
+}
+
+static void pipe_csv(void) {
+    long columns[CHANNELS + 1];
+    size_t width = read_record(cells);
+    if (!width) REFUSE("Standard input is empty. Give CSV text that starts with a header.");
+    long time_column = HAS_TIME ? column("time", 0, width) : ABSENT;
+    for (int i = 0; i < CHANNELS; i++) columns[i] = column(channels[i].name, channels[i].optional, width);
+
+    int started = 0;
+    double last = -__builtin_inf();
+    for (size_t count; (count = read_record(cells)); started = 1) {
+        float inputs[MODEL_INPUTS];
+        if (count != width) REFUSE("it has ", count < width ? "fewer" : "more", " cells than the header.");
+        for (int i = 0; i < CHANNELS; i++)
+            inputs[1 + i] = columns[i] == ABSENT ? MISSING : reading(cells[columns[i]], channels[i].name);
+        double tick = HAS_TIME ? tick_of(read_time(cells[time_column], time_of(last))) : 0;
+        if (HAS_TIME && tick <= last)
+            REFUSE("the time ", cells[time_column], " is not after the last tick. ",
+                   "Give one sample per period, in time order.");
+        if (!started) put(HEADER);
+        else if (HAS_TIME) miss(last + 1, tick);
+        step(tick, inputs);
+        put_row(last = tick);
+    }
+    if (!started) put(HEADER);
+}
+
+static void pipe_floats(void) {
+    float inputs[MODEL_INPUTS];
+    for (size_t size; (size = read_all(inputs, sizeof inputs));) {
+        if (size < sizeof inputs) REFUSE("Standard input ends in the middle of a row.");
+        model_step(&state, settings, inputs, outputs);
+        put_span((char *)outputs, (char *)outputs + sizeof outputs);
+        flush();
+    }
+}
+
+static void set(char *assignment) {
+    size_t at = assignment ? length(assignment) : 0;
+    while (at && assignment[at] != '=') at--;
+    if (!at) REFUSE("--set takes NAME=VALUE.");
+    assignment[at] = 0;
+    for (int i = 0; i < MODEL_SETTINGS; i++) {
+        if (!same(assignment, defaults[i].name)) continue;
+        if (parse_number(assignment + at + 1, &settings[i]) && settings[i] == settings[i]) return;
+        REFUSE("The setting '", assignment, "' must be a number.");
+    }
+    REFUSE("There is no setting '", assignment, "'. --help lists the settings.");
+}
+
+static int run(char **arguments) {
+    void (*work)(void) = pipe_csv;
+    for (int i = 0; i < MODEL_SETTINGS; i++) settings[i] = defaults[i].value;
+    for (; *arguments; arguments++) {
+        if (same(*arguments, "--set")) {
+            set(*++arguments);
+        } else if (same(*arguments, "--raw")) {
+            work = pipe_floats;
+        } else if (same(*arguments, "--self-test")) {
+            int failed = model_selftest(&state) != 0;
+            put(failed ? "self-test FAILED\n" : "self-test passed\n");
+            return flush(), failed;
+        } else if (same(*arguments, "--help") || same(*arguments, "-h")) {
+            put(HELP);
+            return flush(), 0;
+        } else {
+            REFUSE("There is no option '", *arguments, "'. Samples come on standard input; see --help.");
+        }
+    }
+    model_reset(&state);
+    work();
+    return flush(), 0;
+}
