@@ -139,8 +139,7 @@ def _sniff(database: duckdb.DuckDBPyConnection, sample: list[str], scratch: Path
     scratch.write_text(text + "\n", encoding="utf-8")
     try:
         found = database.execute(
-            """select Delimiter from sniff_csv(?, all_varchar = true, quote = '"', null_padding = true,
-               strict_mode = false, ignore_errors = true)""",
+            "select Delimiter from sniff_csv(?, all_varchar=true, null_padding=true, ignore_errors=true)",
             [str(scratch)],
         ).fetchall()
     except duckdb.Error:

@@ -33,9 +33,14 @@ class Body(NamedTuple):
         if self.times:
             return any(_kind(row[at]) == "time" for at in self.times)
         kinds = [_kind(row[at]) for at in self.numbers]
-        if _SUMMARY.fullmatch(next(filter(None, row), "")) or not any(row):
+        is_labelled = kinds[0] == "text" and not re.search(r"\d", row[self.numbers[0]])
+        if is_labelled or _SUMMARY.fullmatch(next(filter(None, row), "")) or not any(row):
             return False
-        return "text" not in kinds or (kinds[0] != "text" and kinds.count("number") > kinds.count("text"))
+        return "text" not in kinds or kinds.count("number") > kinds.count("text")
+
+    def opens(self, row: Row) -> bool:
+        """Right below the header, a row of dashes gives units, and is no tick without readings."""
+        return self.admits(row) if self.times else self.fits(row)
 
     def fits(self, row: Row) -> bool:
         return self.admits(row) and any(_kind(row[at]) == "number" for at in self.numbers)
@@ -49,7 +54,7 @@ def lay_out(cells: list[Cells], header_row: int | None, account: Account, line_w
     if not body.numbers and not body.times:
         raise BadInput(f"{account.origin} has no rows of numbers. Check the export, or name its --separator.")
     header = _header(head, body) if header_row is None else header_row - 1
-    first = next((at for at in range(header + 1, len(head)) if body.admits(head[at])), header + 1)
+    first = next((at for at in range(header + 1, len(head)) if body.opens(head[at])), header + 1)
     if not body.times:
         # Without stamps, an empty row keeps its place: it is a tick with no readings.
         while first > header + 1 and not any(head[first - 1]) and cells[-1][first - 1].is_valid:

@@ -114,7 +114,7 @@ def read_numbers(table: Table, column: Column, mark: str | None) -> tuple[Double
             garbled[code] = not is_missing_word(text)
             continue
         unit = unit or spelling.unit
-        if mark is None and spelling.is_ambiguous:
+        if mark is None and spelling.is_ambiguous and "," in text:
             either = " or ".join(f"{value:g}" for value in spelling.values.values())
             problem = f"{text!r} could be {either}. Settle it with --decimal . or --decimal ,"
             raise table.fault(rows[np.argmax(codes == code)], f"in {column.name!r}, {problem}")

@@ -77,6 +77,14 @@ def sample(readings: Readings, series: list[Series], options: ReadOptions, timin
     elif timing and period and period != round(timing.period_s * SECOND):
         raise BadInput(f"The model's period is {format_duration(timing.period_s)}. Leave out --period.")
     times = all_times(series)
+    for one in series:
+        steps = np.diff(one.times[:10_000])
+        if len(steps) > 20 and (np.diff(one.values[:10_000])[steps == 0] != 0).sum() > 0.4 * len(steps):
+            readings.overall.warn(
+                f"most stamps have several readings of {one.name!r}, which are averaged. If they are of "
+                "different signals, name the --tag-column."
+            )
+            break
     if timing is None:
         follow_jitter = period is None or readings.axis == "elapsed"
         if not (period := period or find_period(series)):

@@ -63,15 +63,17 @@ def find_form(table: Table, columns: list[Column], times: Integers | None, optio
         keys = []
     else:
         # Beside several columns of readings, a column called `unit` names a machine.
-        keys = _keys([c for c in labels if c is not unit or value is None], value, times)
+        keys = _keys([c for c in labels if c is not unit or value is None], value in named, times)
     varying = [key for key in keys if len(set(key.sample)) > 1 or len(key.codes()[1]) > 1]
     tags = [key for key in keys if _TAG.fullmatch(fold(key.name))]
-    is_only_value = all(column is value for column in measured)
-    if value and (options.value_column or value in named or is_only_value) and keys:
-        if varying and (value in named or options.value_column or tags):
-            return Form(keys if options.tag_column else varying, [value], True, unit)
-        if not varying and (options.tag_column or (tags and value in named and is_only_value)):
-            return Form(keys if options.tag_column else tags[:1], [value], True, unit)
+    is_value = bool(options.value_column) or value in named
+    is_alone = measured == [value]
+    if value and options.tag_column:
+        return Form(keys, [value], True, unit)
+    if value and varying and (is_value or (is_alone and not all(map(_names_asset, varying)))):
+        return Form(varying, [value], True, unit)
+    if value and tags and is_value and is_alone:
+        return Form(tags[:1], [value], True, unit)
     values = [value] if options.value_column and value else [c for c in numbers if c not in keys]
     return Form(varying, values, unit=unit if len(values) == 1 and unit not in keys else None)
 
@@ -168,62 +170,62 @@ def _good_codes(table: Table, quality: Column, numbers: list[int | None], counts
 
 
 def _code(text: str) -> int | None:
-    found = re.fullmatch(r"(-?[0-9]{1,12})(?:[.,]0*)?|(0x[0-9a-f]{1,8})", text, re.IGNORECASE)
+    found = re.fullmatch(r"(-?\d{1,12})(?:[.,]0*)?|(0x[0-9a-f]{1,8})", text, re.IGNORECASE)
     return None if not found else int(found[1]) if found[1] else int(found[2], 16)
+
+
+def _names_asset(column: Column) -> bool:
+    return _ASSET.fullmatch(fold(column.name)) is not None
+
+
+def _names_owner(column: Column) -> bool:
+    """Whether the header says that the column tells whose reading a row is."""
+    return _names_asset(column) or _TAG.fullmatch(fold(column.name)) is not None
 
 
 def _is_identity(column: Column) -> bool:
     """A column of numbers that name things."""
-    name = fold(column.name)
-    is_named = _TAG.fullmatch(name) or _ASSET.fullmatch(name) or name.endswith("编号")
-    return bool(is_named and column.sample) and all(_code(text) is not None for text in column.sample)
+    is_named = _names_owner(column) or column.name.endswith("编号")
+    return is_named and bool(column.sample) and all(_code(text) is not None for text in column.sample)
 
 
-def _keys(labels: list[Column], value: Column | None, times: Integers) -> list[Column]:
+def _keys(labels: list[Column], has_value: bool, times: Integers) -> list[Column]:
     """The labels that tell apart signals which share the same stretch of time."""
-    if not labels:
-        return []
-    moments = pd.factorize(times)[0]
-    codes = {label: label.codes()[0] for label in labels}
+    codes = {label: label.codes()[0].astype(np.int64) for label in labels}
     # A label that rarely repeats, such as a record's id or a comment, names no signal.
-    labels = [label for label in labels if codes[label].max() < max(2, len(times) / 2)]
-    labels.sort(
-        key=lambda c: (not _TAG.fullmatch(fold(c.name)), holds_numbers(c), not _ASSET.fullmatch(fold(c.name)))
-    )
-    has_value = value is not None and bool(_VALUE.fullmatch(stem(value.name)))
+    labels = [label for label in labels if codes[label].max() < max(2, len(times) / 2) or _names_owner(label)]
+    labels.sort(key=lambda label: (not _names_owner(label), holds_numbers(label), _names_asset(label)))
     keys: list[Column] = []
     for label in labels:
-        before, after = ([codes[key] for key in chosen] for chosen in (keys, [*keys, label]))
-        clashes, left = (len(times) - 1 - _combined([moments, *parts]).max() for parts in (before, after))
-        is_named = _TAG.fullmatch(fold(label.name)) or _ASSET.fullmatch(fold(label.name))
-        if is_named and not keys and has_value:
+        own = [codes[key] for key in keys]
+        # Rows that would be averaged with another, without this label and with it.
+        clashes, left = (len(times) - _count([times, *parts]) for parts in (own, [*own, codes[label]]))
+        is_crowded = clashes >= len(times) / 5
+        if not _names_owner(label):
+            is_key = is_crowded and left <= clashes * (0.55 if has_value else 0.1)
+            is_key |= has_value and not keys and _changes(codes[label], times) > 0.9
+        elif keys:
+            is_key = _count(own) < _count([*own, codes[label]]) <= len(times) / 2
+        else:
+            is_shared = (is_crowded and left < 0.95 * clashes) or _changes(codes[label], times) > 0.3
+            is_key = (has_value or is_shared) and (is_crowded or _count([codes[label]]) <= len(times) / 2)
+        if is_key:
             keys.append(label)
-        elif (
-            clashes >= len(times) / 5
-            and left <= 0.55 * clashes
-            and (is_named or left <= 0.1 * clashes or has_value)
-        ):
-            keys.append(label)
-        elif is_named and clashes >= len(times) / 5 and left < 0.95 * clashes:
-            keys.append(label)
-        elif is_named and keys and _combined(after).max() > _combined(before).max():
-            keys.append(label)
-        elif (
-            (is_named or has_value) and not keys and _interleaved(codes[label], times, strictly=not is_named)
-        ):
-            keys.append(label)
-    return sorted(keys, key=lambda key: not _ASSET.fullmatch(fold(key.name)))
+    return sorted(keys, key=lambda key: not _names_asset(key))
 
 
-def _interleaved(codes: Integers, times: Integers, strictly: bool) -> bool:
-    """Whether a label keeps changing as time goes on: on nearly every row, if `strictly`."""
-    changes = np.diff(codes[np.argsort(times, kind="stable")]) != 0
-    return len(changes) > 0 and changes.mean() > (0.9 if strictly else 0.3)
+def _changes(codes: Integers, times: Integers) -> float:
+    """The share of rows, in time order, at which a label changes."""
+    return np.count_nonzero(np.diff(codes[np.argsort(times, kind="stable")])) / len(times)
+
+
+def _count(parts: list[Integers]) -> int:
+    return int(_combined(parts).max()) + 1
 
 
 def _combined(parts: list[Integers]) -> Integers:
     """Numbers each distinct combination, in order of first appearance."""
-    combined = np.zeros(len(parts[0]), np.int64)
-    for part in parts:
+    combined = pd.factorize(parts[0])[0]
+    for part in parts[1:]:
         combined = pd.factorize(combined * (int(part.max(initial=0)) + 1) + part)[0]
     return combined

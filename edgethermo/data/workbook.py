@@ -26,7 +26,7 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[Cells]]:
                 names = [entry.name for entry in found if entry.visible == SheetVisibleEnum.Visible]
             elif not (names := [entry.name for entry in found if fold(entry.name) == fold(sheet)]):
                 raise unknown(f"sheet in {path} named", sheet, [entry.name for entry in found])
-            sheets = {name: workbook.get_sheet_by_name(name) for name in names}
+            sheets = {name: workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names}
             for cells in sheets.values():
                 limits.require_table_fits(str(path), cells.total_height + 1, cells.total_width + 1)
             return {name: _columns(cells.to_python(skip_empty_area=False)) for name, cells in sheets.items()}

@@ -1,0 +1,194 @@
+"""What an engineer should know about some data before training on it."""
+
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from edgethermo.data.names import split_unit
+from edgethermo.data.options import Data, ReadOptions
+from edgethermo.data.readings import Readings, all_times, read_readings
+from edgethermo.data.sampling import sample
+from edgethermo.data.series import Series, Wanted
+from edgethermo.data.table import Mask
+from edgethermo.data.units import is_temperature
+from edgethermo.history import History
+from edgethermo.monitor.limits import frozen_rows, learn_limits
+from edgethermo_export.program import Floats
+from edgethermo_runtime.clock import Clock
+from edgethermo_runtime.errors import BadInput
+
+ALIKE = 0.98
+"""The correlation from which two channels look like copies."""
+_LISTED = 10
+_TEMPERATURE = re.compile(
+    r"(?i:temp|oil(?!.*level)|winding|hot.?spot|ambient)|温度|^(T|[OWA]TI?|T[AI]T)(?![A-Za-z])"
+)
+_STATISTIC = re.compile(r"(min|max|ave|avg|mean|average|minimum|maximum)$|^(min|max|avg|mean)", re.IGNORECASE)
+_DEFAULTS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Stretch:
+    start: str
+    end: str
+    ticks: int
+
+
+@dataclass(frozen=True)
+class Stretches:
+    count: int = 0
+    ticks: int = 0
+    longest: list[Stretch] = field(default_factory=list)
+
+
+@dataclass
+class ChannelDescription:
+    """The first five are over the readings before resampling, in the file's unit."""
+
+    count: int
+    min: float | None
+    mean: float | None
+    max: float | None
+    unit: str | None
+    is_temperature: bool
+    """By its unit, or else by its name."""
+    sentinels: dict[str, int]
+    missing_ticks: int | None = None
+    frozen: Stretches = field(default_factory=Stretches)
+    implausible: Stretches = field(default_factory=Stretches)
+
+
+@dataclass(frozen=True)
+class Copies:
+    channels: list[str]
+    reason: str
+
+
+@dataclass
+class Description:
+    """Times are ISO 8601. Without a time column or a period, they and the period are None."""
+
+    sources: list[dict[str, str]]
+    channels: dict[str, ChannelDescription]
+    warnings: list[str]
+    start: str | None = None
+    end: str | None = None
+    period_s: float | None = None
+    zone: str | None = None
+    ticks: int | None = None
+    repeated_stamps: int = 0
+    gaps: Stretches = field(default_factory=Stretches)
+    """Ticks at which no channel has a reading."""
+    copies: list[Copies] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": "data", **asdict(self)}
+
+
+def describe(sources: Data, options: ReadOptions = _DEFAULTS) -> Description:
+    """How files or data frames are read, and their period, gaps, doubtful stretches and copies."""
+    readings = read_readings(sources, options, Wanted())
+    series = [one for one in readings.series if not np.isnan(one.values).all()]
+    if not series:
+        raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
+    description = Description(
+        sources=[{"name": account.origin, **account.facts} for account in readings.accounts],
+        channels={one.name: _channel(one, readings) for one in readings.series},
+        warnings=readings.warnings,
+    )
+    if readings.axis != "rows":
+        present = [one.times[~np.isnan(one.values)][[0, -1]] for one in series]
+        description.start, description.end = (
+            readings.stamp(int(t)) for t in (np.min(present), np.max(present))
+        )
+        description.zone = readings.zone
+        description.repeated_stamps = max(int(np.count_nonzero(np.diff(one.times) == 0)) for one in series)
+    if readings.axis == "rows" and not options.period:
+        description.warnings.append(
+            "There is no time column. To train on it as a history, give its --period."
+        )
+        times = all_times(series)
+        columns = [np.full(len(times), np.nan, np.float32) for _ in series]
+        for column, one in zip(columns, series, strict=True):
+            column[np.searchsorted(times, one.times)] = one.values
+        description.copies = _copies([one.name for one in series], np.column_stack(columns))
+    else:
+        _describe_ticks(description, sample(readings, series, options, None))
+    return description
+
+
+def _channel(one: Series, readings: Readings) -> ChannelDescription:
+    values = one.values[~np.isnan(one.values)]
+    low, mean, high = (float(of(values)) if len(values) else None for of in (np.min, np.mean, np.max))
+    hot = is_temperature(one.unit) if one.unit else bool(_TEMPERATURE.search(one.name))
+    sentinels = {f"{code:g}": count for code, count in readings.sentinels.get(one.name, {}).items()}
+    return ChannelDescription(len(values), low, mean, high, one.unit, hot, sentinels)
+
+
+def _describe_ticks(description: Description, history: History) -> None:
+    assert history.timing is not None
+    clock = Clock(history.timing)
+
+    def stretches(flags: Mask) -> Stretches:
+        starts, stops = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).T
+        longest = [
+            Stretch(
+                *map(clock.stamp, history.times[[starts[at], stops[at] - 1]].tolist()),
+                int(stops[at] - starts[at]),
+            )
+            for at in np.argsort(starts - stops, kind="stable")[:_LISTED]
+        ]
+        return Stretches(len(starts), int(np.count_nonzero(flags)), longest)
+
+    description.period_s, description.ticks = history.timing.period_s, len(history)
+    description.start = description.start or clock.stamp(history.times[0])
+    description.end = description.end or clock.stamp(history.times[-1])
+    description.gaps = stretches(np.isnan(history.samples).all(axis=1))
+    for name, values in zip(history.names, history.samples.T, strict=True):
+        channel = description.channels[name]
+        limits = learn_limits(values, history.timing.period_s, temperature=channel.is_temperature)
+        channel.missing_ticks = int(np.isnan(values).sum())
+        channel.frozen = stretches(frozen_rows(values, limits))
+        # The usual range is what is left once wild readings and drops to zero are set aside.
+        channel.implausible = stretches((values < limits.usual_low) | (values > limits.usual_high))
+    description.copies = _copies(history.names, history.samples)
+
+
+def _copies(names: list[str], samples: Floats) -> list[Copies]:
+    """Groups that move as one, or are statistics of one signal. Predicting one from another proves nothing."""
+    correlation = np.abs(_correlation(samples[:: samples.size // 5_000_000 + 1]))
+    _, groups = connected_components(correlation >= ALIKE, directed=False)
+    found = []
+    for group in np.flatnonzero(np.bincount(groups) > 1):
+        members = np.flatnonzero(groups == group)
+        weakest = correlation[np.ix_(members, members)].min()
+        found.append(
+            Copies(
+                [names[at] for at in members],
+                f"correlation of {np.floor(weakest * 1e3 + 1e-6) / 1e3:g} or more",
+            )
+        )
+    statistics: dict[str, list[str]] = {}
+    for name in names:
+        statistics.setdefault(_STATISTIC.sub("", split_unit(name)[0]).strip(" _.-").casefold(), []).append(
+            name
+        )
+    return found + [
+        Copies(group, "statistics of one signal") for group in statistics.values() if len(group) > 1
+    ]
+
+
+def _correlation(samples: Floats) -> np.ndarray:
+    """Of each pair, over the rows that have both. Zero where those are few or one is constant."""
+    present = (~np.isnan(samples)).astype(np.float64)
+    values = np.nan_to_num(samples).astype(np.float64)
+    values = (values - values.sum(axis=0) / np.maximum(present.sum(axis=0), 1)) * present
+    counts, sums = present.T @ present, values.T @ present
+    with np.errstate(all="ignore"):
+        spread = (values**2).T @ present - sums**2 / counts
+        correlation = (values.T @ values - sums * sums.T / counts) / np.sqrt(spread * spread.T)
+    varies = spread > 1e-9 * counts
+    return np.where((counts >= 20) & varies & varies.T, correlation, 0)

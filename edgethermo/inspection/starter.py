@@ -1,0 +1,69 @@
+"""A first configuration for `train`, from what an inspection found."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgethermo.data.options import ReadOptions
+from edgethermo.durations import format_duration
+from edgethermo_export.whole import whole_file
+from edgethermo_runtime.errors import BadInput
+
+_AMBIENT = re.compile(r"(?i:ambient|outside|outdoor|air[ _]?temp|t_?amb|ext(?![a-z]))|^ATI?$|环境")
+_LOAD = re.compile(r"(?i:load|current|power)|^IL?[123]$|电流|负载")
+
+
+def write_starter(data: Mapping[str, Any], reading: ReadOptions, path: Path) -> None:
+    """`data` is the inspection of some data. An existing file may hold edits, so it is never replaced."""
+    if data["kind"] != "data":
+        raise BadInput(f"--write-config needs data, and this is a {data['kind']}.")
+    if path.exists():
+        raise BadInput(f"{path} exists. Remove it, or give --write-config another name.")
+    with whole_file(path) as draft:
+        draft.write_text(_starter(data, reading), encoding="utf-8")
+
+
+def _starter(data: Mapping[str, Any], reading: ReadOptions) -> str:
+    channels = {name: c for name, c in data["channels"].items() if c["count"] and c["min"] != c["max"]}
+    temperatures = [name for name, channel in channels.items() if channel["is_temperature"]]
+    ambient = next((name for name in temperatures if _AMBIENT.search(name)), None)
+    loads = [name for name in channels if name not in temperatures and _LOAD.search(name)]
+    candidates = (
+        [name for name in temperatures if name != ambient] or temperatures or [*data["channels"]][-1:]
+    )
+    predict = candidates[0]
+    copies = {name for group in data["copies"] if predict in group["channels"] for name in group["channels"]}
+    inputs = [name for name in channels if name != predict and name not in copies]
+
+    lines = ["# For `edgethermo train DATA --config FILE -o MODEL`. The columns are guesses: check them.", ""]
+    lines.append(f"predict = {_toml([predict])}")
+    if others := candidates[1:13]:
+        lines.append(f"# Other temperatures: {', '.join(map(_toml, others))}")
+    lines += ["", "input = [", *(f"    {_toml(name)}," for name in inputs)]
+    lines += [
+        f"    # {_toml(name)},  # looks like a copy of the predicted column"
+        for name in channels
+        if name in copies - {predict}
+    ]
+    lines += ["]", ""]
+    if loads:
+        lines.append(f"# load = {_toml(loads[:3])}")
+    if ambient and ambient != predict:
+        lines.append(f"# ambient = {_toml(ambient)}")
+    lines += ["# limit = 90  # the temperature that raises an alarm", "", 'model = "auto"']
+    if period := data["period_s"]:
+        lines.append(f"horizon = {_toml([format_duration(period), format_duration(6 * period)])}")
+    lines += ["", "[data]"]
+    if not period:
+        lines.append('# period = "1h"  # needed, as there is no time column')
+    lines += [f"{key} = {_toml(value)}" for key, value in reading.model_dump(exclude_defaults=True).items()]
+    return "\n".join(lines) + "\n"
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, numbers and lists are TOML's too."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)

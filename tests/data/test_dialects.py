@@ -1,0 +1,185 @@
+"""However a clean table is saved, it gives the same history."""
+
+import gzip
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from edgethermo.data import ReadOptions, limits, read_history
+from edgethermo_runtime.errors import BadInput
+
+
+def csv(frame, **options):
+    return frame.to_csv(index=False, **options)
+
+
+def insert(text, at, *lines):
+    rows = text.splitlines()
+    return "\n".join([*rows[:at], *lines, *rows[at:]]) + "\n"
+
+
+SAVED = {
+    "semicolons and decimal commas": lambda f: csv(f, sep=";", decimal=","),
+    "tabs and decimal commas": lambda f: csv(f, sep="\t", decimal=","),
+    "quoted decimal commas": lambda f: csv(f, decimal=","),
+    "quoted text and decimal commas": lambda f: re.sub(r"(?m)^([^;]+)", r'"\1"', csv(f, sep=";", decimal=",").strip()),
+    "pipes": lambda f: csv(f, sep="|"),
+    "aligned with spaces": lambda f: csv(f, date_format="%Y-%m-%dT%H:%M").replace(",", "    "),
+    "all quoted": lambda f: csv(f, quoting=1),
+    "space after separator": lambda f: csv(f).replace(",", ", "),
+    "windows line ends": lambda f: csv(f, lineterminator="\r\n"),
+    "old mac line ends": lambda f: csv(f, lineterminator="\r"),
+    "no last line end": lambda f: csv(f).strip(),
+    "utf-16": lambda f: csv(f, sep="\t").encode("utf-16"),
+    "utf-16 unmarked": lambda f: csv(f).encode("utf-16-be"),
+    "byte-order mark": lambda f: csv(f).encode("utf-8-sig"),
+    "title": lambda f: "Substation 4, bay 2\n\n" + csv(f),
+    "preamble": lambda f: "sep=,\nSerial,10246\nFrom,2024-03-11\nTo,2024-03-13 23:00\n,,,\n" + csv(f),
+    "comments": lambda f: "# logger 7; firmware 2.1\n# " + csv(f),
+    "statistics below the header": lambda f: insert(csv(f), 1, "Min,1,2,3", "Max,7,8,9"),
+    "groups above the header": lambda f: ",Tank,Feeder,Site\n" + csv(f),
+    "footer": lambda f: csv(f) + "Average,41,1200,0\n\n(72 rows affected)\nDone: 2024-04-01 10:00\n",
+    "empty rows": lambda f: insert(csv(f), 9, "", "  ", ",,,") + ",,,\n" * 200,
+    "header again": lambda f: insert(csv(f), 30, "time,oil,load,ambient"),
+    "trailing separators": lambda f: csv(f).replace("\n", ",,\n"),
+    "row numbers": lambda f: f.to_csv(),
+    "thousands marks": lambda f: csv(f.assign(load=f["load"].map("{:,.1f}".format))),
+    "thousands points": lambda f: csv(f.assign(load=[f"{x:_.1f}".replace(".", ",").replace("_", ".") for x in f["load"]]), sep=";", decimal=","),
+    "typographic minus": lambda f: re.sub(r",-", ",−", csv(f)),
+    "a text column": lambda f: csv(f.assign(note=["checked; fine, \"really\"\nsecond line", "", "sunny"] * 24)),
+    "newest first": lambda f: csv(f[::-1]),
+    "shuffled": lambda f: csv(f.sample(frac=1, random_state=0)),
+    "repeated rows": lambda f: csv(pd.concat([f, f[10:20]])),
+    "zeros from a power cut": lambda f: insert(csv(f), 20, "\0" * 50),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_a_resaved_table_reads_the_same(saved, clean, read, assert_reads_as):
+    assert_reads_as(read(SAVED[saved](clean)), clean)
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        (["Öl (°C)", "Last", "Außen"], "cp1252"),
+        (["oil °C", "load", "air"], "cp1252"),
+        (["Température", "Débit", "Extérieur"], "cp1252"),
+        (["油温", "负载电流", "环境温度"], "gbk"),
+        (["油温度", "負荷電流", "外気温"], "cp932"),
+        (["Температура масла", "Ток", "Воздух"], "cp1251"),
+        (["Öl (°C)", "负载", "Воздух"], "utf-8"),
+    ],
+)
+def test_names_survive_their_encoding(names, encoding, clean, read, assert_reads_as):
+    text = csv(clean.set_axis(["time", *names], axis=1), sep=";")
+    assert_reads_as(read(text.encode(encoding)), clean, names)
+
+
+def test_every_container_gives_the_same_bits(clean, tmp_path, assert_reads_as):
+    clean["oil"] += np.random.default_rng(0).random(72).round(12)
+    clean["oil"] = clean["oil"].round(12)
+    clean.set_index("time").to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "a [1].csv.gz").write_bytes(gzip.compress(csv(clean).encode()))
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"Site": ["Serial"], "North": [4711]}).to_excel(book, sheet_name="Notes", index=False)
+        clean[:40].to_excel(book, sheet_name="First", index=False, startrow=2, startcol=1)
+        clean[40:].to_excel(book, sheet_name="Second", index=False)
+    for source in [
+        *tmp_path.iterdir(),
+        clean,
+        clean.set_index("time"),
+        clean.astype(str),
+        clean.astype(object),
+    ]:
+        assert_reads_as(read_history(source), clean)
+    assert len(read_history(tmp_path / "a.xlsx", ReadOptions(sheet="second"))) == 32
+
+
+def test_a_workbook_number_is_not_taken_for_thousands_beside_decimal_commas(clean, tmp_path):
+    clean.assign(oil=1.234, load="12,5").to_excel(tmp_path / "a.xlsx", index=False)
+    assert read_history(tmp_path / "a.xlsx").samples[0, :2].tolist() == [np.float32(1.234), 12.5]
+
+
+def test_a_campbell_header_gives_names_and_units(clean, read):
+    head = '"TOA5","Bay","CR1000","7","Std.32","a.CR1","1","T"\n"TIMESTAMP","RECORD","oil","load","air"\n'
+    head += '"TS","RN","Deg C","amps","Deg F"\n"","","Avg","Avg","Smp"\n'
+    history = read(
+        head + csv(clean.assign(n=range(72))[["time", "n", "oil", "load", "ambient"]], header=False)
+    )
+    assert [tuple(c[:2]) for c in history.channels] == [("oil", "°C"), ("load", "A"), ("air", "°F")]
+
+
+def test_groups_tell_repeated_names_apart(clean, read):
+    text = csv(clean.assign(x=1.5), header=False)
+    assert read(",T1,,T2,\ntime,oil,load,oil,load\n" + text).names == [
+        "T1 oil",
+        "T1 load",
+        "T2 oil",
+        "T2 load",
+    ]
+    assert read("time,oil,load,oil,x\n" + text).names == ["oil #1", "load", "oil #2", "x"]
+
+
+def test_a_table_without_a_header_keeps_its_first_row(clean, read, assert_reads_as):
+    assert_reads_as(read(csv(clean, header=False)), clean, ["column 2", "column 3", "column 4"])
+
+
+def test_without_stamps_an_empty_row_keeps_its_tick_and_a_total_has_none(read):
+    history = read("oil,load\n°C,A\n1,2\n\n3,4\n,\n5,6\nTotal,12\n", period="1h")
+    np.testing.assert_array_equal(history.column("oil"), [1, 3, np.nan, 5])
+
+
+def test_a_last_line_cut_in_a_number_is_left_out(clean, read, capsys):
+    assert len(read(csv(clean) + "2024-03-14 00:00:00,4")) == 72
+    assert "cut short" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "a.csv is empty"),
+        ("\n \n", "a.csv is empty"),
+        ("time,oil\n", "no rows"),
+        ("time,oil\n2024-01-01 00:00,1\n", "one time only"),
+        ("time,oil\n2024-01-01 00:00,\n2024-01-01 01:00,n/a\n", "no readings"),
+        ("time,oil\n2024-01-01 00:00,1\n\n2024-01-01 01:00,1,5\n", "line 4: there are more cells"),
+        (
+            'time,oil,note\n2024-01-01 00:00,1,"a\n2024-01-01 01:00,2,b\n2024-01-01 02:00,3,c"\n',
+            "line 2: a quote",
+        ),
+        ('time,oil,note\n2024-01-01 00:00,1,"a\n2024-01-01 01:00,2,b\n2024-01-01 02:00,3,c\n', "quote"),
+        ("time;load\n2024-01-01 00:00;1,234\n2024-01-01 01:00;2,345\n", "line 2.*--decimal"),
+        ("oil,load\n1,2\n3,4\n", "no time column.*--period"),
+        (np.random.default_rng(0).bytes(5000), "not CSV, Excel or Parquet"),
+        (b"PAR1 and then nothing", "cannot be read"),
+        (b"PK\x03\x04 and then nothing", "not a workbook"),
+        ("x" * (2 << 20), "over 1 MiB"),
+        ("1," * 5000 + "1\n", "the limit is 4,096"),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_what_cannot_be_read_gets_a_message(content, message, read):
+    with pytest.raises(BadInput, match=message):
+        read(content)
+
+
+def test_the_decimal_option_settles_three_digits(read):
+    text = "time;load\n2024-01-01 00:00;1,250\n2024-01-01 01:00;2,500\n"
+    assert read(text, decimal=",").column("load").tolist() == [1.25, 2.5]
+    assert read(text, decimal=".").column("load").tolist() == [1250, 2500]
+
+
+def test_a_misspelt_path_suggests_its_neighbour(clean, tmp_path):
+    clean.to_csv(tmp_path / "history.csv")
+    with pytest.raises(BadInput, match=r"Did you mean .*history\.csv"):
+        read_history(tmp_path / "histroy.csv")
+
+
+def test_a_compressed_file_is_measured_by_its_text(clean, tmp_path, monkeypatch):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(csv(clean).encode() * 100))
+    monkeypatch.setattr(limits, "FILE_BYTES", 100_000)
+    with pytest.raises(BadInput, match="holds more than"):
+        read_history(tmp_path / "a.csv.gz")
