@@ -15,8 +15,8 @@ Y = np.column_stack([80 + 9 * np.sin(X[:, 0]) + X[:, 1] * X[:, 2], 3000 + 50 * n
 HOLED = np.where(RANDOM.random(X.shape) < 0.1, np.nan, X)
 
 
-def boosted(labels, **parameters):
-    booster = xgboost.train(parameters, xgboost.DMatrix(HOLED, labels), 21)
+def boosted(labels, trees=21, jitter=0, **parameters):
+    booster = xgboost.train(parameters, xgboost.DMatrix(HOLED + jitter, labels), trees)
     return treelite.frontend.from_xgboost(booster), booster.inplace_predict
 
 
@@ -38,6 +38,8 @@ def stumps():
 FORESTS = {
     "two targets": lambda: boosted(Y),
     "poisson": lambda: boosted(Y[:, 1], objective="count:poisson"),
+    "many thresholds": lambda: boosted(Y[:, 0], 200, RANDOM.normal(size=X.shape), max_bin=2048, max_depth=5),
+    "seven levels": lambda: boosted(Y[:, 0], 70, max_depth=7),
     "logistic": lambda: boosted(Y[:, 0] / 200, objective="reg:logistic"),
     "no splits": lambda: boosted(Y[:, 0], gamma=1e12),
     "vector leaves": lambda: bagged(Y, max_depth=7),
@@ -62,7 +64,7 @@ def test_forests_match_their_library_at_each_threshold_and_with_missing_values(n
         rows = rows[~np.isnan(rows).any(axis=1)]
     program = program_of(s.forest(model, s.concat([s.channel(f"x{i}") for i in range(4)])), 4)
     inputs = np.column_stack([np.zeros(len(rows), np.float32), rows])
-    engines = ["onnx", "avx2", "scalar-whole-window"]
+    engines = ["onnx", "avx2", "neon", "scalar-whole-window"]
     expected = assert_all_agree(program, inputs, engines=engines, rtol=2e-6)
     # XGBoost adds each leaf to a float32 logarithm near 8, where every rounding is 5e-7 of the result.
     rounding = 21 * 5e-7 if name == "poisson" else 2e-6

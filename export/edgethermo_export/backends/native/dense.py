@@ -9,6 +9,7 @@ from edgethermo_export.backends.native.cells import Cells
 from edgethermo_export.backends.native.function import Function
 from edgethermo_export.backends.native.options import Options
 from edgethermo_export.backends.native.streaming import shared
+from edgethermo_export.backends.native.text import c_fields
 from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
 
@@ -66,8 +67,7 @@ def _tiles(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
         "tile_rows": tile_rows,
         "tile_vectors": tile_vectors,
     }
-    fields = ",\n        ".join(f".{name} = {value}" for name, value in layer.items())
-    kernel = step.define("dense", PARAMETERS, f"et_dense(out, in, (et_layer){{\n        {fields}}});")
+    kernel = step.define("dense", PARAMETERS, f"et_dense(out, in, (et_layer){c_fields(layer)});")
     result = step.buffer((len(rows), width + padding))
     step.emit(f"{kernel}({step.pointer(result)}, {step.pointer(rows)});", result)
     return result[:, :width]

@@ -1,6 +1,7 @@
-"""Trees as tables, which the kernels walk several at a time and without branches."""
+"""Trees as the tables that edgethermo_trees.h walks."""
 
-from itertools import groupby
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import treelite
@@ -8,114 +9,139 @@ from numpy.typing import NDArray
 
 from edgethermo_export.backends.native import cells as cell
 from edgethermo_export.backends.native.cells import Cells
+from edgethermo_export.backends.native.crowns import NEVER_RIGHT, Level, best_crown
 from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.loops import formula, mapped
+from edgethermo_export.backends.native.loops import formula, mapped, reduction
+from edgethermo_export.backends.native.text import c_fields
 from edgethermo_export.backends.native.unsupported import Unsupported
 from edgethermo_export.program import Floats
 from edgethermo_export.trees import Tree, ensemble
 
 MAX_FEATURES = 2048
-NEVER_RIGHT = 0xFFFFFFFF
-# Eight walks fit in registers. Tables that outgrow the cache gain more from overlapping many misses.
-GROUP, LARGE_GROUP, CACHED_SPLITS = 8, 50, 30_000
-# How many times its own size a tree may grow to when it is filled out, with and without room to spare.
-MAX_GROWTH, MAX_GROWTH_ON_MICROCONTROLLER = 16, 2.4
+# A block names a key in one byte, and each feature has two keys.
+MAX_BLOCK_FEATURES = 128
+# How many times its own leaves a forest may grow to when it is filled out, with and without room to spare.
+MAX_GROWTH, MAX_GROWTH_WITHOUT_VECTORS = 16, 2.5
+PARTIAL_SUMS, LINKED_GROUP = 4, 8
 
 
 def forest(step: Function, model: treelite.Model, features: Cells) -> Cells:
     if features.size > MAX_FEATURES:
         raise Unsupported(f"a forest with {features.size} features; the limit is {MAX_FEATURES}")
-    trees = ensemble(model)
-    features, sums = step.contiguous(features), step.buffer(trees.base.shape)
-    step.store(sums, cell.constant(np.zeros(sums.size)))
-    lines = [f"uint32_t keys[{2 * features.size}];", f"et_keys(keys, features, {features.size});"]
-    for targets in dict.fromkeys(tree.targets for tree in trees.trees):
-        lines += _walks(step, [tree for tree in trees.trees if tree.targets == targets], features.size)
+    whole = ensemble(model)
+    features = step.contiguous(features)
+    result = cell.constant(whole.base)
+    for targets in dict.fromkeys(tree.targets for tree in whole.trees):
+        sums = _sums(step, [tree for tree in whole.trees if tree.targets == targets], features)
+        # The base comes last, because a large one would swallow the leaves' low bits.
+        result[targets] = formula(
+            step, "{0} + {1}", reduction(step, "{0} + {1}", "{0}", sums.T), result[targets]
+        )
+    if whole.link == "Sigmoid":
+        return mapped(step, "et_sigmoid", result)
+    return formula(step, "et_exp({0})", result) if whole.link == "Exp" else result
+
+
+@dataclass(frozen=True)
+class _Nodes:
+    """The nodes of several trees, numbered through."""
+
+    roots: NDArray[np.int64]
+    children: NDArray[np.int64]
+    key: NDArray[np.int64]
+    """Which of `et_keys`' keys a node reads."""
+    threshold: NDArray[np.uint32]
+    """The key above which it goes right."""
+    values: Floats
+
+    @staticmethod
+    def of(trees: list[Tree], features: int) -> "_Nodes":
+        roots = np.cumsum([0, *(len(tree.left) for tree in trees[:-1])])
+        children = np.vstack(
+            [np.column_stack([t.left, t.right]) + root for t, root in zip(trees, roots, strict=True)]
+        )
+        key = np.concatenate([tree.feature + np.where(tree.missing_left, 0, features) for tree in trees])
+        bits = (np.concatenate([tree.threshold for tree in trees]) + np.float32(0)).view(np.uint32)
+        ordered = np.where(bits >> 31, ~bits, bits | np.uint32(1 << 31))
+        threshold = np.where(children[:, 0] == children[:, 1], np.uint32(NEVER_RIGHT), ordered)
+        return _Nodes(roots, children, key, threshold, np.vstack([tree.values for tree in trees]))
+
+
+def _sums(step: Function, trees: list[Tree], features: Cells) -> Cells:
+    """Partial sums, `[PARTIAL_SUMS, targets]`, over trees that have the same targets."""
+    nodes = _Nodes.of(trees, features.size)
+    depths = [len(tree.levels()) - 1 for tree in trees]
+    growth = MAX_GROWTH if step.options.lanes > 1 else MAX_GROWTH_WITHOUT_VECTORS
+    if features.size <= MAX_BLOCK_FEATURES and len(trees) * 2 ** max(depths) <= growth * len(nodes.key) / 2:
+        kind, fields = "complete", _complete(step, nodes, max(depths), features.size)
+    else:
+        kind, fields = "linked", _linked(step, trees, nodes, depths)
+    sums = step.buffer((PARTIAL_SUMS, len(trees[0].targets)))
+    lines = [
+        f"uint32_t keys[{2 * features.size}];",
+        f"float sums[{sums.size}] = {{0}};",
+        f"et_keys(keys, features, {features.size});",
+        f"et_walk_{kind}(sums, keys, (et_{kind}){c_fields(fields | {'width': sums.shape[1]})});",
+        f"et_copy(out, sums, {sums.size});",
+    ]
     kernel = step.define(
-        "forest", "float *restrict sums, const float *restrict features", "\n    ".join(lines)
+        "forest", "float *restrict out, const float *restrict features", "\n    ".join(lines)
     )
     step.emit(f"{kernel}({step.pointer(sums)}, {step.pointer(features)});", sums)
-    # The base comes last, because a large one would swallow the leaves' low bits.
-    result = formula(step, "{0} + {1}", sums, cell.constant(trees.base))
-    if trees.link == "Sigmoid":
-        return mapped(step, "et_sigmoid", result)
-    return formula(step, "et_exp({0})", result) if trees.link == "Exp" else result
+    return sums
 
 
-def _walks(step: Function, trees: list[Tree], features: int) -> list[str]:
-    """The calls that add up trees with the same targets. Trees of like depth walk together."""
-    by_depth = sorted(((len(tree.levels()) - 1, tree) for tree in trees), key=lambda pair: -pair[0])
-    leaves = sum(len(tree.left) // 2 + 1 for tree in trees)
-    growth = MAX_GROWTH if step.options.lanes > 1 else MAX_GROWTH_ON_MICROCONTROLLER
-    complete = sum(2**depth for depth, _ in by_depth) <= growth * leaves
-    size = LARGE_GROUP if complete and leaves > CACHED_SPLITS else GROUP
-    groups = [by_depth[start : start + size] for start in range(0, len(trees), size)]
-    calls = []
-    for (depth, count), alike in groupby(groups, key=lambda group: (max(group[0][0], 1), len(group))):
-        members = [[tree for _, tree in group] for group in alike]
-        tables = _complete(members, depth, features) if complete else _linked(members, features)
-        fields = {name: step.table(name, values) for name, values in tables.items()}
-        fields |= {
-            "groups": str(len(members)),
-            "trees": str(count),
-            "depth": str(depth),
-            "width": str(len(trees[0].targets)),
-        }
-        spelled = ",\n        ".join(f".{name} = {value}" for name, value in fields.items())
-        kernel = "et_walk_complete" if complete else "et_walk_linked"
-        calls.append(f"{kernel}(sums + {trees[0].targets[0]}, keys, (et_forest){{\n        {spelled}}});")
-    return calls
+def _complete(step: Function, nodes: _Nodes, depth: int, features: int) -> dict[str, Any]:
+    """A leaf is its own two children, so going down level by level fills each tree out."""
+    levels = [nodes.roots]
+    for _ in range(depth):
+        levels.append(nodes.children[levels[-1]].ravel())
+    splits = [Level(nodes.key[level], nodes.threshold[level]) for level in levels[:-1]]
+    crown = best_crown(splits, features, step.options.lanes)
+    fields: dict[str, Any] = {"trees": len(nodes.roots), "depth": depth}
+    if crown:
+        tables = {name: step.table(name, values) for name, values in crown.tables().items()}
+        described = tables | {"ranks": len(crown.ladders), "rungs": crown.rungs, "depth": crown.depth}
+        fields |= {f"crowns.{name}": value for name, value in described.items()}
+        splits = splits[crown.depth :]
+    leaves = nodes.values[levels[-1]].view(np.uint32)
+    if len(splits) % 2:
+        # A first split that always goes left evens the levels out. What it never reaches is a copy.
+        first = splits[0]
+        idle = Level(first.key, np.full_like(first.threshold, NEVER_RIGHT))
+        if len(splits) == 1:
+            leaves = leaves.reshape(len(first.key), -1).repeat(2, axis=0)
+        splits = [idle, Level(first.key.repeat(2), first.threshold.repeat(2)), *splits[1:]]
+    stages = [_blocks(upper, lower) for upper, lower in zip(splits[::2], splits[1::2], strict=True)]
+    last = np.hstack([stages[-1], leaves.reshape(len(stages[-1]), -1)]) if stages else leaves
+    return fields | {"blocks": step.table("blocks", np.concatenate([*stages[:-1], last], axis=None))}
 
 
-def _complete(groups: list[list[Tree]], depth: int, features: int) -> dict[str, NDArray[np.generic]]:
-    """Each group level by level, with every tree filled out to `depth` by repeating its leaves."""
-    keys, thresholds, leaves = [], [], []
-    for group in groups:
-        splits = [_splits(tree, features) for tree in group]
-        levels = [np.zeros(1, np.int64) for _ in group]
-        for _ in range(depth):
-            for i, (tree, (key, threshold), nodes) in enumerate(zip(group, splits, levels, strict=True)):
-                keys.append(key[nodes])
-                thresholds.append(threshold[nodes])
-                levels[i] = np.column_stack([tree.left[nodes], tree.right[nodes]]).ravel()
-        leaves += [tree.values[nodes] for tree, nodes in zip(group, levels, strict=True)]
-    return {
-        "key": np.concatenate(keys),
-        "threshold": np.concatenate(thresholds),
-        "leaves": np.concatenate(leaves),
-    }
+def _blocks(upper: Level, lower: Level) -> NDArray[np.uint32]:
+    keys = np.column_stack([upper.key, lower.key.reshape(-1, 2), np.zeros_like(upper.key)]).astype(np.uint8)
+    return np.column_stack([upper.threshold, lower.threshold.reshape(-1, 2), keys.view("<u4")])
 
 
-def _linked(groups: list[list[Tree]], features: int) -> dict[str, NDArray[np.generic]]:
-    """Each tree breadth first, with the distance from each node to its left child."""
-    keys, thresholds, leaves, distances = [], [], [], []
-    for tree in (tree for group in groups for tree in group):
-        nodes = np.concatenate(tree.levels())
-        place = np.zeros(len(tree.left), np.int64)
-        place[nodes] = np.arange(len(nodes))
-        key, threshold = _splits(tree, features)
-        keys.append(key[nodes])
-        thresholds.append(threshold[nodes])
-        leaves.append(tree.values[nodes])
-        distances.append(place[tree.left[nodes]] - place[nodes])
-    if max(distance.max() for distance in distances) >= 1 << 16:
+def _linked(step: Function, trees: list[Tree], nodes: _Nodes, depths: list[int]) -> dict[str, Any]:
+    """Trees of like depth walk together. One more leaf, worth nothing, fills the last group."""
+    order = np.concatenate(
+        [np.concatenate(t.levels()) + root for t, root in zip(trees, nodes.roots, strict=True)]
+    )
+    place = np.zeros(len(nodes.key), np.int64)
+    place[order] = np.arange(len(order))
+    to_left = place[nodes.children[order, 0]] - place[order]
+    if to_left.max() >= 1 << 16:
         raise Unsupported("a tree with more than 65,535 nodes on one level")
-    return {
-        "key": np.concatenate(keys),
-        "threshold": np.concatenate(thresholds),
-        "leaves": np.concatenate(leaves),
-        "to_left": np.concatenate(distances).astype(np.uint16),
-        "roots": np.cumsum([0, *map(len, keys[:-1])]).astype(np.uint32),
+    deepest_first = np.argsort(-np.array(depths), kind="stable")
+    roots = np.append(place[nodes.roots[deepest_first]], [len(order)] * (-len(trees) % LINKED_GROUP))
+    tables = {
+        "roots": roots.astype(np.uint32),
+        "thresholds": np.append(nodes.threshold[order], NEVER_RIGHT).astype(np.uint32),
+        "keys": np.append(nodes.key[order], 0).astype(np.uint16),
+        "to_left": np.append(to_left, 0).astype(np.uint16),
+        "depths": np.array(depths, np.uint16)[deepest_first[::LINKED_GROUP]],
+        "leaves": np.pad(nodes.values[order], ((0, 1), (0, 0))),
     }
-
-
-def _splits(tree: Tree, features: int) -> tuple[NDArray[np.uint16], NDArray[np.uint32]]:
-    """Which of `et_keys`' keys each node reads, and the key above which it goes right."""
-    key = tree.feature + np.where(tree.missing_left, 0, features)
-    is_leaf = tree.left == np.arange(len(tree.left))
-    return key.astype(np.uint16), np.where(is_leaf, np.uint32(NEVER_RIGHT), _ordered(tree.threshold))
-
-
-def _ordered(values: Floats) -> NDArray[np.uint32]:
-    bits = (values + np.float32(0)).view(np.uint32)
-    return np.where(bits >> 31, ~bits, bits | np.uint32(1 << 31))
+    return {name: step.table(name, values) for name, values in tables.items()} | {
+        "groups": len(roots) // LINKED_GROUP
+    }

@@ -2,13 +2,21 @@
 
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-C_TYPES = {"float32": "float", "uint16": "uint16_t", "int16": "int16_t", "uint32": "uint32_t"}
+C_TYPES = {
+    "float32": "float",
+    "uint16": "uint16_t",
+    "int16": "int16_t",
+    "uint32": "uint32_t",
+    "int8": "int8_t",
+}
+# A compiler reads a string many times faster than a list of numbers, and nobody reads a table this large.
+MAX_LISTED_BYTES = 384 * 1024
 _NOT_FINITE = {"nan": "ET_NAN", "inf": "ET_INFINITY", "-inf": "-ET_INFINITY"}
 
 
@@ -38,6 +46,8 @@ def c_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
 
 def c_table(name: str, values: NDArray[Any]) -> str:
     flat = values.ravel()
+    if flat.nbytes > MAX_LISTED_BYTES:
+        return _packed_table(name, flat)
     if flat.dtype != np.float32:
         items, per_line = list(map(str, flat.tolist())), 9 if flat.itemsize == 4 else 16
     elif flat.size > 256 and np.isfinite(flat).all():
@@ -48,6 +58,23 @@ def c_table(name: str, values: NDArray[Any]) -> str:
     lines = ",\n    ".join(", ".join(items[i : i + per_line]) for i in range(0, len(items), per_line))
     aligned = " ET_ALIGNED" if flat.size >= 64 else ""
     return f"static const {C_TYPES[flat.dtype.name]} {name}[{flat.size}]{aligned} = {{\n    {lines}\n}};"
+
+
+def _packed_table(name: str, flat: NDArray[Any]) -> str:
+    """The table's little-endian bytes as a string."""
+    content = flat.tobytes()
+    lines = np.frombuffer(content + bytes(-len(content) % 32), np.uint8).reshape(-1, 32)
+    escapes = np.frombuffer(b"".join(b"\\%03o" % byte for byte in range(256)), np.uint32)
+    text = np.empty((len(lines), 3 + 4 * 32), np.uint8)
+    text[:, [0, -2, -1]] = list(b'""\n')
+    text[:, 1:-2] = escapes[lines].view(np.uint8)
+    members = f"char bytes[{lines.size + 1}]; {C_TYPES[flat.dtype.name]} values[{flat.size}];"
+    table = f"static const union {{ {members} }} {name}_packed ET_ALIGNED = {{\n{text.tobytes().decode()}}};"
+    return f"{table}\n#define {name} {name}_packed.values"
+
+
+def c_fields(fields: Mapping[str, object]) -> str:
+    return "{" + ",".join(f"\n        .{name} = {value}" for name, value in fields.items()) + "}"
 
 
 def indent(code: str) -> str:

@@ -19,8 +19,11 @@
 #ifdef __GNUC__
 #define ET_INLINE static inline __attribute__((always_inline, unused))
 #define ET_ONCE static __attribute__((noinline, unused))
-#define ET_ALIGNED __attribute__((aligned(ET_LANES * 4)))
+#define ET_ALIGNED __attribute__((aligned(ET_LANES > 1 ? 64 : 4)))
 #define ET_UNROLL _Pragma("GCC unroll 64")
+#define ET_UNROLL_BY_4 _Pragma("GCC unroll 4")
+#define ET_ROLLED _Pragma("GCC unroll 1")
+#define ET_PREFETCH(address) (ET_LANES > 1 ? __builtin_prefetch(address) : (void)0)
 #define ET_NAN __builtin_nanf("")
 #define ET_INFINITY __builtin_inff()
 #else
@@ -29,6 +32,9 @@
 #define ET_ONCE static
 #define ET_ALIGNED
 #define ET_UNROLL
+#define ET_UNROLL_BY_4
+#define ET_ROLLED
+#define ET_PREFETCH(address)
 #define ET_NAN NAN
 #define ET_INFINITY INFINITY
 #endif
