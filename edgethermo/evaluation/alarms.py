@@ -57,10 +57,10 @@ def injected_faults(
         return []
     history, results = backtest.history, []
     for column in (goal.column for goal in goals if not goal.ticks):
-        faults = {"10 degrees hotter": np.full(len(history), 10, np.float32)}
+        faults = {"+10 degrees": np.full(len(history), 10, np.float32)}
         if ambient in history.names:
             rise = backtest.trusted.column(column) - backtest.trusted.column(str(ambient))
-            faults = {"25 % more rise above ambient": np.nan_to_num(np.maximum(rise, 0)) / 4, **faults}
+            faults = {"+25 % rise": np.nan_to_num(np.maximum(rise, 0)) / 4, **faults}
         for fault, extra in faults.items():
             results.append({"column": column, "fault": fault, **_detection(backtest, column, extra, timing)})
     return results
@@ -78,11 +78,7 @@ def _detection(backtest: Backtest, column: str, extra: Floats, timing: Timing) -
     )
     candidates = readable[(readable > 0) & (readable + length <= len(history))]
     trials = []
-    for onset in np.unique(
-        candidates[np.linspace(0, len(candidates) - 1, FAULT_TRIALS, dtype=int)]
-        if len(candidates)
-        else candidates
-    ):
+    for onset in (part[0] for part in np.array_split(candidates, FAULT_TRIALS) if len(part)):
         trial = inputs[max(onset - lead, 0) : onset + length].copy()
         trial[-length:, position] += extra[onset : onset + length]
         trials.append(trial)

@@ -62,8 +62,10 @@ def dates(seconds: NDArray[np.float64]) -> NDArray[np.datetime64]:
 
 def show_dates(axes: Axes) -> None:
     locator = AutoDateLocator(minticks=3, maxticks=9)  # type: ignore[no-untyped-call]
-    axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    axes.xaxis.get_offset_text().set_fontsize(9)
+    labels = ["%Y", "%b %Y", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
+    firsts = ["%Y", "%b %Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"]
+    formatter = ConciseDateFormatter(locator, formats=labels, zero_formats=firsts, show_offset=False)  # type: ignore[no-untyped-call]
+    axes.xaxis.set(major_locator=locator, major_formatter=formatter)
 
 
 def style(axes: Axes, title: str) -> None:

@@ -12,15 +12,11 @@ DRIFTED = 1.0
 def figure(value: float | None) -> str:
     if value is None:
         return "–"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{3 if abs(value) < 10 else 1}f}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{3 if abs(value) < 100 else 1}f}"
 
 
 def percent(share: float | None) -> str:
     return "–" if share is None else f"{100 * share:.1f} %"
-
-
-def duration(seconds: float | None) -> str:
-    return "–" if seconds is None else format_duration(seconds)
 
 
 def scope(metrics: Mapping[str, Any]) -> str:
@@ -51,16 +47,24 @@ def cautions(metrics: Mapping[str, Any]) -> Iterator[str]:
             yield f"{name} has an answer for only {percent(scores['answered'])} of the rows."
         if scores.get("earlier_mae") and scores["mae"] > 1.5 * scores["earlier_mae"]:
             yield f"{name} has an MAE of {mae}, up from {figure(scores['earlier_mae'])} when it was made."
-    shifts = {name: drift["shift"] or 0 for name, drift in metrics.get("drift", {}).items()}
-    if moved := [f"{name} ({shift:+.1f} σ)" for name, shift in shifts.items() if abs(shift) >= DRIFTED]:
+    if moved := [f"{name} ({shift:+.1f} σ)" for name, shift in drifted(metrics).items()]:
         yield f"Drift against training: {', '.join(moved[:8])}{', ...' if len(moved) > 8 else ''}."
+
+
+def drifted(metrics: Mapping[str, Any]) -> dict[str, float]:
+    shifts = {name: drift["shift"] or 0 for name, drift in metrics.get("drift", {}).items()}
+    return {name: shift for name, shift in shifts.items() if abs(shift) >= DRIFTED}
 
 
 def detection(trial: Mapping[str, Any]) -> str:
     """One injected fault."""
-    opening = f"Injected fault, {trial['column']} {trial['fault']}:"
+    opening = f"Injected {trial['fault']} in {trial['column']}:"
     if not trial["trials"]:
         return f"{opening} not run, for lack of a healthy stretch."
-    caught = f"caught {trial['caught']} of {trial['trials']} times within {duration(trial['within_s'])}"
-    delays = [f"{word} {duration(trial[f'{word}_s'])}" for word in ("median", "worst") if trial[f"{word}_s"]]
-    return f"{opening} {', '.join([caught, *delays])}."
+    caught = f"caught {trial['caught']} of {trial['trials']}"
+    if trial["caught"] < trial["trials"]:
+        caught += f" within {format_duration(trial['within_s'])}"
+    delays = {"median": trial["median_s"], "worst": trial["worst_s"]}
+    return (
+        f"{opening} {caught}" + "".join(f", {k} {format_duration(s)}" for k, s in delays.items() if s) + "."
+    )

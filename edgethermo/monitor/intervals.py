@@ -1,8 +1,8 @@
 """Prediction intervals that adapt on the device, from the errors that have come due.
 
-A miss widens a goal's interval and a hit narrows it, in the ratio that settles at the wanted coverage. A second
-factor applies as far as the prediction is hot, and settles at half as many misses. A near miss counts in part,
-so the state is continuous in its inputs and rounding differences die away.
+A miss widens a goal's interval and a hit narrows it, in the ratio that settles at the wanted coverage. A
+second factor applies as far as the prediction is hot, and settles at half as many misses. A near miss counts
+in part, so the state is continuous in its inputs and rounding differences die away.
 """
 
 import math

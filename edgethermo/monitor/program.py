@@ -36,8 +36,8 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
         unscored = np.isnan(truth - np.fmax(model, fallback)).all(axis=0)
         if unscored.any():
             raise BadInput(
-                f"No validation row can check {answers.goals[unscored.argmax()].name}, so its interval cannot be "
-                "calibrated. Give more rows or another --split, or set enabled = false in [intervals]."
+                f"No validation row can check {answers.goals[unscored.argmax()].name}, to calibrate its "
+                "interval. Give more rows or another --split, or set enabled = false in [intervals]."
             )
         start = calibrate(model, fallback, truth, intervals.coverage, period_s)
         ends["_low"], ends["_high"] = bounds(answers, start, intervals.coverage, period_s)

@@ -63,7 +63,7 @@ def test_a_cooling_fault_is_caught_and_never_becomes_the_new_normal(full):
     assert cleared == len(outputs)
 
 
-def test_a_stuck_load_sensor_is_not_taken_for_a_cooling_fault(full, days):
+def test_a_lost_load_sensor_is_not_taken_for_a_cooling_fault(full, days):
     outputs = full.run(changed(days, "load", slice(100, 200), np.nan))
     assert outputs.alarm_sensor[103:200].all()
     assert not outputs.alarm_residual.any()
