@@ -49,7 +49,7 @@ class Station:
         if self.progress.present:
             result, *times = self.progress.present
             self.present = Present(Result(*result), *times)
-        self._latest = self.present
+        self._latest, self._running = self.present, False
         self._checkpoint_step = self._checkpoint.progress.step if self._checkpoint else None
         self._checkpoint_at, self._steps_since_checkpoint = 0.0, 0
 
@@ -64,6 +64,8 @@ class Station:
                 )
         progress.values, progress.alarms = points.assign(progress.values, progress.alarms, release.interface)
 
+        if self._running:
+            self.commit()
         clock, stored = release.clock, progress.timekeeping
         if stored and stored["bearings"]["boot"] != now.boot:
             self._latest = Present(self._latest.result, self._latest.time)
@@ -150,7 +152,7 @@ class Station:
     def _carry_on_with(self, release: Release, now: Now) -> None:
         # Stepping through old samples has counted their ageing again. This puts the true figures back.
         release.runner.set_durable(self.progress.durable)
-        self.release = release
+        self.release, self._running = release, True
         self.checkpoint(now)
 
     def _step(self, sample: Sample, now: Now) -> None:

@@ -67,8 +67,6 @@ class Succession:
     def _start(self, slot: Slot, bundle: Bundle) -> None:
         station = self._station
         release = Release(bundle, station.site)
-        if self._running:
-            station.commit()
         station.take_up(release, read_clocks())
         self._running = slot
         log.info("Running release %d, with a tick every %g s.", release.number, release.clock.period_s)

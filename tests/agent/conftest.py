@@ -1,0 +1,22 @@
+import pytest
+
+from tests.agent.models import Factory
+from tests.agent.peers import ControlRoom, Mosquitto
+
+
+@pytest.fixture(scope="session")
+def factory(installed, tmp_path_factory):
+    installed("ssh-keygen")
+    return Factory(tmp_path_factory.mktemp("releases"))
+
+
+@pytest.fixture
+def broker(installed, tmp_path):
+    with Mosquitto(installed("mosquitto"), tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def room(broker):
+    with ControlRoom(broker.port) as listening:
+        yield listening

@@ -1,0 +1,228 @@
+"""What surrounds the agent in a plant, all on loopback: a broker, a control room and a Modbus device."""
+
+import json
+import os
+import select
+import socket
+import socketserver
+import struct
+import subprocess
+import sys
+import threading
+import time
+import tty
+from contextlib import suppress
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+from paho.mqtt.client import CallbackAPIVersion, Client
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(condition, patience_s=60):
+    """Waits for something true, and returns it."""
+    deadline = time.monotonic() + patience_s
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return answer
+
+
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Process:
+    """A program that can be stopped and started again."""
+
+    def __init__(self, command, log):
+        self._command, self._log, self.process = list(map(str, command)), log, None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+        assert "Traceback" not in self.log, self.log
+
+    def start(self):
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def says(self, text, times=1):
+        until(lambda: self.log.count(text) >= times or self.process.poll() is not None)
+        assert self.log.count(text) >= times, self.log
+
+
+class Agent(Process):
+    def __init__(self, root, site):
+        (root.folder / "site.toml").write_text(site)
+        device = Path(sys.executable).parent / "edgethermo-device"
+        command = [device, "--root", root.folder, "serve", root.folder / "site.toml"]
+        super().__init__(command, root.folder / "agent.log")
+
+
+class Mosquitto(Process):
+    """It keeps sessions over a restart, as a plant's broker does."""
+
+    def __init__(self, program, folder, options="allow_anonymous true"):
+        self.port = free_port()
+        (folder / "mosquitto.conf").write_text(
+            f"user root\nlistener {self.port} 127.0.0.1\nmax_queued_messages 0\n"
+            f"persistence true\npersistence_location {folder}/\n{options}\n"
+        )
+        super().__init__([program, "-c", folder / "mosquitto.conf"], folder / "mosquitto.log")
+
+    def start(self):
+        super().start()
+        until(lambda: listening(self.port))
+        return self
+
+
+class ControlRoom:
+    """Keeps what the agent publishes under `plant/`, through broker restarts, and can send readings."""
+
+    def __init__(self, port, name="control room", prepare=lambda client: None):
+        self.heard = []
+        self._subscribed = threading.Event()
+        self.client = client = Client(CallbackAPIVersion.VERSION2, name, clean_session=False)
+        client.on_connect = lambda *_: client.subscribe("plant/#", 1)
+        client.on_subscribe = lambda *_: self._subscribed.set()
+        client.on_message = lambda _, __, message: self.hear(message.topic[6:], json.loads(message.payload))
+        client.reconnect_delay_set(0.1, 0.1)
+        prepare(client)
+        client.connect("127.0.0.1", port)
+
+    def __enter__(self):
+        self.client.loop_start()
+        until(self._subscribed.is_set)
+        return self
+
+    def __exit__(self, *_):
+        self.client.disconnect()
+
+    def hear(self, topic, body):
+        self.heard.append((topic, body))
+
+    def on(self, topic):
+        return [body for name, body in list(self.heard) if name == topic]
+
+    def next(self, topic, condition=lambda body: True):
+        """The first message from now on that meets a condition."""
+        start = len(self.on(topic))
+        return until(lambda: [body for body in self.on(topic)[start:] if condition(body)])[0]
+
+    def send(self, topic, body, retain=False):
+        return self.client.publish(topic, json.dumps(body), qos=1, retain=retain)
+
+
+class Device:
+    """A Modbus device written from the specification, so that it shares no code with the agent."""
+
+    def __init__(self, registers):
+        self.registers, self.requests, self.answered = registers, [], []
+        self.silent, self.hangs_up, self.delays_s = False, False, []
+
+    def answer(self, request):
+        function, first, count = struct.unpack(">BHH", request[:5])
+        self.requests.append((function, first, count))
+        if self.silent:
+            return None
+        time.sleep(self.delays_s.pop(0) if self.delays_s else 0)
+        self.answered.append(time.time())
+        words = [self.registers.get(address) for address in range(first, first + count)]
+        if None in words:
+            return bytes([function | 0x80, 2])
+        return struct.pack(f">BB{count}H", function, 2 * count, *words)
+
+
+class TcpDevice(Device):
+    def __enter__(self):
+        device = self
+
+        class Connection(socketserver.StreamRequestHandler):
+            def handle(self):
+                with suppress(OSError):
+                    while len(header := self.rfile.read(7)) == 7:
+                        transaction, _, length, unit = struct.unpack(">HHHB", header)
+                        if answer := device.answer(self.rfile.read(length - 1)):
+                            self.wfile.write(
+                                struct.pack(">HHHB", transaction, 0, len(answer) + 1, unit) + answer
+                            )
+                        if device.hangs_up:
+                            return
+
+        self._server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Connection)
+        self._server.daemon_threads = True
+        self.port = self._server.server_address[1]
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class RtuDevice(Device):
+    """On a pseudo-terminal."""
+
+    def __enter__(self):
+        self._near, self._far = os.openpty()
+        tty.setraw(self._far)
+        self.path, self._open = os.ttyname(self._far), True
+        self._thread = threading.Thread(target=self._serve)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._open = False
+        self._thread.join()
+        os.close(self._near)
+        os.close(self._far)
+
+    def _serve(self):
+        while self._open:
+            if select.select([self._near], [], [], 0.02)[0]:
+                frame = os.read(self._near, 8)
+                if frame[6:] == _crc(frame[:6]) and (answer := self.answer(frame[1:6])):
+                    os.write(self._near, frame[:1] + answer + _crc(frame[:1] + answer))
+
+
+def _crc(frame):
+    crc = 0xFFFF
+    for byte in frame:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0xA001 if crc & 1 else 0)
+    return crc.to_bytes(2, "little")
+
+
+def mbpoll(program, port, address, kind, count=1):
+    """Reads the agent's registers. `kind` is 3 for input or 4 for holding, and may end in :float or :int."""
+    command = [program, "-1", "-0", "-B", "-o", 10, "-p", port, "-t", kind, "-r", address, "-c", count]
+    printed = subprocess.run([*map(str, command), "127.0.0.1"], capture_output=True, text=True, check=True)
+    return [float(line.split()[1]) for line in printed.stdout.splitlines() if line.startswith("[")]
+
+
+def scrape(port):
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as answer:
+        lines = answer.read().decode().splitlines()
+    return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}

@@ -1,0 +1,160 @@
+"""From registers and payloads to readings."""
+
+import json
+import math
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgethermo_runtime.agent import probe
+from edgethermo_runtime.agent.payloads import read_payload
+from edgethermo_runtime.agent.polling import pollers
+from edgethermo_runtime.agent.registers import Scaling, decode, encode
+from edgethermo_runtime.agent.site import Subscribed, read_site
+from edgethermo_runtime.errors import CheckFailed
+from tests.agent.peers import RtuDevice, TcpDevice, free_port
+
+
+def site_file(folder, link, **channels):
+    tables = [f"[channels.{name}]\nmodbus = 'relay'\n{keys}" for name, keys in channels.items()]
+    (folder / "site.toml").write_text("\n".join([f"[modbus.relay]\n{link}", *tables]))
+    return folder / "site.toml"
+
+
+def poller_of(path):
+    (poller,) = pollers(read_site(path).polled)
+    return poller
+
+
+def polled(poller):
+    return {channel.name: words for channel, words in poller.poll()}
+
+
+@pytest.mark.parametrize(
+    ("order", "words"),
+    [
+        ("ABCD", (0x41FB, 0x77DA)),
+        ("CDAB", (0x77DA, 0x41FB)),
+        ("BADC", (0xFB41, 0xDA77)),
+        ("DCBA", (0xDA77, 0xFB41)),
+    ],
+)
+def test_each_byte_order_matches_literal_registers(order, words):
+    assert decode(words, "float32", order) == pytest.approx(31.4335, abs=1e-4)
+    assert encode(31.433521, "float32", order) == words
+
+
+@pytest.mark.parametrize(
+    ("keys", "words", "expected"),
+    [
+        ("type = 'int16'", [0xFFFF], -0.1),
+        ("type = 'int16'\norder = 'BA'", [0x6702], 61.5),
+        ("type = 'int16'\noffset = -40", [1000], 60),
+        ("type = 'int16'", [0x8000], math.nan),
+        ("type = 'int16'\nmissing = [0xD8F1]", [0xD8F1], math.nan),
+        ("type = 'int16'\nmissing = [-9999]", [0xD8F1], math.nan),
+        ("type = 'uint16'", [0xFFFF], math.nan),
+        ("type = 'uint16'\nmax = 200", [0xFFFE], math.nan),
+        ("type = 'int32'\norder = 'CDAB'", [0xFFFE, 0xFFFF], -0.2),
+        ("type = 'uint32'\norder = 'ABCD'", [0x0001, 0x0000], 6553.6),
+        ("type = 'float32'\norder = 'ABCD'", [0x7F80, 0x0000], math.nan),
+        ("type = 'float32'\norder = 'ABCD'\nmissing = [-999.9]", [0xC479, 0xF99A], math.nan),
+    ],
+)
+def test_signs_scales_and_no_sensor_codes(tmp_path, keys, words, expected):
+    (oil,) = read_site(
+        site_file(tmp_path, "host = 'localhost'", oil=f"register = 0\nscale = 0.1\n{keys}")
+    ).polled
+    assert oil.scaling.reading(decode(words, oil.kind, oil.order)) == pytest.approx(expected, nan_ok=True)
+
+
+def test_adjacent_registers_share_a_request_and_a_refusal_spares_the_others(tmp_path):
+    with TcpDevice({0: 615, 1: 1, 2: 2, 9: 7}) as device:
+        path = site_file(
+            tmp_path,
+            f"host = '127.0.0.1'\nport = {device.port}\ntimeout_s = 10",
+            oil="register = 0\ntype = 'int16'",
+            load="register = 1\ntype = 'int32'\norder = 'ABCD'",
+            absent="register = 5\ntype = 'int16'",
+            air="register = 9\ntype = 'int16'\ntable = 'input'",
+        )
+        refusal = "the device answered with exception 2, illegal address"
+        assert polled(poller_of(path)) == {"oil": [615], "load": [1, 2], "absent": refusal, "air": [7]}
+        assert device.requests == [(3, 0, 3), (3, 5, 1), (4, 9, 1)]
+
+
+def test_a_device_that_hangs_up_between_polls_loses_no_reading(tmp_path):
+    with TcpDevice({0: 615}) as device:
+        device.hangs_up = True
+        link = f"host = '127.0.0.1'\nport = {device.port}\ntimeout_s = 10"
+        poller = poller_of(site_file(tmp_path, link, oil="register = 0\ntype = 'int16'"))
+        assert [polled(poller) for _ in range(3)] == [{"oil": [615]}] * 3
+
+
+def test_a_late_rtu_answer_is_not_taken_for_the_next_request(tmp_path):
+    with RtuDevice({0: 615, 5: 42}) as device:
+        path = site_file(
+            tmp_path,
+            f"serial = '{device.path}'\nparity = 'N'\ntimeout_s = 0.5",
+            oil="register = 0\ntype = 'int16'",
+            load="register = 5\ntype = 'int16'",
+        )
+        poller, device.delays_s = poller_of(path), [0, 0.6]
+        assert polled(poller) == {"oil": [615], "load": "no answer within 0.5 s"}
+        assert polled(poller) == {"oil": [615], "load": [42]}
+        poller.close()
+
+
+def test_probe_shows_raw_registers_in_every_order(tmp_path, capsys):
+    with TcpDevice({4: 0xDA77, 5: 0xFB41}) as device:
+        link = f"host = '127.0.0.1'\nport = {device.port}\ntimeout_s = 10"
+        probe(site_file(tmp_path, link, oil="register = 4\ntype = 'float32'\norder = 'DCBA'"))
+    lines = {line.split()[0]: line.split()[1:] for line in capsys.readouterr().out.splitlines() if line}
+    assert lines["raw"] == ["0xDA77", "0xFB41"]
+    assert lines["ABCD"][:2] == ["-629671103", "3665296193"]
+    assert lines["DCBA"][2] == "31.4335*"
+    assert {"CDAB", "BADC"} < lines.keys()
+
+
+def test_probe_fails_when_a_channel_has_no_reading(tmp_path, capsys):
+    path = site_file(
+        tmp_path, f"host = '127.0.0.1'\nport = {free_port()}", oil="register = 4\ntype = 'int16'"
+    )
+    with pytest.raises(CheckFailed, match="No usable reading came for oil"):
+        probe(path)
+    assert "cannot connect to 127.0.0.1" in capsys.readouterr().out
+
+
+BARE = Subscribed("oil", Scaling(), "t")
+NESTED = Subscribed("oil", Scaling(), "t", ("values", "oil"), ("time",), ("q",), ("GOOD", 192))
+
+
+@pytest.mark.parametrize(
+    ("changes", "value", "stamp", "fault"),
+    [
+        ({}, 61.5, 1.7e9, None),
+        ({"time": 1.7e12, "q": 192}, 61.5, 1.7e9, None),
+        ({"time": "2024-05-31T14:00:00Z"}, 61.5, datetime(2024, 5, 31, 14, tzinfo=UTC), None),
+        ({"values": {"oil": "61.5"}}, 61.5, 1.7e9, None),
+        ({"values": {"oil": None}}, math.nan, 1.7e9, None),
+        ({"values": {"oil": 1e300}}, math.nan, 1.7e9, None),
+        ({"q": "BAD"}, math.nan, 1.7e9, None),
+        ({"values": {}}, math.nan, None, "unreadable"),
+        ({"time": "noon"}, math.nan, None, "unreadable"),
+        ({"time": None}, math.nan, None, "unreadable"),
+        ({"padding": "x" * 70_000}, math.nan, None, "unreadable"),
+    ],
+)
+def test_fields_stamps_and_quality(changes, value, stamp, fault):
+    payload = json.dumps({"time": 1.7e9, "q": "GOOD", "values": {"oil": 61.5}} | changes).encode()
+    (readings,) = read_payload([NESTED], payload, False, 0)
+    assert readings.values["oil"] == pytest.approx(value, nan_ok=True)
+    assert (readings.stamp, readings.fault) == (stamp, fault)
+
+
+@given(st.binary() | st.sampled_from([b"[" * 60_000, b"9" * 5000, b"9" * 400, b"NaN", b"-Infinity", b"{}"]))
+def test_no_payload_breaks_the_reader(payload):
+    for readings in read_payload([BARE, NESTED], payload, False, 0):
+        assert not any(math.isinf(value) for value in readings.values.values())

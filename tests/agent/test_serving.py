@@ -1,0 +1,194 @@
+"""`edgethermo-device serve` as a process, between real peers."""
+
+import csv
+import math
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from benchmarks import agent_kills, agent_memory
+from tests.agent.peers import Agent, ControlRoom, Mosquitto, TcpDevice, free_port, mbpoll, scrape, until
+
+PERIOD_S = 0.25
+
+
+def mqtt(broker, keys=""):
+    return f"zone = 'UTC'\n[mqtt]\nhost = '127.0.0.1'\nport = {broker.port}\ntopic = 'plant'\n{keys}\n"
+
+
+def relay(device):
+    return (
+        f"[modbus.relay]\nhost = '127.0.0.1'\nport = {device.port}\npoll_s = 0.03\ntimeout_s = 0.3\n"
+        "[channels.oil]\nmodbus = 'relay'\nregister = 0\ntype = 'int16'\nscale = 0.1\n"
+    )
+
+
+def is_good(result):
+    return result["status"] == "good"
+
+
+@pytest.fixture
+def device():
+    with TcpDevice({0: 555}) as running:
+        yield running
+
+
+@pytest.fixture
+def root(factory, tmp_path):
+    return factory.root(tmp_path / "root", factory.release(period_s=PERIOD_S))
+
+
+def test_a_register_becomes_an_alarm_on_every_outlet(root, broker, room, device, installed):
+    poll, registers, metrics = installed("mbpoll"), free_port(), free_port()
+    site = mqtt(broker) + relay(device) + f"[registers]\nport = {registers}\n[metrics]\nport = {metrics}"
+    with Agent(root, site) as agent:
+        assert room.next("result", is_good)["outputs"]["oil_now"] == 55.5
+        with (root.state / "points.csv").open() as file:
+            address = {row["name"]: row["address"] for row in csv.DictReader(file)}
+        until(lambda: mbpoll(poll, registers, address["oil_now"], "3:float") == [55.5])
+        assert mbpoll(poll, registers, address["release"], "4:int") == [1]
+
+        write = [poll, "-0", "-o", "10", "-p", str(registers), "-r", address["alarm_hot"], "127.0.0.1", "1"]
+        assert subprocess.run(write, capture_output=True).returncode != 0
+
+        device.registers[0] = 0x8000
+        lost = room.next("heartbeat", lambda beat: beat["alarms"]["alarm_sensor"])
+        assert (lost["status"], lost["outputs"]["oil_now"], lost["alarms"]["alarm_hot"]) == (
+            "invalid",
+            None,
+            False,
+        )
+        assert math.isnan(mbpoll(poll, registers, address["oil_now"], "3:float")[0])
+
+        device.registers[0] = 900
+        until(lambda: any(alarm["active"] for alarm in room.on("alarm/alarm_hot")))
+        assert mbpoll(poll, registers, address["alarm_hot"], "3") == [1]
+        figures = scrape(metrics)
+        assert figures['edgethermo_alarm{name="alarm_hot"}'] == 1
+        assert figures['edgethermo_readings_total{outcome="missing"}'] > 0
+        assert (
+            figures["edgethermo_step_seconds_count"]
+            == figures['edgethermo_step_seconds_bucket{le="+Inf"}']
+            > 0
+        )
+
+        assert agent.stop() == 0
+    until(lambda: room.on("online") == [True, False])
+    with ControlRoom(broker.port, "latecomer") as late:
+        until(lambda: len(late.heard) == 3)
+    assert late.on("alarm/alarm_hot")[0]["active"]
+    assert {function for function, *_ in device.requests} == {3}
+
+
+def test_a_retained_reading_never_counts(root, broker, room):
+    room.send("in", 99, retain=True).wait_for_publish()
+    with Agent(root, mqtt(broker) + "[channels.oil]\ntopic = 'in'") as agent:
+        agent.says("Connected")
+        room.next("result")
+        room.send("in", 50)
+        until(lambda: any(result["outputs"]["oil_now"] for result in room.on("result")))
+    assert {result["outputs"]["oil_now"] for result in room.on("result")} <= {None, 50}
+
+
+def test_an_alarm_raised_while_the_broker_is_away_arrives_after_a_kill(root, broker, room, device):
+    with Agent(root, mqtt(broker) + relay(device)) as agent:
+        room.next("result", is_good)
+        broker.stop()
+        device.registers[0] = 900
+        agent.says("alarm_hot is raised")
+        device.registers[0] = 500
+        agent.says("alarm_hot is cleared")
+        agent.kill()
+        back = datetime.now(UTC)
+        broker.start()
+        agent.start()
+        room.next("result", lambda result: datetime.fromisoformat(result["time"]) > back)
+    raised = [alarm["time"] for alarm in room.on("alarm/alarm_hot") if alarm["active"]]
+    assert f"alarm_hot is raised at {raised[0]}" in agent.log
+    numbers = {body["sequence"] for topic, body in room.heard if topic.startswith(("result", "alarm"))}
+    assert numbers == set(range(1, max(numbers) + 1))
+
+
+def test_upgrades_and_rollbacks_lose_no_tick(root, factory, broker, room, device):
+    second = factory.release(2, PERIOD_S, window=6)
+    misfit = factory.release(4, PERIOD_S, channels=("oil", "load"))
+    with Agent(root, mqtt(broker) + relay(device)) as agent:
+        room.next("result", is_good)
+        root.install(second)
+        room.next("result", lambda result: result["release"] == 2)
+        root.rollback()
+        room.next("result", lambda result: result["release"] == 1)
+        root.install(misfit)
+        agent.says("Rolled back to release 1")
+        room.next("result")
+    assert root.slots().current.release == 1
+    assert 'channels."load" is missing' in agent.log
+    results = room.on("result")
+    first = datetime.fromisoformat(results[0]["time"])
+    times = [datetime.fromisoformat(result["time"]) for result in results]
+    assert times == [first + timedelta(seconds=PERIOD_S * tick) for tick in range(len(results))]
+    assert results[-1]["outputs"]["life"] == sum(result["status"] != "invalid" for result in results)
+
+
+def test_a_damaged_release_is_rolled_back_at_start_and_history_is_taken_up(root, factory, device):
+    root.install(factory.release(2, PERIOD_S, window=6))
+    (root.releases / root.slots().current.file).write_bytes(b"worn flash")
+    root.state.mkdir(exist_ok=True)
+    root.history.write_text(f"time,oil\n{datetime.now(UTC):%F %T},50\n")
+    with Agent(root, "zone = 'UTC'\n" + relay(device)) as agent:
+        agent.says("Primed the model with 1 ticks")
+        assert agent.stop() == 0
+    assert (root.slots().current.release, root.history.exists()) == (1, False)
+
+
+def test_a_mistake_in_the_site_file_stops_the_agent_and_rolls_nothing_back(root, factory, device):
+    root.install(factory.release(2, PERIOD_S, window=6))
+    with Agent(root, "zone = 'UTC'\nsettings.limt = 70\n" + relay(device)) as agent:
+        assert agent.process.wait(60) == 2
+    assert "settings.limt" in agent.log
+    assert root.slots().current.release == 2
+
+
+def test_tls_checks_the_broker_and_no_password_is_logged(root, installed, tmp_path, device, cli):
+    for name in "broker", "stranger":
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=test"
+        files = f"-addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.pem"
+        command = [installed("openssl"), *request.split(), *files.split()]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run(
+        [installed("mosquitto_passwd"), "-c", "-b", tmp_path / "users", "me", "hunter2"], check=True
+    )
+    (root.folder / "right").write_text("hunter2\n")
+    (root.folder / "wrong").write_text("hunter3\n")
+    options = (
+        f"certfile {tmp_path}/broker.pem\nkeyfile {tmp_path}/broker.key\npassword_file {tmp_path}/users\n"
+        f"require_certificate true\ncafile {tmp_path}/stranger.pem"
+    )
+
+    def site(authority="broker", password="right"):
+        keys = f"ca_file = '../{authority}.pem'\nusername = 'me'\npassword_file = '{password}'\n"
+        return mqtt(broker, keys + "cert_file = '../stranger.pem'\nkey_file = '../stranger.key'") + relay(
+            device
+        )
+
+    with Mosquitto(installed("mosquitto"), tmp_path, options) as broker:
+        with Agent(root, site()) as agent:
+            agent.says("Connected to the broker")
+        for text, refusal in [
+            (site(authority="stranger"), "certificate verify failed"),
+            (site().replace("127.0.0.1", "localhost", 1), "Hostname mismatch"),
+            (site(password="wrong"), "refused the connection"),
+        ]:
+            (root.folder / "site.toml").write_text(text)
+            printed = cli("probe", root.folder / "site.toml", program="edgethermo-device", status=1)
+            assert refusal in printed.stderr
+            assert "hunter" not in printed.stderr + printed.stdout + agent.log
+
+
+def test_no_alarm_is_lost_and_nothing_stale_is_good_through_kills_and_outages(factory, installed, tmp_path):
+    assert agent_kills.run(factory, installed("mosquitto"), tmp_path, kills=4)["alarms"] > 0
+
+
+def test_memory_stays_small(factory, installed, tmp_path):
+    assert max(agent_memory.run(factory, installed("mosquitto"), tmp_path, steps=3000)) < 40

@@ -1,0 +1,89 @@
+import pytest
+
+from edgethermo_runtime.agent.site import read_site
+from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import Channel, Interface, Setting, Timing
+
+RELAY = "[modbus.relay]\nhost = '127.0.0.1'\n"
+OIL = RELAY + "[channels.oil]\nmodbus = 'relay'\nregister = 7\n"
+SOUND = OIL + "type = 'int16'\n"
+MQTT = SOUND + "[mqtt]\ntopic = 'plant'\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "site.toml").write_text(text)
+        return read_site(tmp_path / "site.toml")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("zone = ", "not valid TOML"),
+        (RELAY, "channels is missing"),
+        ("zone = 'Mars/Olympus'\n" + SOUND, "zone: The time zone"),
+        ("late_s = nan\n" + SOUND, "late_s must be a number"),
+        ("replay = true\n" + SOUND, "replay needs every channel"),
+        ("channels = 3", "channels must be a table"),
+        (OIL, "channels.oil.type is missing"),
+        (OIL + "type = 'float32'", "channels.oil.order is missing"),
+        (SOUND + "order = 'DCBA'", 'channels.oil.order must be one of "AB", "BA"'),
+        (SOUND + "scael = 0.1", "channels.oil.scael: .* Did you mean 'scale'"),
+        (SOUND + "scale = true", "channels.oil.scale must be a number"),
+        (SOUND + "missing = [70000]", "channels.oil.missing has a code"),
+        (SOUND + "min = 5\nmax = 1", "channels.oil.max must be"),
+        (SOUND.replace("= 7", "= 65536"), "channels.oil.register must be"),
+        (SOUND.replace("'relay'", "'rely'"), 'channels.oil.modbus must be one of "relay"'),
+        (SOUND + "[settings]\nlimit = '90'", "settings.limit must be a number"),
+        (SOUND + "[metrics]\nport = 0", "metrics.port must be"),
+        ("[channels.'Top oil']\ntopic = 'a/#'", 'channels."Top oil".topic must be one topic'),
+        ("[channels.oil]\ntopic = 'a'", "mqtt is missing"),
+        ("[channels.oil]\ntopic = 'a'\ntime_field = 't'", "channels.oil.field is missing"),
+        (MQTT + "host = 'localhost'\nca_file = 'absent.pem'", "mqtt.ca_file must name a file"),
+        (MQTT + "host = 'localhost'\npassword_file = 'site.toml'", "mqtt.username is missing"),
+    ],
+)
+def test_an_error_names_the_file_and_the_key(read, text, message):
+    with pytest.raises(BadInput, match=f"site.toml.*{message}"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "misplaced",
+    [
+        "host = 'localhost'\npassword = 'hunter2'",
+        "host = 'mqtt://me:hunter2@localhost'",
+        "host = 'localhost'\nusername = 'me'\npassword_file = 'hunter2'",
+        "host = 'localhost'\npassword = hunter2",
+    ],
+)
+def test_an_error_never_repeats_a_secret(read, misplaced):
+    with pytest.raises(BadInput) as refusal:
+        read(MQTT + misplaced)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_listeners_keep_to_loopback_and_a_remote_broker_gets_tls(read):
+    site = read(MQTT + "host = 'broker.invalid'\n[registers]\n[metrics]")
+    assert (site.registers.host, site.metrics.host) == ("127.0.0.1", "127.0.0.1")
+    assert (site.mqtt.tls, site.mqtt.address.port) == (True, 8883)
+    assert not read(MQTT + "host = '127.0.0.1'").mqtt.tls
+    assert read(SOUND).registers is read(SOUND).metrics is None
+
+
+@pytest.mark.parametrize(
+    ("text", "channel", "period_s", "message"),
+    [
+        (SOUND, "oil", 60, "zone is missing"),
+        ("zone = 'UTC'\n" + SOUND, "load", 60, 'channels."load" is missing'),
+        ("zone = 'UTC'\n" + SOUND + "[settings]\nlimt = 3", "oil", 60, "settings.limt: .* mean 'limit'"),
+        ("zone = 'UTC'\n" + SOUND, "oil", 0.5, "modbus.relay.poll_s must be at most"),
+    ],
+)
+def test_a_site_must_fit_the_model(read, text, channel, period_s, message):
+    interface = Interface((Channel(channel),), (), (Setting("limit", 80),), Timing(period_s))
+    with pytest.raises(BadInput, match=message):
+        read(text).timing_of(interface)
