@@ -14,11 +14,10 @@ import onnx
 import tl2cgen
 from onnx import helper
 
-from edgethermo_export import toolchain
 from edgethermo_export.assembly import probe
-from edgethermo_export.backends import native
 from edgethermo_export.backends.onnx import emit
 from edgethermo_export.program import IR_VERSION, declared_shape
+from edgethermo_export.replay import shared_library
 from edgethermo_export.signals import channel, concat, forest
 from edgethermo_runtime.interface import Channel
 
@@ -75,12 +74,11 @@ def loop():
 
 
 def ours(program, inputs, target):
-    sources = native.generate(program, native.Options(lanes=target.lanes, registers=target.registers))
-    code = toolchain.shared_library(toolchain.compile_object(sources.files, target), target)
+    code, layout = shared_library(program, target)
     path = _cached(code, ".so")
     if not path.exists():
         path.write_bytes(code)
-    library, memory = ctypes.CDLL(path), np.zeros(sources.state.size + 64, np.uint8)
+    library, memory = ctypes.CDLL(path), np.zeros(layout.size + 64, np.uint8)
     state = memory.ctypes.data + -memory.ctypes.data % 64
     library.model_reset(c_void_p(state))
     source, result = inputs[0].copy(), np.zeros(len(program.interface.outputs), np.float32)

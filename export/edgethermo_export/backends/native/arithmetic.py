@@ -102,7 +102,7 @@ def _softmax(op: Operator) -> Cells:
 RULES: dict[str, Rule] = {
     "Abs": _formula("et_abs({0})"),
     "Add": _formula(ADD),
-    "And": _test("({0} != 0) & ({1} != 0)"),
+    "And": _test("(({0} != 0) & ({1} != 0))"),
     "Cast": _cast,
     "Ceil": _formula("-et_floor(-{0})"),
     "Celu": _formula("{0} < 0 ? {1} * (et_exp({0} / {1}) - 1) : {0}", alpha=1.0),
@@ -129,7 +129,7 @@ RULES: dict[str, Rule] = {
     "Mul": _formula("{0} * {1}"),
     "Neg": _formula("-{0}"),
     "Not": _test("{0} == 0"),
-    "Or": _test("({0} != 0) | ({1} != 0)"),
+    "Or": _test("(({0} != 0) | ({1} != 0))"),
     "PRelu": _formula(LEAKY),
     "Pow": _pow,
     "Reciprocal": _formula("1 / {0}"),

@@ -56,6 +56,17 @@ def strides(cells: Cells) -> Shape | None:
     return steps if (cells == expected).all() else None
 
 
+def memory_order(cells: Cells) -> list[int]:
+    """The axes from outermost to innermost, by how far apart neighbours along each usually lie."""
+
+    def spacing(axis: int) -> float:
+        if cells.shape[axis] == 1 or is_constant(cells):
+            return np.inf
+        return float(np.median(abs(np.diff(cells, axis=axis)))) or np.inf
+
+    return sorted(range(cells.ndim), key=spacing, reverse=True)
+
+
 def without_repeats(cells: Cells) -> Cells:
     """Undoes broadcasting: an axis along which nothing changes gets length 1."""
     for axis in range(cells.ndim):

@@ -23,7 +23,7 @@ class Buffer:
     name: str
     size: int
     temporary: bool
-    """Lives for one step. The others are the function's arguments and the delays."""
+    """Lives for one step. The others are the function's arguments, the delays and tables."""
 
     @property
     def is_scalar(self) -> bool:
@@ -76,12 +76,9 @@ class Function:
         return "&" + text if not (text := self.element(cells)).endswith("[0]") else text.removesuffix("[0]")
 
     def table(self, kind: str, values: NDArray[Any]) -> str:
-        key = (values.dtype.name, values.tobytes())
-        if key not in self._names:
-            self._names[key] = name = f"{kind}_{len(self._names)}"
-            self.definitions[name] = c_table(name, values)
-        self._open.definitions.append(self._names[key])
-        return self._names[key]
+        name = self._name_table(kind, values)
+        self._open.definitions.append(name)
+        return name
 
     def define(self, kind: str, parameters: str, body: str) -> str:
         """A kernel specialised for one shape, compiled once however often it is called."""
@@ -101,9 +98,15 @@ class Function:
         """The same values, evenly spaced in memory along each axis. Copies them only if they are not."""
         if cell.strides(cells) is not None:
             return cells
-        return np.broadcast_to(self.gather(cell.without_repeats(cells)), cells.shape)
+        distinct = cell.without_repeats(cells)
+        order = cell.memory_order(distinct)
+        return np.broadcast_to(
+            self.contiguous(distinct.transpose(order)).transpose(np.argsort(order)), cells.shape
+        )
 
     def contiguous(self, cells: Cells) -> Cells:
+        if cell.is_constant(cells):
+            return self.buffer(cells.shape, self._name_table("values", cell.values_of(cells)))
         flat = cells.ravel()
         return cells if flat[0] >= 0 and (np.diff(flat) == 1).all() else self.gather(cells)
 
@@ -129,6 +132,13 @@ class Function:
             else:
                 for start, length in zip(starts, lengths, strict=True):
                     self._copy(to[start : start + length], cells[start : start + length])
+
+    def _name_table(self, kind: str, values: NDArray[Any]) -> str:
+        key = (values.dtype.name, values.tobytes())
+        if key not in self._names:
+            self._names[key] = name = f"{kind}_{len(self._names)}"
+            self.definitions[name] = c_table(name, values)
+        return self._names[key]
 
     def _copy(self, to: Cells, cells: Cells) -> None:
         if len(to) == 1:
@@ -158,4 +168,6 @@ class Function:
     def _array(self, number: int, lag: int, spelled_lag: str | None = None) -> str:
         self._open.reads[number] = max(lag, self._open.reads.get(number, 0))
         name = self.buffers[number].name
+        if name in self.definitions:
+            self._open.definitions.append(name)
         return f"PAST({name}, {spelled_lag or lag})" if lag else name

@@ -62,25 +62,19 @@ def reduction(step: Function, combine: str, term: str, *operands: Cells) -> Cell
 
 
 def _placed(step: Function, array: Cells) -> Cells:
-    return array if cell.is_constant(array) else step.strided(array)
+    """One constant all through becomes a literal, and anything else lies evenly spaced in memory."""
+    return array if array.flat[0] < 0 and (array == array.flat[0]).all() else step.strided(array)
 
 
 def _memory_order(arrays: Sequence[Cells]) -> list[int]:
-    """The axes from outermost to innermost, as the largest operand has them in memory."""
-    layouts = [steps for array in arrays if (steps := cell.strides(array)) is not None]
-    steps = max(layouts, key=np.count_nonzero, default=(0,) * arrays[0].ndim)
-    return sorted(range(len(steps)), key=lambda axis: -abs(steps[axis]) or -cell.BUFFER)
+    return cell.memory_order(max(arrays, key=lambda array: cell.without_repeats(array).size))
 
 
 def _nest(step: Function, template: str, result: Cells, operands: Sequence[Cells]) -> None:
     arrays = [result, *operands]
-    tables = {i: cell.without_repeats(array) for i, array in enumerate(arrays) if cell.is_constant(array)}
-    for i, table in tables.items():
-        arrays[i] = np.broadcast_to(np.arange(table.size).reshape(table.shape), result.shape)
+    spacing = np.array([cell.strides(array) or (0,) * result.ndim for array in arrays], np.int64)
     loops: list[tuple[int, Cells]] = []
-    for length, steps in zip(
-        result.shape, np.array([cell.strides(a) for a in arrays], np.int64).T, strict=True
-    ):
+    for length, steps in zip(result.shape, spacing.T, strict=True):
         if length > 1 and loops and (loops[-1][1] == steps * length).all():
             loops[-1] = (loops[-1][0] * length, steps)
         elif length > 1:
@@ -90,11 +84,8 @@ def _nest(step: Function, template: str, result: Cells, operands: Sequence[Cells
     def access(i: int) -> str:
         terms = [(int(steps[i]), counter) for (_, steps), counter in zip(loops, counters, strict=True)]
         index = " + ".join(counter if n == 1 else f"{n} * {counter}" for n, counter in terms if n)
-        if i not in tables:
-            return step.element(arrays[i], index)
-        if index:
-            return f"{step.table('values', cell.values_of(tables[i]))}[{index}]"
-        return f"({text})" if (text := step.element(tables[i])).startswith("-") else text
+        text = step.element(arrays[i], index)
+        return f"({text})" if text.startswith("-") else text
 
     text = f"{access(0)} = {template.format(*map(access, range(1, len(arrays))))};"
     for (length, _), counter in reversed(list(zip(loops, counters, strict=True))):

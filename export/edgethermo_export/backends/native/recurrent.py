@@ -43,7 +43,7 @@ def _lstm(op: Operator, projected: Cells, state: State, weights: Floats, bias: F
 def _by_row(step: Function, matrix: Cells) -> Cells:
     """The same values, with each row contiguous and the rows evenly spaced."""
     steps = cell.strides(matrix)
-    return matrix if steps and (steps[1] == 1 or matrix.shape[1] == 1) else step.gather(matrix)
+    return matrix if steps and (steps[1] == 1 or matrix.shape[1] == 1) else step.contiguous(matrix)
 
 
 def _gru(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
