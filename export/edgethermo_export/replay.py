@@ -14,6 +14,14 @@ from edgethermo_runtime.interface import StateLayout
 from edgethermo_runtime.runners.native import NativeRunner
 
 
+def compiled(program: Program, target: Target, options: native.Options | None = None) -> NativeRunner:
+    """The program, built for a target that this machine runs, loaded, and in a fresh state."""
+    library, layout = shared_library(program, target, options)
+    return NativeRunner([library], program.interface, layout)
+
+
+# Training replays one program several times.
+@lru_cache(maxsize=2)
 def shared_library(
     program: Program, target: Target, options: native.Options | None = None
 ) -> tuple[bytes, StateLayout]:
@@ -24,23 +32,19 @@ def shared_library(
 
 
 def replay(program: Program, inputs: Floats, settings: Floats | None = None) -> Floats:
-    """From a fresh state, steps through `[ticks, 1 + channels]`, and returns `[ticks, outputs]`."""
-    build = _for_this_machine(program)
-    if build is None:
+    """From a fresh state, steps through `[ticks, 1 + channels]`, and returns `[ticks, outputs]`.
+
+    The reference stands in where compiled code cannot run: off Linux, or for an imported net's odd operator.
+    """
+    try:
+        runner = compiled(program, load_target()) if sys.platform == "linux" else None
+    except native.Unsupported:
+        runner = None
+    if runner is None:
         return Reference(program, settings).replay(inputs)
-    runner = NativeRunner([build[0]], program.interface, build[1])
     if settings is not None:
         runner.configure(
             {s.name: value for s, value in zip(program.interface.settings, settings, strict=True)}
         )
     outputs = runner.replay(np.ascontiguousarray(inputs, np.float32))
     return np.frombuffer(outputs, np.float32).reshape(len(inputs), len(program.interface.outputs))
-
-
-@lru_cache(maxsize=2)
-def _for_this_machine(program: Program) -> tuple[bytes, StateLayout] | None:
-    """None where the reference has to stand in: off Linux, or for an imported net's odd operator."""
-    try:
-        return shared_library(program, load_target()) if sys.platform == "linux" else None
-    except native.Unsupported:
-        return None

@@ -5,20 +5,14 @@ import numpy as np
 from edgethermo_export.assembly import probe
 from edgethermo_export.backends import native, onnx
 from edgethermo_export.reference import Reference, plain_session
-from edgethermo_export.replay import shared_library
+from edgethermo_export.replay import compiled
 from edgethermo_export.targets import load_target
 from edgethermo_runtime.interface import Channel
-from edgethermo_runtime.runners.native import NativeRunner
-
-
-def compiled(program, **options):
-    library, state = shared_library(program, load_target(), native.Options(**options))
-    return NativeRunner([library], program.interface, state)
 
 
 def on_native(**options):
     def run(program, inputs):
-        runner = compiled(program, **options)
+        runner = compiled(program, load_target(), native.Options(**options))
         first = runner.replay(inputs[: len(inputs) // 2])
         saved = runner.save()
         runner.reset()

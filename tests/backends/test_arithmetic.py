@@ -6,8 +6,10 @@ import pytest
 from edgethermo_export import signals as s
 from edgethermo_export.assembly import build
 from edgethermo_export.backends import native
+from edgethermo_export.replay import compiled
+from edgethermo_export.targets import load_target
 from edgethermo_runtime.interface import Channel, Output
-from tests.backends.engines import assert_all_agree, compiled, program_of, stream
+from tests.backends.engines import assert_all_agree, program_of, stream
 
 A, B, C = map(s.channel, ("x0", "x1", "x2"))
 
@@ -77,7 +79,7 @@ def test_settings_and_durable_values_are_reachable_by_name():
     count = s.Feedback(np.zeros(2), durable="life")
     total = count.feed(count + s.setting("rate", 2, "per tick"))
     program = build([Channel("x0")], [(Output("life"), total[1]), (Output("old"), s.lag(A, 20))])
-    runner = compiled(program)
+    runner = compiled(program, load_target())
     assert runner.step(0, 1)[0] == 2
     runner.configure({"rate": 5})
     assert runner.step(0, 1)[0] == 7
@@ -87,5 +89,5 @@ def test_settings_and_durable_values_are_reachable_by_name():
 def test_names_stay_text_in_the_header():
     names = ['*/ #error "out" /*', "??/\n#error", "温度", "clock", "a b", "a-b", "$x"]
     outputs = [(Output(name, unit=name), s.channel(name) + s.setting(name, 1, name)) for name in names]
-    runner = compiled(build([Channel(name, name) for name in names], outputs))
+    runner = compiled(build([Channel(name, name) for name in names], outputs), load_target())
     assert runner.step(0, *range(7)) == list(range(1, 8))
