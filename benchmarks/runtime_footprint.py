@@ -60,10 +60,10 @@ print(json.dumps([(min(stepped) - min(looped)) / len(rows) * 1e6, flat]))
 
 def install_alone(python: str, folder: Path) -> Path:
     """The bin folder of a new environment with nothing but the runtime."""
-    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder]
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", str(folder)]
     subprocess.run(build, cwd=RUNTIME, check=True, capture_output=True)
     subprocess.run([python, "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python"]
+    pip = [sys.executable, "-m", "pip", "--python", f"{folder}/venv/bin/python"]
     subprocess.run([*pip, "install", "--no-index", *folder.glob("*.whl")], check=True, capture_output=True)
     return folder / "venv/bin"
 
@@ -97,7 +97,7 @@ def one_start(programs: Path, bundle: Bundle, lines: list[str]) -> tuple[float, 
         assert process.stdin is not None
         assert process.stdout is not None
         process.stdin.write(lines[0])
-        answers = []
+        answers: list[tuple[str, float]] = []
         for line in lines[1:]:
             process.stdin.write(line)
             process.stdin.flush()

@@ -12,8 +12,8 @@ from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Timing
 
 EPOCH = datetime(1970, 1, 1)
-WEEK_S = 7 * 86400
-MONDAY_TO_EPOCH_S = 3 * 86400
+WEEK_S = 7 * 86400.0
+MONDAY_TO_EPOCH_S = 3 * 86400.0
 # Today's times are a quarter of a microsecond apart in a double. One that close to a tick is on it.
 SLACK_S = 9e-7
 
@@ -55,8 +55,10 @@ class Clock:
     """One model's tick grid."""
 
     def __init__(self, timing: Timing) -> None:
-        self.period_s, self.phase_s, zone = timing
-        self.zone = find_zone(zone) if zone else None
+        self.period_s, self.phase_s = float(timing.period_s), float(timing.phase_s)
+        self.zone = find_zone(timing.zone) if timing.zone else None
+        fixed = self.zone.utcoffset(None) if self.zone else timedelta()
+        self._fixed_offset_s = None if fixed is None else fixed.total_seconds()
         self._precision = next(
             name
             for name, per_second in (("seconds", 1), ("milliseconds", 1000), ("microseconds", 0))
@@ -79,6 +81,8 @@ class Clock:
             )
         if moment.tzinfo is not None:
             return moment.timestamp()
+        if self._fixed_offset_s is not None:
+            return (moment - EPOCH).total_seconds() - self._fixed_offset_s
         first = moment.replace(tzinfo=self.zone, fold=0).timestamp()
         second = moment.replace(tzinfo=self.zone, fold=1).timestamp()
         if second < first:
@@ -94,11 +98,11 @@ class Clock:
 
     def input(self, tick: int) -> float:
         """A program's clock input: the tick's wall-clock time in seconds since Monday 00:00."""
-        time = self.phase_s + tick * self.period_s
-        if self.zone is not None:
+        time, offset_s = self.phase_s + tick * self.period_s, self._fixed_offset_s
+        if offset_s is None:
             offset = datetime.fromtimestamp(time, self.zone).utcoffset()
-            time += offset.total_seconds() if offset else 0
-        return (time + MONDAY_TO_EPOCH_S) % WEEK_S
+            offset_s = offset.total_seconds() if offset else 0.0
+        return (time + offset_s + MONDAY_TO_EPOCH_S) % WEEK_S
 
     def stamp(self, time: float) -> str:
         """A time as ISO 8601, with the zone's offset if the model has a zone."""

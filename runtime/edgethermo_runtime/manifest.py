@@ -123,7 +123,7 @@ def _soundness(manifest: Manifest) -> dict[str, bool]:
         "backend": manifest.backend in BACKENDS,
         "release": _counts(manifest.release),
         "channels": all(_texts(channel.name, channel.unit or "") for channel in channels),
-        "outputs": bool(outputs)
+        "outputs": 0 < len(outputs) == len({output.name for output in outputs})
         and all(_texts(o.name, o.unit or "") and o.kind in ("value", "alarm", "status") for o in outputs),
         "settings": all(_texts(s.name) and abs(s.default) <= FLOAT32_MAX for s in settings),
         "timing": timing is None

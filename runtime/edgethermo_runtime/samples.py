@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,12 @@ from edgethermo_runtime.interface import Interface
 from edgethermo_runtime.rows import text_cell
 from edgethermo_runtime.stream import as_float32
 
-MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "null", "none", "bad", "-", "--", "---", "?"})
+MISSING_WORDS = (
+    r"[-–—?*.#/_ ]*|[-+]?(nan|inf|infinity)|n[/.]?[ad]\.?|nat|<na>|\\n|null|none|nil|#.*|missing|no data|"
+    r"(bad|err|invalid|offline|over|under|open|fail|fault|comm |i/o |pt created|shutdown|not conn).*"
+)
+"""What loggers and historians write in place of a reading, as a pattern that ignores case."""
+TIME_NAMES = ("time", "timestamp", "datetime", "date")
 MAX_LINE_BYTES = 1 << 20
 BLOCK = 1 << 14
 
@@ -33,7 +39,7 @@ def read_samples(
         header = next(filter(None, reader), None)
         if header is None:
             raise BadInput(f"{name} is empty. Give CSV text that starts with a header.")
-        time_column = _column(header, "time", name) if interface.timing else None
+        time_column = _column(header, _time_name(header), name) if interface.timing else None
         columns = [_column(header, channel.name, name, channel.optional) for channel in interface.channels]
         for cells in filter(None, reader):
             if len(cells) != len(header):
@@ -59,6 +65,10 @@ def _lines(source: io.BufferedIOBase, name: str, idle: Callable[[], None]) -> It
             return
 
 
+def _time_name(header: list[str]) -> str:
+    return next((name for name in TIME_NAMES if name in map(_plain, header)), "time")
+
+
 def _column(header: list[str], wanted: str, name: str, optional: bool = False) -> int | None:
     """Where a column is. Case and spaces count only if they tell two columns apart."""
     spellings = {_plain(wanted), _plain(next(csv.reader([text_cell(wanted)]))[0])}
@@ -79,6 +89,6 @@ def _number(cell: str, column: str) -> float:
     try:
         return as_float32(float(cell))
     except ValueError:
-        if cell.strip().casefold() in MISSING_WORDS:
+        if re.fullmatch(MISSING_WORDS, cell.strip(), re.IGNORECASE):
             return math.nan
         raise csv.Error(f"{cell!r:.60} in {column!r} is not a number. Leave a missing one empty") from None

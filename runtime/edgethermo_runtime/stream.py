@@ -14,7 +14,7 @@ from edgethermo_runtime.manifest import FLOAT32_MAX
 from edgethermo_runtime.runners import open_runner
 
 # The years 2 to 9998, so that every tick has a stamp in every zone.
-FIRST_TIME, LAST_TIME = -62_104_060_800, 253_370_764_800
+FIRST_TIME, LAST_TIME = -62_104_060_800.0, 253_370_764_800.0
 
 
 class Stream:
@@ -27,6 +27,7 @@ class Stream:
         self.tick: int | None = None
         """The last tick stepped. A host that restores the runner's state sets it."""
         self._channels = [channel.name for channel in self.interface.channels]
+        self._if_absent = [math.nan if channel.optional else None for channel in self.interface.channels]
         self._names = [output.name for output in self.interface.outputs]
         self._status = next((o.name for o in self.interface.outputs if o.kind == "status"), None)
 
@@ -38,9 +39,10 @@ class Stream:
         number for each channel, with None or NaN for missing. Outputs are floats with NaN for empty,
         alarms are 0 or 1, and `status` is a word. A refused step changes nothing.
         """
-        sample: list[Any] = list(map(readings.get, self._channels))
+        sample: list[Any] = list(map(readings.get, self._channels, self._if_absent))
         try:
-            if not math.hypot(*sample) < FLOAT32_MAX:
+            # hypot looks at a whole sample in one call: it refuses all but numbers, and inf outweighs NaN.
+            if not math.hypot(*sample) < FLOAT32_MAX and math.hypot(*array("f", sample)) == math.inf:
                 sample = self._cleaned(readings)
         except (TypeError, OverflowError):
             sample = self._cleaned(readings)

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
+from edgethermo.running import run
 from edgethermo_runtime.interface import STATUSES, Interface, Output, Timing
 from edgethermo_runtime.rows import RowFormat, number_cells
 
@@ -36,6 +37,13 @@ def test_a_missed_tick_gets_its_row(device, bundle, inputs):
     assert skipping.out == device("run", bundle, stdin=as_csv(holed, range(700))).out
 
 
+def test_both_run_commands_write_the_same_text(device, bundle, inputs, tmp_path):
+    text = as_csv(inputs, [*range(100), *range(130, 300)])
+    (tmp_path / "in.csv").write_text(text)
+    run(bundle, tmp_path / "in.csv", tmp_path / "out.csv")
+    assert device("run", bundle, stdin=text).out == (tmp_path / "out.csv").read_text()
+
+
 def test_a_clock_that_leaps_from_1970_costs_bounded_work(device, bundle):
     result = device("run", bundle, stdin="time,oil,load\n1970-01-01,60,0\n2024-01-01,60,0\n")
     assert result.out.splitlines()[2:] == ["2024-01-01T00:00:00,60,0.12,0,warming_up"]
@@ -45,7 +53,7 @@ def test_a_clock_that_leaps_from_1970_costs_bounded_work(device, bundle):
 def test_an_untidy_export_reads_like_a_tidy_one(device, bundle):
     tidy = "time,oil,load\n2024-01-01T00:00:00,60.5,\n2024-01-01T01:00:00,,2\n2024-01-01T02:00:00,61,\n"
     untidy = (
-        '\ufeff"LOAD",note, Oil ,Time\r\nN/A,"a,\r\nb", 60.5,2024-01-01 00:00\r\n\r\n'
+        '\ufeff"LOAD",note, Oil ,Date\r\nN/A,"a,\r\nb", 60.5,2024-01-01 00:00\r\n\r\n'
         '"2",\xb0,null,2024-01-01 00:59:58\r\nNaN,,6.1e1,2024-01-01 02:00'
     )
     assert device("run", bundle, stdin=untidy).out == device("run", bundle, stdin=tidy).out
@@ -77,10 +85,10 @@ def test_a_header_alone_gives_a_header(device, bundle):
 
 
 def test_a_state_file_joins_runs_even_after_a_refused_row(device, bundle, inputs, tmp_path):
-    run = ("run", bundle, "--state", tmp_path / "state")
-    first = device(*run, stdin=as_csv(inputs, [*range(40), 3]), status=2)
+    command = ("run", bundle, "--state", tmp_path / "state")
+    first = device(*command, stdin=as_csv(inputs, [*range(40), 3]), status=2)
     assert "line 42" in first.err
-    second = device(*run, stdin=as_csv(inputs, range(42, 80)))
+    second = device(*command, stdin=as_csv(inputs, range(42, 80)))
     whole = device("run", bundle, stdin=as_csv(inputs, [*range(40), *range(42, 80)]))
     assert first.out + second.out.removeprefix(HEADER) == whole.out
 

@@ -77,7 +77,7 @@ def test_a_refused_step_says_why_and_changes_nothing(bundle, time, readings, rea
 
 @pytest.mark.parametrize("reading", [None, float("nan"), float("inf"), -1e300])
 def test_what_is_no_measurement_counts_as_missing(bundle, reading):
-    outputs = load(bundle).step(MONDAY, {"oil": reading, "load": 1, "ambient": 1, "unused": "text"})
+    outputs = load(bundle).step(MONDAY, {"oil": reading, "load": 1, "unused": "text"})
     assert (outputs["status"], outputs["life"]) == ("invalid", 0)
 
 

@@ -1,8 +1,12 @@
 """Runs the onnx back end's whole-step model on ONNX Runtime."""
 
+import os
 from array import array
 from collections.abc import Sequence
 from typing import Any
+
+# ONNX Runtime reports to its maker unless this is set before the import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnxruntime
