@@ -45,10 +45,12 @@ class Figures(NamedTuple):
         return names | self.cost._asdict()
 
     def __str__(self) -> str:
-        cost, lead = self.cost, f"{self.bundle} ({self.target}, {self.backend})"
-        if isinstance(cost, Count):
-            return f"{lead}: {cost.instructions_per_step:,} instructions per step, {cost.how}. A count, not a time."
-        return f"{lead}: min {cost.min_us:.4g} µs, median {cost.median_us:.4g} µs, p99 {cost.p99_us:.4g} µs per step."
+        lead = f"{self.bundle} ({self.target}, {self.backend})"
+        if isinstance(self.cost, Count):
+            instructions, how = self.cost
+            return f"{lead}: {instructions:,} instructions per step, {how}. This is a count, not a time."
+        least, median, p99, *_ = self.cost
+        return f"{lead}: min {least:,.3f} µs, median {median:,.3f} µs, p99 {p99:,.3f} µs per step."
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,9 @@ def bench(
     foreign = [misfit(each.manifest.target, this_machine()) is not None for each in bundles]
     if not any(foreign):
         notices = [require_self_test(each) for each in bundles]
-        figures, ratio = _race(bundles, threshold, seconds) if against else ([_time(*bundles, seconds)], 1.0)
+        figures, ratio = (
+            _race(bundles, threshold, seconds) if against else ([_time(bundles[0], seconds)], 1.0)
+        )
     elif all(foreign) and len({each.manifest.target.architecture for each in bundles}) == 1:
         notices = [_only_native(each) for each in bundles]
         counts = [_count(each) for each in bundles]

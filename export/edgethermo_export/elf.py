@@ -36,7 +36,7 @@ def sizes(elf: bytes) -> Sizes:
 
 def section_span(elf: bytes, name: str) -> range:
     """The addresses of a section."""
-    section = ELFFile(io.BytesIO(elf)).get_section_by_name(name)
+    section = next(s for s in ELFFile(io.BytesIO(elf)).iter_sections() if s.name == name)
     return range(section["sh_addr"], section["sh_addr"] + section["sh_size"])
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -102,11 +103,27 @@ def running(
             raise CheckFailed(f"it stopped with status {process.returncode}" + f" ({said:.200})" * bool(said))
 
 
-def boot(image: bytes, target: Target, word: str, emulator_options: Sequence[str] = ()) -> list[str]:
-    """The lines that a Cortex-M image prints when `word` is its command line."""
-    with running(image, target, [word], given=b"", emulator_options=emulator_options) as board:
+class Booted(NamedTuple):
+    """What a Cortex-M self-test image reports."""
+
+    outputs: bytes
+    instructions_per_step: float
+    verdict: str
+
+
+def boot(image: bytes, target: Target) -> Booted:
+    """Raises CheckFailed unless the image reaches the end of its trace."""
+    # The board's clock then advances by a fixed amount for each instruction, so its timer counts them.
+    counting = ["-icount", "shift=0,sleep=off"]
+    with running(image, target, ["details"], given=b"", emulator_options=counting) as board:
         printed = board.stdout.read()
-    return printed.decode(errors="replace").splitlines()
+    *lines, verdict = printed.decode(errors="replace").splitlines() or [""]
+    if not lines or not lines[-1].startswith("count "):
+        raise CheckFailed(f"it stopped early, with {verdict!r:.100}")
+    *rows, count = ([int(word, 16) for word in line.split()[1:]] for line in lines)
+    steps, periods, yardstick, yardstick_periods = count
+    outputs = b"".join(array("I", row).tobytes() for row in rows)
+    return Booted(outputs, periods * yardstick / max(yardstick_periods, 1) / steps, verdict)
 
 
 def _naming(path: Path, arguments: Sequence[str], target: Target) -> list[str]:

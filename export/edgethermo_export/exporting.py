@@ -100,7 +100,7 @@ def export(
     checks = _check(pack(manifest, contents.files), output, float16)
     not_run = list(dict.fromkeys(check.detail for check in checks if check.result == "not run"))
     results = {check.name: check.result for check in checks}
-    overall = "passed" if all(check.acceptable for check in checks) else "not run"
+    overall = "not run" if not_run else "passed"
     bundle = pack(manifest._replace(check={"result": overall, "artefacts": results}), contents.files)
     if sign is not None:
         bundle = signing.sign(bundle, Path(sign))
@@ -168,7 +168,7 @@ def _native_members(compiled: Compiled, golden: Golden, target: Target) -> dict[
     files = {members.SOURCES + name: text.encode() for name, text in compiled.sources.files.items()}
     files[members.STATIC_LIBRARY] = toolchain.static_library({"model.o": code}, target)
     if target.bare_metal:
-        image = bootable_image(code, header, golden, compiled.stack, target)
+        image = bootable_image(files[members.STATIC_LIBRARY], header, golden, compiled.stack, target)
         return files | {members.SELF_TEST: image, members.SELF_TEST_IMAGE: elf.flash_image(image)}
     return files | {
         members.SHARED_LIBRARY: toolchain.shared_library(code, target),

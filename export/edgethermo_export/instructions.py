@@ -1,9 +1,9 @@
-"""Counts the instructions of a step under emulation. A count is exact and repeatable, but it is not a time."""
+"""Counts the instructions of a step under emulation. A count repeats exactly, but it is not a time."""
 
 from collections.abc import Iterable
 
 from edgethermo_export import elf
-from edgethermo_export.execution import boot, running
+from edgethermo_export.execution import running
 from edgethermo_export.verification import BundledCode
 from edgethermo_runtime.errors import CheckFailed
 from edgethermo_runtime.manifest import SELF_TEST
@@ -14,18 +14,9 @@ COUNTED_TICKS = 32
 
 def instructions_per_step(code: BundledCode) -> float:
     """The mean over varied samples, with warm windows. Raises CheckFailed if the answers are wrong."""
-    return _on_board(code) if code.target.bare_metal else _from_log(code)
-
-
-def _on_board(code: BundledCode) -> float:
-    """With -icount, the board's clock advances by a fixed amount for each instruction."""
-    code.self_test_image()
-    lines = boot(code.bundle.read(SELF_TEST), code.target, "count", ["-icount", "shift=0,sleep=off"])
-    periods, yardstick, yardstick_periods = (int(word, 16) for word in lines[0].split()[1:])
-    return periods * yardstick / yardstick_periods / len(code.golden.rows)
-
-
-def _from_log(code: BundledCode) -> float:
+    if code.target.bare_metal:
+        code.self_test_image()
+        return code.boot(code.bundle.read(SELF_TEST)).instructions_per_step
     probe = code.probe_shared_library()
     warm = probe.replay()
     code.judge(warm.outputs)

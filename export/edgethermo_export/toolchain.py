@@ -79,6 +79,9 @@ def linked_alone(code: bytes, functions: Sequence[str], target: Target) -> bytes
 
 
 def static_library(objects: Mapping[str, bytes], target: Target) -> bytes:
+    if target.bare_metal:
+        # Clang cannot leave this note out, and GNU ld warns when it meets objects with and without it.
+        objects = {n: code.replace(b".note.GNU-stack\0", b".note.bare-none\0") for n, code in objects.items()}
     return _run(["ar", "--format=gnu", "rcsD", "output", *objects], objects, target)
 
 

@@ -1,11 +1,10 @@
 """Runs every piece of machine code in a bundle on its golden trace."""
 
 import os
-from array import array
 from collections.abc import Callable
 from ctypes.util import find_library
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.util import find_spec
 from itertools import count, takewhile
 from pathlib import Path
@@ -100,6 +99,8 @@ class BundledCode:
         self.bundle, self.manifest = bundle, bundle.manifest
         trace = bundle.read(members.GOLDEN_INPUTS), bundle.read(members.GOLDEN_OUTPUTS)
         self.golden = Golden(self.manifest.interface, *trace, self.manifest.tolerance)
+        # The image that the static library links into is normally the bundle's own, byte for byte.
+        self.boot = cache(lambda image: boot(image, self.target))
 
     @cached_property
     def target(self) -> Target:
@@ -131,12 +132,12 @@ class BundledCode:
         image = self.bundle.read(members.SELF_TEST)
         if elf.flash_image(image) != self.bundle.read(members.SELF_TEST_IMAGE):
             raise CheckFailed(f"{members.SELF_TEST_IMAGE} is not the image in {members.SELF_TEST}")
-        return self._boot(image)
+        return self._judge_image(image)
 
     def firmware_library(self) -> str:
         library, header = self.bundle.read(members.STATIC_LIBRARY), self.bundle.read(members.HEADER).decode()
         stack = int(self.manifest.build["stack_bytes"])
-        return self._boot(bootable_image(library, header, self.golden, stack, self.target))
+        return self._judge_image(bootable_image(library, header, self.golden, stack, self.target))
 
     def delegating_library(self) -> str:
         names = takewhile(self.manifest.files.__contains__, map(members.TENSORRT_NET.format, count()))
@@ -169,15 +170,11 @@ class BundledCode:
             raise CheckFailed(failure)
         return _required(golden_parity(self.bundle, start(self.bundle, backend)))
 
-    def _boot(self, image: bytes) -> str:
-        *lines, verdict = boot(image, self.target, "rows") or [""]
-        words = [int(word, 16) for line in lines if line.startswith("row ") for word in line.split()[1:]]
-        outputs = array("I", words).tobytes()
-        if len(outputs) < len(self.golden.outputs):
-            raise CheckFailed(f"it stopped early, with {verdict!r:.100}")
-        detail = self.judge(outputs)
-        if verdict != "self-test passed":
-            raise CheckFailed(f"its outputs are right, but it says {verdict!r:.100}")
+    def _judge_image(self, image: bytes) -> str:
+        booted = self.boot(image)
+        detail = self.judge(booted.outputs)
+        if booted.verdict != "self-test passed":
+            raise CheckFailed(f"its outputs are right, but it says {booted.verdict!r:.100}")
         return detail
 
 

@@ -107,7 +107,7 @@ def model_of():
 
     def make(formula, timing=None):
         program = build([Channel("x")], [(Output("y"), formula(s.channel("x")))], timing)
-        return _model(program, np.linspace([0, 1], [0, 2], 16, dtype=np.float32))
+        return _model(program, np.linspace([0, 1], [0, 2], 32, dtype=np.float32))
 
     return make
 

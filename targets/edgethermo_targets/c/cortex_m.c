@@ -1,7 +1,7 @@
 /* A bootable self-test for Cortex-M, which reports by semihosting to a debugger or an emulator.
  *
- * It prints the verdict, and exits with it. A word as the semihosting command line asks for more:
- * "rows" prints every tick's outputs in hexadecimal, and "count" times the steps with SysTick.
+ * It prints the verdict, and exits with it. With "details" as the semihosting command line, it first prints
+ * every tick's outputs and what SysTick counts for some steps, in hexadecimal.
  */
 #include "selftest.c"
 
@@ -13,7 +13,7 @@
 enum { FPU_FULL_ACCESS = 0xf << 20, SYSTICK_ON_CORE_CLOCK = 5, SYSTICK_MAX = 0xffffff };
 enum { SYS_WRITE0 = 0x04, SYS_GET_CMDLINE = 0x15, SYS_EXIT = 0x18 };
 enum { RUN_TIME_ERROR = 0x20023, APPLICATION_EXIT = 0x20026 };
-enum { YARDSTICK_INSTRUCTIONS = 4000000 };
+enum { COUNTED_TICKS = 128, YARDSTICK_INSTRUCTIONS = 4000000 };
 
 extern char stack_top[], bss_start[], bss_end[];
 
@@ -54,20 +54,21 @@ static uint32_t lap(void) {
     return passed;
 }
 
-/* Prints the periods for a second lap of the trace, then a known number of instructions and their periods. */
+/* Prints a number of steps and their periods, then a known number of instructions and their periods. */
 static void count(void) {
     uint32_t periods = 0, turns = YARDSTICK_INSTRUCTIONS / 2, yardstick;
     SYST_RVR = SYSTICK_MAX;
     SYST_CVR = 0;
     SYST_CSR = SYSTICK_ON_CORE_CLOCK;
     lap();
-    for (size_t tick = 0; tick < GOLDEN_TICKS; tick++) {
-        golden_step(&state, tick, outputs);
+    for (size_t tick = 0; tick < COUNTED_TICKS; tick++) {
+        golden_step(&state, tick * GOLDEN_TICKS / COUNTED_TICKS, outputs);
         periods += lap();
     }
     __asm__ volatile("1: subs %0, #1; bne 1b" : "+r"(turns) : : "cc");
     yardstick = lap();
     semihost(SYS_WRITE0, "count");
+    print_hex(COUNTED_TICKS);
     print_hex(periods);
     print_hex(YARDSTICK_INSTRUCTIONS);
     print_hex(yardstick);
@@ -76,19 +77,19 @@ static void count(void) {
 
 /* Not inlined, so that no floating-point instruction can run before the unit is on. */
 __attribute__((noinline)) static void test(void) {
-    int rows = asked_for("rows");
+    int details = asked_for("details");
     size_t wrong = 0;
     model_reset(&state);
     for (size_t tick = 0; tick < GOLDEN_TICKS; tick++) {
         golden_step(&state, tick, outputs);
         wrong += golden_mismatches(tick, outputs);
-        if (rows) {
+        if (details) {
             semihost(SYS_WRITE0, "row");
             for (size_t i = 0; i < MODEL_OUTPUTS; i++) print_hex(to_bits(outputs[i]));
             semihost(SYS_WRITE0, "\n");
         }
     }
-    if (asked_for("count")) count();
+    if (details) count();
     if (wrong) finish("self-test FAILED\n", RUN_TIME_ERROR);
     finish("self-test passed\n", APPLICATION_EXIT);
 }
@@ -103,4 +104,6 @@ void _start(void) {
 static void fault(void) { finish("self-test FAILED with a fault\n", RUN_TIME_ERROR); }
 
 /* The initial stack, then reset, NMI and HardFault. Other faults are off, and so escalate to HardFault. */
-__attribute__((section(".vectors"), used)) static const void *const vectors[] = {stack_top, _start, fault, fault};
+__attribute__((section(".vectors"), used)) static const void *const vectors[] = {
+    stack_top, _start, fault, fault,
+};

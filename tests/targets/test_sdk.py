@@ -1,0 +1,65 @@
+import subprocess
+
+import pytest
+
+from edgethermo_export.exporting import export
+
+STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+CORTEX_M4F = ["-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
+BOTH = """
+#include "oil.h"
+#include "model_2nd.h"
+static oil_state first;
+static model_2nd_state second;
+int main(void) { return oil_selftest(&first) + model_2nd_selftest(&second) != 0; }
+"""
+
+
+@pytest.fixture(scope="module", params=["host", "cortex-m4f"])
+def sdk(request, small_model, tmp_path_factory):
+    """Two models in one folder."""
+    folder = tmp_path_factory.mktemp("firmware")
+    export(small_model(), folder / "oil.etb", target=request.param, sdk=folder / "sdk")
+    export(small_model(8), folder / "2nd.etb", target=request.param, sdk=folder / "sdk")
+    (folder / "sdk" / "both.c").write_text(BOTH)
+    return folder / "sdk"
+
+
+def quietly(folder, *command):
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def test_each_model_has_one_header(sdk):
+    assert sorted(path.name for path in sdk.glob("*.h")) == ["model_2nd.h", "oil.h"]
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_the_example_builds_without_warnings_and_passes_its_self_test(compiler, sdk, installed):
+    quietly(sdk, installed(compiler), *STRICT, "oil.c", "oil_selftest.c", "oil_example.c", "-o", "example")
+    assert quietly(sdk, "./example").startswith("self-test passed\noil+1h = ")
+
+
+def test_the_source_builds_for_a_cortex_m_without_warnings(sdk, installed):
+    quietly(sdk, installed("arm-none-eabi-gcc"), *STRICT, *CORTEX_M4F, "-c", "oil.c", "oil_selftest.c")
+
+
+def test_two_libraries_link_into_one_image(sdk, installed):
+    parts = [*STRICT, "both.c", "liboil.a", "libmodel_2nd.a", "-o", "both", "-Wl,--fatal-warnings"]
+    if (sdk / "oil_selftest.elf").exists():
+        quietly(sdk, installed("arm-none-eabi-gcc"), *CORTEX_M4F, "-nostartfiles", "-Wl,-e,main", *parts)
+    else:
+        quietly(sdk, installed("gcc"), *parts)
+        quietly(sdk, "./both")
+
+
+def test_the_self_test_notices_wrong_code(sdk, installed, tmp_path):
+    source = (sdk / "oil.c").read_text()
+    assert "0.9f" in source
+    (tmp_path / "oil.c").write_text(source.replace("0.9f", "0.9001f"))
+    files = [tmp_path / "oil.c", "oil_selftest.c", "oil_example.c"]
+    quietly(sdk, installed("gcc"), "-I.", *files, "-o", tmp_path / "example")
+    result = subprocess.run([tmp_path / "example"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "FAILED" in result.stdout
