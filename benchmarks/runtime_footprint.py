@@ -44,9 +44,9 @@ rows = [(stamp and datetime.fromisoformat(stamp), dict(zip(names, values))) for 
 def seconds(work):
     stream.tick = None
     stream.runner.reset()
-    start = time.perf_counter()
+    start = time.thread_time()
     result = work()
-    return time.perf_counter() - start, result
+    return time.thread_time() - start, result
 
 stepped, looped = [], []
 for _ in range(200):

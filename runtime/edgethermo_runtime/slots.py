@@ -171,6 +171,11 @@ class Root:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
+        except OSError as error:
+            raise BadInput(
+                f"Cannot change {self.folder}: {error.strerror}. It needs its owner's rights and room for "
+                "three bundles. `edgethermo-device status` shows the release that runs."
+            ) from error
         finally:
             os.close(descriptor)
 

@@ -178,6 +178,6 @@ def test_a_full_disk_loses_nothing_and_an_install_works_once_there_is_room(flash
     while root.slots().current.release == 2:
         assert working_releases(flash.folder) == [2, 1]
         os.truncate(filler, filler.stat().st_size - 1024)
-        with suppress(OSError):
+        with suppress(EdgethermoError):
             root.install(releases[3])
     assert working_releases(flash.folder) == [3, 2]
