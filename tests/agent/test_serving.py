@@ -2,8 +2,11 @@
 
 import csv
 import math
+import os
+import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -140,6 +143,19 @@ def test_a_damaged_release_is_rolled_back_at_start_and_history_is_taken_up(root,
         agent.says("Primed the model with 1 ticks")
         assert agent.stop() == 0
     assert (root.slots().current.release, root.history.exists()) == (1, False)
+
+
+def test_stopping_the_service_while_it_tests_a_release_rolls_nothing_back(root, factory, device):
+    with Agent(root, "zone = 'UTC'\n" + relay(device)) as agent:
+        agent.says("Running release 1")
+        root.install(factory.release(2, PERIOD_S, window=6))
+        children = Path(f"/proc/{agent.process.pid}/task/{agent.process.pid}/children")
+        child = int(until(children.read_text))
+        # As systemd does: the main process, and then the rest.
+        agent.process.terminate()
+        os.kill(child, signal.SIGTERM)
+        assert agent.process.wait(60) == 0
+    assert root.slots().current.release == 2
 
 
 def test_a_mistake_in_the_site_file_stops_the_agent_and_rolls_nothing_back(root, factory, device):

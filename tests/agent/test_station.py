@@ -276,10 +276,8 @@ def spoil(file, how):
 
 
 @pytest.mark.parametrize("how", ["empty", "cut", "zeroed"])
-@pytest.mark.parametrize(
-    "names", [["checkpoint.a"], ["checkpoint.b"], ["checkpoint.a", "checkpoint.b"], ["journal.sqlite"]]
-)
-def test_a_damaged_state_file_is_flagged_and_costs_neither_life_nor_alarms(gateway, names, how):
+@pytest.mark.parametrize("names", [["checkpoint.a"], ["checkpoint.b"], ["checkpoint.a", "checkpoint.b"]])
+def test_a_damaged_checkpoint_is_flagged_and_costs_neither_life_nor_alarms(gateway, names, how):
     gateway.hours(90, 90, 70, 70, 70, 70)
     gateway.kill()
     for name in names:
@@ -289,6 +287,19 @@ def test_a_damaged_state_file_is_flagged_and_costs_neither_life_nor_alarms(gatew
     gateway.hours(70)
     assert gateway.present.status == "good"
     assert (gateway.present.outputs["life"], gateway.present.alarms["alarm_hot"]) == (7, True)
+
+
+@pytest.mark.parametrize("how", ["empty", "cut", "zeroed"])
+def test_a_damaged_journal_costs_only_the_ticks_since_the_checkpoint_and_no_active_alarm(gateway, how):
+    gateway.hours(90, 90, 70)
+    gateway.kill()
+    spoil(gateway.state / "journal.sqlite", how)
+    gateway.start()
+    assert [file.name for file in gateway.station.damaged] == ["journal.sqlite"]
+    gateway.hours(70)
+    assert gateway.column("status") == ["invalid", "warming_up"]
+    assert gateway.column("life") == [2, 3]
+    assert gateway.column("alarm_hot") == [True, True]
 
 
 def test_with_every_copy_damaged_the_agent_stops_rather_than_reset_life(gateway):

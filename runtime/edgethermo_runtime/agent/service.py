@@ -29,11 +29,12 @@ log = logging.getLogger(__name__)
 
 INBOX_SIZE = 1000
 LONGEST_WAIT_S = 0.25
-ADVICE = {
-    "late": "came after their tick was over. Check the sender's clock, or raise late_s",
-    "future": "were stamped in the future. Check the sender's clock and this machine's",
-    "unreadable": "could not be read. `edgethermo-device probe` shows what arrives",
-    "overflow": "came faster than they could be taken",
+LOSSES = {
+    "late": "Readings that came after their tick: %d. Check the sender's clock, or raise late_s.",
+    "future": "Readings stamped in the future: %d. Check the sender's clock and this machine's.",
+    "unreadable": "Readings that could not be read: %d. `edgethermo-device probe` shows what arrives.",
+    "overflow": "Readings that came faster than they could be taken: %d. Send or poll less often.",
+    "dropped": "Messages lost to a full queue: %d. mqtt.queue sets its size.",
 }
 
 
@@ -68,13 +69,13 @@ def needing_libraries() -> Iterator[None]:
 class Service:
     def __init__(self, root: Root, station: Station) -> None:
         self._station, self._site = station, station.site
-        self._succession = Succession(root, station)
         self._inbox: queue.Queue[Readings | None] = queue.Queue(INBOX_SIZE)
         self._stop = threading.Event()
+        self._succession = Succession(root, station, self._stop)
         self._crash: BaseException | None = None
         self._broker: Broker | None = None
         self._sent, self._beat_at, self._uptime_s = 0, 0.0, 0
-        self._warn_at = dict.fromkeys([*ADVICE, "dropped"], 1)
+        self._warn_at = dict.fromkeys(LOSSES, 1)
 
     def run(self) -> None:
         station, started, looked = self._station, uptime(), 0.0
@@ -82,6 +83,8 @@ class Service:
             signal.signal(number, lambda *_: self._stop.set())
         threading.excepthook = self._on_crash
         self._succession.follow()
+        if self._stop.is_set():
+            return
         with ExitStack() as stack:
             stack.callback(self._stop.set)
             self._connect(stack, self._site)
@@ -168,10 +171,7 @@ class Service:
             count = self._station.progress.dropped if kind == "dropped" else self._station.outcomes[kind]
             if count >= threshold:
                 self._warn_at[kind] = 10 * count
-                if kind == "dropped":
-                    log.warning("A full queue has cost %d messages. mqtt.queue sets its size.", count)
-                else:
-                    log.warning("%d readings %s.", count, ADVICE[kind])
+                log.warning(LOSSES[kind], count)
 
     # The rest runs on the connections' threads.
 

@@ -116,12 +116,14 @@ class Station:
         for readings in batch:
             if readings.fault:
                 self.outcomes[readings.fault] += len(readings.values)
-        stepped = False
+        stepped, alarms = False, self._latest.result.alarms
         for sample in self.timekeeper.advance([readings for readings in batch if not readings.fault], now):
             self._step(sample, now)
             stepped = True
         overdue = now.uptime - self._checkpoint_at >= self.site.checkpoint_s
-        if overdue or self._steps_since_checkpoint >= MAX_STEPS_PER_CHECKPOINT:
+        # A change of alarm goes into both stores, so that it outlives damage to either.
+        alarmed = alarms != self._latest.result.alarms
+        if overdue or alarmed or self._steps_since_checkpoint >= MAX_STEPS_PER_CHECKPOINT:
             self.checkpoint(now)
         elif stepped:
             self.commit()

@@ -1,6 +1,7 @@
 """Keeps the station on the installed release, and goes back when a new one cannot start."""
 
 import logging
+import threading
 
 from edgethermo_runtime.agent.clocks import read_clocks
 from edgethermo_runtime.agent.release import Release
@@ -14,8 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class Succession:
-    def __init__(self, root: Root, station: Station) -> None:
-        self._root, self._station = root, station
+    def __init__(self, root: Root, station: Station, stop: threading.Event) -> None:
+        self._root, self._station, self._stop = root, station, stop
         self._seen: Slots | None = None
         self._running: Slot | None = None
         self._fault = ""
@@ -34,7 +35,7 @@ class Succession:
             if str(error) != self._fault:
                 log.error("%s Release %d keeps running.", error, self._running.release)
             self._fault = str(error)
-        if self._root.history.exists() and not self._station.site.replay:
+        if self._running and self._root.history.exists() and not self._station.site.replay:
             self._prime()
 
     def _take_up(self, slots: Slots) -> None:
@@ -47,6 +48,9 @@ class Succession:
             bundle = self._tested(slots.current)
             self._start(slots.current, bundle)
         except EdgethermoError as error:
+            if self._stop.is_set():
+                # The signal that stops the agent reaches the child too, through no fault of the release.
+                return
             # A sound release that misfits the site, and is no newcomer here, points at the site file.
             blame_site = bundle and self._station.progress.bundle in ("", bundle.identity)
             if blame_site or slots.previous is None or self._station.site.replay:
