@@ -18,7 +18,7 @@ class Boosting(BaseModel, frozen=True, allow_inf_nan=False):
     trees: int = Field(300, ge=1, le=5000)
     depth: int = Field(5, ge=1, le=10)
     learning_rate: float = Field(0.06, gt=0, le=1)
-    loss: Literal["absolute", "huber", "squared"] = "huber"
+    loss: Literal["absolute", "huber", "squared"] = "absolute"
     row_share: float = Field(0.7, gt=0, le=1)
     feature_share: float = Field(0.5, gt=0, le=1)
     min_leaf: float = Field(10, ge=0)

@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 
 from edgethermo.config import section
 from edgethermo.durations import format_duration
+from edgethermo.monitor.screening import period_of
 from edgethermo.task import Goal, Task
 from edgethermo_export import signals as sg
 from edgethermo_export.program import Floats
@@ -106,7 +107,7 @@ class Spans:
     """How far back the features look, in ticks."""
 
     def __init__(self, task: Task, options: FeatureOptions) -> None:
-        self.period_s = task.history.timing.period_s if task.history.timing else 1.0
+        self.period_s = period_of(task.history)
         longest = max(min(options.window - 1, task.train_rows // 4), 1)
         history_days = task.train_rows * self.period_s / DAY_S
         self.day = round(DAY_S / self.period_s)

@@ -2,7 +2,7 @@
 
 import math
 from functools import cache, partial
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,9 @@ from scipy.signal import lfilter
 from edgethermo import physics
 from edgethermo.config import section
 from edgethermo.learning.candidates import MAX_FIT_ROWS, MIN_FIT_ROWS, Candidate, Predictor, Problem, Rows
+from edgethermo.monitor.screening import period_of
 from edgethermo.task import Task
+from edgethermo_export.program import Floats
 from edgethermo_export.signals import concat, number
 
 Form: TypeAlias = Literal["top-oil", "switchgear"]
@@ -31,6 +33,7 @@ class ThermalOptions(BaseModel, frozen=True, allow_inf_nan=False):
     loss_ratio: float | None = Field(None, gt=0)
     exponent: float | None = Field(None, gt=0, le=4)
     time_constant_minutes: float | None = Field(None, gt=0, le=100_000)
+    sensor_lag_minutes: float | None = Field(None, ge=0, le=100_000)
     offset: float | None = None
 
 
@@ -40,8 +43,14 @@ class Parameters(NamedTuple):
     """Unused by switchgear, which has no loss without load."""
     exponent: float
     time_constant_minutes: float
+    sensor_lag_minutes: float
+    """A second time constant, of a thermometer in a pocket or away from the heat. Zero for none."""
     offset: float
     """What the sensors disagree by. Without an ambient channel, it is the ambient."""
+
+    @property
+    def lags(self) -> list[float]:
+        return [lag for lag in (self.time_constant_minutes, self.sensor_lag_minutes) if lag]
 
     def target(self, form: Form, load: physics.Series, ambient: physics.Series) -> physics.Series:
         """Where the temperature settles if the load and the ambient stay as they are."""
@@ -51,13 +60,16 @@ class Parameters(NamedTuple):
             rise = physics.oil_rise(load, self.rated_rise, self.loss_ratio, self.exponent)
         return ambient + self.offset + rise
 
+    def forecast(self, now: Any, target: physics.Series, minutes: float) -> physics.Series:
+        return physics.closed_share(minutes, self.time_constant_minutes) * (target - now) + now
+
 
 class Heating:
     """A task's load, per unit, and its ambient: as signals, and traced over its history."""
 
     def __init__(self, task: Task) -> None:
         self.task, self.options = task, section(task.config, "thermal", ThermalOptions)
-        self.period_s = task.history.timing.period_s if task.history.timing else 1.0
+        self.minutes = period_of(task.history) / 60
         load = physics.combined_load([task.signals[name] for name in task.load])
         self.ambient = task.signals[task.ambient] if task.ambient else number(0)
         loads, self.ambients = task.history.trace(concat([load, self.ambient])).astype(float).T
@@ -73,83 +85,93 @@ class Heating:
         return all(driven[fit].sum() >= MIN_FIT_ROWS and driven[check].any() for fit, check in problem.folds)
 
     def candidate(self, problem: Problem) -> Candidate:
-        """In whichever form did better on the folds."""
-        return problem.best(
-            [
-                Candidate(
-                    "thermal",
-                    1,
-                    [self._fit(problem, form, fold.fit).values for fold in problem.folds],
-                    cache(partial(self._fit, problem, form, problem.rows)),
-                )
-                for form in ([self.options.form] if self.options.form else get_args(Form))
-            ]
-        )
+        """In whichever form did better on the folds, and with a lagging sensor if that did clearly better."""
 
-    def _fit(self, problem: Problem, form: Form, rows: Rows) -> Predictor:
-        goal, minutes = problem.goal, self.period_s / 60
-        gain, shift = self._conversion(goal.column)
-        ambients, now = gain * self.ambients + shift, problem.features.now
+        def rehearsed(form: Form, lagging: bool) -> Candidate:
+            def fit(rows: Rows) -> Predictor:
+                return self._predictor(problem, form, self._fit(problem, form, lagging, rows))
+
+            rehearsals = [fit(fold.fit).values for fold in problem.folds]
+            return Candidate("thermal", 1, rehearsals, cache(lambda: fit(problem.rows)))
+
+        forms = [self.options.form] if self.options.form else get_args(Form)
+        prompt = problem.best([rehearsed(form, lagging=False) for form in forms])
+        if problem.goal.ticks or self.options.sensor_lag_minutes is not None:
+            return prompt
+        lagging = problem.best([rehearsed(form, lagging=True) for form in forms])
+        return lagging if problem.error(lagging) < 0.95 * problem.error(prompt) else prompt
+
+    def _fit(self, problem: Problem, form: Form, lagging: bool, rows: Rows) -> Parameters:
         rows = rows[self.driven[rows]]
         rows = rows[min(np.searchsorted(rows, rows[-1] - MAX_FIT_ROWS), len(rows) - MIN_FIT_ROWS) :]
-
-        def predict(parameters: Parameters, span: slice) -> Doubles:
-            target = parameters.target(form, self.loads[span], ambients[span])
-            share = physics.closed_share(max(goal.ticks, 1) * minutes, parameters.time_constant_minutes)
-            return now[span] + share * (target - now[span]) if goal.ticks else _relaxed(target, share)
-
-        first, low, high = self._ranges(form, problem.truth[rows] - ambients[rows], goal.ticks)
+        span = slice(rows[0], rows[-1] + 1)
+        guess, low, high = self._ranges(problem, form, lagging, rows)
         free = low < high
 
         def completed(values: Doubles) -> Parameters:
-            first[free] = values
-            return Parameters(*first.tolist())
+            whole = guess.copy()
+            whole[free] = values
+            return Parameters(*whole.tolist())
 
         def missed(values: Doubles) -> Doubles:
-            return (
-                predict(completed(values), slice(rows[0], rows[-1] + 1))[rows - rows[0]] - problem.truth[rows]
-            )
+            # A history may begin far from steady state, as on warming up, so the fit starts as measured.
+            said = self._predict(problem, form, completed(values), span, start=problem.truth)
+            return said[rows - rows[0]] - problem.truth[rows]
 
-        values = first[free]
-        solve = partial(least_squares, missed, bounds=(low[free], high[free]), x_scale="jac", ftol=1e-5)
-        if free.any():
-            values = solve(values, max_nfev=40).x
-            # Then for the least absolute error, which a sensor's spikes do not sway.
-            usual_miss = np.abs(missed(values)).mean() + 1e-6
-            values = solve(values, loss="soft_l1", f_scale=usual_miss / 2, max_nfev=40).x
-        fitted = completed(values)
+        if not free.any():
+            return completed(guess[free])
+        bounds = low[free], high[free]
+        solve = partial(least_squares, missed, bounds=bounds, x_scale="jac", ftol=1e-5, max_nfev=40)
+        rough = solve(guess[free])
+        # Then for the least absolute error, which a sensor's spikes do not sway.
+        return completed(solve(rough.x, loss="soft_l1", f_scale=np.abs(rough.fun).mean() / 2 + 1e-6).x)
 
-        target = fitted.target(form, self.load, gain * self.ambient + shift)
+    def _predict(
+        self, problem: Problem, form: Form, fitted: Parameters, span: slice, start: Floats
+    ) -> Doubles:
+        gain, shift = self._conversion(problem.goal.column)
+        answer = fitted.target(form, self.loads[span], gain * self.ambients[span] + shift)
+        if problem.goal.ticks:
+            return fitted.forecast(problem.features.now[span], answer, problem.goal.ticks * self.minutes)
+        for lag in fitted.lags:
+            answer = _relaxed(answer, physics.closed_share(self.minutes, lag), start[span])
+        return answer
+
+    def _predictor(self, problem: Problem, form: Form, fitted: Parameters) -> Predictor:
+        goal = problem.goal
+        gain, shift = self._conversion(goal.column)
+        signal, memory = fitted.target(form, self.load, gain * self.ambient + shift), 0
         if goal.ticks:
-            reading = self.task.signals[goal.column]
-            share = physics.closed_share(goal.ticks * minutes, fitted.time_constant_minutes)
-            signal, memory = reading + share * (target - reading), 0
+            signal = fitted.forecast(self.task.signals[goal.column], signal, goal.ticks * self.minutes)
         else:
-            signal = physics.relax(target, fitted.time_constant_minutes, self.period_s)
-            memory = math.ceil(3 * fitted.time_constant_minutes / minutes)
+            for lag in fitted.lags:
+                signal = physics.relax(signal, lag, 60 * self.minutes)
+            memory = math.ceil(3 * sum(fitted.lags) / self.minutes)
+        # A device runs for long before its answers count, so it is not judged by how this history begins.
+        opening = np.where(np.arange(len(problem.truth)) <= problem.rows[0], problem.truth, np.float32("nan"))
+        values = self._predict(problem, form, fitted, slice(None), opening).astype(np.float32)
         facts = {"form": form, "rated_load": self.rated_load, **fitted._asdict()}
         if form == "switchgear":
             del facts["loss_ratio"]
-        return Predictor(
-            signal, predict(fitted, slice(None)).astype(np.float32), memory, {}, {"thermal": facts}
-        )
+        return Predictor(signal, values, memory, facts={"thermal": facts})
 
-    def _ranges(self, form: Form, rises: Doubles, ticks: int) -> Doubles:
-        """Each parameter's first guess, least and greatest value. The user's own are fixed."""
-        minutes = self.period_s / 60
-        coolest, hottest = np.quantile(rises, [0.01, 0.99])
-        slowest = minutes * max(min(self.task.train_rows / 3, 2880 / minutes), 20 * ticks, 2)
+    def _ranges(self, problem: Problem, form: Form, lagging: bool, rows: Rows) -> Doubles:
+        """Each parameter's first guess, least and greatest value. Those that the user gave are fixed."""
+        gain, shift = self._conversion(problem.goal.column)
+        coolest, hottest = np.quantile(problem.truth[rows] - gain * self.ambients[rows] - shift, [0.01, 0.99])
+        tick = self.minutes
+        slowest = tick * max(min(self.task.train_rows, 2880 / tick), 20 * problem.goal.ticks, 2)
+        likely = max(min(120, slowest / 8), tick)
         ranges = {
             "rated_rise": (hottest - coolest + 0.1, 0, math.inf),
             "loss_ratio": (6, 0.5, 1000) if form == "top-oil" else (1, 1, 1),
             "exponent": (0.8, 0.5, 1.0) if form == "top-oil" else (1.6, 0.8, 2.2),
-            "time_constant_minutes": (max(min(120, slowest / 4), minutes), minutes / 20, slowest),
-            "offset": (0, -30, 30) if self.task.ambient else (coolest, -math.inf, math.inf),
+            "time_constant_minutes": (likely, tick / 20, slowest),
+            "sensor_lag_minutes": (likely / 4, tick / 20, slowest / 4 + tick) if lagging else (0, 0, 0),
+            "offset": (0, -30, 30) if self.task.ambient else (coolest, coolest - 100, hottest + 1),
         }
         given = self.options.model_dump(exclude_none=True)
-        return np.array(
-            [[given[name]] * 3 if name in given else own for name, own in ranges.items()], float
-        ).T
+        return np.array([[given[key]] * 3 if key in given else own for key, own in ranges.items()], float).T
 
     def _conversion(self, column: str) -> tuple[float, float]:
         """The gain and shift that bring the ambient into the column's unit, where both units are known."""
@@ -164,12 +186,12 @@ class Heating:
         return gain, wanted[1] - gain * source[1]
 
 
-def _relaxed(target: Doubles, share: float) -> Doubles:
-    """What `physics.relax` gives, for a whole history at once."""
+def _relaxed(target: Doubles, share: float, start: Floats) -> Doubles:
+    """`physics.relax` over a whole history. After each gap it takes up `start`, or failing that the target."""
     present = np.isfinite(target)
     smooth = lfilter([share], [1, share - 1], np.where(present, target, 0))
-    # After each gap the state starts at its target, and what that changes dies away at the same rate.
+    jump = np.where(np.isnan(start), target, start) - smooth
     ticks = np.arange(len(target))
     starts = np.maximum.accumulate(np.where(present & ~np.append(False, present[:-1]), ticks, 0))
-    restart = (target - smooth)[starts] * np.exp(math.log(1 - share + 1e-30) * (ticks - starts))
+    restart = jump[starts] * np.exp(math.log(1 - share + 1e-30) * (ticks - starts))
     return np.where(present, smooth + restart, math.nan)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from edgethermo.config import section
@@ -16,6 +15,8 @@ from edgethermo_export.signals import Signal, clip
 # A weaker penalty allows large weights that cancel, and float32 would then round them apart on each target.
 PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
 REWEIGHTINGS = 5
+# Assets and sensors drift, so the first row counts for this much of the last.
+OLDEST_WEIGHT = 0.25
 
 
 class LinearOptions(BaseModel, frozen=True):
@@ -84,7 +85,7 @@ def _fit_lines(values: Floats, truth: Floats, penalties: tuple[float, ...]) -> l
     scale = np.where(np.ptp(values, axis=0) > 0, centred.std(axis=0), np.inf)
     design = np.column_stack([centred / scale, np.ones(len(values))])
     penalised = np.diag(np.append(np.ones(len(scale)), 0))
-    trust: NDArray[np.float64] = np.ones(len(values))
+    trust = recency = np.geomspace(OLDEST_WEIGHT, 1, len(values))
     lines = []
     for penalty in penalties:
         # Each penalty starts from the last one's weights, and so needs fewer rounds.
@@ -93,7 +94,7 @@ def _fit_lines(values: Floats, truth: Floats, penalties: tuple[float, ...]) -> l
             gram = weighted.T @ weighted + penalty * trust.sum() * penalised
             solution = np.linalg.solve(gram, design.T @ (trust * truth))
             missed = np.abs(truth - design @ solution)
-            trust = 1 / np.maximum(missed, 0.2 * missed.mean() + 1e-12)
+            trust = recency / np.maximum(missed, 0.2 * missed.mean() + 1e-12)
         weights = (solution[:-1] / scale).astype(np.float32)
         lines.append(Line(centre, reach.astype(np.float32), weights, float(solution[-1])))
     return lines
