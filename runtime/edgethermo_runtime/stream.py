@@ -2,19 +2,20 @@
 
 import math
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import STATUSES
+from edgethermo_runtime.interface import STATUSES, Output
 from edgethermo_runtime.manifest import FLOAT32_MAX
 from edgethermo_runtime.runners import open_runner
 
 # The years 2 to 9998, so that every tick has a stamp in every zone.
 FIRST_TIME, LAST_TIME = -62_104_060_800.0, 253_370_764_800.0
+_MOMENTS = (datetime, str)
 
 
 class Stream:
@@ -28,8 +29,7 @@ class Stream:
         """The last tick stepped. A host that restores the runner's state sets it."""
         self._channels = [channel.name for channel in self.interface.channels]
         self._if_absent = [math.nan if channel.optional else None for channel in self.interface.channels]
-        self._names = [output.name for output in self.interface.outputs]
-        self._status = next((o.name for o in self.interface.outputs if o.kind == "status"), None)
+        self._named = _naming(self.interface.outputs)
 
     def step(self, time: datetime | str | float | None, readings: Mapping[str, Any]) -> dict[str, Any]:
         """Steps the tick that holds `time`, and gives its outputs by name.
@@ -52,28 +52,26 @@ class Stream:
             if tick - 1 != self.tick:
                 self.catch_up(tick)
             self.tick, clock_input = tick, self.clock.input(tick)
-        # The lengths agree by construction, and `strict=` would slow the call.
-        outputs: dict[str, Any] = dict(zip(self._names, self.runner.step(clock_input, *sample)))  # noqa: B905
-        if status := self._status:
-            outputs[status] = STATUSES[int(outputs[status])]
-        return outputs
+        return self._named(self.runner.step(clock_input, *sample))
 
     def next_tick(self, time: datetime | str | float | None) -> int:
         """The tick that holds `time`. Raises BadInput unless it comes after the last one."""
         clock, last = self.clock, self.tick
         if clock is None or time is None:
             raise BadInput("Only a model of operating points steps without a time.")
-        if isinstance(time, (datetime, str)):
-            time = clock.seconds(time, -math.inf if last is None else clock.time(last))
-        if not FIRST_TIME < time < LAST_TIME:
+        seconds = clock.seconds(time) if isinstance(time, _MOMENTS) else time
+        if not FIRST_TIME < seconds < LAST_TIME:
             raise BadInput(f"The time {time} is out of range. Give seconds after 1970.")
-        tick = clock.tick(time)
-        if last is not None and tick <= last:
-            raise BadInput(
-                f"The time {clock.stamp(time)} is not after the last tick, {clock.stamp(clock.time(last))}. "
-                f"Give one sample per period of {clock.period_s:g} s, in time order."
-            )
-        return tick
+        tick = clock.tick(seconds)
+        if last is None or tick > last:
+            return tick
+        # It may be the second pass of the hour that daylight saving repeats.
+        if isinstance(time, _MOMENTS) and (again := clock.seconds(time, clock.time(last))) != seconds:
+            return self.next_tick(again)
+        raise BadInput(
+            f"The time {clock.stamp(seconds)} is not after the last tick, {clock.stamp(clock.time(last))}. "
+            f"Give one sample per period of {clock.period_s:g} s, in time order."
+        )
 
     def catch_up(self, tick: int) -> None:
         """Steps the ticks missed before `tick`: the last `interface.memory`, since more change nothing."""
@@ -97,6 +95,20 @@ class Stream:
             except (TypeError, ValueError, OverflowError):
                 raise BadInput(f"The reading {reading!r:.60} of {name!r} is not a number.") from None
         return sample
+
+
+def _naming(outputs: Sequence[Output]) -> Callable[[Sequence[float]], dict[str, Any]]:
+    """A function from an output row to its dict, compiled as `namedtuple` compiles its constructor.
+
+    A dict display is quicker than `dict(zip(...))`. The source holds only positions, never a name.
+    """
+    items = [
+        f"name{at}: " + (f"words[row[{at}]]" if output.kind == "status" else f"row[{at}]")
+        for at, output in enumerate(outputs)
+    ]
+    scope: dict[str, Any] = {f"name{at}": output.name for at, output in enumerate(outputs)}
+    scope["words"] = {float(code): word for code, word in enumerate(STATUSES)}
+    return eval(f"lambda row: {{{', '.join(items)}}}", scope)  # type: ignore[no-any-return]
 
 
 def as_float32(reading: float) -> float:

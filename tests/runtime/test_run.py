@@ -124,6 +124,14 @@ def test_a_zoned_model_answers_in_its_zone(device, make_bundle):
     assert stamps == ["2024-03-31T01:00:00+01:00", "2024-03-31T03:00:00+02:00"]
 
 
+def test_local_stamps_cross_the_hour_that_daylight_saving_repeats(device, make_bundle):
+    bundle = make_bundle(timing=Timing(3600, 0, "Europe/Berlin"))
+    rows = "".join(f"2024-10-27 02:00,{oil},0\n" for oil in (60, 61, 62))
+    result = device("run", bundle, stdin=f"time,oil,load\n{rows}", status=2)
+    assert [line[19:25] for line in result.out.splitlines()[1:]] == ["+02:00", "+01:00"]
+    assert "line 4" in result.err
+
+
 def test_each_row_is_answered_before_the_next_arrives_and_a_closed_pipe_is_quiet(bundle):
     command = [sys.executable, "-m", "edgethermo_runtime", "run", bundle]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
