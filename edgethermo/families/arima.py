@@ -10,6 +10,7 @@ import numpy as np
 import pmdarima
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
+from scipy.linalg import solve_discrete_lyapunov
 
 from edgethermo.config import section
 from edgethermo.progress import note
@@ -20,6 +21,8 @@ from edgethermo_runtime.errors import BadInput
 MIN_READINGS = 30
 MAX_FIT_ROWS = 20_000
 MAX_MEMORY = 100
+# Keeps a fading value out of the subnormal numbers, which are slow where they are not flushed.
+NEGLIGIBLE = 1e-15
 
 Terms = Annotated[int, Field(ge=0, le=8)]
 
@@ -67,23 +70,26 @@ class Filter:
             self.differences.append(self.differences[-1] - lag(self.differences[-1], 1))
         observed = self.differences.pop() - model.mean
 
-        shocks = np.outer(*[self._padded(1, *model.ma)] * 2)
-        stationary = np.linalg.solve(np.eye(self.size**2) - np.kron(*[self._transition] * 2), shocks.ravel())
-        start = stationary.reshape(shocks.shape)
-        expected, covariance = Feedback(np.zeros(self.size)), Feedback(start)
+        # The state's covariance is `shock` times its transpose, plus a doubt that fades. Carried as one
+        # float32 sum, the doubt would drown in rounding long before a slow root has let it fade.
+        shock = self._padded(1, *model.ma)
+        start = solve_discrete_lyapunov(self._transition, np.outer(shock, shock)) - np.outer(shock, shock)
+        expected, doubt = Feedback(np.zeros(self.size)), Feedback(start)
 
         self.residual = observed - expected[0]
         """This sample less its forecast of one tick ago."""
-        gain = covariance[:, 0] / covariance[0, 0]
-        corrected = expected + gain * self.residual
-        narrowed = covariance - gain.reshape(-1, 1) * covariance[0]
+        beyond_shock = doubt[0] - shock * doubt[0, 0]
+        extra_gain = beyond_shock / (1 + doubt[0, 0])
+        corrected = expected + shock * self.residual + extra_gain * self.residual
+        unexplained = doubt - doubt[0].reshape(-1, 1) * shock
+        narrowed = unexplained - (shock[:, None] + extra_gain.reshape(-1, 1)) * beyond_shock
+
         # The first state is now known exactly, so the transition only moves the others up one place.
         up, kept = np.roll(np.arange(self.size), -1), self._padded(*[1] * (self.size - 1))
         self.state = self._padded(*model.ar) * observed + corrected[up] * kept
+        left = where(abs(narrowed) < NEGLIGIBLE, 0.0, narrowed)[np.ix_(up, up)] * np.outer(kept, kept)
         expected.feed(where(isnan(observed), 0.0, self.state))
-        covariance.feed(
-            where(isnan(observed), start, narrowed[np.ix_(up, up)] * np.outer(kept, kept) + shocks)
-        )
+        doubt.feed(where(isnan(observed), start, left))
 
     def forecast(self, ticks: int) -> Signal:
         """The series this many ticks ahead, and NaN when a sample that it needs is missing."""

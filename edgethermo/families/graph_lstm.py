@@ -18,7 +18,7 @@ from edgethermo.nets.fitting import SURVEYED_WINDOWS
 from edgethermo.nets.inputs import Feature, usable_channels
 from edgethermo.nets.wavelet import denoise, noise_level
 from edgethermo.task import Fit, Task
-from edgethermo_export.signals import Signal
+from edgethermo_export.signals import Signal, concat
 
 
 class GraphOptions(FamilyOptions, frozen=True):
@@ -57,11 +57,9 @@ def denoised_channels(task: Task, options: GraphOptions) -> dict[str, Signal]:
     channels, training = usable_channels(task), task.trusted[: task.train_rows]
     if not options.wavelet_levels:
         return channels
-    noise = {name: noise_level(training.column(name), options.wavelet) for name in channels}
-    return {
-        name: denoise(signal, noise[name], options.wavelet, options.wavelet_levels)
-        for name, signal in channels.items()
-    }
+    noise = [noise_level(training.column(name), options.wavelet) for name in channels]
+    denoised = denoise(concat([*channels.values()]), noise, options.wavelet, options.wavelet_levels)
+    return {name: denoised[index] for index, name in enumerate(channels)}
 
 
 def adjacency(task: Task, nodes: Sequence[str], min_correlation: float) -> NDArray[np.float64]:

@@ -13,6 +13,7 @@ from edgethermo_export.signals import (
     Feedback,
     Signal,
     clock,
+    concat,
     cos,
     fill,
     floor,
@@ -63,13 +64,13 @@ def movements(task: Task, levels: Mapping[str, Signal]) -> Iterator[Feature]:
     Levels drift with the seasons, so a forecast sees none. Heat follows its causes with a lag that can
     outlast the window, and the running mean carries that.
     """
-    ticks = spans_of(task).reach
-    for name, level in levels.items():
-        before = Feedback(math.nan)
-        start = fill(before, level)
-        yield Feature(name, level - before.feed(start + (level - start) / (ticks + 1)))
-        reading = task.signals[name]
-        yield Feature(name, fill(reading - lag(reading, 1), 0.0) if task.goals[0].ticks else level)
+    now, readings = concat([*levels.values()]), concat([task.signals[name] for name in levels])
+    before = Feedback(np.full(now.shape, math.nan))
+    start = fill(before, now)
+    above_mean = now - before.feed(start + (now - start) / (spans_of(task).reach + 1))
+    second = fill(readings - lag(readings, 1), 0.0) if task.goals[0].ticks else now
+    for vector in (above_mean, second):
+        yield from (Feature(name, vector[index]) for index, name in enumerate(levels))
 
 
 def time_of_day(task: Task) -> Iterator[Feature]:

@@ -3,6 +3,8 @@
 Denoising a whole series, as is usual, would let each sample see the future.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pywt
 from numpy.typing import NDArray
@@ -32,14 +34,16 @@ def noise_level(series: Floats, wavelet: str) -> float:
     return float(np.median(np.abs(details))) / MEDIAN_OF_HALF_NORMAL if len(details) else 0.0
 
 
-def denoise(value: Signal, noise: float, wavelet: str, levels: int) -> Signal:
-    """A scalar with every detail shrunk by what white noise of this size would give it.
+def denoise(values: Signal, noise: Sequence[float], wavelet: str, levels: int) -> Signal:
+    """A vector of channels, with every detail shrunk by what white noise of these sizes would give it.
 
     A series is its smoothing plus its details, so soft thresholding takes off each detail up to its
     threshold, and a step much larger than the noise passes without delay.
     """
     filters = detail_filters(wavelet, levels)
-    thresholds = noise * np.linalg.norm(filters, axis=1)
+    taps = filters.shape[1]
+    thresholds = np.outer(np.linalg.norm(filters, axis=1), noise)
     # The filters sum to zero. Samples from before a gap count as equal to the newest, so none is waited for.
-    past = fill(window(value, filters.shape[1]) - value, 0.0)
-    return value - total(clip(past @ filters[:, ::-1].T, -thresholds, thresholds))
+    past = fill(window(values, taps) - values, 0.0)
+    details = total(past.reshape(taps, 1, -1) * filters.T[::-1, :, None])
+    return values - total(clip(details, -thresholds, thresholds))
