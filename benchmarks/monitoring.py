@@ -151,10 +151,8 @@ def life(_: Path) -> Iterator[Figure]:
     days = transformer.history(30, period_s=60, dropouts=False)
     trained, history = _train(days, model="thermal", config={"nameplate": PLATE}, **SIMULATED)
     interface = trained.model.program.interface
-    names, runner = (
-        [output.name for output in interface.outputs],
-        compiled(trained.model.program, load_target()),
-    )
+    names = [output.name for output in interface.outputs]
+    runner = compiled(trained.model.program, load_target())
     inputs, exact = history.inputs(interface.channels), 0.0
     inputs[:, 1 + history.names.index("load")] *= 1.4
     for _month in range(487):
