@@ -58,7 +58,11 @@ def build_seconds(model: Path, target: str, scratch: Path) -> float:
     shutil.copytree(model, scratch / "copy", dirs_exist_ok=True)
     command = [COMMAND, "export", "copy", "-o", "second.etb", "--target", target]
     start = time.perf_counter()
-    subprocess.run(command, cwd=scratch, env=os.environ | {"PATH": ""}, check=True, capture_output=True)
+    result = subprocess.run(
+        command, cwd=scratch, env=os.environ | {"PATH": ""}, capture_output=True, text=True
+    )
+    if result.returncode:
+        sys.exit(result.stderr)
     return time.perf_counter() - start
 
 

@@ -14,7 +14,7 @@ class Check(NamedTuple):
     result: Literal["passed", "failed", "not run"]
     detail: str
     optional: bool = False
-    """Whether the whole can pass when this is not run, because the device makes the check before use."""
+    """Whether the whole can pass when this is not run, because only the device can run it."""
 
     @property
     def acceptable(self) -> bool:

@@ -60,6 +60,12 @@ class _Contents:
     accelerated_state: StateLayout | None = None
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def footprint(self) -> Footprint:
+        if self.compiled:
+            return self.compiled.footprint
+        return Footprint(len(self.files[members.ONNX_MODEL]), len(self.files[members.ONNX_STATE]))
+
 
 def export(
     model: Location | Model,
@@ -88,15 +94,15 @@ def export(
         require_prefix(prefix)
         require_replaceable(Path(sdk), MARKER)
     model = model if isinstance(model, Model) else Model.load(Path(model))
-    trace = (values.astype("<f4").tobytes() for values in (model.golden.inputs, model.golden.outputs))
-    golden = Golden(
-        model.program.interface, next(trace), next(trace), FLOAT16_TOLERANCE if float16 else Tolerance()
-    )
+    inputs, outputs = (rows.astype("<f4").tobytes() for rows in (model.golden.inputs, model.golden.outputs))
+    golden = Golden(model.program.interface, inputs, outputs, FLOAT16_TOLERANCE if float16 else Tolerance())
 
     contents = _build(model.program, golden, target, backend, float16, needs_native=sdk is not None)
-    used = _footprint(contents)
-    _require_fit("The model", used, target, model.program, float16)
-    manifest = _manifest(model, golden, contents, target, backend, release, used)
+    _require_fit("The model", contents.footprint, target, model.program, float16)
+    if target.bare_metal:
+        image = Footprint(*elf.sizes(contents.files[members.SELF_TEST]))
+        _require_fit("With its golden trace, the self-test image", image, target, model.program, float16)
+    manifest = _manifest(model, golden, contents, target, backend, release)
     checks = _check(pack(manifest, contents.files), output, float16)
     not_run = list(dict.fromkeys(check.detail for check in checks if check.result == "not run"))
     results = {check.name: check.result for check in checks}
@@ -112,7 +118,7 @@ def export(
     with whole_file(output) as draft:
         draft.write_bytes(bundle)
     warnings = [*contents.warnings, *(f"A check was not run: {reason}." for reason in not_run)]
-    return Exported(output, target, backend, manifest.release, used, checks, tuple(warnings))
+    return Exported(output, target, backend, manifest.release, contents.footprint, checks, tuple(warnings))
 
 
 def _require_sense(output: Path, target: Target, backend: str, release: int | None, float16: bool) -> None:
@@ -154,12 +160,8 @@ def _build(
             raise
         reason = str(refusal).partition(". ")[0]
         contents.warnings.append(f"The bundle needs ONNX Runtime, and has no native fallback. {reason}.")
-        return contents
-    _require_fit("The model", contents.compiled.footprint, target, program, float16)
-    contents.files |= _native_members(contents.compiled, golden, target)
-    if target.bare_metal:
-        image = Footprint(*elf.sizes(contents.files[members.SELF_TEST]))
-        _require_fit("With its golden trace, the self-test image", image, target, program, float16)
+    else:
+        contents.files |= _native_members(contents.compiled, golden, target)
     return contents
 
 
@@ -174,12 +176,6 @@ def _native_members(compiled: Compiled, golden: Golden, target: Target) -> dict[
         members.SHARED_LIBRARY: toolchain.shared_library(code, target),
         members.STATIC_PROGRAM: static_program(code, header, golden, target),
     }
-
-
-def _footprint(contents: _Contents) -> Footprint:
-    if contents.compiled:
-        return contents.compiled.footprint
-    return Footprint(len(contents.files[members.ONNX_MODEL]), len(contents.files[members.ONNX_STATE]))
 
 
 def _require_fit(subject: str, used: Footprint, target: Target, program: Program, float16: bool) -> None:
@@ -200,15 +196,9 @@ def _require_fit(subject: str, used: Footprint, target: Target, program: Program
 
 
 def _manifest(
-    model: Model,
-    golden: Golden,
-    contents: _Contents,
-    target: Target,
-    backend: str,
-    release: int | None,
-    used: Footprint,
+    model: Model, golden: Golden, contents: _Contents, target: Target, backend: str, release: int | None
 ) -> Manifest:
-    compiled = contents.compiled
+    compiled, used = contents.compiled, contents.footprint
     build = {"edgethermo": __version__, "flash_bytes": used.flash, "ram_bytes": used.ram}
     if compiled:
         build |= {

@@ -6,7 +6,6 @@ from edgethermo_export import elf
 from edgethermo_export.execution import running
 from edgethermo_export.verification import BundledCode
 from edgethermo_runtime.errors import CheckFailed
-from edgethermo_runtime.manifest import SELF_TEST
 
 # qemu-user logs every block that it runs, which is too slow for a whole trace.
 COUNTED_TICKS = 32
@@ -15,8 +14,8 @@ COUNTED_TICKS = 32
 def instructions_per_step(code: BundledCode) -> float:
     """The mean over varied samples, with warm windows. Raises CheckFailed if the answers are wrong."""
     if code.target.bare_metal:
-        code.self_test_image()
-        return code.boot(code.bundle.read(SELF_TEST)).instructions_per_step
+        code.firmware_library()
+        return code.boot(code.linked_image).instructions_per_step
     probe = code.probe_shared_library()
     warm = probe.replay()
     code.judge(warm.outputs)

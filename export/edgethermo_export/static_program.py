@@ -11,13 +11,11 @@ from edgethermo_runtime import clock, stream
 from edgethermo_runtime.interface import STATUSES, Interface, Timing
 from edgethermo_runtime.piping import MAX_MISSED_ROWS
 from edgethermo_runtime.rows import RowFormat
-from edgethermo_runtime.samples import MISSING_WORDS
+from edgethermo_runtime.samples import TIME_NAMES
 
 # A named zone's rules are compiled in for these years, and the program refuses times outside them.
 ZONE_YEARS = 1970, 2099
 _DAY_S = 86400
-# Python reads these as numbers that are not finite, which count as missing.
-_NOT_FINITE = [sign + word for sign in ("", "+", "-") for word in ("nan", "inf", "infinity")]
 
 
 def static_program(code: bytes, header: str, golden: Golden, target: Target) -> bytes:
@@ -32,7 +30,6 @@ def _tables(interface: Interface) -> str:
 
     channels = [braced(c_string(channel.name), int(channel.optional)) for channel in interface.channels]
     defaults = [braced(c_string(setting.name), float(setting.default)) for setting in interface.settings]
-    missing = map(c_string, [*sorted(MISSING_WORDS), *_NOT_FINITE])
     return f"""\
 #include <stddef.h>
 #define HELP {c_string(_help(interface))}
@@ -44,7 +41,7 @@ def _tables(interface: Interface) -> str:
 enum {{ VALUE, ALARM, STATUS }};
 static const char output_kinds[] = {braced(*(output.kind.upper() for output in interface.outputs))};
 static const char *const statuses[] = {braced(*map(c_string, STATUSES))};
-static const char *const missing_words[] = {braced(*missing)};
+static const char *const time_names[] = {braced(*map(c_string, TIME_NAMES))};
 static const struct {{ const char *name; int optional; }} channels[] = {braced(*channels, "{0}")};
 static const struct {{ const char *name; float value; }} defaults[] = {braced(*defaults, "{0}")};
 """
@@ -60,7 +57,7 @@ def _calendar(timing: Timing) -> str:
         years = ZONE_YEARS
         first, last = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (years[0], years[1] + 1))
         offsets = _changes(zone, first, last)
-    fraction = grid.stamp(0).partition(".")[2].removesuffix("" if grid.zone is None else grid.stamp(0)[-6:])
+    fraction = clock.Clock(timing._replace(zone=None)).stamp(0).partition(".")[2]
     entries = ", ".join(f"{{{time}, {offset}}}" for time, offset in offsets.items())
     return f"""\
 #define PERIOD_S {float(timing.period_s)!r}

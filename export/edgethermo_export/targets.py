@@ -30,7 +30,7 @@ class Target(BaseModel):
     name: str = Field(pattern=r"^[\w.+-]+$")
     description: str = ""
     architecture: Architecture
-    flags: tuple[Annotated[str, Field(pattern=r"^-[mfO][\w=+.,-]+$")], ...]
+    flags: tuple[Annotated[str, Field(pattern=r"^-[mf][\w=+.,-]+$")], ...]
     """Clang's options that choose the CPU."""
     features: tuple[str, ...] = ()
     """What the code needs of the CPU, as /proc/cpuinfo spells it."""
@@ -55,6 +55,11 @@ class Target(BaseModel):
     @property
     def hardware(self) -> Hardware:
         return Hardware(self.name, self.architecture, self.features)
+
+    def as_emulated(self) -> "Target":
+        """The same target, but with the addresses of qemu's MPS2 boards if one of those emulates it."""
+        on_mps2 = (self.emulated_board or "").startswith("mps2")
+        return self.model_copy(update={"flash_origin": 0, "ram_origin": 0x2000_0000}) if on_mps2 else self
 
     def runs_here(self) -> bool:
         """Whether this machine can run the target's code without an emulator."""

@@ -28,6 +28,10 @@ from edgethermo_runtime.selftest import failure_in_child, golden_parity
 _BROKEN_CODE = (ELFError, LookupError, ValueError, StopIteration)
 
 
+class _LeftToDevice(CannotRun):
+    """Only the device can make this check, and the code that it depends on is checked here."""
+
+
 @dataclass(frozen=True)
 class Verification:
     bundle: str
@@ -78,14 +82,14 @@ def check_code(bundle: Bundle) -> tuple[Check, ...]:
         trials |= {"static library": code.static_library, "static program": code.static_program}
     if manifest.backend == "tensorrt":
         trials |= {"library around the nets": code.delegating_library, "TensorRT engines": code.engines}
-    return tuple(_attempt(name, trial, optional=trial == code.engines) for name, trial in trials.items())
+    return tuple(_attempt(name, trial) for name, trial in trials.items())
 
 
-def _attempt(name: str, trial: Callable[[], str], optional: bool) -> Check:
+def _attempt(name: str, trial: Callable[[], str]) -> Check:
     try:
         return Check(name, "passed", trial())
     except CannotRun as reason:
-        return Check(name, "not run", str(reason), optional)
+        return Check(name, "not run", str(reason), optional=isinstance(reason, _LeftToDevice))
     except EdgethermoError as failure:
         return Check(name, "failed", str(failure).rstrip("."))
     except _BROKEN_CODE as failure:
@@ -93,7 +97,7 @@ def _attempt(name: str, trial: Callable[[], str], optional: bool) -> Check:
 
 
 class BundledCode:
-    """Each public method runs one artefact, and describes the pass or raises CheckFailed."""
+    """A method named for an artefact runs it, and describes the pass or raises CheckFailed."""
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.manifest = bundle, bundle.manifest
@@ -132,12 +136,22 @@ class BundledCode:
         image = self.bundle.read(members.SELF_TEST)
         if elf.flash_image(image) != self.bundle.read(members.SELF_TEST_IMAGE):
             raise CheckFailed(f"{members.SELF_TEST_IMAGE} is not the image in {members.SELF_TEST}")
+        if self.target != self.target.as_emulated():
+            raise _LeftToDevice(
+                f"the self-test image is linked for addresses that {self.target.emulated_board} lacks. "
+                "Boot it on the board; the static library holds the same code"
+            )
         return self._judge_image(image)
 
     def firmware_library(self) -> str:
+        return self._judge_image(self.linked_image)
+
+    @cached_property
+    def linked_image(self) -> bytes:
+        """The static library in a self-test image for the emulated board."""
         library, header = self.bundle.read(members.STATIC_LIBRARY), self.bundle.read(members.HEADER).decode()
         stack = int(self.manifest.build["stack_bytes"])
-        return self._judge_image(bootable_image(library, header, self.golden, stack, self.target))
+        return bootable_image(library, header, self.golden, stack, self.target.as_emulated())
 
     def delegating_library(self) -> str:
         names = takewhile(self.manifest.files.__contains__, map(members.TENSORRT_NET.format, count()))
@@ -149,7 +163,7 @@ class BundledCode:
 
     def engines(self) -> str:
         if not (self.target.runs_here() and find_spec("tensorrt") and find_library("cuda")):
-            raise CannotRun(
+            raise _LeftToDevice(
                 "it needs the target's CPU, a GPU and TensorRT. "
                 "The device runs this check before use, and falls back to the native code if it fails"
             )

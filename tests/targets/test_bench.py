@@ -3,13 +3,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from edgethermo_export import elf, toolchain
+from edgethermo_export import toolchain
 from edgethermo_export.benchmarking import bench
 from edgethermo_export.exporting import export
-from edgethermo_export.selftest import bootable_image
-from edgethermo_export.verification import BundledCode
 from edgethermo_runtime import manifest as members
-from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, CheckFailed
 
 # Each turn of the loop is two instructions.
@@ -43,10 +40,7 @@ def test_a_count_is_exact(name, model_of, emulator, repacked, tmp_path):
         source = f'#define TURNS {turns}\n#define LOOP "{LOOPS[name]}"\n{COPY_AND_SPIN}'
         code = toolchain.compile_object({"m.c": source}, result.target)
         if result.target.bare_metal:
-            bundled = BundledCode(Bundle(result.path))
-            header = bundled.bundle.read(members.HEADER).decode()
-            image = bootable_image(code, header, bundled.golden, 64, result.target)
-            changes = {members.SELF_TEST: image, members.SELF_TEST_IMAGE: elf.flash_image(image)}
+            changes = {members.STATIC_LIBRARY: toolchain.static_library({"m.o": code}, result.target)}
         else:
             changes = {members.SHARED_LIBRARY: toolchain.shared_library(code, result.target)}
         return bench(repacked(result.path, changes)).figures.cost.instructions_per_step

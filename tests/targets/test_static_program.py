@@ -1,6 +1,7 @@
 """The static program must write what the Python runtime writes, to the character."""
 
 import io
+import re
 import subprocess
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, localcontext
@@ -9,6 +10,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 from edgethermo_export.execution import launcher
 from edgethermo_export.exporting import export
@@ -19,15 +22,16 @@ from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Timing
 from edgethermo_runtime.manifest import STATIC_PROGRAM
 from edgethermo_runtime.piping import Pipe
+from edgethermo_runtime.samples import MISSING_WORDS
 
 HEADER = 'time,oil,"Load, A"\n'
 
 
+@cache
 def program(bundle):
     path = bundle.with_name("model")
-    if not path.exists():
-        path.write_bytes(Bundle(bundle).read(STATIC_PROGRAM))
-        path.chmod(0o755)
+    path.write_bytes(Bundle(bundle).read(STATIC_PROGRAM))
+    path.chmod(0o755)
     return [*launcher(load_target(Bundle(bundle).manifest.target.name)), path]
 
 
@@ -80,14 +84,21 @@ def test_decimals_become_the_same_float32_and_the_same_text(target, count, echo)
                 edge = (Decimal(tie) + Decimal(neighbour)) / 2
                 texts += map(str, (edge, edge.next_plus(), edge.next_minus()))
     texts += ["1e39", "-1e-60", "+.5", "5.", "007", "1E2", "9999999.5", "0.0001", "0.00001", "1e999999999999"]
-    texts += ["NaN", "-inf", "N/A", " 1.5 ", '""']
+    texts += [" 1.5 ", '""']
     text = "x\n" + "\n".join(texts)
     assert static(echo(target), text)[0].splitlines() == runtime(echo("host"), text).splitlines()
 
 
+@given(st.from_regex(re.compile(MISSING_WORDS, re.IGNORECASE | re.ASCII), fullmatch=True))
+@settings(max_examples=300)
+def test_whatever_the_runtime_takes_for_missing_is_missing(echo, word):
+    assume("\0" not in word and word == word.strip())
+    assert static(echo("host"), 'x\n"' + word.replace('"', '""') + '"')[0] == "y\n\n"
+
+
 @pytest.mark.parametrize("target", ["host", "aarch64", "armv7", "riscv64"])
 def test_columns_go_by_name_and_missed_ticks_get_rows(target, exported):
-    text = '\ufeff"load, a",note, OIL ,Time\r\n\r\n'
+    text = '\ufeff"load, a",note, OIL ,Date\r\n\r\n'
     for hour in (0, 1, 2, 6, 7):
         oil = "" if hour == 2 else 54.25 + hour
         text += f'{500 + hour},"two\nlines, ""quoted""",{oil},2024-02-29 {hour:02}:00\r\n'
@@ -151,6 +162,8 @@ def test_it_tests_and_describes_itself(exported):
         ('time,oil,oil,"Load, A"\n', "'oil' more than once"),
         (HEADER + "2024-01-01,1\n", "line 2: it has fewer cells"),
         (HEADER + '2024-01-01,"1,5",2\n', "line 2: '1,5' in 'oil' is not a number"),
+        (HEADER + "2024-01-01,n,2\n", "'n' in 'oil' is not a number"),
+        (HEADER + "2024-01-01,--1,2\n", "'--1' in 'oil' is not a number"),
         (HEADER + "2024-01-01,1\x002,2\n", "line 2"),
         (HEADER + '2024-01-01,"1,2\n', "never closed"),
         (history(["2023-02-29"]), "line 2: '2023-02-29' is not a time"),

@@ -63,7 +63,7 @@ def test_an_image_with_too_little_stack_faults(exported):
     code = BundledCode(Bundle(exported("cortex-m4f").path))
     library, header = code.bundle.read(members.STATIC_LIBRARY), code.bundle.read(members.HEADER).decode()
     image = bootable_image(library, header, code.golden, -200, code.target)
-    with pytest.raises(CheckFailed, match="stopped early|died"):
+    with pytest.raises(CheckFailed, match=r"stopped early|died"):
         execution.boot(image, code.target)
 
 
@@ -103,3 +103,14 @@ def test_a_jetson_bundle_runs_its_code_around_the_nets_and_claims_nothing_of_the
     other = member(exported("aarch64", 8).path, members.SHARED_LIBRARY)
     changed = verify(repacked(result.path, {members.TENSORRT_LIBRARY: other}))
     assert [check.name for check in changed.checks if check.result == "failed"] == ["library around the nets"]
+
+
+@pytest.mark.parametrize(("board", "image"), [("netduinoplus2", "passed"), ("mps2-an386", "not run")])
+def test_a_board_with_its_flash_elsewhere_is_still_checked(board, image, small_model, emulator, tmp_path):
+    emulator("cortex-m4f")
+    (tmp_path / "stm32.toml").write_text(
+        f'extends = "cortex-m4f"\nflash_origin = 0x08000000\nemulated_board = "{board}"'
+    )
+    result = export(small_model(), tmp_path / "m.etb", target=tmp_path / "stm32.toml")
+    assert [check.result for check in result.checks] == [image, "passed"]
+    assert all(check.acceptable for check in result.checks)

@@ -119,7 +119,7 @@ static int same(const char *a, const char *b) {
     return 0;
 }
 
-static char lower(char character) { return character >= 'A' && character <= 'Z' ? character + 32 : character; }
+static char lower(char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; }
 
 /* Whether two texts are the same but for spaces and the case of ASCII letters. */
 static int alike(const char *a, const char *b) {

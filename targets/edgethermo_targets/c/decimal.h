@@ -41,7 +41,8 @@ static void expand(decimal *number, double value, int nudge) {
     for (; mantissa % 2 == 0; mantissa /= 2) exponent++;
 
     number->count = 0;
-    for (int shift = 48; shift >= 0; shift -= 16) multiply_add(number, 1 << 16, (uint16_t)(mantissa >> shift));
+    for (int shift = 48; shift >= 0; shift -= 16)
+        multiply_add(number, 1 << 16, (uint16_t)(mantissa >> shift));
     /* Halving is multiplying by five and moving the point. */
     for (int left = exponent < 0 ? -exponent : exponent; left;) {
         uint32_t factor = 1;

@@ -26,27 +26,63 @@ static long find(const char *name, size_t width, int (*matches)(const char *, co
 static long column(const char *name, int optional, size_t width) {
     long found = find(name, width, same);
     if (found == ABSENT) found = find(name, width, alike);
-    if (found == ABSENT && !optional) REFUSE("the header has no column '", name, "'. --help lists the columns.");
+    if (found == ABSENT && !optional)
+        REFUSE("the header has no column '", name, "'. --help lists the columns.");
     return found;
+}
+
+static long time_column(size_t width) {
+    for (size_t i = 0; i < COUNT(time_names); i++)
+        if (find(time_names[i], width, alike) != ABSENT) return column(time_names[i], 0, width);
+    return column("time", 0, width);
+}
+
+/* What follows `start` in `text`, whatever its case, or NULL if `text` starts otherwise. */
+static const char *after(const char *start, const char *text) {
+    for (; *start; start++, text++)
+        if (lower(*text) != *start) return NULL;
+    return text;
+}
+
+/* Whether a cell is what loggers and historians write in place of a reading. */
+static int means_missing(const char *cell) {
+    static const char *const words[] = {
+        "nan", "+nan", "-nan", "inf", "+inf", "-inf", "infinity", "+infinity", "-infinity",
+        "na", "na.", "n/a", "n/a.", "n.a", "n.a.", "nd", "nd.", "n/d", "n/d.", "n.d", "n.d.",
+        "nat", "<na>", "\\n", "null", "none", "nil", "missing", "no data",
+    };
+    static const char *const starts[] = {
+        "#", "bad", "err", "invalid", "offline", "over", "under", "open", "fail", "fault",
+        "comm ", "i/o ", "pt created", "shutdown", "not conn",
+    };
+    static const char *const fillers[] = {"-", "–", "—", "?", "*", ".", "#", "/", "_", " "};
+    const char *rest;
+    for (size_t i = 0; i < COUNT(words); i++)
+        if ((rest = after(words[i], cell)) && !*rest) return 1;
+    for (size_t i = 0; i < COUNT(starts); i++)
+        if (after(starts[i], cell)) return 1;
+    for (size_t i = 0; i < COUNT(fillers);)
+        if ((rest = after(fillers[i++], cell))) cell = rest, i = 0;
+    return !*cell;
 }
 
 static float reading(char *cell, const char *name) {
     float value;
     cell = strip(cell);
     if (parse_number(cell, &value)) return value;
-    for (size_t i = 0; i < COUNT(missing_words); i++)
-        if (alike(cell, missing_words[i])) return MISSING;
+    if (means_missing(cell)) return MISSING;
     REFUSE("'", cell, "' in '", name, "' is not a number. Leave a missing one empty.");
 }
 
-static double read_time(char *cell, double after) {
+static double read_time(char *cell, double last) {
     stamp given;
     cell = strip(cell);
-    if (!parse_stamp(cell, &given)) REFUSE("'", cell, "' is not a time. Use ISO 8601, as in 2024-05-31T14:00:00.");
+    if (!parse_stamp(cell, &given))
+        REFUSE("'", cell, "' is not a time. Use ISO 8601, as in 2024-05-31T14:00:00.");
     if (given.has_offset && !HAS_ZONE)
         REFUSE(cell, " has a time zone, but the model was trained on local wall-clock time. ",
                "Give local times without a zone.");
-    double time = given.has_offset ? given.wall - given.offset : time_of_wall(given.wall, after);
+    double time = given.has_offset ? given.wall - given.offset : time_of_wall(given.wall, last);
     if (time != time) REFUSE(cell, " does not exist in the model's time zone. Give times with an offset.");
     if (time < FIRST_TIME || time > LAST_TIME) REFUSE(cell, " is outside the years " YEARS ".");
     return time;
@@ -85,7 +121,7 @@ static void pipe_csv(void) {
     long columns[CHANNELS + 1];
     size_t width = read_record(cells);
     if (!width) REFUSE("Standard input is empty. Give CSV text that starts with a header.");
-    long time_column = HAS_TIME ? column("time", 0, width) : ABSENT;
+    long stamps = HAS_TIME ? time_column(width) : ABSENT;
     for (int i = 0; i < CHANNELS; i++) columns[i] = column(channels[i].name, channels[i].optional, width);
 
     int started = 0;
@@ -95,9 +131,9 @@ static void pipe_csv(void) {
         if (count != width) REFUSE("it has ", count < width ? "fewer" : "more", " cells than the header.");
         for (int i = 0; i < CHANNELS; i++)
             inputs[1 + i] = columns[i] == ABSENT ? MISSING : reading(cells[columns[i]], channels[i].name);
-        double tick = HAS_TIME ? tick_of(read_time(cells[time_column], time_of(last))) : 0;
+        double tick = HAS_TIME ? tick_of(read_time(cells[stamps], time_of(last))) : 0;
         if (HAS_TIME && tick <= last)
-            REFUSE("the time ", cells[time_column], " is not after the last tick. ",
+            REFUSE("the time ", cells[stamps], " is not after the last tick. ",
                    "Give one sample per period, in time order.");
         if (!started) put(HEADER);
         else if (HAS_TIME) miss(last + 1, tick);
