@@ -38,6 +38,9 @@ class Options(StackOptions, frozen=True):
     simulated: ReadOptions = ReadOptions()
 
 
+OPTIONS = Options
+
+
 @dataclass(frozen=True)
 class PointsRequest:
     data: Data

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from edgethermo.config import Config, read_config, section, tables_of
 from edgethermo.data import Data, ReadOptions, match_column, read_history
+from edgethermo.data.names import split_unit
 from edgethermo.durations import parse_duration
 from edgethermo.evaluation import assess_points
 from edgethermo.importing.formats import open_source
@@ -48,7 +49,7 @@ class Imported(NamedTuple):
         interface = self.model.program.interface
         check = f"not run, because {self.library} is not installed"
         if self.parity:
-            check = f"{self.parity.rows} rows agree, and the largest difference is {self.parity.largest_error:.2g}"
+            check = f"{self.parity.rows} rows agree, to within {self.parity.largest_error:.2g}"
         return (
             f"Inputs:  {', '.join(c.name for c in interface.channels)} (a window of {self.window})\n"
             f"Outputs: {', '.join(output.name for output in interface.outputs)}\n"
@@ -149,7 +150,7 @@ def _examples(
     if data is None:
         if options.zone:
             find_zone(options.zone)
-        channels = [Channel(name, options.units.get(name)) for name in names]
+        channels = [Channel(name, options.units.get(name) or split_unit(name)[1]) for name in names]
         return channels, source.samples, Timing(parse_duration(str(options.period)), zone=options.zone)
     history = read_history(data, options, columns=names)
     assert history.timing is not None
@@ -205,8 +206,8 @@ def _source_parity(source: Source, program: Program, golden: GoldenTrace) -> Par
     parity = compare(program.interface.outputs[:-1], expected.ravel().tolist(), actual.ravel().tolist())
     if not parity.passed:
         raise CheckFailed(
-            f"The imported model gives {parity.actual:.9g} for {parity.output!r} where {source.library} gives "
-            f"{parity.expected:.9g}, so nothing was written. Train it with a plain regression objective on "
-            "values near zero, or export it as ONNX with opset 17."
+            f"The imported model gives {parity.actual:.9g} for {parity.output!r} where {source.library} "
+            f"gives {parity.expected:.9g}, so nothing was written. Large answers lose digits in float32, so "
+            "train on smaller values, with a squared-error objective."
         )
     return parity

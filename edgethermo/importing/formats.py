@@ -52,8 +52,8 @@ def _read(path: Path, seed: int) -> Source | onnx.ModelProto:
         return trees.from_checkpoint(treelite.Model.deserialize_bytes(content), seed)
     if content.startswith((b"\x80", b"PK", b"\x1f\x8b", b"\x78")):
         raise BadInput(
-            f"{path} is a pickle or an archive, and loading one can run any code. Save the model as {FORMATS}; "
-            "or load it yourself and pass it to edgethermo.import_model."
+            f"{path} is a pickle or an archive, and loading one can run any code. Save the model as "
+            f"{FORMATS}; or load it yourself and pass it to edgethermo.import_model."
         )
     raise BadInput(f"{path} is not a model file that can be imported. Save the model as {FORMATS}.")
 

@@ -79,8 +79,8 @@ def _sealed(
     inputs = [value for value in graph.input if value.name not in weights]
     if len(inputs) != 1:
         raise BadInput(
-            f"The model has {len(inputs)} inputs ({', '.join(value.name for value in inputs)}). Export it with "
-            "one, of shape [1, channels] or [1, window, channels], and any initial state as a constant."
+            f"The model has {len(inputs)} inputs ({', '.join(value.name for value in inputs)}). Export it "
+            "with one, of shape [1, channels] or [1, window, channels], and any initial state as a constant."
         )
     for value in (*inputs, *graph.output):
         if value.type.tensor_type.elem_type not in REAL_TYPES:

@@ -157,7 +157,7 @@ def _source(
 
 
 def _probes(model: treelite.Model, special: float, seed: int) -> Floats:
-    """Rows on the thresholds and one float32 either side, then with NaN, zero or `special` in each feature."""
+    """Rows on the thresholds and one float32 either side, then NaN, zero or `special` in each feature."""
     random = np.random.default_rng(seed)
     splits = [(tree, tree.left != tree.right) for tree in ensemble(model).trees]
     features = np.concatenate([tree.feature[inner] for tree, inner in splits])

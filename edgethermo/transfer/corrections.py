@@ -64,7 +64,7 @@ class Contest:
             name: np.abs(self.left_out(name, *omitted) - self.measured.temperatures)[rows].mean()
             for name in NAMES
         }
-        return next(name for name in NAMES if errors[name] <= TIE * min(errors.values()))
+        return next(name for name in NAMES if errors[name] <= TIE * min(errors.values()) + 1e-6)
 
 
 def _straight_line(name: Name, expected: Points, measured: Points, subsets: Mask) -> Correction:

@@ -110,7 +110,7 @@ class Gan:
 
 
 def _surprise(judge: Perceptrons, batch: Tensor, corrections: Tensor, real: float) -> Tensor:
-    """The discriminator's cross entropy, were it told that these corrections are real (1) or generated (0)."""
+    """The discriminator's cross entropy, if these corrections are real (1) or generated (0)."""
     verdicts = judge(torch.cat([batch.expand(len(corrections), -1, -1), corrections], dim=2))
     return binary_cross_entropy_with_logits(verdicts, torch.full_like(verdicts, real), reduction="sum")
 

@@ -56,7 +56,7 @@ class Range:
 
     @property
     def reach(self) -> Numbers:
-        """How far from the centre a value counts as inside. Scattered rows stop just short of their limits."""
+        """How far from the centre a value counts as inside. Scattered rows stop short of their limits."""
         return 1.04 * self.radius + 1e-6 * np.abs(self.centre)
 
     def scaled(self, rows: Numbers) -> Numbers:

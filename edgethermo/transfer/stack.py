@@ -28,7 +28,7 @@ class StackOptions(BaseModel, frozen=True):
 
 
 class Trend:
-    """A polynomial of the inputs. Its curved terms stop at the table's edge, so it leaves in a straight line."""
+    """A polynomial of the inputs. Its curved terms stop at the table's edge, and beyond it is straight."""
 
     def __init__(self, table: Points, kind: str) -> None:
         self.range = Range.of(table.inputs)
@@ -58,7 +58,7 @@ class Trend:
 
 
 class Stack:
-    """Fitted to a table. Each fold's forest answers for the rows it did not see, and the SVM learns from that."""
+    """Each fold's forest answers for the rows it did not see, and the SVM learns from that."""
 
     def __init__(self, table: Points, options: StackOptions, seed: int) -> None:
         self.trend = Trend(table, options.trend)

@@ -104,7 +104,8 @@ def _complete(rows: Numbers, what: str, allowed: range) -> Numbers:
     if len(complete) not in allowed:
         raise BadInput(
             f"There are {len(complete):,} complete rows in the {what}, and stacked-forest needs at least "
-            f"{allowed[0]} and at most {allowed[-1]:,}. Give {'more' if len(complete) < allowed[0] else 'fewer'}."
+            f"{allowed[0]} and at most {allowed[-1]:,}. "
+            f"Give {'more' if len(complete) < allowed[0] else 'fewer'}."
         )
     if len(complete) < len(rows):
         note(f"Left out {len(rows) - len(complete):,} rows of the {what} that have an empty cell.")
@@ -118,8 +119,8 @@ def _note_strays(inputs: Sequence[Channel], measured: Points, table: Points) -> 
     ):
         if count:
             note(
-                f"{count} of {len(measured)} measurements lie outside the simulated range of {channel.name!r}. "
-                "Check the units, or simulate a wider range."
+                f"{count} of {len(measured)} measurements lie outside the simulated range of "
+                f"{channel.name!r}. Check the units, or simulate a wider range."
             )
 
 

@@ -44,7 +44,7 @@ def forest_of(program):
 
 
 def probes(program, missing=True):
-    """Readings rounded to 0.1, every threshold with its neighbours, and NaN or zero in each feature and all."""
+    """Readings rounded to 0.1, thresholds with their neighbours, and NaN or zero in each feature and all."""
     rows = [COMPLETE[:100]]
     for tree in trees_of(forest_of(program)).trees[:4]:
         for node in np.flatnonzero((tree.left != tree.right) & (np.abs(tree.threshold) < 1e30)):

@@ -77,7 +77,7 @@ def test_the_parsers_refusal_is_reported(rtx):
         ("layout = 1", "LSTM with layout=1"),
         ("input_forget = 1", "LSTM with input_forget=1"),
         (
-            'direction = "bidirectional", activations = ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Relu", "Tanh"]',
+            'direction = "bidirectional", activations = ["Tanh", "Tanh", "Tanh", "Tanh", "Relu", "Tanh"]',
             "LSTM with other activations backwards than forwards",
         ),
     ],
@@ -99,4 +99,4 @@ def test_the_lint_refuses_half_precision_newer_opsets_and_unknown_operators():
 
 
 def test_the_fallback_can_compile_every_operator_that_the_lint_allows():
-    assert OPERATORS - native.SUPPORTED_OPERATORS == {"Constant", "ConstantOfShape"}
+    assert {"Constant", "ConstantOfShape"} == OPERATORS - native.SUPPORTED_OPERATORS

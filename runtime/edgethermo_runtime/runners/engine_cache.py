@@ -22,7 +22,7 @@ class Cached(NamedTuple):
 class EngineCache:
     """One net's place in the cache: a line of JSON, then the engine. A cache that cannot be used is empty.
 
-    `take` moves the file aside and `keep` moves it back, so an engine that kills its process is not met twice.
+    `take` moves the file aside and `keep` moves it back, so an engine that crashes is not met twice.
     """
 
     def __init__(self, net: bytes, fingerprint: str) -> None:

@@ -13,6 +13,8 @@ import signal as _signal
 import numpy as _np
 import onnxruntime as _onnxruntime
 
+_onnxruntime.set_default_logger_severity(3)
+
 __version__ = _os.environ.get("STAND_IN_VERSION", "10.3.0")
 _MAJOR = int(__version__.partition(".")[0])
 _FAULT = _os.environ.get("STAND_IN_FAULT")
