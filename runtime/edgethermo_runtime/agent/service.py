@@ -7,6 +7,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 INBOX_SIZE = 1000
 LONGEST_WAIT_S = 0.25
 LOSSES = {
-    "late": "Readings that came after their tick: %d. Check the sender's clock, or raise late_s.",
+    "late": "Readings that came after their tick: %d. Check the sender's clock, late_s and replay.",
     "future": "Readings stamped in the future: %d. Check the sender's clock and this machine's.",
     "unreadable": "Readings that could not be read: %d. `edgethermo-device probe` shows what arrives.",
     "overflow": "Readings that came faster than they could be taken: %d. Send or poll less often.",
@@ -42,6 +43,10 @@ def serve(root: Path, site: Path) -> None:
     """Runs the installed release on a site's readings until SIGTERM or SIGINT. Logs to standard error."""
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     chosen, device = read_site(site), Root(root)
+    if chosen.mqtt:
+        # Compiling paho from a zipapp takes 10 MiB for a moment. Done first, all the rest reuses that memory.
+        with needing_libraries():
+            import_module("paho.mqtt.client")
     # A replay of old readings must not touch the life used and the alarms of the real equipment.
     folder = device.state / "replay" if chosen.replay else device.state
     try:
