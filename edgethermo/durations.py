@@ -26,8 +26,8 @@ def parse_duration(text: str) -> float:
             f"{text!r} is not a duration. Write a number and a unit, such as 30s, 15min, 6h or 1d."
         )
     seconds = round(sum(float(number) * MILLISECONDS[unit] for number, unit in parts) / 1000, 6)
-    if seconds == 0:
-        raise BadInput(f"The duration {text!r} must be longer than zero.")
+    if not 0 < seconds <= 36_525 * 86_400:
+        raise BadInput(f"The duration {text!r} must be longer than zero, and no longer than a century.")
     return seconds
 
 

@@ -40,7 +40,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     for name, (kind, metavar, text) in _OPTIONS.items():
         flag = "--unit" if name == "units" else "--" + name.replace("_", "-")
         option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading data")
-        annotation = Annotated[kind, option]
+        annotation = Annotated[kind, option]  # type: ignore[valid-type]
         parameters.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         )

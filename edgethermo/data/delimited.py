@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import itertools
 import re
 import tempfile
 from collections.abc import Iterator
@@ -39,14 +40,14 @@ def read_cells(blocks: Iterator[bytes], options: ReadOptions, account: Account) 
             raise BadInput(f"--separator takes one character or 'tab', not {separator!r}.")
         account.facts["separator"] = {"\t": "tab", " ": "spaces"}.get(separator, separator)
         width = max(_tidy(line, separator).count(separator) for line in sample) + 1
-        lines = 0
-        with copy.open("w", encoding="utf-8", newline="") as file:
-            text: str | None = head
-            while text is not None:
+        lines, spans_lines = 0, False
+        with copy.open("wb") as file:
+            for text in itertools.chain([head], texts):
                 lines += text.count("\n")
                 limits.require_table_fits(account.origin, lines, width)
-                file.write(_tidy(text, separator))
-                text = next(texts, None)
+                encoded = _tidy(text, separator).encode(errors="replace")
+                spans_lines = spans_lines or _has_cell_across_lines(encoded)
+                file.write(encoded)
         try:
             # One column more than expected shows any line that is too long.
             table = database.read_csv(
@@ -60,7 +61,7 @@ def read_cells(blocks: Iterator[bytes], options: ReadOptions, account: Account) 
                 auto_detect=False,
                 null_padding=True,
                 strict_mode=False,
-                parallel=False,
+                parallel=not spans_lines,
             ).to_arrow_table()
         except duckdb.Error as error:
             reason = str(error).splitlines()[0]
@@ -151,8 +152,15 @@ def _tidy(text: str, separator: str) -> str:
     if separator == " ":
         text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
     # DuckDB skips empty lines, which would put every line number after one out.
-    text = '""' + text if text.startswith("\n") else text
-    return text.replace("\n\n", '\n""\n').replace("\n\n", '\n""\n')
+    return re.sub(r"\n(?=\n)", "\n\xa0", "\n" + text)[1:] if "\n\n" in text or text[:1] == "\n" else text
+
+
+def _has_cell_across_lines(encoded: bytes) -> bool:
+    if b'"' not in encoded:
+        return False
+    characters = np.frombuffer(encoded, np.uint8)
+    quotes, ends = np.flatnonzero(characters == ord('"')), np.flatnonzero(characters == ord("\n"))
+    return bool((np.searchsorted(quotes, ends) % 2).any())
 
 
 def _require_closed_quotes(columns: list[Cells], lost: int, separator: str, account: Account) -> None:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from edgethermo.data.names import one_line
 from edgethermo.data.numbers import is_missing_word, spell
 from edgethermo.data.stamps import looks_like_time, names_time
 from edgethermo.data.table import PADDING, Account, Cells, Column, Table, mask, most
@@ -90,7 +91,7 @@ def lay_out(cells: list[Cells], header_row: int | None, account: Account, line_w
 def name_columns(table: Table) -> Table:
     """Gives every column a name of its own, on one line."""
     for number, column in enumerate(table.columns, 1):
-        column.name = re.sub(r"[\s\x00-\x1f\x7f]+", " ", column.name).strip() or f"column {number}"
+        column.name = one_line(column.name) or f"column {number}"
     counts, seen = Counter(column.name for column in table.columns), Counter[str]()
     for column in table.columns:
         if counts[column.name] > 1:
@@ -138,7 +139,7 @@ def _header(head: list[Row], body: Body) -> int:
     def merit(at: int) -> tuple[int, bool, bool, int, int]:
         labels = [head[at][position] for position in body.filled]
         return (
-            sum(bool(head[at][position]) for position in labelled),
+            sum(bool(text) and _kind(text) != "time" for text in (head[at][each] for each in labelled)),
             any(map(names_time, labels)),
             not _is_units(head[at], body),
             len({label for label in labels if _kind(label) == "text"}),
@@ -147,7 +148,8 @@ def _header(head: list[Row], body: Body) -> int:
 
     above = [at for at in rows if at < start and not body.admits(head[at])]
     best = max(above, key=merit, default=-1)
-    return best if best >= 0 and 2 * merit(best)[0] >= len(labelled) else -1
+    # A log that restarts writes its header again.
+    return head.index(head[best]) if best >= 0 and 2 * merit(best)[0] >= len(labelled) else -1
 
 
 def _is_units(row: Row, body: Body) -> bool:

@@ -40,6 +40,10 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def one_line(name: str) -> str:
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", name).strip()
+
+
 def stem(name: str) -> str:
     return fold(split_unit(name)[0])
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from edgethermo.data.units import convert, convertible, find_unit
 
 _MISSING = re.compile(
     r"[-–—?*.#/_ ]*|[-+]?(nan|inf|infinity)|n[/.]?[ad]\.?|nat|<na>|\\n|null|none|nil|#.*|missing|no data|"
-    r"(bad|err|invalid|offline|over|under|open|fail|fault|comm |i/o |pt created|shutdown|not conn).*",
+    r"(bad|err|error|invalid|offline|open|fail|failed|fault|shutdown|unavailable|unknown|comm|i/o)\b.*|"
+    r"(over|under) ?(range|flow|load)?|scan off|pt created|not connected",
     re.IGNORECASE,
 )
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
@@ -79,7 +81,7 @@ def holds_numbers(column: Column) -> bool:
 
 def decimal_mark(columns: Iterable[Column]) -> str | None:
     """The mark that the columns' unambiguous numbers agree on, if there is one."""
-    marks = set()
+    marks: set[str] = set()
     for column in columns:
         for text in column.sample if column.is_text else ():
             spelling = spell(text)
@@ -95,12 +97,14 @@ def read_numbers(table: Table, column: Column, mark: str | None) -> tuple[Double
         return _doubles(column.texts()), None
     if not column.is_text:
         return _doubles(column.cells), None
-    texts = column.texts()
     if _is_switch(column):
         codes, spellings = column.codes()
         return np.array([_SWITCH.get(text.casefold(), np.nan) for text in spellings])[codes], None
-    # Arrow converts the plain numbers, and only the rest are looked at one spelling at a time.
-    plain = pc.replace_substring(pc.replace_substring(texts, ".", "_"), ",", ".") if mark == "," else texts
+    with suppress(pa.ArrowInvalid):
+        return _doubles(_with_point(pc.if_else(pc.equal(column.cells, ""), None, column.cells), mark)), None
+    # Arrow still converts the plain numbers, and only the rest are looked at, one spelling at a time.
+    texts = column.texts()
+    plain = _with_point(texts, mark)
     is_plain = pc.match_substring_regex(plain, _PLAIN)
     values = _doubles(pc.if_else(is_plain, plain, None))
     rows = np.flatnonzero(mask(pc.invert(is_plain)))
@@ -133,6 +137,15 @@ def read_numbers(table: Table, column: Column, mark: str | None) -> tuple[Double
             f"{column.name!r} has text, {example!r:.40}, on {table.places(where)}: no reading."
         )
     return values, unit
+
+
+def _with_point(texts: Cells, mark: str | None) -> Cells:
+    if mark != ",":
+        return texts
+    # Points are then thousands marks, which must not pass for plain numbers.
+    if pc.any(pc.match_substring(texts, ".")).as_py():
+        texts = pc.replace_substring(texts, ".", "_")
+    return pc.replace_substring(texts, ",", ".")
 
 
 def _is_switch(column: Column) -> bool:

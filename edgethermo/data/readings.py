@@ -1,6 +1,8 @@
 """The readings of several files as one set of series, stacked and joined on time."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -61,6 +63,9 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
                 f"Only one of {first.account.origin} and {part.account.origin} states a time zone. "
                 "Name the other's with --zone."
             )
+    for part in parts:
+        if wanted.wall_clock and not wanted.zone and part.zone == "UTC":
+            part.account.warn("the times are UTC, and the model's are a local wall clock. See --zone.")
     if first.axis != "dates":
         _one_after_another(parts)
     accounts = list({id(part.account): part.account for part in parts}.values())
@@ -86,8 +91,8 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
 def _parts(sources: Data, options: ReadOptions, wanted: Wanted) -> list[Part]:
     """A part per table. A file whose dates are ambiguous takes the order that the other files agree on."""
 
-    def read(source: object, options: ReadOptions) -> list[Part]:
-        tables = read_tables(source, options)  # type: ignore[arg-type]
+    def read(source: Path | pd.DataFrame, options: ReadOptions) -> list[Part]:
+        tables = read_tables(source, options)
         return [
             read_part(table, options, wanted) for whole in tables for table in side_by_side(whole, options)
         ]
@@ -122,7 +127,7 @@ def _one_after_another(parts: list[Part]) -> None:
         if part.axis == "rows":
             shift = end + 1 - first
         elif first <= end:
-            # Separate runs, so a gap keeps one from leading into the next. Whole minutes keep the ticks in step.
+            # A gap keeps one run from leading into the next, and whole minutes keep the ticks in step.
             shift = -(-(end - first + (end - start) // 4) // (60 * SECOND)) * 60 * SECOND
             part.account.facts["run"] = f"placed {shift / SECOND:g} s after its own times"
         for one in part.series:
@@ -178,7 +183,7 @@ def _stack(group: list[tuple[Part, Series]]) -> Series:
             one.values = convert(one.values, one.unit, unit, first.name)
             part.account.warn(f"{one.name!r} is converted from {one.unit} to {unit}.")
     ordered = sorted(group, key=lambda entry: entry[1].times[0])
-    for (part, one), (next_part, following) in zip(ordered, ordered[1:], strict=False):
+    for (part, one), (next_part, following) in pairwise(ordered):
         if _clash(one, following):
             raise BadInput(
                 f"{part.account.origin} and {next_part.account.origin} give different readings of "

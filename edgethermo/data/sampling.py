@@ -12,6 +12,7 @@ from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.readings import Readings, all_times, read_readings
 from edgethermo.data.series import Series, Wanted
 from edgethermo.data.stamps import SECOND
+from edgethermo.data.table import Account, Integers
 from edgethermo.data.units import convert, convertible
 from edgethermo.durations import format_duration, parse_duration
 from edgethermo.history import History
@@ -40,26 +41,17 @@ def read_history(
     timed = timed and (like is None or timing is not None)
     wanted = Wanted(timed, timing.zone if timing else None, wall_clock=timing is not None and not timing.zone)
     readings = read_readings(sources, options, wanted)
-    series = [_for_model(readings, channel) for channel in like.channels] if like else []
-    chosen = [one for one in series if one is not None]
-    for name in columns or ():
-        if not namesakes(name, [one.name for one in chosen]) or like is None:
-            chosen += [one for one in [_named(readings, name)] if all(one is not other for other in chosen)]
-    if like is None and not columns:
-        chosen = [one for one in readings.series if not np.isnan(one.values).all()]
+    chosen = _choose(readings, like.channels if like else (), columns or ())
     if not any(len(one.times) for one in chosen):
         raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
-    if timed:
-        history = sample(readings, chosen, options, timing)
-    else:
-        history = _points(chosen)
+    history = sample(readings, chosen, options, timing) if timed else sample_points(chosen)
     for warning in readings.warnings:
         note(warning)
     return history
 
 
 def sample(readings: Readings, series: list[Series], options: ReadOptions, timing: Timing | None) -> History:
-    """Averages the readings in `(t - period, t]` into tick `t`, on the grid of `timing` or of the readings."""
+    """Averages the readings in `(t - period, t]` into tick `t`, on a model's grid or on their own."""
     origin = readings.overall.origin
     period = round(parse_duration(options.period) * SECOND) if options.period else None
     if readings.axis == "rows":
@@ -77,14 +69,11 @@ def sample(readings: Readings, series: list[Series], options: ReadOptions, timin
     elif timing and period and period != round(timing.period_s * SECOND):
         raise BadInput(f"The model's period is {format_duration(timing.period_s)}. Leave out --period.")
     times = all_times(series)
-    for one in series:
-        steps = np.diff(one.times[:10_000])
-        if len(steps) > 20 and (np.diff(one.values[:10_000])[steps == 0] != 0).sum() > 0.4 * len(steps):
-            readings.overall.warn(
-                f"most stamps have several readings of {one.name!r}, which are averaged. If they are of "
-                "different signals, name the --tag-column."
-            )
-            break
+    if crowded := next(filter(_is_crowded, series), None):
+        readings.overall.warn(
+            f"most stamps have several readings of {crowded.name!r}, which are averaged. If they are of "
+            "different signals, name the --tag-column."
+        )
     if timing is None:
         follow_jitter = period is None or readings.axis == "elapsed"
         if not (period := period or find_period(series)):
@@ -101,14 +90,19 @@ def sample(readings: Readings, series: list[Series], options: ReadOptions, timin
     _require_grid_fits(readings, times, length, len(series), timing)
     samples = np.empty((length, len(series)), np.float32)
     for at, one in enumerate(series):
-        samples[:, at] = average(one.values, ticks_of(one.times, timing) - first, length)
+        if at == 0 or one.times is not series[at - 1].times:
+            slots = ticks_of(one.times, timing) - first
+        samples[:, at] = average(one.values, slots, length)
     ticks = timing.phase_s + np.arange(first, last + 1) * timing.period_s
     return History(_channels(series), samples, timing, ticks, clock_input(ticks, timing.zone))
 
 
-def _require_grid_fits(
-    readings: Readings, times: np.ndarray, length: int, width: int, timing: Timing
-) -> None:
+def _is_crowded(one: Series) -> bool:
+    steps, changes = np.diff(one.times[:10_000]), np.diff(one.values[:10_000])
+    return bool(np.count_nonzero(np.abs(changes[steps == 0]) > 0) > max(10, 0.4 * len(steps)))
+
+
+def _require_grid_fits(readings: Readings, times: Integers, length: int, width: int, timing: Timing) -> None:
     is_hollow = length > max(1_000_000, 100 * len(times))
     if is_hollow or length > limits.TICKS or length * width > limits.CELLS:
         limit = (
@@ -124,7 +118,8 @@ def _require_grid_fits(
         )
 
 
-def _points(series: list[Series]) -> History:
+def sample_points(series: list[Series]) -> History:
+    """A row for each distinct time, with no grid."""
     times = all_times(series)
     samples = np.column_stack(
         [average(one.values, np.searchsorted(times, one.times), len(times)) for one in series]
@@ -135,6 +130,27 @@ def _points(series: list[Series]) -> History:
 
 def _channels(series: list[Series]) -> tuple[Channel, ...]:
     return tuple(Channel(one.name, one.unit) for one in series)
+
+
+def _choose(readings: Readings, channels: Sequence[Channel], columns: Sequence[str]) -> list[Series]:
+    if not channels and not columns:
+        return [one for one in readings.series if not np.isnan(one.values).all()]
+    names = [one.name for one in readings.series]
+    chosen: dict[str, Series] = {}
+    for channel in channels:
+        if channel.optional and not namesakes(channel.name, names):
+            continue
+        found = _named(readings, channel.name)
+        if found.name in chosen:
+            raise BadInput(
+                f"{readings.overall.origin}: {found.name!r} could be the model's {chosen[found.name].name!r} "
+                f"or its {channel.name!r}. Name the columns as the model does."
+            )
+        chosen[found.name] = _as_channel(found, channel, readings.overall)
+    for name in columns:
+        found = _named(readings, name)
+        chosen.setdefault(found.name, found)
+    return list(chosen.values())
 
 
 def _named(readings: Readings, name: str) -> Series:
@@ -149,11 +165,8 @@ def _named(readings: Readings, name: str) -> Series:
         raise BadInput(f"{readings.overall.origin}: {error}") from None
 
 
-def _for_model(readings: Readings, channel: Channel) -> Series | None:
-    """The series that a model's channel means, under its name and in its unit."""
-    if channel.optional and not namesakes(channel.name, [one.name for one in readings.series]):
-        return None
-    found, account = _named(readings, channel.name), readings.overall
+def _as_channel(found: Series, channel: Channel, account: Account) -> Series:
+    """Under the name of a model's channel, and in its unit."""
     values = found.values
     if channel.unit and found.unit and found.unit != channel.unit:
         if not convertible(found.unit, channel.unit):

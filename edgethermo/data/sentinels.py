@@ -3,7 +3,11 @@
 Whether a code is a reading depends only on what came before it, so later rows change no earlier sample.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from edgethermo.data.names import namesakes
 from edgethermo.data.numbers import spell
@@ -36,13 +40,13 @@ DOUBTFUL_CODES = (-99, -99.9, -99.99, -127, -200, -327.68, -888, 327.67, 655.35,
 """A load or a pressure may well read these, so they need more evidence."""
 OVERFLOW = 1e30
 
-_ALL = np.float32([*CODES, *DOUBTFUL_CODES])
-_DOUBTFUL = np.float32(DOUBTFUL_CODES)
+_ALL = (*CODES, *DOUBTFUL_CODES)
+_DOUBTFUL = np.array(DOUBTFUL_CODES, np.float32)
 
 
 def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str, dict[float, int]]:
     """Turns them into NaN, and counts each code by series. `missing` has the user's codes, or `keep`."""
-    suspects = {one.name: np.flatnonzero(np.isin(one.values.astype(np.float32), _ALL)) for one in series}
+    suspects = {one.name: np.flatnonzero(_among(one.values, _ALL)) for one in series}
     shared = _shared_since(series, suspects)
     for entry in missing:
         name = entry.rpartition("=")[0]
@@ -53,7 +57,7 @@ def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str
         entries = [entry.rpartition("=") for entry in missing]
         given = [code for name, _, code in entries if not name or one.name in namesakes(name, suspects)]
         codes = [next(iter(spelling.values.values())) for code in given if (spelling := spell(code))]
-        found = np.isin(one.values.astype(np.float32), np.float32(codes)) | (np.abs(one.values) >= OVERFLOW)
+        found = _among(one.values, codes) | (np.abs(one.values) >= OVERFLOW)
         rows = suspects[one.name]
         if len(rows) and "keep" not in given:
             found[rows] |= _are_codes(one, rows, found, shared)
@@ -62,6 +66,13 @@ def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str
             counts[one.name] = dict(zip(values.tolist(), numbers.tolist(), strict=True))
             one.values[found] = np.nan
     return counts
+
+
+def _among(values: Doubles, codes: Sequence[float]) -> Mask:
+    """In float32, as that is how many a code was stored."""
+    if not codes:
+        return np.zeros(len(values), bool)
+    return np.asarray(pc.is_in(values.astype(np.float32), pa.array(np.array(codes, np.float32))))
 
 
 def _shared_since(series: list[Series], suspects: dict[str, np.ndarray]) -> dict[float, int]:

@@ -1,17 +1,18 @@
 """One table's readings, signal by signal."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import pyarrow.compute as pc
 
-from edgethermo.data.names import fold, namesakes, split_unit, words
+from edgethermo.data.names import fold, namesakes, one_line, split_unit, words
 from edgethermo.data.numbers import decimal_mark, holds_numbers, read_numbers, spell
 from edgethermo.data.options import ReadOptions
-from edgethermo.data.stamps import names_time
-from edgethermo.data.table import Account, Column, Doubles, Integers, Table, mask
+from edgethermo.data.stamps import looks_like_time, names_time
+from edgethermo.data.table import Account, Column, Doubles, Integers, Table, mask, most
 from edgethermo.data.tags import Form, find_form, find_quality, good_rows, group_rows
 from edgethermo.data.timeline import Timeline, find_time, read_timeline, require_times
 from edgethermo.data.units import symbol
@@ -20,9 +21,11 @@ from edgethermo_runtime.errors import BadInput
 Axis = Literal["dates", "elapsed", "rows"]
 """What times count: microseconds after 1970, microseconds after a start, or rows."""
 
+_Values = dict[Column, tuple[Doubles, str | None]]
 _COUNTER = re.compile(
     r"#|no\.?|nr\.?|n°|id|idx|index|record|row|line|scan|sample|序号|column1|unnamed:0|indexlevel0"
 )
+_NEARLY_A_NUMBER = re.compile(r"[-+<>]?\d[\d.,]* ?\D{1,12}\d?")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -62,9 +65,13 @@ class Wanted:
 def side_by_side(table: Table, options: ReadOptions) -> list[Table]:
     """Trend exports give every signal its own time column: `Oil Time, Oil Value, Load Time, Load Value`."""
     pairs = [table.columns[at : at + 2] for at in range(0, len(table.columns), 2)]
-    time_words = [{word for word in words(pair[0].name) if names_time(word)} for pair in pairs]
-    is_paired = len(pairs) > 1 and len(pairs[-1]) == 2 and set.intersection(*time_words)
-    if not is_paired or options.time_column or not all(holds_numbers(value) for _, value in pairs):
+    if len(pairs) < 2 or len(pairs[-1]) < 2 or options.time_column:
+        return [table]
+    times = [time for time, _ in pairs]
+    is_time = set.intersection(*(set(filter(names_time, words(time.name))) for time in times))
+    are_stamps = all(most(map(looks_like_time, time.sample)) for time in times)
+    are_namesakes = len({time.name.partition(" #")[0] for time in times}) == 1
+    if not (is_time and (are_stamps or are_namesakes) and all(holds_numbers(value) for _, value in pairs)):
         return [table]
     return [replace(table, columns=pair) for pair in pairs]
 
@@ -100,33 +107,43 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
         lack = "no row with a time that can be read" if readings else "no column of readings"
         raise BadInput(f"{table.origin} has {lack}. Its columns are: {shown}. See `--help`, Reading data.")
 
-    series = []
-    keys = [*form.keys, *([form.unit] if form.unit else [])]
-    for texts, members in group_rows(table, keys, rows).items():
-        label = "/".join(texts[: len(form.keys)])
-        # WinCC marks the ends of a recording with tags such as $RT_OFF$.
-        if form.is_long and (not label or label.startswith("$RT_")):
-            continue
-        times, members = _in_order(table, timeline, members, wanted)
-        is_whole = len(members) == len(table) and bool((np.diff(members) > 0).all())
-        for column, (values, unit) in readings.items():
-            name = re.sub(
-                r"[\s\x00-\x1f]+",
-                " ",
-                label if form.is_long else f"{label}/{column.name}" if label else column.name,
-            )
-            stated = symbol(texts[-1]) if form.unit else None
-            unit = stated or split_unit(name)[1] or unit
-            series.append(Series(name, unit, times, values if is_whole else values[members]))
-            if is_whole:
-                readings[column] = (np.empty(0), unit)
+    series = list(_split(table, form, timeline, rows, readings, wanted))
     if form.keys:
         account.facts["signals"] = "named by " + " and ".join(key.name for key in form.keys)
-    ignored = [column.name for column in rest if column not in (*readings, *keys)]
+    unread = [column for column in rest if column not in (*readings, *form.keys, form.unit)]
+    for column in unread:
+        if not (form.is_long or holds_numbers(column)) and most(
+            map(_NEARLY_A_NUMBER.fullmatch, column.sample)
+        ):
+            account.warn(
+                f"{column.name!r} is not read: cells such as {column.sample[0]!r:.40} are no numbers."
+            )
+        elif form.is_long and holds_numbers(column) and any(not text.isdigit() for text in column.sample):
+            account.warn(f"{column.name!r} is not read, as the readings are in {form.values[0].name!r}.")
+    ignored = [column.name for column in unread]
     if ignored:
         account.facts["not read"] = ", ".join(ignored)
     axis: Axis = "rows" if timeline is None else "elapsed" if timeline.is_elapsed else "dates"
     return Part(account, axis, timeline.zone if timeline else None, series, ignored)
+
+
+def _split(
+    table: Table, form: Form, timeline: Timeline | None, rows: Integers, readings: _Values, wanted: Wanted
+) -> Iterator[Series]:
+    """A series for each column of values and each owner among the rows."""
+    for texts, members in group_rows(table, [*form.keys, *([form.unit] if form.unit else [])], rows).items():
+        owner = list(filter(None, texts[: len(form.keys)]))
+        # WinCC marks the ends of a recording with tags such as $RT_OFF$.
+        if form.is_long and (not owner or owner[0].startswith("$RT_")):
+            continue
+        times, members = _in_order(table, timeline, members, wanted)
+        is_whole = len(members) == len(table) and bool((np.diff(members) > 0).all())
+        for column, (values, unit) in readings.items():
+            name = one_line("/".join(owner if form.is_long else [*owner, column.name]))
+            unit = (
+                (symbol(texts[-1]) if form.unit else None) or (form.is_long and split_unit(name)[1]) or unit
+            )
+            yield Series(name, unit, times, values if is_whole else values[members])
 
 
 def _where(table: Table, options: ReadOptions) -> Table:
@@ -142,7 +159,7 @@ def _where(table: Table, options: ReadOptions) -> Table:
     return table
 
 
-def _read_values(table: Table, form: Form, options: ReadOptions) -> dict[Column, tuple[Doubles, str | None]]:
+def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
     """Each column of values as numbers, with its unit."""
     shared_mark = options.decimal or decimal_mark(form.values)
     if shared_mark == ",":
@@ -172,8 +189,11 @@ def _without_words(column: Column, options: ReadOptions) -> Column:
 def _is_counter(column: Column, values: Doubles) -> bool:
     if not _COUNTER.fullmatch(fold(column.name)):
         return False
-    steps = np.diff(values[~np.isnan(values)])
-    return len(steps) > 0 and bool((steps % 1 == 0).all() and (np.abs(steps) == 1).mean() > 0.5)
+    numbers = values[~np.isnan(values)]
+    steps = np.diff(numbers)
+    if not len(steps) or (numbers % 1).any():
+        return False
+    return bool((np.abs(steps) == 1).mean() > 0.5 or (fold(column.name) == "id" and (steps > 0).all()))
 
 
 def _in_order(

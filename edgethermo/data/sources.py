@@ -126,7 +126,7 @@ def _from_frame(frame: pd.DataFrame) -> Table:
         if index.name is not None or not pd.api.types.is_numeric_dtype(index):
             names.insert(0, str(index.name or "index"))
             columns.insert(0, index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index)
-    cells = [pa.array(column.astype("string") if column.dtype == object else column) for column in columns]
+    cells = [pa.array(column.astype("string") if column.dtype.kind in "Oc" else column) for column in columns]
     return _typed(account, names, cells)
 
 

@@ -24,8 +24,37 @@ HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 
 _TIME_WORDS = {
-    *"time timestamp datetime date stamp ts epoch unix unixtime elapsed utc zeit zeitstempel datum uhrzeit".split(),
-    *"fecha hora tiempo heure temps horodatage ora tijd tid czas дата время".split(),
+    *[
+        "time",
+        "timestamp",
+        "datetime",
+        "date",
+        "stamp",
+        "ts",
+        "epoch",
+        "unix",
+        "unixtime",
+        "elapsed",
+        "utc",
+        "zeit",
+        "zeitstempel",
+        "datum",
+        "uhrzeit",
+    ],
+    *[
+        "fecha",
+        "hora",
+        "tiempo",
+        "heure",
+        "temps",
+        "horodatage",
+        "ora",
+        "tijd",
+        "tid",
+        "czas",
+        "дата",
+        "время",
+    ],
 }
 _MONTHS = [
     "jan ene gen", "feb fev", "mar mrz mrt maa", "apr avr abr", "may mai mag mei", "jun juin giu",
@@ -175,7 +204,7 @@ def _split(texts: Cells) -> tuple[list[str], Integers, _Time, Mask, Doubles | No
     time = _Time(microseconds[rows], halves[rows] if (halves >= 0).any() else None)
     return (
         heads,
-        codes.astype(np.int64),
+        codes,
         time,
         valid[rows],
         None if np.isnan(offsets).all() else offsets[rows],
@@ -239,7 +268,8 @@ def _parse_head(head: str, order: str | None) -> tuple[dict[str, int], int]:
             readings["ymd"] = (parts[0], parts[1], parts[2])
     days = {}
     for candidate, (year, month, day) in readings.items():
-        year += 0 if year > 99 else 2000 if year < 69 else 1900
+        if max(map(len, fields)) <= 2:
+            year += 2000 if year < 69 else 1900
         try:
             days[candidate] = date(year, month, day).toordinal() - _EPOCH
         except ValueError:
@@ -255,7 +285,7 @@ def _runs_through_midnight(wall: Integers) -> bool:
 
 
 def _require_steady(table: Table, wall: Integers, valid: Mask) -> None:
-    """A spreadsheet in another locale turns the dates that it can into its own, swapped, and leaves the rest."""
+    """A spreadsheet in another locale converts the dates that it can, swapped, and leaves the rest."""
     rows = np.flatnonzero(valid)
     steps = np.diff(wall[rows])
     against = steps * (1 if most(steps[:1000] >= 0) else -1) < -20 * DAY

@@ -59,7 +59,7 @@ class Column:
             found = _spread(self.texts().drop_null())
         return list(found.to_pylist())
 
-    def codes(self) -> tuple[NDArray[np.int32], list[str]]:
+    def codes(self) -> tuple[Integers, list[str]]:
         """Each cell as an index into the column's distinct texts. An empty cell's text is ''."""
         return distinct(self.texts().fill_null(""))
 
@@ -104,10 +104,10 @@ class Table:
         return replace(self, columns=columns, lines=self.lines[rows])
 
 
-def distinct(texts: Cells) -> tuple[NDArray[np.int32], list[str]]:
+def distinct(texts: Cells) -> tuple[Integers, list[str]]:
     """Lets a slow parser see each spelling once."""
     spellings = pc.unique(texts)
-    return np.asarray(pc.index_in(texts, spellings)), spellings.to_pylist()
+    return np.asarray(pc.index_in(texts, spellings), np.int64), spellings.to_pylist()
 
 
 def mask(flags: Cells) -> Mask:
@@ -121,7 +121,8 @@ def most(flags: Iterable[object]) -> bool:
 
 def _trimmed(cells: Cells) -> Cells:
     texts = pc.utf8_trim(cells.cast(pa.string()), PADDING)
-    return pc.if_else(pc.equal(texts, ""), None, texts)
+    is_empty = pc.equal(texts, "")
+    return pc.if_else(is_empty, None, texts) if pc.any(is_empty).as_py() else texts
 
 
 def _spread(cells: Cells) -> Cells:

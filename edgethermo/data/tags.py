@@ -27,6 +27,7 @@ _UNIT = re.compile(r"(eng|engineering)?units?(ofmeasure(ment)?)?|uom|einheit|uni
 _QUALITY = re.compile(
     r"(?P<of>.*?)[.:(]?(?P<word>quality|qual|validity|valid|qc|q|status|flag|qualität|质量)(code|flag)?\)?"
 )
+_DOUBTS = ("questionable", "isquestionable", "isbad")
 _GOOD = re.compile(r"(good|ok|valid|true|normal|gut|yes|正常)(?![a-z]).*|good.*|", re.IGNORECASE)
 _BAD = re.compile(
     r"(bad|uncertain|invalid|false|no$|questionable|suspect|stale|err|fail|fault|missing|schlecht).*",
@@ -48,7 +49,7 @@ class Form(NamedTuple):
 def find_form(table: Table, columns: list[Column], times: Integers | None, options: ReadOptions) -> Form:
     """`columns` are those that hold neither time nor quality."""
     numbers = [column for column in columns if holds_numbers(column)]
-    named = [column for column in columns if _VALUE.fullmatch(stem(column.name))]
+    named = [column for column in numbers if _VALUE.fullmatch(stem(column.name)) and column.sample]
     value = table.column(options.value_column) if options.value_column else next(iter(named), None)
     unit = next(
         (column for column in columns if _UNIT.fullmatch(fold(column.name)) and column not in numbers), None
@@ -63,7 +64,8 @@ def find_form(table: Table, columns: list[Column], times: Integers | None, optio
         keys = []
     else:
         # Beside several columns of readings, a column called `unit` names a machine.
-        keys = _keys([c for c in labels if c is not unit or value is None], value in named, times)
+        labels = [label for label in labels if label is not unit or value is None]
+        keys = _keys(labels, times, has_value=value in named, is_alone=len(measured) == 1)
     varying = [key for key in keys if len(set(key.sample)) > 1 or len(key.codes()[1]) > 1]
     tags = [key for key in keys if _TAG.fullmatch(fold(key.name))]
     is_value = bool(options.value_column) or value in named
@@ -103,6 +105,8 @@ def find_quality(table: Table, columns: list[Column], options: ReadOptions) -> d
     for at, column in enumerate(columns):
         name, _, copy = column.name.partition(" #")
         parts = _QUALITY.fullmatch(fold(name))
+        if fold(name) in _DOUBTS and is_long:
+            found[column] = None
         if not parts or not column.sample:
             continue
         judged = columns[at - 1] if copy and at else by_stem.get(parts["of"])
@@ -111,7 +115,7 @@ def find_quality(table: Table, columns: list[Column], options: ReadOptions) -> d
         distinct = set(column.sample)
         in_words = most(_GOOD.fullmatch(text) or _BAD.fullmatch(text) for text in column.sample)
         in_codes = len(distinct) <= 16 and most(_code(text) is not None for text in column.sample)
-        # A status or a Q is as often a reading in its own right, and `fault` or `false` is then no verdict on others.
+        # A status or a Q is as often a reading in its own right.
         is_plain = parts["word"] not in ("status", "flag", "q")
         is_opc = any(_code(text) == 192 for text in distinct) and (is_long or judged or parts["word"] != "q")
         says_good = any(text.casefold().startswith(("good", "bad")) for text in distinct)
@@ -130,6 +134,8 @@ def good_rows(table: Table, quality: Column, options: ReadOptions) -> Mask:
         good = [
             fold(text) in accepted or number in accepted for text, number in zip(texts, numbers, strict=True)
         ]
+    elif fold(quality.name) in _DOUBTS:
+        good = [fold(text) in ("", "0", "false", "no") for text in texts]
     else:
         good_codes = _good_codes(table, quality, numbers, counts) if stated else set()
         good = [
@@ -160,7 +166,7 @@ def _good_codes(table: Table, quality: Column, numbers: list[int | None], counts
     if len(stated) > 1:
         if stated[usual] < 0.75 * sum(stated.values()):
             raise BadInput(
-                f"{table.origin}: {quality.name!r} holds the codes {', '.join(map(str, sorted(stated)[:8]))}, "
+                f"{table.origin}: {quality.name!r} holds the codes {sorted(stated)[:8]}, "
                 "which mean different things in different systems. Name the good ones with --good-quality."
             )
         table.account.warn(
@@ -189,9 +195,9 @@ def _is_identity(column: Column) -> bool:
     return is_named and bool(column.sample) and all(_code(text) is not None for text in column.sample)
 
 
-def _keys(labels: list[Column], has_value: bool, times: Integers) -> list[Column]:
+def _keys(labels: list[Column], times: Integers, has_value: bool, is_alone: bool) -> list[Column]:
     """The labels that tell apart signals which share the same stretch of time."""
-    codes = {label: label.codes()[0].astype(np.int64) for label in labels}
+    codes = {label: label.codes()[0] for label in labels}
     # A label that rarely repeats, such as a record's id or a comment, names no signal.
     labels = [label for label in labels if codes[label].max() < max(2, len(times) / 2) or _names_owner(label)]
     labels.sort(key=lambda label: (not _names_owner(label), holds_numbers(label), _names_asset(label)))
@@ -203,11 +209,12 @@ def _keys(labels: list[Column], has_value: bool, times: Integers) -> list[Column
         is_crowded = clashes >= len(times) / 5
         if not _names_owner(label):
             is_key = is_crowded and left <= clashes * (0.55 if has_value else 0.1)
-            is_key |= has_value and not keys and _changes(codes[label], times) > 0.9
+            is_key |= has_value and is_alone and not keys and _changes(codes[label], times) > 0.9
         elif keys:
             is_key = _count(own) < _count([*own, codes[label]]) <= len(times) / 2
         else:
-            is_shared = (is_crowded and left < 0.95 * clashes) or _changes(codes[label], times) > 0.3
+            takes_turns = not holds_numbers(label) and _changes(codes[label], times) > 0.3
+            is_shared = takes_turns or (is_crowded and left < 0.95 * clashes)
             is_key = (has_value or is_shared) and (is_crowded or _count([codes[label]]) <= len(times) / 2)
         if is_key:
             keys.append(label)

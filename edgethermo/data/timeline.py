@@ -24,7 +24,7 @@ from edgethermo.data.stamps import (
 )
 from edgethermo.data.table import Column, Doubles, Integers, Mask, Table, mask, most
 from edgethermo.data.units import find_unit
-from edgethermo.data.zones import to_utc, to_wall, zone_at, zone_in_header, zone_named
+from edgethermo.data.zones import offset_of, to_utc, to_wall, zone_at, zone_in_header, zone_named
 from edgethermo_runtime.errors import BadInput
 
 _CLOCK = re.compile(
@@ -36,7 +36,7 @@ _CALENDAR = {
 }  # fmt: skip
 _TIME_ALONE = re.compile(
     r"(elapsed|relative|rel|unix|epoch|posix|test|log|sample|sim|excel|serial)?"
-    r"(time|timestamp|datetime|date|ts|epoch|unix|elapsed|zeit|tiempo|temps|时间|seconds?|secs?|(?<=d)minutes|(?<=d)hours)"
+    r"(time|timestamp|datetime|date|ts|epoch|unix|elapsed|xvalue|zeit|tiempo|temps|时间|seconds?|secs?|(?<=d)minutes|(?<=d)hours)"
     r"(stamp|elapsed|unix|epoch|utc)?(in)?(?P<unit>[mnu]?s|secs?|seconds|mins?|minutes|h|hrs?|hours|d|days)?"
 )
 _EXCEL_EPOCH_DAYS = 25569
@@ -52,7 +52,7 @@ class Timeline:
     is_elapsed: bool = False
 
     def times(self, table: Table, rows: Integers, zone: str | None, wall_clock: bool) -> Integers:
-        """One signal's rows in UTC, or on the wall clock if asked or if neither the file nor `zone` has one."""
+        """One signal's rows in UTC; on the wall clock if asked, or if there is no zone to go by."""
         wall, offsets = self.stamps.wall[rows], self.stamps.offsets
         if self.is_elapsed or (wall_clock and not (zone and self.zone)) or not (zone or self.zone):
             return wall
@@ -90,7 +90,8 @@ def find_time(table: Table, options: ReadOptions) -> TimeColumns:
         chosen = _best(table, choices)
     else:
         chosen = list(calendar.values()) or dates[:1] or counted[:1] or clocks[:1]
-    timely = [*kinds, *calendar.values(), *counted]
+        chosen = chosen or list(filter(_is_epoch, table.columns[:1]))
+    timely = [*kinds, *counted]
     return TimeColumns(chosen, [column for column in timely if column not in chosen])
 
 
@@ -107,7 +108,8 @@ def read_timeline(table: Table, columns: list[Column], options: ReadOptions) -> 
     elif len(columns) > 2:
         raise BadInput("--time-column takes a date and a time, or columns named year, month, day and so on.")
     elif len(columns) == 2:
-        stamps = _date_and_time(table, *sorted(columns, key=lambda c: _kind(c) == "clock"), options=options)
+        day, time = sorted(columns, key=lambda column: _kind(column) == "clock")
+        stamps = _date_and_time(table, day, time, options)
     elif pa.types.is_timestamp(first.cells.type) or pa.types.is_date(first.cells.type):
         stamps = _moments(first.cells)
         if stated := getattr(first.cells.type, "tz", None):
@@ -120,7 +122,10 @@ def read_timeline(table: Table, columns: list[Column], options: ReadOptions) -> 
     elif holds_numbers(first) and not _is_compact(first):
         return _counted(table, first, form, zone)
     else:
-        stamps = parse_stamps(table, first.texts(), options.date_order)
+        texts = first.texts()
+        for column in filter(_holds_zones, table.columns):
+            texts = pc.binary_join_element_wise(texts, column.texts().fill_null(""), " ")
+        stamps = parse_stamps(table, texts, options.date_order)
     if stamps.offsets is not None:
         stated = stamps.offsets[np.isfinite(stamps.offsets) & stamps.valid]
         zone = zone_at(stated[0]) if len(stated) else zone
@@ -181,6 +186,18 @@ def _is_compact(column: Column) -> bool:
     return names_time(column.name) and bool(digits) and all(re.fullmatch(form, text) for text in digits)
 
 
+def _is_epoch(column: Column) -> bool:
+    """Evenly spaced seconds or milliseconds since 1970, whatever their header."""
+    numbers = [int(text) for text in column.sample[:100] if re.fullmatch(r"1\d{9}(\d{3})?", text)]
+    steps = np.diff(numbers)
+    return len(steps) > 5 and steps[0] != 0 and most(steps == steps[0])
+
+
+def _holds_zones(column: Column) -> bool:
+    is_named = fold(column.name) in ("tz", "tzcd", "timezone", "utcoffset") and bool(column.sample)
+    return is_named and all(offset_of(text) is not None for text in column.sample)
+
+
 def _is_hour(column: Column) -> bool:
     return stem(column.name) in (
         "hour",
@@ -218,7 +235,7 @@ def _counts_time(column: Column) -> bool:
 
 
 def _best(table: Table, choices: list[list[Column]]) -> list[Column]:
-    """Of several times, the first that moves with the rows; one with a zone, or an interval's end, before it."""
+    """Of the times that move with the rows: one with a zone, else an interval's end, else the first."""
     variety = [max(len(set(column.sample)) for column in choice) for choice in choices]
     moving = [choice for choice, count in zip(choices, variety, strict=True) if 2 * count >= max(variety)]
     best = max(

@@ -1,16 +1,17 @@
 """What an engineer should know about some data before training on it."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from edgethermo.data.names import split_unit
+from edgethermo.data.names import stem
 from edgethermo.data.options import Data, ReadOptions
-from edgethermo.data.readings import Readings, all_times, read_readings
-from edgethermo.data.sampling import sample
+from edgethermo.data.readings import Readings, read_readings
+from edgethermo.data.sampling import sample, sample_points
 from edgethermo.data.series import Series, Wanted
 from edgethermo.data.table import Mask
 from edgethermo.data.units import is_temperature
@@ -110,13 +111,11 @@ def describe(sources: Data, options: ReadOptions = _DEFAULTS) -> Description:
         description.warnings.append(
             "There is no time column. To train on it as a history, give its --period."
         )
-        times = all_times(series)
-        columns = [np.full(len(times), np.nan, np.float32) for _ in series]
-        for column, one in zip(columns, series, strict=True):
-            column[np.searchsorted(times, one.times)] = one.values
-        description.copies = _copies([one.name for one in series], np.column_stack(columns))
+        points = sample_points(series)
+        description.copies = _copies(points.names, points.samples)
     else:
         _describe_ticks(description, sample(readings, series, options, None))
+        description.warnings = readings.warnings
     return description
 
 
@@ -134,31 +133,33 @@ def _describe_ticks(description: Description, history: History) -> None:
 
     def stretches(flags: Mask) -> Stretches:
         starts, stops = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).T
+        ticks, firsts, lasts = stops - starts, history.times[starts], history.times[stops - 1]
         longest = [
-            Stretch(
-                *map(clock.stamp, history.times[[starts[at], stops[at] - 1]].tolist()),
-                int(stops[at] - starts[at]),
-            )
-            for at in np.argsort(starts - stops, kind="stable")[:_LISTED]
+            Stretch(clock.stamp(firsts[at]), clock.stamp(lasts[at]), int(ticks[at]))
+            for at in np.argsort(-ticks, kind="stable")[:_LISTED]
         ]
         return Stretches(len(starts), int(np.count_nonzero(flags)), longest)
 
     description.period_s, description.ticks = history.timing.period_s, len(history)
     description.start = description.start or clock.stamp(history.times[0])
     description.end = description.end or clock.stamp(history.times[-1])
-    description.gaps = stretches(np.isnan(history.samples).all(axis=1))
-    for name, values in zip(history.names, history.samples.T, strict=True):
-        channel = description.channels[name]
-        limits = learn_limits(values, history.timing.period_s, temperature=channel.is_temperature)
+    description.gaps = stretches(np.asarray(np.isnan(history.samples).all(axis=1)))
+
+    def check(name: str) -> None:
+        channel, values = description.channels[name], history.column(name).copy()
+        limits = learn_limits(values, clock.period_s, temperature=channel.is_temperature)
         channel.missing_ticks = int(np.isnan(values).sum())
         channel.frozen = stretches(frozen_rows(values, limits))
         # The usual range is what is left once wild readings and drops to zero are set aside.
         channel.implausible = stretches((values < limits.usual_low) | (values > limits.usual_high))
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(check, history.names))
     description.copies = _copies(history.names, history.samples)
 
 
 def _copies(names: list[str], samples: Floats) -> list[Copies]:
-    """Groups that move as one, or are statistics of one signal. Predicting one from another proves nothing."""
+    """Groups that move as one, or are statistics of one signal."""
     correlation = np.abs(_correlation(samples[:: samples.size // 5_000_000 + 1]))
     _, groups = connected_components(correlation >= ALIKE, directed=False)
     found = []
@@ -173,12 +174,10 @@ def _copies(names: list[str], samples: Floats) -> list[Copies]:
         )
     statistics: dict[str, list[str]] = {}
     for name in names:
-        statistics.setdefault(_STATISTIC.sub("", split_unit(name)[0]).strip(" _.-").casefold(), []).append(
-            name
-        )
-    return found + [
-        Copies(group, "statistics of one signal") for group in statistics.values() if len(group) > 1
-    ]
+        statistics.setdefault(_STATISTIC.sub("", stem(name)), []).append(name)
+    related = [group for group in statistics.values() if len(set(map(stem, group))) > 1]
+    said = [set(copies.channels) for copies in found]
+    return found + [Copies(group, "statistics of one signal") for group in related if set(group) not in said]
 
 
 def _correlation(samples: Floats) -> np.ndarray:

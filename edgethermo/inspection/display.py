@@ -124,7 +124,8 @@ def _stretches(stretches: Document, period_s: float) -> str:
     one = f"{_length(longest['ticks'] * period_s)} from {longest['start']}"
     if stretches["count"] == 1:
         return one
-    return f"{stretches['count']:,} stretches, {_length(stretches['ticks'] * period_s)} in all; the longest {one}"
+    total = _length(stretches["ticks"] * period_s)
+    return f"{stretches['count']:,} stretches, {total} in all; the longest {one}"
 
 
 def _length(seconds: float) -> str:

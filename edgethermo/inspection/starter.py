@@ -49,7 +49,7 @@ def _starter(data: Mapping[str, Any], reading: ReadOptions) -> str:
     ]
     lines += ["]", ""]
     if loads:
-        lines.append(f"# load = {_toml(loads[:3])}")
+        lines.append(f"# load = {_toml(loads[:1])}  # for three phases, list all three")
     if ambient and ambient != predict:
         lines.append(f"# ambient = {_toml(ambient)}")
     lines += ["# limit = 90  # the temperature that raises an alarm", "", 'model = "auto"']

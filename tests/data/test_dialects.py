@@ -15,16 +15,20 @@ def csv(frame, **options):
     return frame.to_csv(index=False, **options)
 
 
+def european(frame):
+    return csv(frame, sep=";", decimal=",")
+
+
 def insert(text, at, *lines):
     rows = text.splitlines()
     return "\n".join([*rows[:at], *lines, *rows[at:]]) + "\n"
 
 
 SAVED = {
-    "semicolons and decimal commas": lambda f: csv(f, sep=";", decimal=","),
+    "semicolons and decimal commas": european,
     "tabs and decimal commas": lambda f: csv(f, sep="\t", decimal=","),
     "quoted decimal commas": lambda f: csv(f, decimal=","),
-    "quoted text and decimal commas": lambda f: re.sub(r"(?m)^([^;]+)", r'"\1"', csv(f, sep=";", decimal=",").strip()),
+    "quoted text and decimal commas": lambda f: re.sub(r"(?m)^([^;]+)", r'"\1"', european(f).strip()),
     "pipes": lambda f: csv(f, sep="|"),
     "aligned with spaces": lambda f: csv(f, date_format="%Y-%m-%dT%H:%M").replace(",", "    "),
     "all quoted": lambda f: csv(f, quoting=1),
@@ -46,9 +50,9 @@ SAVED = {
     "trailing separators": lambda f: csv(f).replace("\n", ",,\n"),
     "row numbers": lambda f: f.to_csv(),
     "thousands marks": lambda f: csv(f.assign(load=f["load"].map("{:,.1f}".format))),
-    "thousands points": lambda f: csv(f.assign(load=[f"{x:_.1f}".replace(".", ",").replace("_", ".") for x in f["load"]]), sep=";", decimal=","),
+    "thousands points": lambda f: re.sub(r";(\d)(\d{3},)", r";\1.\2", european(f)),
     "typographic minus": lambda f: re.sub(r",-", ",−", csv(f)),
-    "a text column": lambda f: csv(f.assign(note=["checked; fine, \"really\"\nsecond line", "", "sunny"] * 24)),
+    "a text column": lambda f: csv(f.assign(note=['so; "fine",\nsecond line', "", "sunny"] * 24)),
     "newest first": lambda f: csv(f[::-1]),
     "shuffled": lambda f: csv(f.sample(frac=1, random_state=0)),
     "repeated rows": lambda f: csv(pd.concat([f, f[10:20]])),
@@ -183,3 +187,50 @@ def test_a_compressed_file_is_measured_by_its_text(clean, tmp_path, monkeypatch)
     monkeypatch.setattr(limits, "FILE_BYTES", 100_000)
     with pytest.raises(BadInput, match="holds more than"):
         read_history(tmp_path / "a.csv.gz")
+
+
+def lines(row, count=30):
+    start = pd.Timestamp("2024-03-20")
+    return "".join(row(i, start + pd.Timedelta(hours=i)) + "\n" for i in range(count))
+
+
+LOGGERS = {
+    "HOBOware": (
+        '"Plot Title: 1"\n"#","Date Time, GMT+01:00","Temp, °C (LGR S/N: 1)","Coupler Detached"\n'
+        + lines(lambda i, t: f"{i + 1},{t:%m/%d/%y %I:%M:%S %p},{i}.0" + (",Logged" if i == 0 else "")),
+        "Temp, °C (LGR S/N: 1)",
+    ),
+    "InfluxDB": (
+        "#datatype,string,long,dateTime:RFC3339,dateTime:RFC3339,double,string,string\n"
+        ",result,table,_start,_time,_value,_field,_measurement\n"
+        + lines(lambda i, t: f",,0,2024-01-01T00:00:00Z,{t:%FT%T}Z,{i},oil,bay")
+        + lines(lambda i, t: f",,1,2024-01-01T00:00:00Z,{t:%FT%T}Z,,air,bay"),
+        "oil",
+    ),
+    "PI": (
+        "Tag,Timestamp,Value,Questionable\nT1.oil,20-Mar-24 00:00:00,77,TRUE\n"
+        + lines(lambda i, t: f"T1.oil,{t:%d-%b-%y %T},{i},FALSE"),
+        "T1.oil",
+    ),
+    "WinCC": (
+        '"VarName";"TimeString";"VarValue";"Validity"\n"$RT_OFF$";"20.03.2024 0:00:00";0;2\n'
+        + lines(lambda i, t: f'"oil";"{t:%d.%m.%Y %T}";{i},0;1')
+        + '"$RT_COUNT$";31;;\n',
+        "oil",
+    ),
+    "LabVIEW": (
+        "LabVIEW Measurement\t\nDate\t2024/03/20\n\nSamples\t30\t\nX0\t0.0\t\n***End_of_Header***\n"
+        "X_Value\toil\tComment\n" + lines(lambda i, t: f"{i * 3600}.000\t{i}"),
+        "oil",
+    ),
+    "a column of zones": ("datetime\ttz_cd\toil\n" + lines(lambda i, t: f"{t}\tEDT\t{i}"), "oil"),
+    "epoch time and no header": (lines(lambda i, t: f"{t.timestamp():.0f},{i}"), "column 2"),
+}
+
+
+@pytest.mark.parametrize("logger", LOGGERS)
+def test_a_loggers_layout_needs_no_options(logger, read):
+    text, name = LOGGERS[logger]
+    history = read(text)
+    assert (history.names, history.timing.period_s) == ([name], 3600)
+    assert history.column(name).tolist() == list(range(30))

@@ -59,13 +59,23 @@ def test_signals_with_a_time_column_each_are_joined(clean, read, assert_reads_as
         columns |= {f"{name} Time": clean["time"], name: clean[name]}
     columns["load Time"], columns["load"] = clean["time"].to_numpy()[::-1], clean["load"].to_numpy()[::-1]
     assert_reads_as(read(pd.DataFrame(columns)), clean)
+    with_duration = clean.rename(columns={"load": "run time"})
+    assert_reads_as(read(with_duration), with_duration)
 
 
 @pytest.mark.parametrize(
     ("name", "good", "bad"),
-    [("Quality", "Good", "Bad: sensor failure"), ("Quality", 192, 24), ("Validity", 1, 2), ("Status", "OK", "Uncertain"),
-     ("quality", 0, 0x80000000), ("Quality", 1, 0), ("Quality", 0, 1), ("valid", True, False)],
-)  # fmt: skip
+    [
+        ("Quality", "Good", "Bad: sensor failure"),
+        ("Quality", 192, 24),
+        ("Validity", 1, 2),
+        ("Status", "OK", "Uncertain"),
+        ("quality", 0, 0x80000000),
+        ("Quality", 1, 0),
+        ("Quality", 0, 1),
+        ("valid", True, False),
+    ],
+)
 def test_bad_quality_is_no_reading(name, good, bad, clean, read, assert_reads_as):
     long = melted(clean).assign(**{name: [bad if row in (5, 6) else good for row in range(216)]})
     clean.loc[[5, 6], "oil"] = np.nan
@@ -91,9 +101,27 @@ def test_a_status_or_a_q_that_is_a_reading_stays_a_channel(clean, read):
 
 
 @pytest.mark.parametrize(
-    "word", ["", "NaN", "n/a", "NULL", "---", "#DIV/0!", "inf", "Bad Input", "Scan Off", "-9999", "-999.0", "-200",
-             "32767", "-3276.8", "9.9e37", "1e300", "-127"],
-)  # fmt: skip
+    "word",
+    [
+        "",
+        "NaN",
+        "n/a",
+        "NULL",
+        "---",
+        "#DIV/0!",
+        "inf",
+        "Bad Input",
+        "Scan Off",
+        "-9999",
+        "-999.0",
+        "-200",
+        "32767",
+        "-3276.8",
+        "9.9e37",
+        "1e300",
+        "-127",
+    ],
+)
 def test_a_word_or_code_in_place_of_a_reading_is_missing(word, clean, read, assert_reads_as):
     frame = clean.astype({"oil": str})
     frame.loc[[30, 31, 50], "oil"] = word
@@ -102,9 +130,17 @@ def test_a_word_or_code_in_place_of_a_reading_is_missing(word, clean, read, asse
 
 
 @pytest.mark.parametrize(
-    "values", [[50, -80, -150, -200, -120], [0, 0, -200, -200, 200], [999.9, 1001, 999, 998], [9000, 9999, 10500],
-               [-700, -999, -1100], [30000, 32767, 33000], [100, 800, 999.9]],
-)  # fmt: skip
+    "values",
+    [
+        [50, -80, -150, -200, -120],
+        [0, 0, -200, -200, 200],
+        [999.9, 1001, 999, 998],
+        [9000, 9999, 10500],
+        [-700, -999, -1100],
+        [30000, 32767, 33000],
+        [100, 800, 999.9],
+    ],
+)
 def test_a_plausible_value_is_never_a_sentinel(values, clean, read):
     frame = clean[: len(values)].assign(load=values)
     np.testing.assert_array_equal(read(frame).column("load"), np.float32(values))
@@ -133,11 +169,20 @@ def test_later_rows_change_no_earlier_sample(clean):
 
 @pytest.mark.parametrize(
     ("name", "parts"),
-    [("Oil (deg C)", ("Oil", "°C")), ("Oil [℃]", ("Oil", "°C")), ("oil_temp_F", ("oil_temp", "°F")),
-     ("Water Temp, °C (LGR S/N: 1)", ("Water Temp", "°C")), ("Öl in °C", ("Öl", "°C")), ("load_kW", ("load", "kW")),
-     ("Flow (m3/h)", ("Flow", "m³/h")), ("CO(GT)", ("CO(GT)", None)), ("Current (C)", ("Current (C)", None)),
-     ("T_WR(1(47596))", ("T_WR(1(47596))", None)), ("MOG_A", ("MOG_A", None))],
-)  # fmt: skip
+    [
+        ("Oil (deg C)", ("Oil", "°C")),
+        ("Oil [℃]", ("Oil", "°C")),
+        ("oil_temp_F", ("oil_temp", "°F")),
+        ("Water Temp, °C (LGR S/N: 1)", ("Water Temp", "°C")),
+        ("Öl in °C", ("Öl", "°C")),
+        ("load_kW", ("load", "kW")),
+        ("Flow (m3/h)", ("Flow", "m³/h")),
+        ("CO(GT)", ("CO(GT)", None)),
+        ("Current (C)", ("Current (C)", None)),
+        ("T_WR(1(47596))", ("T_WR(1(47596))", None)),
+        ("MOG_A", ("MOG_A", None)),
+    ],
+)
 def test_a_header_gives_its_unit(name, parts):
     assert split_unit(name) == parts
 
@@ -176,9 +221,12 @@ def test_a_temperature_rise_has_no_zero_to_move(clean, read):
 
 @pytest.mark.parametrize(
     ("channel", "header", "message"),
-    [(["oil", "°C"], "oil (kW)", "is in kW, but the model needs °C"), (["oil"], "oil (°F)", "stated no unit"),
-     (["top oil"], "top oli", "a.csv: There is no column 'top oil'. Did you mean 'top oli'")],
-)  # fmt: skip
+    [
+        (["oil", "°C"], "oil (kW)", "is in kW, but the model needs °C"),
+        (["oil"], "oil (°F)", "stated no unit"),
+        (["top oil"], "top oli", "a.csv: There is no column 'top oil'. Did you mean 'top oli'"),
+    ],
+)
 def test_a_column_that_a_model_cannot_use_is_refused(channel, header, message, clean, read):
     with pytest.raises(BadInput, match=message):
         read(clean.rename(columns={"oil": header}), like=model(channel))

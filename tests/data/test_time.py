@@ -28,11 +28,12 @@ def model(timing):
 @pytest.mark.parametrize(
     "form",
     [
-        "%Y-%m-%dT%H:%M:%S.%f", "%Y/%m/%d %H:%M", "%d/%m/%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p", "%d.%m.%y %H:%M",
-        "%d-%m-%Y %H:%M", "%m/%d/%y %I:%M %p", "%d-%b-%y %H:%M:%S", "%d %B %Y, %H:%M", "%b %d, %Y %I:%M %p",
-        "%a %b %d %H:%M:%S %Y", "%a, %d %b %Y %H:%M:%S", "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d%H", "%Y%m%dT%H%M%S",
-        "%Y%m%d %H:%M", "%Y-%m-%d_%H-%M-%S", "%d/%m/%Y %H.%M.%S", "%d.%m.%Y %H:%M:%S,000", "%Y年%m月%d日 %H:%M",
-        "%H:%M:%S %d/%m/%Y", "%Y-%m-%d %H", "%d. Mär %Y %H:%M", "%d%b%Y:%H:%M:%S", "%Y.%m.%d %H:%M",
+        "%Y-%m-%dT%H:%M:%S.%f", "%Y/%m/%d %H:%M", "%d/%m/%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p",
+        "%d.%m.%y %H:%M", "%d-%m-%Y %H:%M", "%m/%d/%y %I:%M %p", "%d-%b-%y %H:%M:%S", "%d %B %Y, %H:%M",
+        "%b %d, %Y %I:%M %p", "%a %b %d %H:%M:%S %Y", "%a, %d %b %Y %H:%M:%S", "%Y%m%d%H%M%S",
+        "%Y%m%d%H%M", "%Y%m%d%H", "%Y%m%dT%H%M%S", "%Y%m%d %H:%M", "%Y-%m-%d_%H-%M-%S",
+        "%d/%m/%Y %H.%M.%S", "%d.%m.%Y %H:%M:%S,000", "%Y年%m月%d日 %H:%M", "%H:%M:%S %d/%m/%Y",
+        "%Y-%m-%d %H", "%d. Mär %Y %H:%M", "%d%b%Y:%H:%M:%S", "%Y.%m.%d %H:%M",
     ],
 )  # fmt: skip
 def test_a_date_spelling_reads_the_same(form, clean, read, assert_reads_as):

@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    fleet: Annotated[Path, typer.Argument(metavar="FLEET.toml", help="Shared defaults, and the assets.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Where the assets' folders go.")
+    ] = None,
+    sign: Annotated[
+        Path | None, typer.Option(metavar="KEY", help="An OpenSSH private key. It stays on this machine.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Assets in hand at once. Default: one per core.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Build on the Dask cluster with this scheduler.")
+    ] = None,
+    rebuild: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ASSET", help="Build it even if unchanged; '*' for all. Repeats."),
+    ] = None,
+) -> None:
+    """Train, export, verify and sign a bundle for each asset that has changed."""
+    import rich
+
+    from edgethermo.fleet import build_fleet
+    from edgethermo.progress import note
+
+    overview = build_fleet(
+        fleet, output, sign=sign, workers=workers, scheduler=scheduler, rebuild=rebuild or ()
+    )
+    rich.print(overview)
+    note(f"The overview is {overview.page}.")
+    overview.require()

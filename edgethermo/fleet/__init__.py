@@ -1,0 +1,97 @@
+"""A bundle for every asset of a fleet, from one file and one command."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgethermo.fleet.job import Inputs
+from edgethermo.fleet.outcome import RECORD, AssetFolder, Outcome
+from edgethermo.fleet.overview import Overview
+from edgethermo.fleet.plan import SUMMARY, Asset, Plan, read_plan
+from edgethermo.fleet.workers import ClusterWorkers, LocalWorkers, Workers
+from edgethermo.progress import note, track
+from edgethermo_export.whole import require_replaceable
+from edgethermo_runtime import signing
+from edgethermo_runtime.archive import write_archive
+from edgethermo_runtime.errors import BadInput, EdgethermoError, unknown
+from edgethermo_runtime.manifest import MANIFEST
+
+__all__ = ["Outcome", "Overview", "build_fleet"]
+
+Location = str | os.PathLike[str]
+
+
+def build_fleet(
+    fleet: Location,
+    output: Location | None = None,
+    *,
+    sign: Location | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    rebuild: Sequence[str] = (),
+) -> Overview:
+    """Trains, exports, verifies and signs each asset of a FLEET.toml that has changed since the last run.
+
+    `output` and `sign` override the file's. `rebuild` names assets to build anyway, or is `["*"]`.
+    An asset that fails stops no other and raises nothing: see `Overview.failures` and `Overview.require`.
+    """
+    plan = read_plan(Path(fleet))
+    plan = replace(plan, output=Path(output or plan.output), sign=Path(sign) if sign else plan.sign)
+    names = [asset.name for asset in plan.assets]
+    for name in set(rebuild) - {*names, "*"}:
+        raise unknown("asset", name, names)
+    if workers is not None and workers < 1:
+        raise BadInput("--workers must be 1 or more.")
+    require_replaceable(plan.output, SUMMARY)
+    if plan.sign:
+        # A key that cannot sign should not cost the fleet's training to find out.
+        signing.sign(write_archive({MANIFEST: b"trial"}), plan.sign)
+
+    pool = ClusterWorkers(scheduler, workers) if scheduler else LocalWorkers(workers or _cores())
+    run = _Run(plan, pool, set(names if "*" in rebuild else rebuild))
+    # The pool closes first, so that an interrupt need not wait for the jobs in hand.
+    with ThreadPoolExecutor(pool.width) as threads, closing(pool):
+        if not (plan.output / SUMMARY).exists():
+            Overview(plan.output, ()).write()
+        futures = [threads.submit(run.settle, asset) for asset in plan.assets]
+        try:
+            for count, future in enumerate(track(as_completed(futures), "Assets", len(futures)), 1):
+                if (outcome := future.result()).status != "unchanged":
+                    note(f"[{count}/{len(futures)}] {outcome.asset}: {outcome.status}")
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+    overview = Overview(plan.output, tuple(future.result() for future in futures))
+    overview.write()
+    return overview
+
+
+@dataclass(frozen=True)
+class _Run:
+    plan: Plan
+    workers: Workers
+    forced: set[str]
+
+    def settle(self, asset: Asset) -> Outcome:
+        folder, key = AssetFolder(self.plan.output, asset.name), self.plan.sign
+        try:
+            inputs = Inputs(asset, self.plan.folder)
+            if key and any(path.samefile(key) for path in inputs.paths.values()):
+                raise BadInput(f"Its files include the signing key, {key}. Narrow its `history`.")
+            fingerprint = inputs.fingerprint()
+            if asset.name not in self.forced and (earlier := folder.reuse(fingerprint, key)):
+                return earlier
+            require_replaceable(folder.path, RECORD)
+            built = self.workers.run(inputs.job())
+            built = replace(built, log=inputs.localised(built.log))
+            if built.failure:
+                return folder.failed(inputs.localised(built.failure), built.log)
+            return folder.store(built, fingerprint, key)
+        except (EdgethermoError, OSError) as error:
+            return folder.failed(str(error))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,131 @@
+"""How each asset ended, as its folder records it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from edgethermo.fleet.job import Built, digest
+from edgethermo_export.whole import whole_file, whole_folder
+from edgethermo_runtime import signing
+from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.errors import BadInput
+
+FORMAT_VERSION = 1
+RECORD = "asset.json"
+
+
+@dataclass(frozen=True)
+class Score:
+    output: str
+    model: str
+    mae: float | None
+    baseline: str | None
+    baseline_mae: float | None
+    coverage: float | None
+
+    @property
+    def gain(self) -> float | None:
+        """The share of the baseline's error that the model removes."""
+        return 1 - self.mae / self.baseline_mae if self.mae is not None and self.baseline_mae else None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    asset: str
+    status: Literal["built", "unchanged", "failed"]
+    reason: str | None = None
+    """Why it failed, or why its bundle is not verified."""
+    bundle: Path | None = None
+    """After a failure, the bundle of an earlier run, if there is one."""
+    verified: bool = False
+    signed: bool = False
+    release: int | None = None
+    part: str | None = None
+    """The part of the history that the scores are from."""
+    scores: tuple[Score, ...] = ()
+    log: str = field(default="", repr=False)
+    """The end of a failed asset's log."""
+
+
+class AssetFolder:
+    """`NAME.etb`, `model/`, `build.log` and the record, which are replaced together or not at all."""
+
+    def __init__(self, output: Path, name: str) -> None:
+        self.name, self.path = name, output / name
+        self.bundle = self.path / f"{name}.etb"
+
+    def failed(self, reason: str, log: str = "") -> Outcome:
+        return Outcome(
+            self.name, "failed", reason, self.bundle if self.bundle.is_file() else None, log=log[-2000:]
+        )
+
+    def reuse(self, fingerprint: str, key: Path | None) -> Outcome | None:
+        """The earlier outcome, if nothing has changed and the bundle is whole. A new key signs it again."""
+        try:
+            record = json.loads((self.path / RECORD).read_bytes())
+            is_current = (record["format_version"], record["fingerprint"]) == (FORMAT_VERSION, fingerprint)
+            if (
+                not is_current
+                or record["sha256"] != digest(self.bundle)
+                or not (self.path / "model").is_dir()
+            ):
+                return None
+            outcome = self._outcome(record)
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+        if key and record["key"] != digest(key):
+            with whole_file(self.bundle) as draft:
+                draft.write_bytes(signing.sign(self.bundle.read_bytes(), key))
+            record |= {"key": digest(key), "sha256": digest(self.bundle)}
+            with whole_file(self.path / RECORD) as draft:
+                draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
+        return replace(outcome, status="unchanged", signed=record["key"] is not None)
+
+    def store(self, built: Built, fingerprint: str, key: Path | None) -> Outcome:
+        with whole_folder(self.path, RECORD) as draft:
+            bundle = draft / self.bundle.name
+            bundle.write_bytes(built.bundle)
+            release = Bundle(bundle, label=str(self.bundle)).manifest.release
+            if key:
+                bundle.write_bytes(signing.sign(built.bundle, key))
+            for name, content in built.model.items():
+                path = (draft / "model" / name).resolve()
+                if not path.is_relative_to(draft.resolve() / "model"):
+                    raise BadInput(f"The worker sent a file, {name!r}, that is no part of a model.")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+            record = {
+                "format_version": FORMAT_VERSION,
+                "fingerprint": fingerprint,
+                "sha256": digest(bundle),
+                "key": key and digest(key),
+                "release": release,
+                "not_run": built.not_run,
+                "part": built.metrics.get("part"),
+                "scores": [asdict(_score(name, built.metrics)) for name in built.metrics["outputs"]],
+            }
+            (draft / "build.log").write_text(built.log, encoding="utf-8")
+            (draft / RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+        return self._outcome(record)
+
+    def _outcome(self, record: Mapping[str, Any]) -> Outcome:
+        return Outcome(
+            self.name,
+            "built",
+            reason=record["not_run"] and f"Its check was not run: {record['not_run']}.",
+            bundle=self.bundle,
+            verified=record["not_run"] is None,
+            signed=record["key"] is not None,
+            release=record["release"],
+            part=record["part"],
+            scores=tuple(Score(**score) for score in record["scores"]),
+        )
+
+
+def _score(output: str, metrics: Mapping[str, Any]) -> Score:
+    scores = metrics["outputs"][output]
+    model = metrics["details"].get("chosen", {}).get(output, metrics["family"])
+    baseline = scores["baselines"].get(scores["baseline"], {})
+    return Score(output, model, scores["mae"], scores["baseline"], baseline.get("mae"), scores["coverage"])
