@@ -53,7 +53,7 @@ def main() -> int:
     with whole_file(PAGE) as draft:
         draft.write_text("\n".join([INTRODUCTION, f"## Goals\n\n{summary}\n", *sections]), encoding="utf-8")
     print(summary)
-    return 0 if goals.met else 1
+    return 0 if goals.met and stacked_forest.MISSED not in sections[-1] else 1
 
 
 if __name__ == "__main__":

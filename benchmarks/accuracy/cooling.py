@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from benchmarks.accuracy import baselines, papers
-from benchmarks.accuracy.study import Goals, Scores, Study, table
+from benchmarks.accuracy.study import SHORT, STEPS, Goals, Scores, Study, table
 from edgethermo.families.graph_lstm import GraphOptions
 from edgethermo.simulation import valve
 from edgethermo_export.model import Model
@@ -17,8 +17,6 @@ INPUTS = [
     "Chiller Energy Consumption",
     "Outside Temperature",
 ]
-STEPS = 1000
-SHORT = {"steps": STEPS}
 
 
 def section(data: Path, folder: Path, goals: Goals) -> str:

@@ -26,6 +26,9 @@ Scores = dict[str, dict[str, Any]]
 
 TITLES = {"mae": "MAE", "rmse": "RMSE", "r2": "R²"}
 MIN_ANSWERED = 0.98
+STEPS = 1000
+SHORT = {"steps": STEPS}
+"""The budget of the nets that are there only for comparison."""
 
 
 class Study:

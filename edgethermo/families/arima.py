@@ -34,6 +34,9 @@ class ArimaOptions(BaseModel, frozen=True):
     search_rows: int = Field(2000, ge=MIN_READINGS, le=MAX_FIT_ROWS)
 
 
+OPTIONS = ArimaOptions
+
+
 @dataclass(frozen=True)
 class Arima:
     """After `differences` differences, the series less `mean` is an ARMA process with these coefficients."""

@@ -43,6 +43,9 @@ class StackOptions(BaseModel, frozen=True):
     xgboost: TreeOptions = TreeOptions()
 
 
+OPTIONS = StackOptions
+
+
 def fit(task: Task) -> Fit:
     options = section(task.config, "arima-lstm-xgboost", StackOptions)
     return stack(task, fit_members(task, options), options)

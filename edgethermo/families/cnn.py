@@ -8,6 +8,8 @@ from edgethermo.nets.family import ConvolutionOptions, features_of, fit_family
 from edgethermo.nets.inputs import usable_channels
 from edgethermo.task import Fit, Task
 
+OPTIONS = ConvolutionOptions
+
 
 def fit(task: Task) -> Fit:
     options = section(task.config, "cnn", ConvolutionOptions)

@@ -13,6 +13,9 @@ class CnnLstmOptions(ConvolutionOptions, frozen=True):
     units: Sizes = (128, 64)
 
 
+OPTIONS = CnnLstmOptions
+
+
 def fit(task: Task) -> Fit:
     options = section(task.config, "cnn-lstm", CnnLstmOptions)
     features = features_of(task, usable_channels(task), options)

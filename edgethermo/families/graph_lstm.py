@@ -38,6 +38,9 @@ class GraphOptions(FamilyOptions, frozen=True):
         return self
 
 
+OPTIONS = GraphOptions
+
+
 def fit(task: Task) -> Fit:
     options = section(task.config, "graph-lstm", GraphOptions)
     nodes = denoised_channels(task, options)

@@ -13,6 +13,9 @@ class LstmOptions(FamilyOptions, frozen=True):
     units: Sizes = (128, 64)
 
 
+OPTIONS = LstmOptions
+
+
 def fit(task: Task) -> Fit:
     options = section(task.config, "lstm", LstmOptions)
     features = features_of(task, usable_channels(task), options)

@@ -70,7 +70,8 @@ def fit_net(
 
     centre, spread = _scaling(raw[training], options.scaling)
     missing = any_of(isnan(sample))
-    scaled = where(missing, 0.0, clip((sample - centre) / spread, -MAX_SCALED, MAX_SCALED))
+    emphasis = np.array([feature.emphasis for feature in features])
+    scaled = where(missing, 0.0, clip((sample - centre) / spread, -MAX_SCALED, MAX_SCALED) * emphasis)
     offset, unit = _scaling(targets[training], options.scaling)
     examples = Examples(
         task.history.trace(scaled), (targets - offset) / unit, options.window, training, validation

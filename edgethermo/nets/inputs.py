@@ -29,12 +29,16 @@ from edgethermo_runtime.errors import BadInput
 
 MAX_CHANNELS = 64
 MIN_COVERAGE = 0.8
+# Most of a forecast comes from the column's own past, so the other channels have to earn their place.
+OTHER_CHANNELS = 0.25
 
 
 class Feature(NamedTuple):
     source: str
     """The channel that it describes, or a name for what belongs to no channel."""
     signal: Signal
+    emphasis: float = 1.0
+    """Its size after scaling. A net is slower to use a small feature, and so to overfit it."""
 
 
 def spans_of(task: Task) -> Spans:
@@ -68,9 +72,12 @@ def movements(task: Task, levels: Mapping[str, Signal]) -> Iterator[Feature]:
     before = Feedback(np.full(now.shape, math.nan))
     start = fill(before, now)
     above_mean = now - before.feed(start + (now - start) / (spans_of(task).reach + 1))
-    second = fill(readings - lag(readings, 1), 0.0) if task.goals[0].ticks else now
+    forecast = {goal.column for goal in task.goals if goal.ticks}
+    second = fill(readings - lag(readings, 1), 0.0) if forecast else now
     for vector in (above_mean, second):
-        yield from (Feature(name, vector[index]) for index, name in enumerate(levels))
+        for index, name in enumerate(levels):
+            other = forecast and name not in forecast
+            yield Feature(name, vector[index], OTHER_CHANNELS if other else 1.0)
 
 
 def time_of_day(task: Task) -> Iterator[Feature]:

@@ -21,8 +21,8 @@ from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
 
 # A long history is still checked often, and a check stays cheap beside the steps between two.
-MAX_EPOCH_STEPS = 100
-MAX_VALIDATION_WINDOWS = 1500
+MAX_EPOCH_STEPS = 50
+MAX_VALIDATION_WINDOWS = 1000
 
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "huber": partial(functional.smooth_l1_loss, beta=0.1),
