@@ -74,6 +74,7 @@ def grow(
     check_rows: NDArray[np.intp],
     options: Boosting,
     seed: int,
+    weights: Floats | None = None,
 ) -> Booster:
     """Adds trees until there are enough, or `patience` in a row have not helped on `check_rows`."""
     middle = float(np.median(truth[fit_rows]))
@@ -92,7 +93,9 @@ def grow(
         # On one thread, sums keep their order on any machine.
         "nthread": 1,
     } | ({"huber_slope": spread / 2} if options.loss == "huber" else {})
-    fitting = xgboost.QuantileDMatrix(features[fit_rows], truth[fit_rows], max_bin=options.bins, nthread=1)
+    fitting = xgboost.QuantileDMatrix(
+        features[fit_rows], truth[fit_rows], weight=weights, max_bin=options.bins, nthread=1
+    )
     if not len(check_rows):
         return Booster(xgboost.train(parameters, fitting, options.trees), ())
     log: dict[str, dict[str, list[float]]] = {}

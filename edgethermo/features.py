@@ -33,6 +33,7 @@ class FeatureOptions(BaseModel, frozen=True):
     window: int = Field(2048, ge=2, le=100_000)
     inputs: int = Field(12, ge=0, le=200)
     calendar: bool = True
+    full: bool | None = None
 
 
 class Kind(Flag):
@@ -40,6 +41,8 @@ class Kind(Flag):
     """Keeps its range from one season to the next."""
     LEVEL = auto()
     """May drift with the seasons, so validation decides whether it helps."""
+    LAGGED = auto()
+    """An input's running mean, which helps an estimate unless the heat follows within a tick."""
     WAVE = auto()
     """Gives a linear model the time of day. Not exact, so not for trees."""
     DATE = auto()
@@ -63,6 +66,8 @@ class Matrix:
     names: list[str]
     signal: Signal
     values: Floats
+    memory: int
+    """Ticks until they are as good as they get."""
 
 
 class Features:
@@ -75,12 +80,14 @@ class Features:
         inputs = _best_inputs(task, goals[0], options.inputs)
         if goals[0].ticks:
             self.blocks = [*_for_forecasts(task, goals, inputs, spans)]
-            self.memory = spans.reach
+            lean, self._memory = Kind.STEADY | Kind.WAVE | Kind.DATE, spans.reach
             needed = [column]
         else:
             self.blocks = [*_for_estimates(task, inputs, spans)]
-            self.memory = 3 * spans.time_constants[-1] + 1
+            lean, self._memory = Kind.STEADY, 3 * spans.time_constants[-1] + 1
             needed = [name for name in inputs if _coverage(task, name, column) > 0.9] or inputs[:1]
+        self.sets = {None: [lean, ~Kind(0)], False: [lean], True: [~Kind(0)]}[options.full]
+        """The sets of features for validation to choose between."""
         self.blind = sg.any_of(sg.isnan(sg.concat([task.signals[name] for name in needed])))
         """Whether a channel is missing that no answer can do without."""
         parts = [task.signals.get(column, sg.number(math.nan)), *(block.signal for block in self.blocks)]
@@ -100,6 +107,7 @@ class Features:
             [name for index in chosen for name in self.blocks[index].names],
             sg.fill(sg.concat([self.blocks[index].signal for index in chosen]), usual),
             np.where(np.isnan(values), usual, values),
+            self._memory if goal.ticks or Kind.LAGGED in kinds else 0,
         )
 
 
@@ -195,7 +203,7 @@ def _for_estimates(task: Task, inputs: list[str], spans: Spans) -> Iterator[Bloc
     yield Block(Kind.STEADY, names, readings)
     means = _running_means(readings, spans.time_constants)
     names = [f"{name} mean over {spans.text(ticks)}" for ticks in spans.time_constants for name in names]
-    yield Block(Kind.STEADY, names, means)
+    yield Block(Kind.LAGGED, names, means)
     yield from _calendar(spans)
 
 

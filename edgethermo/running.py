@@ -11,6 +11,7 @@ import numpy as np
 
 import edgethermo_runtime
 from edgethermo.data import Data, ReadOptions, read_history
+from edgethermo.data.sources import expand
 from edgethermo.history import History
 from edgethermo.progress import note, track
 from edgethermo_export.program import Floats
@@ -76,8 +77,9 @@ def run(
     path, reading = Path(model), reading or ReadOptions()
     if not path.exists():
         raise BadInput(f"There is no model or bundle {path}. `edgethermo train` makes a model.")
-    if output is not None:
-        _require_no_source(Path(output), [path, *(data if isinstance(data, list | tuple) else [data])])
+    sources = [source.resolve() for source in (path, *expand(data)) if isinstance(source, Path)]
+    if output is not None and Path(output).resolve() in sources:
+        raise BadInput(f"The output {output} is also an input, which it would replace. Choose another name.")
     replayed = (_on_reference if path.is_dir() else _on_runtime)(path, data, settings or {}, reading)
     if output is not None:
         replayed.write(Path(output))
@@ -112,11 +114,3 @@ def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], readi
     blocks = np.array_split(history.inputs(program.interface.channels), len(history) // 256 + 1)
     outputs = [reference.replay(block) for block in track(blocks, "Running")]
     return Replayed(program.interface, history, np.concatenate(outputs))
-
-
-def _require_no_source(output: Path, sources: list[object]) -> None:
-    for source in sources:
-        if isinstance(source, str | PathLike) and Path(source).resolve() == output.resolve():
-            raise BadInput(
-                f"The output {output} is also an input, which it would replace. Choose another name."
-            )

@@ -18,6 +18,7 @@ from edgethermo.data import Data, ReadOptions
 from edgethermo.durations import format_duration
 from edgethermo.evaluation import Assessment, assess
 from edgethermo.families import built_in, family_name, load_family
+from edgethermo.features import FeatureOptions
 from edgethermo.monitor.screening import period_of
 from edgethermo.planning import make_plan
 from edgethermo.progress import note
@@ -74,7 +75,7 @@ def train(
     if options.simulated is not None and options.model == ("auto",):
         options = options.model_copy(update={"model": ("stacked-forest",)})
     families = {family_name(name): load_family(name) for name in options.model}
-    tables = tables_of(stored, dict.fromkeys(["data", "features", *monitor.TABLES, *families, *built_in()]))
+    tables = _checked_tables(stored, families)
     reading = section(tables, "data", ReadOptions).overridden_by(reading)
     if options.period:
         reading = reading.overridden_by(ReadOptions(period=options.period))
@@ -87,6 +88,17 @@ def train(
     )
     trained.save(folder, assessment.documents)
     return Trained(folder, trained, assessment.metrics, assessment.summary)
+
+
+def _checked_tables(stored: Mapping[str, Any], families: Mapping[str, ModuleType]) -> dict[str, Any]:
+    """The configuration's tables, so that a slip in one is found before any long work."""
+    tables = tables_of(stored, ["data", "features", *monitor.TABLES, *families, *built_in()])
+    section(tables, "features", FeatureOptions)
+    for name in tables:
+        family = families.get(name) or (load_family(name) if name in built_in() else None)
+        if schema := getattr(family, "OPTIONS", None):
+            section(tables, name, schema)
+    return tables
 
 
 def _train_in_time(

@@ -1,6 +1,7 @@
 """A family is one file with `fit(task: Task) -> Fit`, found by its name and imported on use.
 
-A family of independent operating points has `train_points(request)` instead.
+Its `OPTIONS`, if it has any, is the pydantic model of its configuration table. A family of independent
+operating points has `train_points(request)` instead.
 """
 
 import importlib

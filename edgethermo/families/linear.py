@@ -1,9 +1,16 @@
 """Ridge regression: on the change from the present reading for a forecast, on the level for an estimate."""
 
-from edgethermo.learning.candidates import fit_goals
-from edgethermo.learning.ridge import linear
+from edgethermo.learning.candidates import Candidate, Problem, fit_goals
+from edgethermo.learning.ridge import LinearOptions, linear, rough_line
 from edgethermo.task import Fit, Task
+
+OPTIONS = LinearOptions
 
 
 def fit(task: Task) -> Fit:
-    return fit_goals(task, lambda problem: [linear(problem, problem.floor)])
+    return fit_goals(task, _rank)
+
+
+def _rank(problem: Problem) -> list[Candidate]:
+    problem.allow_for_drift(rough_line)
+    return [linear(problem, problem.floor), problem.floor]

@@ -5,11 +5,13 @@ load and the ambient at their present values.
 """
 
 from edgethermo.learning.candidates import Candidate, Problem, fit_goals
-from edgethermo.learning.heating import Heating
+from edgethermo.learning.heating import Heating, ThermalOptions
 from edgethermo.learning.ridge import linear
 from edgethermo.learning.trees import trees
 from edgethermo.task import Fit, Task
 from edgethermo_runtime.errors import BadInput
+
+OPTIONS = ThermalOptions
 
 
 def fit(task: Task) -> Fit:
@@ -23,8 +25,13 @@ def fit(task: Task) -> Fit:
                 f"Too few rows have {problem.goal.column!r} together with the load and the ambient, in "
                 "training or in validation. Give more history, or another --split."
             )
+        problem.allow_for_drift(heating.rough)
         physical = heating.candidate(problem)
-        correct = {"linear": linear, "xgboost": trees}.get(heating.options.correction)
-        return [correct(problem, physical), physical] if correct else [physical]
+        match heating.options.correction:
+            case "linear":
+                return [linear(problem, physical), physical, problem.floor]
+            case "xgboost":
+                return [*trees(problem, physical), physical, problem.floor]
+        return [physical, problem.floor]
 
     return fit_goals(task, rank)

@@ -1,9 +1,18 @@
 """Boosted trees: on the change from the present reading for a forecast, on the level for an estimate."""
 
-from edgethermo.learning.candidates import fit_goals
+from edgethermo.boosting import Boosting
+from edgethermo.learning.candidates import Candidate, Problem, fit_goals
+from edgethermo.learning.ridge import rough_line
 from edgethermo.learning.trees import trees
 from edgethermo.task import Fit, Task
 
+OPTIONS = Boosting
+
 
 def fit(task: Task) -> Fit:
-    return fit_goals(task, lambda problem: [trees(problem, problem.floor)])
+    return fit_goals(task, _rank)
+
+
+def _rank(problem: Problem) -> list[Candidate]:
+    problem.allow_for_drift(rough_line)
+    return [*trees(problem, problem.floor), problem.floor]

@@ -1,7 +1,6 @@
 """Ways to predict one goal, each rehearsed on rolling folds so that it is judged on rows it never saw."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from edgethermo.features import Features
 from edgethermo.progress import track
@@ -25,6 +24,7 @@ Rows = NDArray[np.intp]
 MIN_FIT_ROWS = 30
 # Neighbouring rows of a longer history say nearly the same, so it is thinned evenly.
 MAX_FIT_ROWS = 100_000
+OLDEST_WEIGHTS = (1.0, 0.1, 0.001)
 
 
 class Fold(NamedTuple):
@@ -80,8 +80,23 @@ class Problem:
         )
         self.folds = [fold for fold in earlier if len(fold.fit) >= MIN_FIT_ROWS and len(fold.check)] + [last]
         self.rows = _thinned(rows)
+        self.oldest_weight = 1.0
         self.floor = self._persistence() if goal.ticks else self._constant()
         """The least that can be said: the present reading for a forecast, the usual one for an estimate."""
+
+    def allow_for_drift(self, gauge: Callable[["Problem"], Candidate]) -> None:
+        """Makes old rows count for as little as serves `gauge` best. Assets, sensors and rooms all drift."""
+        errors = {}
+        for rank, weight in enumerate(OLDEST_WEIGHTS):
+            self.oldest_weight = weight
+            # Forgetting wastes rows, so each step of it has to earn half a per cent.
+            errors[weight] = self.error(gauge(self)) * 1.005**rank
+        self.oldest_weight = min(errors, key=errors.__getitem__)
+
+    def recency(self, rows: Rows) -> Floats:
+        """How much each row counts in a fit: the first, `oldest_weight` of the last."""
+        weights = np.geomspace(self.oldest_weight, 1, len(rows))
+        return (weights / weights.mean()).astype(np.float32)
 
     def errors(self, candidate: Candidate) -> list[Floats]:
         """Absolute errors on each fold's check rows, and the floor's where the candidate has no answer."""
@@ -167,7 +182,8 @@ def fit_goals(task: Task, rank: Callable[[Problem], Sequence[Candidate]], folds:
         return ranked[0].refit(), problem.held_out(ranked[0]), {c.name: problem.error(c) for c in ranked}
 
     # One thread a goal, and no more within it, gives the same model on any number of cores.
-    with threadpool_limits(1), ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+    cores = max((pool["num_threads"] for pool in threadpool_info()), default=1)
+    with threadpool_limits(1), ThreadPoolExecutor(min(cores, 8)) as threads:
         solved = list(track(threads.map(solve, task.goals), "Fitting", len(task.goals)))
     details: dict[str, dict[str, Any]] = {}
     for goal, (predictor, _, scores) in zip(task.goals, solved, strict=True):

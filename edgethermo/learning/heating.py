@@ -86,27 +86,30 @@ class Heating:
 
     def candidate(self, problem: Problem) -> Candidate:
         """In whichever form did better on the folds, and with a lagging sensor if that did clearly better."""
-
-        def rehearsed(form: Form, lagging: bool) -> Candidate:
-            def fit(rows: Rows) -> Predictor:
-                return self._predictor(problem, form, self._fit(problem, form, lagging, rows))
-
-            rehearsals = [fit(fold.fit).values for fold in problem.folds]
-            return Candidate("thermal", 1, rehearsals, cache(lambda: fit(problem.rows)))
-
         forms = [self.options.form] if self.options.form else get_args(Form)
-        prompt = problem.best([rehearsed(form, lagging=False) for form in forms])
+        prompt = problem.best([self._rehearse(problem, form, lagging=False) for form in forms])
         if problem.goal.ticks or self.options.sensor_lag_minutes is not None:
             return prompt
-        lagging = problem.best([rehearsed(form, lagging=True) for form in forms])
+        lagging = problem.best([self._rehearse(problem, form, lagging=True) for form in forms])
         return lagging if problem.error(lagging) < 0.95 * problem.error(prompt) else prompt
+
+    def rough(self, problem: Problem) -> Candidate:
+        """One form with nothing tuned, as a quick gauge."""
+        return self._rehearse(problem, self.options.form or "top-oil", lagging=False)
+
+    def _rehearse(self, problem: Problem, form: Form, lagging: bool) -> Candidate:
+        def fit(rows: Rows) -> Predictor:
+            return self._predictor(problem, form, self._fit(problem, form, lagging, rows))
+
+        rehearsals = [fit(fold.fit).values for fold in problem.folds]
+        return Candidate("thermal", 1, rehearsals, cache(lambda: fit(problem.rows)))
 
     def _fit(self, problem: Problem, form: Form, lagging: bool, rows: Rows) -> Parameters:
         rows = rows[self.driven[rows]]
         rows = rows[min(np.searchsorted(rows, rows[-1] - MAX_FIT_ROWS), len(rows) - MIN_FIT_ROWS) :]
         span = slice(rows[0], rows[-1] + 1)
         guess, low, high = self._ranges(problem, form, lagging, rows)
-        free = low < high
+        free, recency = low < high, problem.recency(rows)
 
         def completed(values: Doubles) -> Parameters:
             whole = guess.copy()
@@ -118,13 +121,18 @@ class Heating:
             said = self._predict(problem, form, completed(values), span, start=problem.truth)
             return said[rows - rows[0]] - problem.truth[rows]
 
+        def loss(squares: Doubles) -> Doubles:
+            """scipy's `soft_l1` with its two derivatives, weighted by recency."""
+            root = np.sqrt(1 + squares)
+            return np.array([2 * (root - 1), 1 / root, -0.5 / root**3]) * recency
+
         if not free.any():
             return completed(guess[free])
         bounds = low[free], high[free]
         solve = partial(least_squares, missed, bounds=bounds, x_scale="jac", ftol=1e-5, max_nfev=40)
         rough = solve(guess[free])
         # Then for the least absolute error, which a sensor's spikes do not sway.
-        return completed(solve(rough.x, loss="soft_l1", f_scale=np.abs(rough.fun).mean() / 2 + 1e-6).x)
+        return completed(solve(rough.x, loss=loss, f_scale=np.abs(rough.fun).mean() / 2 + 1e-6).x)
 
     def _predict(
         self, problem: Problem, form: Form, fitted: Parameters, span: slice, start: Floats
@@ -187,7 +195,7 @@ class Heating:
 
 
 def _relaxed(target: Doubles, share: float, start: Floats) -> Doubles:
-    """`physics.relax` over a whole history. After each gap it takes up `start`, or failing that the target."""
+    """`physics.relax` over a whole history. After each gap it takes up `start`, or else the target."""
     present = np.isfinite(target)
     smooth = lfilter([share], [1, share - 1], np.where(present, target, 0))
     jump = np.where(np.isnan(start), target, start) - smooth

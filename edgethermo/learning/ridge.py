@@ -1,5 +1,6 @@
 """A linear correction to another candidate, fitted for the least absolute error with a ridge penalty."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -8,20 +9,25 @@ from pydantic import BaseModel, Field
 
 from edgethermo.config import section
 from edgethermo.features import Kind, Matrix
-from edgethermo.learning.candidates import Candidate, Predictor, Problem, answered, corrected, importance
+from edgethermo.learning.candidates import (
+    Candidate,
+    Predictor,
+    Problem,
+    Rows,
+    answered,
+    corrected,
+    importance,
+)
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, clip
 
 # A weaker penalty allows large weights that cancel, and float32 would then round them apart on each target.
 PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
 REWEIGHTINGS = 5
-# Assets and sensors drift, so the first row counts for this much of the last.
-OLDEST_WEIGHT = 0.25
 
 
 class LinearOptions(BaseModel, frozen=True):
     penalty: float | None = Field(None, ge=PENALTIES[0], le=1000)
-    levels: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -40,52 +46,57 @@ class Line:
 
 
 def linear(problem: Problem, base: Candidate) -> Candidate:
-    """The penalty, and whether features that drift are in, are whichever did best on the folds."""
-    options = section(problem.task.config, "linear", LinearOptions)
-    penalties = (options.penalty,) if options.penalty else PENALTIES
-    candidates = []
-    for kinds in feature_sets(problem, options.levels):
-        matrix = problem.features.matrix(problem.goal, kinds | Kind.WAVE)
-        rehearsals = []
-        for fold, start in zip(problem.folds, base.rehearsals, strict=True):
-            rows = answered(fold.fit, start)
-            lines = _fit_lines(matrix.values[rows], (problem.truth - start)[rows], penalties)
-            rehearsals.append([start + line.predict(matrix.values) for line in lines])
-        name = "linear" if base is problem.floor else f"{base.name} + linear"
-        candidates += [
-            Candidate(name, base.cost + 2, own, cache(partial(_refit, problem, base, matrix, penalty)))
-            for penalty, *own in zip(penalties, *rehearsals, strict=True)
-        ]
-    return problem.best(candidates)
-
-
-def feature_sets(problem: Problem, levels: bool | None) -> list[Kind]:
-    """Those to try. An estimate has only the one."""
-    choices = [False, True] if levels is None and problem.goal.ticks else [bool(levels)]
-    return [Kind.STEADY | Kind.LEVEL if choice else Kind.STEADY for choice in choices]
-
-
-def _refit(problem: Problem, base: Candidate, matrix: Matrix, penalty: float) -> Predictor:
-    start = base.refit()
-    rows = answered(problem.rows, start.values)
-    (line,) = _fit_lines(matrix.values[rows], (problem.truth - start.values)[rows], (penalty,))
-    values = line.predict(matrix.values)
-    weights = importance(matrix.names, np.abs(line.weights) * matrix.values[rows].std(axis=0), values[rows])
-    facts = {"ridge_penalty": penalty}
-    return corrected(
-        start, Predictor(line.signal(matrix.signal), values, problem.features.memory, weights, facts)
+    """The penalty and the set of features are whichever did best on the folds."""
+    given = section(problem.task.config, "linear", LinearOptions).penalty
+    penalties = (given,) if given else PENALTIES
+    return problem.best(
+        [c for kinds in problem.features.sets for c in _rehearse(problem, base, kinds, penalties)]
     )
 
 
-def _fit_lines(values: Floats, truth: Floats, penalties: tuple[float, ...]) -> list[Line]:
+def rough_line(problem: Problem) -> Candidate:
+    """One linear model with nothing tuned, as a quick gauge."""
+    return _rehearse(problem, problem.floor, problem.features.sets[-1], (0.01,))[0]
+
+
+def _rehearse(problem: Problem, base: Candidate, kinds: Kind, penalties: Sequence[float]) -> list[Candidate]:
+    matrix = problem.features.matrix(problem.goal, kinds & ~Kind.DATE)
+    rehearsals = [
+        [
+            start + line.predict(matrix.values)
+            for line in _fit_lines(problem, start, matrix, fold.fit, penalties)
+        ]
+        for fold, start in zip(problem.folds, base.rehearsals, strict=True)
+    ]
+    name = "linear" if base is problem.floor else f"{base.name} + linear"
+    return [
+        Candidate(name, base.cost + 2, own, cache(partial(_refit, problem, base, matrix, penalty)))
+        for penalty, *own in zip(penalties, *rehearsals, strict=True)
+    ]
+
+
+def _refit(problem: Problem, base: Candidate, matrix: Matrix, penalty: float) -> Predictor:
+    start, rows = base.refit(), problem.rows
+    (line,) = _fit_lines(problem, start.values, matrix, rows, (penalty,))
+    values = line.predict(matrix.values)
+    weights = importance(matrix.names, np.abs(line.weights) * matrix.values[rows].std(axis=0), values[rows])
+    facts = {"ridge_penalty": penalty}
+    return corrected(start, Predictor(line.signal(matrix.signal), values, matrix.memory, weights, facts))
+
+
+def _fit_lines(
+    problem: Problem, start: Floats, matrix: Matrix, rows: Rows, penalties: Sequence[float]
+) -> list[Line]:
     """By least squares, again and again, each time with less weight on the rows that were missed by most."""
+    rows = answered(rows, start)
+    values, truth, recency = matrix.values[rows], (problem.truth - start)[rows], problem.recency(rows)
     centre = values.mean(axis=0, dtype=float).astype(np.float32)
     centred = (values - centre).astype(float)
     reach = 2 * np.abs(centred).max(axis=0)
     scale = np.where(np.ptp(values, axis=0) > 0, centred.std(axis=0), np.inf)
     design = np.column_stack([centred / scale, np.ones(len(values))])
     penalised = np.diag(np.append(np.ones(len(scale)), 0))
-    trust = recency = np.geomspace(OLDEST_WEIGHT, 1, len(values))
+    trust = recency.astype(float)
     lines = []
     for penalty in penalties:
         # Each penalty starts from the last one's weights, and so needs fewer rounds.

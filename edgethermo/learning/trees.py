@@ -4,34 +4,42 @@ from functools import cache, partial
 
 import numpy as np
 
-from edgethermo.boosting import Boosting, grow
+from edgethermo.boosting import Booster, Boosting, grow
 from edgethermo.config import section
 from edgethermo.features import Kind, Matrix
-from edgethermo.learning.candidates import Candidate, Predictor, Problem, answered, corrected, importance
-from edgethermo.learning.ridge import feature_sets
+from edgethermo.learning.candidates import (
+    Candidate,
+    Fold,
+    Predictor,
+    Problem,
+    answered,
+    corrected,
+    importance,
+)
+from edgethermo_export.program import Floats
 from edgethermo_export.signals import forest
 
 
-class TreeOptions(Boosting, frozen=True):
-    levels: bool | None = None
+def trees(problem: Problem, *bases: Candidate) -> list[Candidate]:
+    """A candidate on each base. The features and the loss are those that did best on the first."""
+    options = section(problem.task.config, "xgboost", Boosting)
+    settings = [options]
+    if not problem.goal.ticks and "loss" not in options.model_fields_set:
+        # What an estimate misses is mostly a slow drift that nobody measures, and squares average that best.
+        settings.append(options.model_copy(update={"loss": "squared"}))
+    matrices = [problem.features.matrix(problem.goal, kinds & ~Kind.WAVE) for kinds in problem.features.sets]
+    tried = [(_rehearse(problem, bases[0], m, s), m, s) for m in matrices for s in settings]
+    first, matrix, setting = min(tried, key=lambda trial: problem.error(trial[0]))
+    return [first, *(_rehearse(problem, base, matrix, setting) for base in bases[1:])]
 
 
-def trees(problem: Problem, base: Candidate) -> Candidate:
-    """The number of trees, and whether features that drift are in, are whichever did best on the folds."""
-    options = section(problem.task.config, "xgboost", TreeOptions)
-    sets = feature_sets(problem, options.levels)
-    return problem.best([_rehearse(problem, base, kinds | Kind.DATE, options) for kinds in sets])
-
-
-def _rehearse(problem: Problem, base: Candidate, kinds: Kind, options: Boosting) -> Candidate:
-    matrix = problem.features.matrix(problem.goal, kinds)
+def _rehearse(problem: Problem, base: Candidate, matrix: Matrix, options: Boosting) -> Candidate:
+    """With the number of trees that did best on all the folds together."""
     boosters, losses = [], np.zeros(options.trees)
     for fold, start in zip(problem.folds, base.rehearsals, strict=True):
-        fit, check = answered(fold.fit, start), answered(fold.check, start)
-        booster = grow(matrix.values, problem.truth - start, fit, check, options, problem.task.seed)
-        boosters.append(booster)
+        boosters.append(booster := _grow(problem, start, matrix, fold, options))
         # A fold that stopped early was no longer gaining, so its last error stands for the later ones.
-        losses += len(check) * np.pad(booster.errors, (0, options.trees - booster.count), "edge")
+        losses += len(fold.check) * np.pad(booster.errors, (0, options.trees - booster.count), "edge")
     count = int(losses.argmin()) + 1
     rehearsals = [
         start + booster.first(min(count, booster.count)).predict(matrix.values)
@@ -44,11 +52,14 @@ def _rehearse(problem: Problem, base: Candidate, kinds: Kind, options: Boosting)
 
 def _refit(problem: Problem, base: Candidate, matrix: Matrix, options: Boosting) -> Predictor:
     start = base.refit()
-    rows = answered(problem.rows, start.values)
-    booster = grow(matrix.values, problem.truth - start.values, rows, rows[:0], options, problem.task.seed)
+    booster = _grow(problem, start.values, matrix, Fold(problem.rows, problem.rows[:0]), options)
     values = booster.predict(matrix.values)
-    weights = importance(matrix.names, booster.importance, values[rows])
+    weights = importance(matrix.names, booster.importance, values[problem.rows])
     signal = forest(booster.model, matrix.signal)[0]
-    return corrected(
-        start, Predictor(signal, values, problem.features.memory, weights, {"trees": booster.count})
-    )
+    return corrected(start, Predictor(signal, values, matrix.memory, weights, {"trees": booster.count}))
+
+
+def _grow(problem: Problem, start: Floats, matrix: Matrix, fold: Fold, options: Boosting) -> Booster:
+    fit, check = answered(fold.fit, start), answered(fold.check, start)
+    seed, weights = problem.task.seed, problem.recency(fit)
+    return grow(matrix.values, problem.truth - start, fit, check, options, seed, weights)

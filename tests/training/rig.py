@@ -1,0 +1,41 @@
+"""Small histories with a known law, and the tasks that `train` would make of them."""
+
+import numpy as np
+import pandas as pd
+
+from edgethermo import monitor
+from edgethermo.config import options_of
+from edgethermo.data import ReadOptions
+from edgethermo.planning import make_plan
+from edgethermo_export.signals import concat
+
+
+def unit(rows=900, period="1h", noise=0.1, load=None, seed=0):
+    """Top oil by the IEC equation: rated rise 50 K, R 6, x 0.8, and a time constant of three ticks."""
+    random = np.random.default_rng(seed)
+    phase = np.arange(rows) * 2 * np.pi / 24
+    if load is None:
+        load = 0.6 + 0.2 * np.sin(phase) + random.normal(0, 0.08, rows)
+    ambient = 15 + 4 * np.sin(phase - 1) + random.normal(0, 0.5, rows)
+    oil = ambient + 50 * ((1 + 6 * load**2) / 7) ** 0.8
+    for row in range(1, rows):
+        oil[row] += np.exp(-1 / 3) * (oil[row - 1] - oil[row])
+    time = pd.date_range("2024-01-01", periods=rows, freq=period)
+    return pd.DataFrame(
+        {"time": time, "load": load, "ambient": ambient, "oil": oil + random.normal(0, noise, rows)}
+    )
+
+
+def task_of(frame, config=None, **given):
+    """The only task for these options, and the whole history with its test part."""
+    plan = make_plan(frame, options_of({"predict": "oil"}, given), ReadOptions())
+    screening = monitor.check_sensors(
+        plan.history[: plan.seen_rows], plan.train_rows, plan.predict, load=plan.load, ambient=plan.ambient
+    )
+    (task,) = plan.tasks(screening, 0, config or {})
+    return task, plan.history
+
+
+def answers(fit, history):
+    """`[rows, goals]`, from compiled code."""
+    return history.trace(concat(list(fit.predictions.values())))

@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edgethermo.boosting import OBJECTIVES, Boosting, fit_booster
+from edgethermo.families import auto, linear, xgboost
+from edgethermo.features import Features, Kind
+from edgethermo.learning.candidates import Problem
+from edgethermo_export.assembly import probe
+from edgethermo_export.reference import Reference
+from edgethermo_export.signals import channel, concat, forest
+from tests.backends.engines import assert_all_agree, program_of, stream
+from tests.training.rig import answers, task_of, unit
+
+FEW_TREES = {"xgboost": {"trees": 30, "learning_rate": 0.2}}
+
+
+@pytest.fixture(scope="module")
+def forecasting():
+    return task_of(unit(), FEW_TREES, horizon=["1h", "30h"])
+
+
+@pytest.fixture(scope="module")
+def forecasts(forecasting):
+    return {family: family.fit(forecasting[0]) for family in (linear, xgboost)}
+
+
+def with_gap(history, rows, names):
+    samples = history.samples.copy()
+    samples[rows, [[history.names.index(name)] for name in names]] = np.nan
+    return replace(history, samples=samples)
+
+
+def test_no_label_of_a_fit_reaches_the_rows_that_check_it(forecasting):
+    task, _ = forecasting
+    problem = Problem(task, task.goals[1], Features(task, "oil"), folds=3)
+    assert len(problem.folds) == 3
+    assert all(fit.max() + 30 < check.min() for fit, check in problem.folds)
+    assert problem.folds[-1].check.min() == task.train_rows
+    assert problem.rows.max() + 30 < len(task.history)
+
+
+@pytest.mark.parametrize("family", [linear, xgboost])
+def test_forecasts_resume_at_once_after_a_gap_and_outlive_a_dead_input(forecasting, forecasts, family):
+    _, history = forecasting
+    oil = history.column("oil")
+    persistence = np.abs(np.diff(oil)).mean()
+    # Gaps of six hours at every time of day, each judged on the three ticks that follow it.
+    starts = np.arange(250, 850, 25)
+    gaps = with_gap(history, (starts[:, None] + np.arange(6)).ravel(), history.names)
+    after = (starts[:, None] + np.arange(6, 9)).ravel()
+    assert np.abs(answers(forecasts[family], gaps)[after, 0] - oil[after + 1]).mean() < persistence
+    blinded = answers(forecasts[family], with_gap(history, np.arange(700, 900), ["ambient"]))
+    assert np.abs(blinded[700:-1, 0] - oil[701:]).mean() < persistence
+
+
+def test_later_rows_change_no_earlier_forecast(forecasting, forecasts):
+    _, history = forecasting
+    altered = replace(history, samples=history.samples + 5 * (np.arange(900) >= 500)[:, None].astype("f4"))
+    for fit in forecasts.values():
+        np.testing.assert_array_equal(answers(fit, altered)[:500], answers(fit, history)[:500])
+
+
+def test_held_out_answers_come_from_a_fit_that_never_saw_them():
+    frame = unit(300)
+    frame["oil"] = np.random.default_rng(1).normal(50, 1, 300)
+    memorising = {"xgboost": {"trees": 1, "depth": 10, "min_leaf": 0, "learning_rate": 1, "row_share": 1}}
+    task, _ = task_of(frame, memorising, virtual=True)
+    fit, (goal,) = xgboost.fit(task), task.goals
+    truth, validation = task.truth(goal), slice(task.train_rows, None)
+    shipped = np.abs(answers(fit, task.history)[:, 0] - truth)[validation].mean()
+    assert np.abs(fit.held_out[goal] - truth)[validation].mean() > max(0.75, 1.2 * shipped)
+
+
+@pytest.mark.parametrize(("period", "rows"), [("1s", 300), ("5min", 4000), ("7min", 1500), ("1D", 120)])
+def test_features_suit_any_period_within_bounded_memory(period, rows):
+    task, history = task_of(unit(rows, period), {"features": {"window": 512}})
+    matrix = Features(task, "oil").matrix(task.goals[0], ~Kind(0))
+    assert np.isfinite(matrix.values).all()
+    assert len(matrix.names) == matrix.values.shape[1] == matrix.signal.size
+    assert probe(history.channels, matrix.signal).interface.memory <= 512
+
+
+def test_running_means_come_to_rest_in_an_outage_and_start_afresh_after_it():
+    task, history = task_of(unit(400), virtual=True)
+    matrix = Features(task, "oil").matrix(task.goals[0], Kind.LAGGED)
+    inputs = history.inputs(history.channels)
+    reference = Reference(probe(history.channels, matrix.signal))
+    fresh = reference.replay(inputs[:60])
+    reference.replay(np.full((matrix.memory + 4, inputs.shape[1]), np.nan))
+    rested = dict(reference.state)
+    reference.replay(np.full((5, inputs.shape[1]), np.nan))
+    np.testing.assert_equal(reference.state, rested)
+    np.testing.assert_allclose(reference.replay(inputs[:60]), fresh, rtol=1e-5)
+
+
+def test_only_the_most_telling_inputs_are_read():
+    frame = unit(300).assign(**{f"noise{i}": np.random.default_rng(i + 1).normal(size=300) for i in range(5)})
+    task, _ = task_of(frame, {"features": {"inputs": 2}}, virtual=True, load="load")
+    names = Features(task, "oil").matrix(task.goals[0], Kind.STEADY).names
+    assert names == ["load", "ambient", "load squared"]
+
+
+def test_auto_keeps_persistence_on_a_random_walk():
+    frame = unit().assign(oil=50 + np.random.default_rng(5).normal(0, 0.3, 900).cumsum())
+    task, _ = task_of(frame, FEW_TREES)
+    assert auto.fit(task).details["chosen"] == {"oil+1h": "persistence"}
+
+
+def test_auto_forgets_rows_from_before_a_sensor_was_replaced():
+    frame = unit()
+    frame.loc[:250, "oil"] += 4
+    task, history = task_of(
+        frame, {"auto": {"consider": ["thermal"]}}, virtual=True, load="load", ambient="ambient"
+    )
+    assert np.abs(answers(auto.fit(task), history)[:, 0] - history.column("oil"))[765:].mean() < 0.15
+
+
+def test_two_columns_with_different_means_each_get_their_own_trees():
+    frame = unit(400)
+    task, history = task_of(
+        frame.assign(gas=frame["oil"] + 3000), FEW_TREES, predict=["oil", "gas"], virtual=True
+    )
+    fit = xgboost.fit(task)
+    assert set(task.signals) == {"load", "ambient"}
+    program = probe(history.channels, concat(list(fit.predictions.values())))
+    said = assert_all_agree(program, history.inputs(history.channels), engines=["avx2"], atol=1e-3, rtol=2e-6)
+    np.testing.assert_allclose(said.mean(axis=0), frame["oil"].mean() + np.array([0, 3000]), atol=1)
+
+
+def test_every_loss_ships_the_trees_that_were_scored_at_any_level():
+    inputs = stream(400, 3, missing=0.05)
+    features, rows = inputs[:, 1:], np.arange(400)
+    wanted = np.nan_to_num(features[:, 0]) + np.random.default_rng(1).normal(size=400)
+    boosters = []
+    for loss in OBJECTIVES:
+        for level in (80, 3000):
+            options = Boosting(loss=loss, patience=50, learning_rate=0.3)
+            booster = fit_booster(features, np.float32(level + wanted), rows[:300], rows[300:], options, 0)
+            assert booster.model.num_tree == np.argmin(booster.errors) + 1 == len(booster.errors) - 50
+            boosters.append(booster)
+    vector = concat([channel(f"x{i}") for i in range(3)])
+    program = program_of(concat([forest(booster.model, vector) for booster in boosters]), 3)
+    said = assert_all_agree(program, inputs, engines=["onnx", "avx2"], atol=1e-3, rtol=2e-6)
+    scored = np.column_stack([booster.predict(features) for booster in boosters])
+    np.testing.assert_allclose(said, scored, atol=1e-3, rtol=2e-6)

@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from edgethermo.families import auto, thermal, xgboost
+from edgethermo.features import Features
+from edgethermo.learning.candidates import Problem
+from edgethermo.learning.heating import Heating
+from tests.training.rig import answers, task_of, unit
+
+PHYSICS = {"load": "load", "ambient": "ambient"}
+RATED = {"thermal": {"rated_load": 1}}
+
+
+def late_error(fit, history, ticks=0):
+    return np.abs(answers(fit, history)[765 : 900 - ticks, 0] - history.column("oil")[765 + ticks :]).mean()
+
+
+@pytest.fixture(scope="module")
+def overloaded():
+    """Loads up to rated in training and validation, and half as much again in the test part."""
+    load = np.repeat(np.random.default_rng(2).uniform(0.2, 1, 150), 6)
+    return unit(load=np.where(np.arange(900) < 765, load, 1.3 + load / 5))
+
+
+def test_it_finds_the_law_and_follows_an_overload_where_trees_stay_flat(overloaded):
+    task, history = task_of(overloaded, RATED | {"xgboost": {"trees": 20}}, virtual=True, **PHYSICS)
+    fit = thermal.fit(task)
+    found = fit.details["thermal"]["oil_estimate"]
+    assert found["form"] == "top-oil"
+    assert found["time_constant_minutes"] == pytest.approx(180, rel=0.02)
+    assert found["rated_rise"] + found["offset"] == pytest.approx(50, rel=0.02)
+    assert late_error(fit, history) < 1
+    assert late_error(xgboost.fit(task), history) > 20
+    assert auto.fit(task).details["chosen"] == {"oil_estimate": "thermal"}
+
+
+def test_a_forecast_starts_from_the_reading_and_heads_for_the_overload(overloaded):
+    task, history = task_of(overloaded, horizon="2h", **PHYSICS)
+    oil = history.column("oil")
+    assert answers(thermal.fit(task), history)[765, 0] - oil[765] > 0.7 * (oil[767] - oil[765]) > 10
+
+
+def test_phases_combine_as_rms_and_a_fahrenheit_ambient_is_converted():
+    frame = unit()
+    swing = np.random.default_rng(3).uniform(0, np.pi / 2, 900)
+    load = frame.pop("load") * np.sqrt(2)
+    frame = frame.assign(a=load * np.cos(swing), b=-load * np.sin(swing), ambient=frame["ambient"] * 1.8 + 32)
+    frame = frame.rename(columns={"ambient": "air (°F)", "oil": "oil (°C)"})
+    task, history = task_of(frame, virtual=True, load=["a", "b"], ambient="air")
+    assert np.abs(answers(thermal.fit(task), history)[:, 0] - history.column("oil (°C)")).mean() < 0.12
+
+
+def test_a_heater_with_a_slow_sensor_and_no_ambient_is_fitted_from_a_cold_start():
+    load = np.repeat(np.random.default_rng(4).uniform(0.3, 1, 30), 30)
+    rise = 40 * load
+    for ticks in (60, 8):
+        rise = lfilter([1 - np.exp(-1 / ticks)], [1, -np.exp(-1 / ticks)], rise)
+    task, history = task_of(unit(period="1s", load=load).assign(oil=22 + rise), virtual=True, load="load")
+    fit = thermal.fit(task)
+    assert fit.details["thermal"]["oil_estimate"]["offset"] == pytest.approx(22, abs=0.5)
+    assert late_error(fit, history) < 0.05
+
+
+def test_the_fit_and_the_program_agree_across_gaps_and_keep_given_parameters():
+    frame = unit()
+    frame.loc[[*range(100, 110), *range(300, 302), *range(500, 560)], "load"] = np.nan
+    given = {"form": "switchgear", "exponent": 1.8, "sensor_lag_minutes": 20}
+    task, _ = task_of(frame, {"thermal": given}, virtual=True, **PHYSICS)
+    predictor = Heating(task).candidate(Problem(task, task.goals[0], Features(task, "oil"), 1)).refit()
+    assert given.items() <= predictor.facts["thermal"].items()
+    assert np.isnan(predictor.values[510])
+    np.testing.assert_allclose(task.history.trace(predictor.signal)[50:], predictor.values[50:], atol=1e-3)
+
+
+def test_a_correction_learns_what_the_physics_leaves_out():
+    frame = unit().assign(fan=np.random.default_rng(6).integers(0, 2, 900))
+    task, history = task_of(frame.assign(oil=frame["oil"] - 3 * frame["fan"]), virtual=True, **PHYSICS)
+    for correction in ("linear", "xgboost"):
+        config = {"thermal": {"correction": correction}, "xgboost": {"trees": 40, "learning_rate": 0.3}}
+        fit = thermal.fit(replace(task, config=config))
+        assert late_error(fit, history) < 0.4 * fit.details["candidates"]["oil_estimate"]["thermal"]
