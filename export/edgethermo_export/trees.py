@@ -20,7 +20,10 @@ LINKS = {"identity": "Identity", "exponential": "Exp", "sigmoid": "Sigmoid"}
 
 @dataclass(frozen=True)
 class Tree:
-    """Arrays over the nodes, with the root at 0. A leaf is its own left and right child."""
+    """Arrays over the nodes, breadth first from the root with siblings side by side.
+
+    A leaf is its own left and right child.
+    """
 
     left: NDArray[np.int64]
     right: NDArray[np.int64]
@@ -30,13 +33,7 @@ class Tree:
     values: Floats
     """`[nodes, len(targets)]`: what a leaf adds to each of its targets."""
     targets: range
-
-    def levels(self) -> list[NDArray[np.int64]]:
-        """The nodes at each depth, with siblings side by side."""
-        levels = [np.zeros(1, np.int64)]
-        while (splits := levels[-1][self.left[levels[-1]] != levels[-1]]).size:
-            levels.append(np.column_stack([self.left[splits], self.right[splits]]).ravel())
-        return levels
+    depth: int
 
 
 @dataclass(frozen=True)
@@ -61,31 +58,47 @@ def ensemble(model: treelite.Model) -> Ensemble:
     scale = np.full(len(base), gain)
     if header.get_field("average_tree_output")[0]:
         scale /= np.bincount([t for served in targets for t in served], minlength=len(base)).clip(min=1)
-    trees = [_tree(model.get_tree_accessor(i), served, scale[served]) for i, served in enumerate(targets)]
+    trees = []
+    for number, served in enumerate(targets):
+        tree, typical = _tree(model.get_tree_accessor(number), served, scale[served])
+        trees.append(tree)
+        base[served] += typical
     return Ensemble(trees, base.astype(np.float32), LINKS[postprocessor])
 
 
-def _tree(accessor: Any, targets: range, scale: NDArray[np.float64]) -> Tree:
+def _tree(accessor: Any, targets: range, scale: NDArray[np.float64]) -> tuple[Tree, NDArray[np.float64]]:
+    """The tree less its typical leaf, and that leaf. Small sums lose fewer bits in float32."""
     field = accessor.get_field
     leaf, comparison = field("cleft") < 0, field("cmp")
     if (field("node_type") == CATEGORICAL_SPLIT).any() or (comparison[~leaf] < LESS).any():
         raise BadInput("Trees with categorical splits are not supported. Train them on numeric features.")
-    itself = np.arange(len(leaf))
-    left, right = np.where(leaf, itself, field("cleft")), np.where(leaf, itself, field("cright"))
     mirrored = comparison >= GREATER
+    children = np.column_stack([field("cleft"), field("cright")])
+    children[mirrored] = children[mirrored, ::-1]
+    levels = [np.zeros(1, np.int64)]
+    while (splits := levels[-1][~leaf[levels[-1]]]).size:
+        levels.append(children[splits].ravel())
+    order = np.concatenate(levels)
     values = field("leaf_value")[:, None]
     if len(vectors := field("leaf_vector")):
         starts = np.where(leaf, field("leaf_vector_begin").astype(np.int64), 0)
         values = vectors[starts[:, None] + np.arange(len(targets))]
-    return Tree(
-        left=np.where(mirrored, right, left),
-        right=np.where(mirrored, left, right),
-        feature=np.where(leaf, 0, field("split_index")).astype(np.int64),
-        threshold=_largest_on_the_left(field("threshold"), np.isin(comparison, (LESS, GREATER_OR_EQUAL))),
-        missing_left=field("default_left").astype(bool) ^ mirrored,
-        values=np.where(leaf[:, None], values * scale, 0).astype(np.float32),
+    values, leaf = values[order] * scale, leaf[order]
+    typical = np.median(values[leaf], axis=0)
+    left = np.where(leaf, np.arange(len(leaf)), 2 * np.cumsum(~leaf) - 1)
+    tree = Tree(
+        left=left,
+        right=left + ~leaf,
+        feature=np.where(leaf, 0, field("split_index")[order]).astype(np.int64),
+        threshold=_largest_on_the_left(field("threshold"), np.isin(comparison, (LESS, GREATER_OR_EQUAL)))[
+            order
+        ],
+        missing_left=(field("default_left").astype(bool) ^ mirrored)[order],
+        values=np.where(leaf[:, None], values - typical, 0).astype(np.float32),
         targets=targets,
+        depth=len(levels) - 1,
     )
+    return tree, typical
 
 
 def _largest_on_the_left(threshold: NDArray[Any], strict: NDArray[np.bool_]) -> Floats:

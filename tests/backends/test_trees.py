@@ -43,8 +43,8 @@ FORESTS = {
     "logistic": lambda: boosted(Y[:, 0] / 200, objective="reg:logistic"),
     "no splits": lambda: boosted(Y[:, 0], gamma=1e12),
     "vector leaves": lambda: bagged(Y, max_depth=7),
-    "deep and sparse": lambda: bagged(Y[:, 0]),
-    "larger than the cache": lambda: bagged(Y[:, 0], 110, max_depth=10),
+    "deep and sparse": lambda: bagged(Y, 45),
+    "deep and dense": lambda: bagged(Y[:, 0], 40, max_depth=9),
     "leafwise": leafwise,
     "stumps": stumps,
 }

@@ -125,18 +125,18 @@ class _StepGraph:
         forest = ensemble(node.model)
         parts: dict[str, list[Any]] = {}
         for number, tree in enumerate(forest.trees):
-            reached = np.concatenate(tree.levels())
-            is_leaf = tree.left[reached] == reached
-            leaves = reached[is_leaf]
+            nodes = np.arange(len(tree.left))
+            is_leaf = tree.left == nodes
+            leaves = nodes[is_leaf]
             for name, values in {
-                "nodes_treeids": np.full(len(reached), number),
-                "nodes_nodeids": reached,
+                "nodes_treeids": np.full(len(nodes), number),
+                "nodes_nodeids": nodes,
                 "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
-                "nodes_featureids": tree.feature[reached],
-                "nodes_values": tree.threshold[reached],
-                "nodes_truenodeids": np.where(is_leaf, 0, tree.left[reached]),
-                "nodes_falsenodeids": np.where(is_leaf, 0, tree.right[reached]),
-                "nodes_missing_value_tracks_true": tree.missing_left[reached].astype(int),
+                "nodes_featureids": tree.feature,
+                "nodes_values": tree.threshold,
+                "nodes_truenodeids": np.where(is_leaf, 0, tree.left),
+                "nodes_falsenodeids": np.where(is_leaf, 0, tree.right),
+                "nodes_missing_value_tracks_true": tree.missing_left.astype(int),
                 "target_treeids": np.full(len(leaves) * len(tree.targets), number),
                 "target_nodeids": np.repeat(leaves, len(tree.targets)),
                 "target_ids": np.tile(tree.targets, len(leaves)),

@@ -90,17 +90,17 @@ class Crown:
         return padded.reshape(len(padded) // self.group, self.group, -1).swapaxes(1, 2).astype(np.int8)
 
 
-def best_crown(levels: list[Level], features: int, lanes: int) -> Crown | None:
-    """The crown that saves the most, if any does."""
+def best_crown(levels: list[Level], depth: int, features: int, lanes: int) -> Crown | None:
+    """The crown that saves the most on trees of this depth, if any does."""
     if lanes == 1 or not levels:
         return None
 
     def cost(crown: Crown | None) -> int:
-        own, below = (crown.cost(), len(levels) - crown.depth) if crown else (0, len(levels))
+        own, below = (crown.cost(), depth - crown.depth) if crown else (0, depth)
         return own + len(levels[0].key) * ceil(below / 2) * BLOCK_COST
 
-    depths = range(1, min(len(levels), MAX_DEPTH) + 1)
-    crowns = [Crown.of(levels[:depth], features, 32 if lanes >= 8 else 16) for depth in depths]
+    tops = range(1, min(len(levels), MAX_DEPTH) + 1)
+    crowns = [Crown.of(levels[:top], features, 32 if lanes >= 8 else 16) for top in tops]
     return min([None, *(crown for crown in crowns if len(crown.ladders) <= MAX_RANKS)], key=cost)
 
 

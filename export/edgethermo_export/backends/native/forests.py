@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edgethermo_export.backends.native import cells as cell
 from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.crowns import NEVER_RIGHT, Level, best_crown
+from edgethermo_export.backends.native.crowns import MAX_DEPTH, NEVER_RIGHT, Level, best_crown
 from edgethermo_export.backends.native.function import Function
 from edgethermo_export.backends.native.loops import formula, mapped, reduction
 from edgethermo_export.backends.native.text import c_fields
@@ -20,9 +20,9 @@ from edgethermo_export.trees import Tree, ensemble
 MAX_FEATURES = 2048
 # A block names a key in one byte, and each feature has two keys.
 MAX_BLOCK_FEATURES = 128
-# How many times its own leaves a forest may grow to when it is filled out, with and without room to spare.
-MAX_GROWTH, MAX_GROWTH_WITHOUT_VECTORS = 16, 2.5
-PARTIAL_SUMS, LINKED_GROUP = 4, 8
+# Filled out to more than this many times its leaves, a forest takes more room than it does linked.
+MAX_GROWTH = 2.5
+PARTIAL_SUMS, ABREAST = 4, 8
 
 
 def forest(step: Function, model: treelite.Model, features: Cells) -> Cells:
@@ -44,7 +44,7 @@ def forest(step: Function, model: treelite.Model, features: Cells) -> Cells:
 
 @dataclass(frozen=True)
 class _Nodes:
-    """The nodes of several trees, numbered through."""
+    """The nodes of several trees, numbered through, and last of all an empty leaf."""
 
     roots: NDArray[np.int64]
     children: NDArray[np.int64]
@@ -56,26 +56,41 @@ class _Nodes:
 
     @staticmethod
     def of(trees: list[Tree], features: int) -> "_Nodes":
-        roots = np.cumsum([0, *(len(tree.left) for tree in trees[:-1])])
+        starts = np.cumsum([0, *(len(tree.left) for tree in trees)])
+        placed = list(zip(trees, starts, strict=False))
         children = np.vstack(
-            [np.column_stack([t.left, t.right]) + root for t, root in zip(trees, roots, strict=True)]
+            [*(np.column_stack([t.left, t.right]) + start for t, start in placed), [starts[-1]] * 2]
         )
-        key = np.concatenate([tree.feature + np.where(tree.missing_left, 0, features) for tree in trees])
-        bits = (np.concatenate([tree.threshold for tree in trees]) + np.float32(0)).view(np.uint32)
+        key = np.concatenate([*(t.feature + np.where(t.missing_left, 0, features) for t in trees), [0]])
+        bits = (np.concatenate([*(t.threshold for t in trees), [0]]).astype(np.float32) + np.float32(0)).view(
+            np.uint32
+        )
         ordered = np.where(bits >> 31, ~bits, bits | np.uint32(1 << 31))
         threshold = np.where(children[:, 0] == children[:, 1], np.uint32(NEVER_RIGHT), ordered)
-        return _Nodes(roots, children, key, threshold, np.vstack([tree.values for tree in trees]))
+        values = np.pad(np.vstack([tree.values for tree in trees]), ((0, 1), (0, 0)))
+        return _Nodes(starts[:-1], children, key, threshold, values)
+
+    def filled_out(self, roots: NDArray[np.int64], depth: int) -> list[NDArray[np.int64]]:
+        """The nodes at each level down to `depth`. A leaf is its own two children, and so repeats."""
+        levels = [roots]
+        for _ in range(depth):
+            levels.append(self.children[levels[-1]].ravel())
+        return levels
+
+    def splits(self, levels: list[NDArray[np.int64]]) -> list[Level]:
+        return [Level(self.key[level], self.threshold[level]) for level in levels]
 
 
 def _sums(step: Function, trees: list[Tree], features: Cells) -> Cells:
     """Partial sums, `[PARTIAL_SUMS, targets]`, over trees that have the same targets."""
     nodes = _Nodes.of(trees, features.size)
-    depths = [len(tree.levels()) - 1 for tree in trees]
-    growth = MAX_GROWTH if step.options.lanes > 1 else MAX_GROWTH_WITHOUT_VECTORS
-    if features.size <= MAX_BLOCK_FEATURES and len(trees) * 2 ** max(depths) <= growth * len(nodes.key) / 2:
+    depths = [tree.depth for tree in trees]
+    all_crown = step.options.lanes > 1 and max(depths) <= MAX_DEPTH
+    dense = len(trees) * 2 ** max(depths) <= MAX_GROWTH * len(nodes.key) / 2
+    if features.size <= MAX_BLOCK_FEATURES and (all_crown or dense):
         kind, fields = "complete", _complete(step, nodes, max(depths), features.size)
     else:
-        kind, fields = "linked", _linked(step, trees, nodes, depths)
+        kind, fields = "linked", _linked(step, nodes, depths, features.size)
     sums = step.buffer((PARTIAL_SUMS, len(trees[0].targets)))
     lines = [
         f"uint32_t keys[{2 * features.size}];",
@@ -91,19 +106,22 @@ def _sums(step: Function, trees: list[Tree], features: Cells) -> Cells:
     return sums
 
 
+def _crown(step: Function, splits: list[Level], depth: int, features: int) -> tuple[int, dict[str, Any]]:
+    """How many levels go to a crown, and its fields."""
+    crown = best_crown(splits, depth, features, step.options.lanes)
+    if crown is None:
+        return 0, {}
+    tables = {name: step.table(name, values) for name, values in crown.tables().items()}
+    described = tables | {"ranks": len(crown.ladders), "rungs": crown.rungs, "depth": crown.depth}
+    return crown.depth, {f"crowns.{name}": value for name, value in described.items()}
+
+
 def _complete(step: Function, nodes: _Nodes, depth: int, features: int) -> dict[str, Any]:
-    """A leaf is its own two children, so going down level by level fills each tree out."""
-    levels = [nodes.roots]
-    for _ in range(depth):
-        levels.append(nodes.children[levels[-1]].ravel())
-    splits = [Level(nodes.key[level], nodes.threshold[level]) for level in levels[:-1]]
-    crown = best_crown(splits, features, step.options.lanes)
-    fields: dict[str, Any] = {"trees": len(nodes.roots), "depth": depth}
-    if crown:
-        tables = {name: step.table(name, values) for name, values in crown.tables().items()}
-        described = tables | {"ranks": len(crown.ladders), "rungs": crown.rungs, "depth": crown.depth}
-        fields |= {f"crowns.{name}": value for name, value in described.items()}
-        splits = splits[crown.depth :]
+    levels = nodes.filled_out(nodes.roots, depth)
+    splits = nodes.splits(levels[:-1])
+    crowned, fields = _crown(step, splits, depth, features)
+    fields |= {"trees": len(nodes.roots), "depth": depth}
+    splits = splits[crowned:]
     leaves = nodes.values[levels[-1]].view(np.uint32)
     if len(splits) % 2:
         # A first split that always goes left evens the levels out. What it never reaches is a copy.
@@ -122,26 +140,23 @@ def _blocks(upper: Level, lower: Level) -> NDArray[np.uint32]:
     return np.column_stack([upper.threshold, lower.threshold.reshape(-1, 2), keys.view("<u4")])
 
 
-def _linked(step: Function, trees: list[Tree], nodes: _Nodes, depths: list[int]) -> dict[str, Any]:
-    """Trees of like depth walk together. One more leaf, worth nothing, fills the last group."""
-    order = np.concatenate(
-        [np.concatenate(t.levels()) + root for t, root in zip(trees, nodes.roots, strict=True)]
-    )
-    place = np.zeros(len(nodes.key), np.int64)
-    place[order] = np.arange(len(order))
-    to_left = place[nodes.children[order, 0]] - place[order]
+def _linked(step: Function, nodes: _Nodes, depths: list[int], features: int) -> dict[str, Any]:
+    """Trees of like depth walk abreast, and the empty leaf makes up their number."""
+    deepest_first = np.argsort(-np.array(depths), kind="stable")
+    roots = np.append(nodes.roots[deepest_first], np.full(-len(depths) % ABREAST, len(nodes.key) - 1))
+    levels = nodes.filled_out(roots, min(max(depths), MAX_DEPTH))
+    crowned, fields = _crown(step, nodes.splits(levels[:-1]), max(depths), features)
+    to_left = nodes.children[:, 0] - np.arange(len(nodes.key))
     if to_left.max() >= 1 << 16:
         raise Unsupported("a tree with more than 65,535 nodes on one level")
-    deepest_first = np.argsort(-np.array(depths), kind="stable")
-    roots = np.append(place[nodes.roots[deepest_first]], [len(order)] * (-len(trees) % LINKED_GROUP))
     tables = {
-        "roots": roots.astype(np.uint32),
-        "thresholds": np.append(nodes.threshold[order], NEVER_RIGHT).astype(np.uint32),
-        "keys": np.append(nodes.key[order], 0).astype(np.uint16),
-        "to_left": np.append(to_left, 0).astype(np.uint16),
-        "depths": np.array(depths, np.uint16)[deepest_first[::LINKED_GROUP]],
-        "leaves": np.pad(nodes.values[order], ((0, 1), (0, 0))),
+        "roots": levels[crowned].astype(np.uint32),
+        "thresholds": nodes.threshold,
+        "keys": nodes.key.astype(np.uint16),
+        "to_left": to_left.astype(np.uint16),
+        "depths": (np.array(depths)[deepest_first[::ABREAST]] - crowned).clip(min=0).astype(np.uint16),
+        "leaves": nodes.values,
     }
-    return {name: step.table(name, values) for name, values in tables.items()} | {
-        "groups": len(roots) // LINKED_GROUP
-    }
+    return (
+        fields | {name: step.table(name, values) for name, values in tables.items()} | {"trees": len(roots)}
+    )

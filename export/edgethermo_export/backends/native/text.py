@@ -34,14 +34,14 @@ def c_string(text: str) -> str:
 
 def c_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     """A distinct upper-case identifier for each name."""
-    used = list(taken)
-    start = len(used)
-    for name in names:
+    used, identifiers = set(taken), []
+    for position, name in enumerate(names):
         identifier = "_".join(re.findall("[A-Z0-9]+", name.upper())) or "UNNAMED"
         while identifier in used:
-            identifier += f"_{len(used) - start}"
-        used.append(identifier)
-    return used[start:]
+            identifier += f"_{position}"
+        used.add(identifier)
+        identifiers.append(identifier)
+    return identifiers
 
 
 def c_table(name: str, values: NDArray[Any]) -> str:

@@ -72,10 +72,10 @@ ET_INLINE void et_dots(
     }
 }
 
-/* tanh as a minimax ratio of polynomials on [-8, 8], within 4e-7 everywhere. */
+/* tanh as a minimax ratio of polynomials, within 4e-7. At the limit it is exactly 1, fused or not. */
 ET_INLINE et_vector et_tanh_of(et_vector x)
 {
-    x = et_limit(x, et_splat(8));
+    x = et_limit(x, et_splat(8.134375f));
     const et_vector square = x * x;
     et_vector above = et_fma(square, et_splat(1.5208975e-8f), et_splat(2.1879565e-5f));
     et_vector below = et_fma(square, et_splat(8.513798e-7f), et_splat(3.4098013e-4f));

@@ -102,30 +102,38 @@ ET_INLINE void et_walk_complete(float *restrict sums, const uint32_t *restrict k
 
 /* Trees too sparse to fill out, each stored breadth first. A leaf leads to itself. */
 typedef struct {
-    const uint32_t *roots, *thresholds;
+    et_crowns crowns;
+    const uint32_t *roots; /* the node below each way out of each tree's crown */
+    const uint32_t *thresholds;
     const uint16_t *keys;
     const uint16_t *to_left; /* how far on a node's left child is; the right one follows it */
-    const uint16_t *depths;  /* of each group's deepest tree */
+    const uint16_t *depths;  /* the most levels below the crown in each ET_ABREAST trees */
     const float *leaves;     /* `width` floats for every node */
-    int groups, width;
+    int trees, width;
 } et_linked;
 
-enum { ET_LINKED_GROUP = 8 };
+enum { ET_ABREAST = 8 };
 
 ET_INLINE void et_walk_linked(float *restrict sums, const uint32_t *restrict keys, et_linked forest)
 {
-    for (int group = 0; group < forest.groups; group++) {
-        size_t at[ET_LINKED_GROUP];
+    int8_t ranks[ET_MAX_RANKS];
+    uint8_t exits[ET_GROUP] = {0};
+    et_rank(ranks, keys, forest.crowns);
+    ET_ROLLED
+    for (size_t first = 0; first < (size_t)forest.trees; first += ET_ABREAST) {
+        size_t at[ET_ABREAST];
+        if (first % ET_GROUP == 0)
+            et_walk_crowns(exits, ranks, forest.crowns, first / ET_GROUP);
         ET_UNROLL
-        for (int tree = 0; tree < ET_LINKED_GROUP; tree++)
-            at[tree] = forest.roots[group * ET_LINKED_GROUP + tree];
-        for (int level = 0; level < forest.depths[group]; level++) {
+        for (int tree = 0; tree < ET_ABREAST; tree++)
+            at[tree] = forest.roots[((first + tree) << forest.crowns.depth) + exits[first % ET_GROUP + tree]];
+        for (int level = 0; level < forest.depths[first / ET_ABREAST]; level++) {
             ET_UNROLL
-            for (int tree = 0; tree < ET_LINKED_GROUP; tree++)
+            for (int tree = 0; tree < ET_ABREAST; tree++)
                 at[tree] += forest.to_left[at[tree]] + (keys[forest.keys[at[tree]]] > forest.thresholds[at[tree]]);
         }
         ET_UNROLL
-        for (int tree = 0; tree < ET_LINKED_GROUP; tree++)
+        for (int tree = 0; tree < ET_ABREAST; tree++)
             et_add_leaf(sums, (const et_word *)forest.leaves + at[tree] * forest.width, forest.width);
     }
 }
