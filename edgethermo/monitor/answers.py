@@ -52,8 +52,7 @@ class Answers:
         self.degraded = lost | isnan(self.model)
         """Whether a simpler answer takes the place of the model's."""
         self.value = where(self.degraded, self.fallback, self.model)
-        self.settling = _settling(isnan(self.fallback), [f.memory for f in fits for _ in f.predictions])
-        """Whether the model's state still shows how it started, or a gap."""
+        self.memories = [fit.memory for fit in fits for _ in fit.predictions]
 
         estimates = {goal.column: index for index, goal in enumerate(goals) if not goal.ticks}
         self.estimate_of = [estimates.get(goal.column, index) for index, goal in enumerate(goals)]
@@ -67,19 +66,21 @@ class Answers:
         self.status = number(STATUSES.index("good"))
         for name, holds in (
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),
-            ("warming_up", any_of(self.degraded | self.settling)),
+            ("warming_up", any_of(self.degraded | self.settling())),
             ("held", sensors.any_of(~sensors.sound, self.required)),
             ("invalid", ~self.valid),
         ):
             self.status = where(holds, STATUSES.index(name), self.status)
 
+    def settling(self, at_most: float = math.inf) -> Signal:
+        """Whether the model's state still shows how it started, or a gap.
 
-def _settling(blind: Signal, memories: Sequence[int]) -> Signal:
-    """True for a goal's memory after a fresh start, and after a gap for twice its length, up to that."""
-    longest = np.array([max(memory, 1) for memory in memories])
-    owed = Feedback(np.array(memories))
-    owed.feed(clip(owed + where(blind, 2, -1), 0, longest))
-    return owed > 0
+        That is so for its memory after a start, and after a gap for twice as long as it had no inputs.
+        """
+        longest = np.minimum(self.memories, at_most)
+        owed = Feedback(longest)
+        owed.feed(clip(owed + where(isnan(self.fallback), 2, -1), 0, np.maximum(longest, 1)))
+        return owed > 0
 
 
 def _channels_read(screening: Screening, formulas: Iterable[Signal]) -> list[str]:

@@ -15,6 +15,7 @@ from edgethermo.monitor.answers import Answers
 from edgethermo.task import Goal
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Feedback, Signal, clip, concat, fill, lag, maximum, where
+from edgethermo_runtime.errors import BadInput
 
 # An asset that runs hotter than promised costs more than one that runs cooler, so most misses fall below.
 UPPER_OVER_LOWER = 1.5
@@ -33,8 +34,16 @@ class Start(NamedTuple):
     """The mean of recent predictions, and their mean distance from it."""
 
 
-def calibrate(model: Floats, fallback: Floats, truth: Floats, coverage: float, period_s: float) -> Start:
+def calibrate(
+    goals: Sequence[Goal], model: Floats, fallback: Floats, truth: Floats, coverage: float, period_s: float
+) -> Start:
     """From `[validation rows, goals]` of the model's answers, the fallback's, and what came true."""
+    for goal, unchecked in zip(goals, np.isnan(truth - np.fmax(model, fallback)).all(axis=0), strict=True):
+        if unchecked:
+            raise BadInput(
+                f"No validation row can check {goal.name}, to calibrate its interval. "
+                "Give more rows or another --split, or set enabled = false in [intervals]."
+            )
     each = [
         _calibrate_goal(*columns, coverage, _season_ticks(period_s))
         for columns in zip(model.T, fallback.T, truth.T, strict=True)

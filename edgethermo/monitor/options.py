@@ -1,6 +1,5 @@
 """The tables of the configuration that the monitor reads."""
 
-import math
 from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Annotated, Any, Literal, NamedTuple
@@ -54,14 +53,6 @@ class AlarmOptions(BaseModel):
     residual_clear_delay_s: Amount | None = None
     sensor_delay_s: Amount = 0
     sensor_clear_delay_s: Amount | None = None
-
-    def delays(self, alarm: str, period_s: float) -> tuple[float, float]:
-        """Seconds before the alarm rises, and before it clears. An hour is taken as 1 to 60 ticks."""
-        hour = period_s * min(math.ceil(3600 / period_s), 60)
-        rise, clear = getattr(self, f"{alarm}_delay_s"), getattr(self, f"{alarm}_clear_delay_s")
-        # A fault's residual shrinks with the load, and a quiet night should not clear it.
-        unset_clear = 6 * hour if alarm == "residual" else hour
-        return hour if rise is None else rise, unset_clear if clear is None else clear
 
 
 class Nameplate(BaseModel):

@@ -50,7 +50,7 @@ def test_a_faulty_unit_shows_in_alarms_errors_and_drift(trained, oil):
 
 
 def test_the_command_prints_json_and_writes_a_report(trained, table, oil, cli, tmp_path):
-    table.assign(load=table.load.mask(table.index == 500, 6553.5)).to_csv(tmp_path / "log.csv", index=False)
+    table.assign(load=table.load.mask(table.index == 500, 1e6)).to_csv(tmp_path / "log.csv", index=False)
     printed = cli("evaluate", trained.path, tmp_path / "log.csv", "--json", "-o", tmp_path / "scores").stdout
     metrics = json.loads(printed)
     assert metrics == json.loads((tmp_path / "scores" / "metrics.json").read_text())

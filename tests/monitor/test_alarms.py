@@ -71,7 +71,23 @@ def test_a_lost_load_sensor_is_not_taken_for_a_cooling_fault(full, days):
 
 def test_a_residual_level_is_never_guessed(year):
     blind = changed(year, "top_oil", slice(6132, None), np.nan)
-    with pytest.raises(BadInput, match="residual_level"):
+    bare = {"enabled": False}
+    with pytest.raises(BadInput, match="No validation row"):
         rig(blind)
-    settings = rig(blind, alarms={"residual_level": 7}).program.interface.settings
+    with pytest.raises(BadInput, match="residual_level"):
+        rig(blind, intervals=bare)
+    settings = rig(blind, intervals=bare, alarms={"residual_level": 7}).program.interface.settings
     assert {s.name: s.default for s in settings}["residual_level"] == 7
+
+
+def test_the_residual_delay_outlasts_a_daily_spell_of_sun_seen_in_training(full, year):
+    def settings(monitor):
+        return {setting.name: setting.default for setting in monitor.program.interface.settings}
+
+    hours = np.arange(len(year))
+    sun = 8 * (np.isin(hours % 24, [12, 13, 14]) & (hours > 4000) & (hours < 5000))
+    sunny = changed(year, "top_oil", slice(None), year.column("top_oil") + sun)
+    monitor = rig(sunny)
+    assert (settings(full)["residual_delay_s"], settings(monitor)["residual_delay_s"]) == (3600, 3 * 3600)
+    assert settings(monitor)["residual_level"] == settings(full)["residual_level"]
+    assert monitor.run(sunny).alarm_residual.mean() < 0.01
