@@ -13,13 +13,9 @@ import pyarrow.compute as pc
 
 from edgethermo.data.table import Cells, Column, Doubles, Table, distinct, mask, most
 from edgethermo.data.units import convert, convertible, find_unit
+from edgethermo_runtime.samples import MISSING_WORDS
 
-_MISSING = re.compile(
-    r"[-–—?*.#/_ ]*|[-+]?(nan|inf|infinity)|n[/.]?[ad]\.?|nat|<na>|\\n|null|none|nil|#.*|missing|no data|"
-    r"(bad|err|error|invalid|offline|open|fail|failed|fault|shutdown|unavailable|unknown|comm|i/o)\b.*|"
-    r"(over|under) ?(range|flow|load)?|scan off|pt created|not connected",
-    re.IGNORECASE,
-)
+_MISSING = re.compile(MISSING_WORDS, re.IGNORECASE)
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _SPELLED = re.compile(

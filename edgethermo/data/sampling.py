@@ -12,11 +12,12 @@ from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.readings import Readings, all_times, read_readings
 from edgethermo.data.series import Series, Wanted
 from edgethermo.data.stamps import SECOND
-from edgethermo.data.table import Account, Integers
+from edgethermo.data.table import Account, Doubles, Integers
 from edgethermo.data.units import convert, convertible
 from edgethermo.durations import format_duration, parse_duration
 from edgethermo.history import History
 from edgethermo.progress import note
+from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel, Interface, Timing
 
@@ -42,6 +43,8 @@ def read_history(
     wanted = Wanted(timed, timing.zone if timing else None, wall_clock=timing is not None and not timing.zone)
     readings = read_readings(sources, options, wanted)
     chosen = _choose(readings, like.channels if like else (), columns or ())
+    if not (like and any(output.name == "alarm_sensor" for output in like.outputs)):
+        chosen = [replace(one, faults=None) for one in chosen]
     if not any(len(one.times) for one in chosen):
         raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
     history = sample(readings, chosen, options, timing) if timed else sample_points(chosen)
@@ -65,7 +68,7 @@ def sample(readings: Readings, series: list[Series], options: ReadOptions, timin
             readings.overall.warn(
                 f"no time column, so the rows count as {format_duration(step / SECOND)} apart."
             )
-        series = [replace(one, times=start + one.times * (period or step)) for one in series]
+        series = [_spaced(one, start, period or step) for one in series]
     elif timing and period and period != round(timing.period_s * SECOND):
         raise BadInput(f"The model's period is {format_duration(timing.period_s)}. Leave out --period.")
     times = all_times(series)
@@ -93,8 +96,23 @@ def sample(readings: Readings, series: list[Series], options: ReadOptions, timin
         if at == 0 or one.times is not series[at - 1].times:
             slots = ticks_of(one.times, timing) - first
         samples[:, at] = average(one.values, slots, length)
+        if one.faults:
+            _mark_faults(samples[:, at], ticks_of(one.faults.times, timing) - first, one.faults.values)
     ticks = timing.phase_s + np.arange(first, last + 1) * timing.period_s
     return History(_channels(series), samples, timing, ticks, clock_input(ticks, timing.zone))
+
+
+def _spaced(one: Series, start: int, step: int) -> Series:
+    return replace(
+        one, times=start + one.times * step, faults=one.faults and _spaced(one.faults, start, step)
+    )
+
+
+def _mark_faults(samples: Floats, slots: Integers, codes: Doubles) -> None:
+    """A tick with a fault code and no reading keeps the code, so that a program alarms as on a device."""
+    inside = (slots >= 0) & (slots < len(samples))
+    slots, codes = slots[inside], codes[inside]
+    samples[slots] = np.where(np.isnan(samples[slots]), codes, samples[slots])
 
 
 def _is_crowded(one: Series) -> bool:
@@ -183,4 +201,4 @@ def _as_channel(found: Series, channel: Channel, account: Account) -> Series:
             f"{account.origin}: {found.name!r} is in {found.unit}, but the model's history stated no unit. "
             f"If that was {found.unit} too, add --unit '{found.name}='. If not, train again with --unit."
         )
-    return Series(channel.name, channel.unit, found.times, values)
+    return replace(found, name=channel.name, unit=channel.unit, values=values)

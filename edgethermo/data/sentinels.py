@@ -38,6 +38,8 @@ CODES = (
 """No reading, unless the signal has already come half of the way to the code."""
 DOUBTFUL_CODES = (-99, -99.9, -99.99, -127, -200, -327.68, -888, 327.67, 655.35, 888.8, 999, 999.9, 999.99)
 """A load or a pressure may well read these, so they need more evidence."""
+FAULT_CODES = (-32768, 32767, 65535, -3276.8, 3276.7, 6553.5, -327.68, 327.67, 655.35, -9999, 9999, -999)
+"""Those that a trained program knows too, and answers with its sensor alarm."""
 OVERFLOW = 1e30
 
 _ALL = (*CODES, *DOUBTFUL_CODES)
@@ -64,6 +66,8 @@ def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str
         if found.any():
             values, numbers = np.unique(one.values[found], return_counts=True)
             counts[one.name] = dict(zip(values.tolist(), numbers.tolist(), strict=True))
+            faults = rows[found[rows] & _among(one.values[rows], FAULT_CODES)]
+            one.faults = Series(one.name, None, one.times[faults], one.values[faults])
             one.values[found] = np.nan
     return counts
 

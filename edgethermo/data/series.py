@@ -37,6 +37,8 @@ class Series:
     """In order. The series of a wide table share one array."""
     values: Doubles
     """NaN where there is no reading."""
+    faults: "Series | None" = None
+    """The codes for a failed sensor that were taken out of the values."""
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,7 @@ class Description:
 def describe(sources: Data, options: ReadOptions = _DEFAULTS) -> Description:
     """How files or data frames are read, and their period, gaps, doubtful stretches and copies."""
     readings = read_readings(sources, options, Wanted())
-    series = [one for one in readings.series if not np.isnan(one.values).all()]
+    series = [replace(one, faults=None) for one in readings.series if not np.isnan(one.values).all()]
     if not series:
         raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
     description = Description(

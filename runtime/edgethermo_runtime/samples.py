@@ -14,7 +14,8 @@ from edgethermo_runtime.stream import as_float32
 
 MISSING_WORDS = (
     r"[-–—?*.#/_ ]*|[-+]?(nan|inf|infinity)|n[/.]?[ad]\.?|nat|<na>|\\n|null|none|nil|#.*|missing|no data|"
-    r"(bad|err|invalid|offline|over|under|open|fail|fault|comm |i/o |pt created|shutdown|not conn).*"
+    r"(err|error|invalid|offline|open|fail|failed|fault|shutdown|unavailable|unknown|comm|i/o)\b.*|"
+    r"bad.*|(over|under) ?(range|flow|load)?|scan off|pt created|not connected"
 )
 """What loggers and historians write in place of a reading, as a pattern that ignores case."""
 TIME_NAMES = ("time", "timestamp", "datetime", "date")

@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from edgethermo.data import match_column, read_history
+from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.names import split_unit
+from edgethermo.data.sentinels import FAULT_CODES
+from edgethermo.monitor.limits import SENTINELS
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Channel, Interface, Timing
+from edgethermo_runtime.interface import Channel, Interface, Output, Timing
 
 
 def melted(frame, tag="tag", value="value"):
@@ -152,6 +154,15 @@ def test_the_user_can_add_codes_or_keep_them_all(clean, read):
         read(frame, missing="oil=0").samples[:, :2].T, [[np.nan, 40, np.nan, 41], [0, 5, 6, 7]]
     )
     assert read(frame, missing="keep").column("oil").tolist() == [0, 40, -9999, 41]
+
+
+def test_a_model_with_a_sensor_alarm_sees_a_lone_fault_code_as_a_device_does(clean):
+    like = model(["oil", "K"])._replace(outputs=(Output("alarm_sensor", "alarm"),))
+    frame = clean.loc[[0, 1, 2, 2, 3, 4], ["time"]].assign(**{"oil (°C)": [20, -3276.8, -9999, 22, -200, 23]})
+    expected = np.float32([293.15, -3276.8, 295.15, np.nan, 296.15])
+    np.testing.assert_array_equal(read_history(frame, like=like).column("oil"), expected)
+    assert np.isnan(read_history(frame, ReadOptions(period="1h")).samples[1, 0])
+    assert set(FAULT_CODES) <= set(SENTINELS)
 
 
 def test_later_rows_change_no_earlier_sample(clean):
