@@ -81,21 +81,26 @@ class Features:
         if goals[0].ticks:
             self.blocks = [*_for_forecasts(task, goals, inputs, spans)]
             lean, self._memory = Kind.STEADY | Kind.WAVE | Kind.DATE, spans.reach
-            needed = [column]
+            anchor, needed = task.signals[column], [column]
         else:
-            self.blocks = [*_for_estimates(task, inputs, spans)]
+            ambient = task.ambient if task.ambient in inputs and _rides_on_ambient(task, column) else None
+            anchor = task.signals[ambient] if ambient else sg.number(0)
+            self.blocks = [*_for_estimates(task, inputs, ambient, spans)]
             lean, self._memory = Kind.STEADY, 3 * spans.time_constants[-1] + 1
             needed = [name for name in inputs if _coverage(task, name, column) > 0.9] or inputs[:1]
         self.sets = {None: [lean, ~Kind(0)], False: [lean], True: [~Kind(0)]}[options.full]
         """The sets of features for validation to choose between."""
-        self.blind = sg.any_of(sg.isnan(sg.concat([task.signals[name] for name in needed])))
-        """Whether a channel is missing that no answer can do without."""
-        parts = [task.signals.get(column, sg.number(math.nan)), *(block.signal for block in self.blocks)]
-        traced = task.history.trace(sg.concat([*parts, self.blind]))
-        now, *self._values, blind = np.split(traced, np.cumsum([part.size for part in parts]), axis=1)
+        blind = sg.any_of(sg.isnan(sg.concat([task.signals[name] for name in needed])))
+        self.anchor = anchor if goals[0].ticks else sg.where(blind, math.nan, anchor)
+        """What a model adds to: the present reading for a forecast, the ambient or zero for an estimate.
+
+        It is NaN while a channel is missing that no answer can do without.
+        """
+        parts = [self.anchor, *(block.signal for block in self.blocks)]
+        traced = task.history.trace(sg.concat(parts))
+        now, *self._values = np.split(traced, np.cumsum([part.size for part in parts[:-1]]), axis=1)
         self.now: Floats = now[:, 0]
-        """The column as a forecast sees it at each row. An estimate does not see it."""
-        self.blind_rows: NDArray[np.bool_] = blind[:, 0] > 0
+        """The anchor at each row."""
         self._train_rows = task.train_rows
 
     def matrix(self, goal: Goal, kinds: Kind) -> Matrix:
@@ -191,20 +196,32 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
         yield Block(Kind.WAVE, names, sg.concat([changes[::2], summary]).reshape(-1, 1) * _waves(2))
 
 
-def _for_estimates(task: Task, inputs: list[str], spans: Spans) -> Iterator[Block]:
-    causes = [*(task.signals[name] for name in inputs), *_load_squared(task, inputs)]
-    names = [*inputs, "load squared"][: len(causes)]
+def _for_estimates(task: Task, inputs: list[str], ambient: str | None, spans: Spans) -> Iterator[Block]:
+    """An `ambient` is the anchor, so only its recent changes count here: its level drifts with the season."""
+    causes = {name: task.signals[name] for name in inputs}
+    causes |= dict(zip(["load squared"], _load_squared(task, inputs), strict=False))
     if not task.load:
         # Losses grow with the square of a current, and any input may be one.
-        currents = [name for name in inputs if name != task.ambient]
-        causes += [task.signals[name] * task.signals[name] for name in currents]
-        names += [f"{name} squared" for name in currents]
-    readings = sg.concat(causes)
-    yield Block(Kind.STEADY, names, readings)
+        causes |= {f"{name} squared": causes[name] * causes[name] for name in inputs if name != task.ambient}
+    readings = sg.concat(list(causes.values()))
     means = _running_means(readings, spans.time_constants)
-    names = [f"{name} mean over {spans.text(ticks)}" for ticks in spans.time_constants for name in names]
+    names = [f"{name} mean over {spans.text(ticks)}" for ticks in spans.time_constants for name in causes]
+    if ambient:
+        level = sg.where(sg.number(np.array([name == ambient for name in causes])), readings, 0)
+        readings, means = readings - level, means - level
+    yield Block(Kind.STEADY, list(causes), readings)
     yield Block(Kind.LAGGED, names, means)
     yield from _calendar(spans)
+
+
+def _rides_on_ambient(task: Task, column: str) -> bool:
+    """Whether the rise above ambient is steadier than the temperature. A regulated one's is not."""
+    training = task.trusted[: task.train_rows]
+    units = {channel.unit for channel in training.channels if channel.name in (column, task.ambient)}
+    readings = training.column(column)
+    rises = readings - training.column(task.ambient or column)
+    known = np.isfinite(rises)
+    return len(units - {None}) < 2 and known.mean() > 0 and rises[known].std() < readings[known].std()
 
 
 def _calendar(spans: Spans) -> Iterator[Block]:

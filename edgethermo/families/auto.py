@@ -66,7 +66,7 @@ def _is_tie(problem: Problem, candidate: Candidate, best: Candidate, tie: float)
     behind = np.concatenate(problem.errors(candidate)) - np.concatenate(problem.errors(best))
     stretches = [part.mean() for part in np.array_split(behind, min(STRETCHES, len(behind)))]
     chance = max(float(np.std(stretches)) / len(stretches) ** 0.5, 0.002 * problem.error(best))
-    if candidate is problem.floor:
-        # The best of many is ahead by some luck, so beating the floor takes more.
+    if candidate is problem.floor or (candidate.name == "thermal" and not problem.goal.ticks):
+        # The best of many is ahead by some luck, and no fold shows how it fares in an overload.
         chance, tie = 2 * chance, 5 * tie
     return bool(behind.mean() <= min(chance, tie * problem.error(best)))

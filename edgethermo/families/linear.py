@@ -1,4 +1,4 @@
-"""Ridge regression: on the change from the present reading for a forecast, on the level for an estimate."""
+"""Ridge regression on the change from the present reading, or for an estimate on the rise above ambient."""
 
 from edgethermo.learning.candidates import Candidate, Problem, fit_goals
 from edgethermo.learning.ridge import LinearOptions, linear, rough_line

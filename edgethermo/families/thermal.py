@@ -6,7 +6,7 @@ load and the ambient at their present values.
 
 from edgethermo.learning.candidates import Candidate, Problem, fit_goals
 from edgethermo.learning.heating import Heating, ThermalOptions
-from edgethermo.learning.ridge import linear
+from edgethermo.learning.ridge import linear, rough_line
 from edgethermo.learning.trees import trees
 from edgethermo.task import Fit, Task
 from edgethermo_runtime.errors import BadInput
@@ -25,7 +25,7 @@ def fit(task: Task) -> Fit:
                 f"Too few rows have {problem.goal.column!r} together with the load and the ambient, in "
                 "training or in validation. Give more history, or another --split."
             )
-        problem.allow_for_drift(heating.rough)
+        problem.allow_for_drift(rough_line)
         physical = heating.candidate(problem)
         match heating.options.correction:
             case "linear":

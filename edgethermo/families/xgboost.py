@@ -1,4 +1,4 @@
-"""Boosted trees: on the change from the present reading for a forecast, on the level for an estimate."""
+"""Boosted trees on the change from the present reading, or for an estimate on the rise above ambient."""
 
 from edgethermo.boosting import Boosting
 from edgethermo.learning.candidates import Candidate, Problem, fit_goals

@@ -16,7 +16,7 @@ from edgethermo.features import Features
 from edgethermo.progress import track
 from edgethermo.task import Fit, Goal, Task
 from edgethermo_export.program import Floats
-from edgethermo_export.signals import Signal, where
+from edgethermo_export.signals import Signal
 from edgethermo_runtime.errors import BadInput
 
 Rows = NDArray[np.intp]
@@ -61,7 +61,7 @@ class Problem:
     def __init__(self, task: Task, goal: Goal, features: Features, folds: int) -> None:
         self.task, self.goal, self.features = task, goal, features
         self.truth = task.truth(goal)
-        known = np.isfinite(self.truth) & ~features.blind_rows
+        known = np.isfinite(self.truth) & np.isfinite(features.now)
         if goal.ticks:
             known &= np.isfinite(task.trusted.column(goal.column))
         rows = np.flatnonzero(known)
@@ -81,8 +81,8 @@ class Problem:
         self.folds = [fold for fold in earlier if len(fold.fit) >= MIN_FIT_ROWS and len(fold.check)] + [last]
         self.rows = _thinned(rows)
         self.oldest_weight = 1.0
-        self.floor = self._persistence() if goal.ticks else self._constant()
-        """The least that can be said: the present reading for a forecast, the usual one for an estimate."""
+        self.floor = self._persistence() if goal.ticks else self._offset()
+        """The least that can be said: the present reading for a forecast, the usual rise for an estimate."""
 
     def allow_for_drift(self, gauge: Callable[["Problem"], Candidate]) -> None:
         """Makes old rows count for as little as serves `gauge` best. Assets, sensors and rooms all drift."""
@@ -120,16 +120,17 @@ class Problem:
         return values
 
     def _persistence(self) -> Candidate:
-        now = Predictor(self.task.signals[self.goal.column], self.features.now)
+        now = Predictor(self.features.anchor, self.features.now)
         return Candidate("persistence", 0, [now.values] * len(self.folds), lambda: now)
 
-    def _constant(self) -> Candidate:
+    def _offset(self) -> Candidate:
         def fit(rows: Rows) -> Predictor:
-            usual = np.median(self.truth[rows])
-            values = np.where(self.features.blind_rows, np.float32("nan"), usual)
-            return Predictor(where(self.features.blind, math.nan, float(usual)), values)
+            usual = float(np.median((self.truth - self.features.now)[rows]))
+            return Predictor(self.features.anchor + usual, self.features.now + usual)
 
-        return Candidate("constant", 0, [fit(fold.fit).values for fold in self.folds], lambda: fit(self.rows))
+        return Candidate(
+            "fixed offset", 0, [fit(fold.fit).values for fold in self.folds], lambda: fit(self.rows)
+        )
 
 
 def answered(rows: Rows, base: Floats) -> Rows:

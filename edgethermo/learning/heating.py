@@ -93,10 +93,6 @@ class Heating:
         lagging = problem.best([self._rehearse(problem, form, lagging=True) for form in forms])
         return lagging if problem.error(lagging) < 0.95 * problem.error(prompt) else prompt
 
-    def rough(self, problem: Problem) -> Candidate:
-        """One form with nothing tuned, as a quick gauge."""
-        return self._rehearse(problem, self.options.form or "top-oil", lagging=False)
-
     def _rehearse(self, problem: Problem, form: Form, lagging: bool) -> Candidate:
         def fit(rows: Rows) -> Predictor:
             return self._predictor(problem, form, self._fit(problem, form, lagging, rows))
@@ -109,30 +105,33 @@ class Heating:
         rows = rows[min(np.searchsorted(rows, rows[-1] - MAX_FIT_ROWS), len(rows) - MIN_FIT_ROWS) :]
         span = slice(rows[0], rows[-1] + 1)
         guess, low, high = self._ranges(problem, form, lagging, rows)
-        free, recency = low < high, problem.recency(rows)
 
-        def completed(values: Doubles) -> Parameters:
-            whole = guess.copy()
-            whole[free] = values
-            return Parameters(*whole.tolist())
+        def solved(known: Doubles, free: NDArray[np.bool_], weights: Floats | None = None) -> Doubles:
+            """The parameters with the least error: squared, or absolute and weighted if there are weights."""
 
-        def missed(values: Doubles) -> Doubles:
-            # A history may begin far from steady state, as on warming up, so the fit starts as measured.
-            said = self._predict(problem, form, completed(values), span, start=problem.truth)
-            return said[rows - rows[0]] - problem.truth[rows]
+            def completed(values: Doubles) -> Doubles:
+                whole = known.copy()
+                whole[free] = values
+                return whole
 
-        def loss(squares: Doubles) -> Doubles:
-            """scipy's `soft_l1` with its two derivatives, weighted by recency."""
-            root = np.sqrt(1 + squares)
-            return np.array([2 * (root - 1), 1 / root, -0.5 / root**3]) * recency
+            def missed(values: Doubles) -> Doubles:
+                # A history may begin far from steady state, as on warming up, so a fit starts as measured.
+                said = self._predict(problem, form, Parameters(*completed(values)), span, start=problem.truth)
+                return said[rows - rows[0]] - problem.truth[rows]
 
-        if not free.any():
-            return completed(guess[free])
-        bounds = low[free], high[free]
-        solve = partial(least_squares, missed, bounds=bounds, x_scale="jac", ftol=1e-5, max_nfev=40)
-        rough = solve(guess[free])
-        # Then for the least absolute error, which a sensor's spikes do not sway.
-        return completed(solve(rough.x, loss=loss, f_scale=np.abs(rough.fun).mean() / 2 + 1e-6).x)
+            if not free.any():
+                return known
+            loss = "linear" if weights is None else partial(_nearly_absolute, weights=weights)
+            usual = np.abs(missed(known[free])).mean() / 2 + 1e-6
+            limits = {"bounds": (low[free], high[free]), "ftol": 1e-5, "max_nfev": 40}
+            return completed(
+                least_squares(missed, known[free], loss=loss, f_scale=usual, x_scale="jac", **limits).x
+            )
+
+        # The law comes from all rows alike, since only they span the loads. What drifts is the offset.
+        law = solved(solved(guess, low < high), low < high, np.ones(len(rows), np.float32))
+        drifting = (low < high) & (np.array(Parameters._fields) == "offset")
+        return Parameters(*solved(law, drifting, problem.recency(rows)).tolist())
 
     def _predict(
         self, problem: Problem, form: Form, fitted: Parameters, span: slice, start: Floats
@@ -192,6 +191,12 @@ class Heating:
             return 1.0, 0.0
         gain = source[0] / wanted[0]
         return gain, wanted[1] - gain * source[1]
+
+
+def _nearly_absolute(squares: Doubles, weights: Floats) -> Doubles:
+    """scipy's `soft_l1` loss and its two derivatives, with a weight for each row."""
+    root = np.sqrt(1 + squares)
+    return np.array([2 * (root - 1), 1 / root, -0.5 / root**3]) * weights
 
 
 def _relaxed(target: Doubles, share: float, start: Floats) -> Doubles:

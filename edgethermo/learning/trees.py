@@ -1,6 +1,7 @@
 """Boosted trees as a correction to another candidate. Trees cannot extrapolate, so they never stand alone."""
 
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -19,16 +20,18 @@ from edgethermo.learning.candidates import (
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import forest
 
+SMOOTH: dict[str, Any] = {"loss": "squared", "depth": 3, "bins": 256}
+
 
 def trees(problem: Problem, *bases: Candidate) -> list[Candidate]:
-    """A candidate on each base. The features and the loss are those that did best on the first."""
+    """A candidate on each base. The features and the settings are those that did best on the first."""
     options = section(problem.task.config, "xgboost", Boosting)
     settings = [options]
-    if not problem.goal.ticks and "loss" not in options.model_fields_set:
-        # What an estimate misses is mostly a slow drift that nobody measures, and squares average that best.
-        settings.append(options.model_copy(update={"loss": "squared"}))
+    if not problem.goal.ticks:
+        # What an estimate misses is often a slow drift that nobody measures, which a smooth curve averages.
+        settings.append(Boosting(**SMOOTH | options.model_dump(exclude_unset=True)))
     matrices = [problem.features.matrix(problem.goal, kinds & ~Kind.WAVE) for kinds in problem.features.sets]
-    tried = [(_rehearse(problem, bases[0], m, s), m, s) for m in matrices for s in settings]
+    tried = [(_rehearse(problem, bases[0], m, s), m, s) for m in matrices for s in dict.fromkeys(settings)]
     first, matrix, setting = min(tried, key=lambda trial: problem.error(trial[0]))
     return [first, *(_rehearse(problem, base, matrix, setting) for base in bases[1:])]
 
