@@ -23,6 +23,8 @@ MAX_FIT_ROWS = 20_000
 MAX_MEMORY = 100
 # Keeps a fading value out of the subnormal numbers, which are slow where they are not flushed.
 NEGLIGIBLE = 1e-15
+# In variances of a shock. An AR root near the unit circle starts with more than float32 can subtract away.
+MAX_DOUBT = 1e4
 
 Terms = Annotated[int, Field(ge=0, le=8)]
 
@@ -77,6 +79,7 @@ class Filter:
         # float32 sum, the doubt would drown in rounding long before a slow root has let it fade.
         shock = self._padded(1, *model.ma)
         start = solve_discrete_lyapunov(self._transition, np.outer(shock, shock)) - np.outer(shock, shock)
+        start *= MAX_DOUBT / max(start.max(), MAX_DOUBT)
         expected, doubt = Feedback(np.zeros(self.size)), Feedback(start)
 
         self.residual = observed - expected[0]

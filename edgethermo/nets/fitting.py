@@ -66,7 +66,7 @@ def fit_net(
     sample = concat([feature.signal for feature in features])
     raw, starts = np.split(task.history.trace(concat([sample, *baselines])), [sample.size], axis=1)
     targets = np.column_stack([task.truth(goal) for goal in task.goals]) - starts
-    training, validation = _usable_rows(task, raw, targets, options.window)
+    training, validation = _usable_rows(task, features, raw, targets, options.window)
 
     centre, spread = _scaling(raw[training], options.scaling)
     missing = any_of(isnan(sample))
@@ -114,13 +114,12 @@ def _importance(
 
 
 def _usable_rows(
-    task: Task, samples: Floats, targets: Floats, length: int
+    task: Task, features: Sequence[Feature], samples: Floats, targets: Floats, length: int
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The training and validation rows that end a whole window. No training target is a validation row."""
-    rows = np.arange(len(samples))
-    last_missing = np.maximum.accumulate(np.where(np.isnan(samples).any(axis=1), rows, -1))
-    whole = rows - last_missing >= length
-    known = whole[:, None] & ~np.isnan(targets)
+    rows, missing = np.arange(len(samples)), np.isnan(samples)
+    last_missing = np.maximum.accumulate(np.where(missing.any(axis=1), rows, -1))
+    known = (rows - last_missing >= length)[:, None] & ~np.isnan(targets)
     training = rows < task.train_rows - max(goal.ticks for goal in task.goals)
     validation = rows >= task.train_rows
     for part, name, least in (
@@ -128,21 +127,16 @@ def _usable_rows(
         (validation, "validation", MIN_VALIDATION_WINDOWS),
     ):
         if (count := known[part].sum(axis=0).min()) < least:
+            gaps = missing[part].sum(axis=0)
+            worst = (
+                f" {features[gaps.argmax()].source!r} is missing in {gaps.max()} of its {part.sum()} rows."
+            )
             raise BadInput(
                 f"Too few rows for a net: the {name} part has {count} windows of {length} samples with every "
-                f"input and the answer present, and needs {least}. {_remedy(task, part)}"
+                f"input and the answer present, and needs {least}.{worst if gaps.any() else ''} Give more "
+                "history or fewer inputs, shorten `window` in the configuration, or use --model linear."
             )
     return rows[training & known.any(axis=1)], rows[validation & known.any(axis=1)]
-
-
-def _remedy(task: Task, part: NDArray[np.bool_]) -> str:
-    gaps = {name: np.isnan(task.trusted.column(name)[part]).sum() for name in task.signals}
-    worst = max(gaps, key=gaps.__getitem__)
-    sparse = gaps[worst] > min(gaps.values()) and all(goal.column != worst for goal in task.goals)
-    leave_out = (
-        f"Leave out {worst!r}, which is missing in {gaps[worst]} of its rows, or give" if sparse else "Give"
-    )
-    return f"{leave_out} more history, shorten `window` in the configuration, or use --model linear."
 
 
 def _scaling(values: Floats, method: str) -> tuple[Floats, Floats]:

@@ -50,7 +50,8 @@ def usable_channels(task: Task) -> dict[str, Signal]:
     training = task.history[: task.train_rows]
     predicted = {goal.column for goal in task.goals}
     known = np.isfinite([training.column(column) for column in predicted]).any(axis=0)
-    coverage = {name: np.isfinite(training.column(name))[known].mean() for name in task.signals}
+    present = np.isfinite(training.trace(concat([*task.signals.values()]))[known])
+    coverage = dict(zip(task.signals, present.mean(axis=0), strict=True))
     enough = MIN_COVERAGE * max(coverage.values())
     kept = {name: task.signals[name] for name in coverage if name in predicted or coverage[name] >= enough}
     if sparse := [name for name in coverage if name not in kept]:

@@ -47,6 +47,15 @@ def test_forecasts_match_statsmodels_from_the_first_samples_on(model):
         np.testing.assert_allclose(ours[seen - 1], expected, rtol=0, atol=2e-4)
 
 
+def test_a_barely_stationary_model_still_settles_on_statsmodels():
+    model, series = Arima((1.998, -0.998001), 0, (-0.9, 0.2), mean=20.0), wandering(100)
+    ours = on_reference(forecasts(model, [1]), series)[:, 0]
+    assert np.abs(ours - series).max() < 10
+    np.testing.assert_allclose(
+        ours[30:-1], statsmodels_filter(model, series).fittedvalues[31:], rtol=0, atol=1e-3
+    )
+
+
 def test_residuals_match_statsmodels():
     series = wandering(300)
     ours = on_reference(Filter(PAPER, channel("y")).residual, series)[:, 0]

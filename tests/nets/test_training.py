@@ -80,7 +80,7 @@ def test_several_columns_each_get_their_own_outputs(family):
 
 def test_the_input_that_leaves_no_validation_windows_is_named():
     frame = hourly(y=SAMPLES[:, 0], failed=np.where(np.arange(400) < 282, SAMPLES[:, 1], np.nan))
-    with pytest.raises(BadInput, match=r"validation part has 2 windows of 24 .* Leave out 'failed'"):
+    with pytest.raises(BadInput, match=r"validation part has 2 windows of 24 .* 'failed' is missing in 118"):
         cnn.fit(task_of(frame))
 
 
