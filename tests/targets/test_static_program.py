@@ -163,6 +163,7 @@ def test_it_tests_and_describes_itself(exported):
         (HEADER + "2024-01-01,1\n", "line 2: it has fewer cells"),
         (HEADER + '2024-01-01,"1,5",2\n', "line 2: '1,5' in 'oil' is not a number"),
         (HEADER + "2024-01-01,n,2\n", "'n' in 'oil' is not a number"),
+        (HEADER + "2024-01-01,opened,2\n", "'opened' in 'oil' is not a number"),
         (HEADER + "2024-01-01,--1,2\n", "'--1' in 'oil' is not a number"),
         (HEADER + "2024-01-01,1\x002,2\n", "line 2"),
         (HEADER + '2024-01-01,"1,2\n', "never closed"),

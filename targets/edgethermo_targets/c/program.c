@@ -44,23 +44,31 @@ static const char *after(const char *start, const char *text) {
     return text;
 }
 
+static int is_in_word(char character) {
+    return is_digit(character) || character == '_' || (lower(character) >= 'a' && lower(character) <= 'z');
+}
+
 /* Whether a cell is what loggers and historians write in place of a reading. */
 static int means_missing(const char *cell) {
     static const char *const words[] = {
         "nan", "+nan", "-nan", "inf", "+inf", "-inf", "infinity", "+infinity", "-infinity",
         "na", "na.", "n/a", "n/a.", "n.a", "n.a.", "nd", "nd.", "n/d", "n/d.", "n.d", "n.d.",
         "nat", "<na>", "\\n", "null", "none", "nil", "missing", "no data",
+        "scan off", "pt created", "not connected",
+        "over", "overrange", "over range", "overflow", "over flow", "overload", "over load",
+        "under", "underrange", "under range", "underflow", "under flow", "underload", "under load",
     };
-    static const char *const starts[] = {
-        "#", "bad", "err", "invalid", "offline", "over", "under", "open", "fail", "fault",
-        "comm ", "i/o ", "pt created", "shutdown", "not conn",
+    static const char *const first_words[] = {
+        "err", "error", "invalid", "offline", "open", "fail", "failed", "fault", "shutdown",
+        "unavailable", "unknown", "comm", "i/o",
     };
     static const char *const fillers[] = {"-", "–", "—", "?", "*", ".", "#", "/", "_", " "};
     const char *rest;
+    if (after("#", cell) || after("bad", cell)) return 1;
     for (size_t i = 0; i < COUNT(words); i++)
         if ((rest = after(words[i], cell)) && !*rest) return 1;
-    for (size_t i = 0; i < COUNT(starts); i++)
-        if (after(starts[i], cell)) return 1;
+    for (size_t i = 0; i < COUNT(first_words); i++)
+        if ((rest = after(first_words[i], cell)) && !is_in_word(*rest)) return 1;
     for (size_t i = 0; i < COUNT(fillers);)
         if ((rest = after(fillers[i++], cell))) cell = rest, i = 0;
     return !*cell;
