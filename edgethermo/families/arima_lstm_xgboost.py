@@ -15,7 +15,7 @@ from edgethermo.learning.candidates import importance
 from edgethermo.nets.architectures import Lstm
 from edgethermo.nets.family import Sizes
 from edgethermo.nets.fitting import NetOptions, fit_net
-from edgethermo.nets.inputs import Feature, spans_of, time_of_day
+from edgethermo.nets.inputs import Feature, time_of_day
 from edgethermo.task import Fit, Goal, Task
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, concat, forest, number, total, window
@@ -38,9 +38,9 @@ class TreeOptions(Boosting, frozen=True):
 
 class StackOptions(BaseModel, frozen=True):
     changes: bool = True
-    arima: ArimaOptions = ArimaOptions()
-    lstm: LstmOptions = LstmOptions()
-    xgboost: TreeOptions = TreeOptions()
+    arima: ArimaOptions = ArimaOptions.model_construct()
+    lstm: LstmOptions = LstmOptions.model_construct()
+    xgboost: TreeOptions = TreeOptions.model_construct()
 
 
 OPTIONS = StackOptions
@@ -100,7 +100,7 @@ def _arima_lstm(task: Task, options: StackOptions) -> Fit:
 
 
 def _trees(task: Task, options: StackOptions) -> Fit:
-    predictions, gains, counts = {}, {}, {}
+    predictions, gains, counts, memory = {}, {}, {}, 0
     for goal, matrix, target in _changes(task) if options.changes else _levels(task, options.lstm.window):
         rows = np.flatnonzero(np.isfinite(target))
         training, validation = rows[rows + goal.ticks < task.train_rows], rows[rows >= task.train_rows]
@@ -108,7 +108,8 @@ def _trees(task: Task, options: StackOptions) -> Fit:
         predictions[goal] = _start(task, goal, options) + forest(booster.model, matrix.signal)[0]
         gains[goal.name] = importance(matrix.names, booster.importance, booster.predict(matrix.values[rows]))
         counts[goal.name] = booster.count
-    return Fit(predictions, spans_of(task).reach, {"importance": gains, "trees": counts})
+        memory = max(memory, matrix.memory)
+    return Fit(predictions, memory, {"importance": gains, "trees": counts})
 
 
 def _changes(task: Task) -> Iterator[tuple[Goal, Matrix, Floats]]:
@@ -124,4 +125,4 @@ def _levels(task: Task, length: int) -> Iterator[tuple[Goal, Matrix, Floats]]:
     for goal in task.goals:
         past = window(task.signals[goal.column], length)
         names = [f"{goal.column} {ticks} ticks ago" for ticks in reversed(range(length))]
-        yield goal, Matrix(names, past, task.history.trace(past)), task.truth(goal)
+        yield goal, Matrix(names, past, task.history.trace(past), length), task.truth(goal)

@@ -73,9 +73,8 @@ def fit_net(
     emphasis = np.array([feature.emphasis for feature in features])
     scaled = where(missing, 0.0, clip((sample - centre) / spread, -MAX_SCALED, MAX_SCALED) * emphasis)
     offset, unit = _scaling(targets[training], options.scaling)
-    examples = Examples(
-        task.history.trace(scaled), (targets - offset) / unit, options.window, training, validation
-    )
+    wanted = np.asarray((targets - offset) / unit, np.float32)
+    examples = Examples(task.history.trace(scaled), wanted, options.window, training, validation)
 
     def build() -> WithLinearPath[Net]:
         return WithLinearPath(architecture(), options.window, sample.size, len(task.goals))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgethermo.config import section
 from edgethermo.features import DAY_S, FeatureOptions, Spans
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
@@ -42,7 +43,7 @@ class Feature(NamedTuple):
 
 
 def spans_of(task: Task) -> Spans:
-    return Spans(task, FeatureOptions())
+    return Spans(task, section(task.config, "features", FeatureOptions))
 
 
 def usable_channels(task: Task) -> dict[str, Signal]:

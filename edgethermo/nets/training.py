@@ -55,7 +55,7 @@ class Examples:
 
     def windows(self, rows: NDArray[np.intp]) -> Floats:
         """`[len(rows), window, features]`"""
-        return self.samples[rows[:, None] + np.arange(1 - self.window, 1)]
+        return self.samples.take(rows[:, None] + np.arange(1 - self.window, 1), axis=0)
 
     def checked(self, most: int) -> NDArray[np.intp]:
         """The validation rows, thinned evenly to at most this many."""
