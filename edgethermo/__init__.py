@@ -1,1 +1,50 @@
-"""From a history of measurements to a temperature model running on a field device."""
+"""From a history of measurements to a temperature model running on a field device.
+
+Each command is also a function here. They load on first use, so that `edgethermo --help` stays quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
+from edgethermo_runtime.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from edgethermo.data import ReadOptions as ReadOptions
+    from edgethermo.demonstration import demo as demo
+    from edgethermo.deployment import deploy as deploy
+    from edgethermo.evaluation import evaluate as evaluate
+    from edgethermo.fleet import build_fleet as build_fleet
+    from edgethermo.importing import import_model as import_model
+    from edgethermo.inspection import inspect as inspect
+    from edgethermo.running import run as run
+    from edgethermo.simulation import simulate as simulate
+    from edgethermo.training import train as train
+    from edgethermo_export.benchmarking import bench as bench
+    from edgethermo_export.exporting import export as export
+    from edgethermo_export.verification import verify as verify
+
+_HOMES = {
+    "ReadOptions": "edgethermo.data",
+    "bench": "edgethermo_export.benchmarking",
+    "build_fleet": "edgethermo.fleet",
+    "demo": "edgethermo.demonstration",
+    "deploy": "edgethermo.deployment",
+    "evaluate": "edgethermo.evaluation",
+    "export": "edgethermo_export.exporting",
+    "import_model": "edgethermo.importing",
+    "inspect": "edgethermo.inspection",
+    "run": "edgethermo.running",
+    "simulate": "edgethermo.simulation",
+    "train": "edgethermo.training",
+    "verify": "edgethermo_export.verification",
+}
+
+__all__ = ["BadInput", "CheckFailed", "EdgethermoError"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'edgethermo' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

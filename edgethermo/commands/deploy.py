@@ -44,7 +44,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Install a signed bundle and the runtime on gateways, over ssh or from a USB stick."""
-    from edgethermo.deploy import deploy
+    from edgethermo.deployment import deploy
 
     outcomes = deploy(
         bundle,

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from edgethermo.deploy import deploy
+from edgethermo.deployment import deploy
 from edgethermo_runtime import BadInput, CheckFailed, kit
 from edgethermo_runtime.interface import Timing
 
