@@ -88,6 +88,7 @@ def make_plan(data: Data, options: Options, reading: ReadOptions) -> Plan:
         if len(history.names) == len(predict):
             raise BadInput("A virtual sensor needs another column to estimate from, and there is none.")
         goals += [Goal(f"{column}_estimate", column, 0) for column in predict]
+        _note_twins(history[:train_rows], predict, ambients)
     if len(goals) > MAX_GOALS:
         raise BadInput(f"That is {len(goals)} outputs, and a model has at most {MAX_GOALS}. Ask for fewer.")
     return Plan(history, train_rows, seen_rows, predict, load, next(iter(ambients), None), tuple(goals))
@@ -128,6 +129,21 @@ def _without_empty(history: History, train_rows: int, named: Sequence[str]) -> H
     note(f"Left out {', '.join(empty)}: no readings in the training rows.")
     channels = tuple(channel for channel in history.channels if channel.name not in empty)
     return replace(history, channels=channels, samples=history.samples[:, kept])
+
+
+def _note_twins(training: History, predict: Sequence[str], ambients: Sequence[str]) -> None:
+    """Names the inputs that read nearly the same as an estimated column, and so may give it away."""
+    for column in predict:
+        readings = training.column(column)
+        spread = np.nanmean(np.abs(readings - np.nanmedian(readings)))
+        for name in training.names:
+            apart = np.abs(training.column(name) - readings)
+            known = np.isfinite(apart)
+            if name not in (*predict, *ambients) and known.any() and apart[known].mean() < spread / 3:
+                note(
+                    f"{name} reads nearly the same as {column}. If it heats up with it in a fault, the "
+                    "residual alarm will miss that fault: name the other columns with --input."
+                )
 
 
 def _forecasts(

@@ -1,6 +1,5 @@
 """Replays a history through a model or a bundle, with the answers that a device would have given."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import edgethermo_runtime
+from edgethermo.config import Config, read_config, section
 from edgethermo.data import Data, ReadOptions, read_history
 from edgethermo.data.sources import expand
 from edgethermo.history import History
@@ -20,6 +20,7 @@ from edgethermo_runtime.clock import find_zone
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import STATUSES, Interface
 from edgethermo_runtime.rows import RowFormat
+from edgethermo_runtime.stream import FLOAT32_MAX
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,20 +68,25 @@ def run(
     output: str | PathLike[str] | None = None,
     *,
     settings: Mapping[str, float] | None = None,
+    config: Config | None = None,
     reading: ReadOptions | None = None,
 ) -> "pd.DataFrame":
     """A row per tick: `time`, the outputs and `status`. With `output`, it also writes them as CSV.
 
     A model folder runs on the reference interpreter, and a bundle on the runtime. `settings` replaces the
-    defaults of alarm levels and delays, by name.
+    defaults of alarm levels and delays, by name. Of `config`, only the `[data]` table counts.
     """
-    path, reading = Path(model), reading or ReadOptions()
+    path, settings = Path(model), settings or {}
+    reading = section(read_config(config), "data", ReadOptions).overridden_by(reading or ReadOptions())
+    for name, value in settings.items():
+        if not abs(value) <= FLOAT32_MAX:
+            raise BadInput(f"The setting {name!r} must be a finite number.")
     if not path.exists():
         raise BadInput(f"There is no model or bundle {path}. `edgethermo train` makes a model.")
     sources = [source.resolve() for source in (path, *expand(data)) if isinstance(source, Path)]
     if output is not None and Path(output).resolve() in sources:
         raise BadInput(f"The output {output} is also an input, which it would replace. Choose another name.")
-    replayed = (_on_reference if path.is_dir() else _on_runtime)(path, data, settings or {}, reading)
+    replayed = (_on_reference if path.is_dir() else _on_runtime)(path, data, settings, reading)
     if output is not None:
         replayed.write(Path(output))
     return replayed.frame()
@@ -104,11 +110,9 @@ def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], readi
 
     program = Model.load(folder).program
     levels = {setting.name: setting.default for setting in program.interface.settings}
-    for name, value in settings.items():
+    for name in settings:
         if name not in levels:
             raise unknown("setting", name, levels)
-        if not math.isfinite(value):
-            raise BadInput(f"The setting {name!r} must be a number.")
     reference = Reference(program, np.array(list((levels | dict(settings)).values()), np.float32))
     history = read_history(data, reading, like=program.interface)
     blocks = np.array_split(history.inputs(program.interface.channels), len(history) // 256 + 1)

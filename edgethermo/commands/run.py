@@ -20,12 +20,18 @@ def command(
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="Change a setting, such as limit=95. Repeats."),
     ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.toml", help="A configuration whose data table says how to read."),
+    ] = None,
 ) -> None:
     """Replay a history: through a model on the reference, or through a bundle on the runtime."""
     from edgethermo.progress import note
     from edgethermo.running import run
 
-    rows = run(model, data, output, settings=dict(map(_setting, settings or ())), reading=reading)
+    rows = run(
+        model, data, output, settings=dict(map(_setting, settings or ())), config=config, reading=reading
+    )
     note(f"Wrote {len(rows):,} rows to {output}.")
 
 

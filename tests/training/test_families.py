@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from edgethermo.boosting import OBJECTIVES, Boosting, fit_booster
+from edgethermo.config import Options
+from edgethermo.data import ReadOptions
 from edgethermo.families import auto, linear, xgboost
 from edgethermo.features import Features, Kind
 from edgethermo.learning.candidates import Problem
+from edgethermo.planning import make_plan
 from edgethermo_export.assembly import probe
 from edgethermo_export.reference import Reference
 from edgethermo_export.signals import channel, concat, forest
@@ -70,7 +73,7 @@ def test_held_out_answers_come_from_a_fit_that_never_saw_them():
     fit, (goal,) = xgboost.fit(task), task.goals
     truth, validation = task.truth(goal), slice(task.train_rows, None)
     shipped = np.abs(answers(fit, task.history)[:, 0] - truth)[validation].mean()
-    assert np.abs(fit.held_out[goal] - truth)[validation].mean() > max(0.75, 1.2 * shipped)
+    assert np.abs(fit.held_out[goal] - truth)[validation].mean() > 1.5 * shipped
 
 
 @pytest.mark.parametrize(("period", "rows"), [("1s", 300), ("5min", 4000), ("7min", 1500), ("1D", 120)])
@@ -145,3 +148,25 @@ def test_every_loss_ships_the_trees_that_were_scored_at_any_level():
     said = assert_all_agree(program, inputs, engines=["onnx", "avx2"], atol=1e-3, rtol=2e-6)
     scored = np.column_stack([booster.predict(features) for booster in boosters])
     np.testing.assert_allclose(said, scored, atol=1e-3, rtol=2e-6)
+
+
+def test_an_estimate_holds_in_a_season_that_the_history_lacks():
+    frame = unit()
+    frame.loc[765:, ["ambient", "oil"]] += 25
+    task, history = task_of(frame, FEW_TREES, virtual=True, ambient="ambient")
+    for family in (linear, xgboost):
+        missed = np.abs(answers(family.fit(task), history)[:, 0] - history.column("oil"))
+        assert missed[820:].mean() < 1.5 * missed[50:765].mean() + 0.1
+
+
+def test_an_input_that_gives_the_estimate_away_is_named(capsys):
+    frame = unit(100)
+    make_plan(frame.assign(peak=frame["oil"] + 0.5), Options(predict="oil", virtual=True), ReadOptions())
+    assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == ["peak"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_short_history_of_an_idle_unit_gives_its_constant_temperature():
+    frame = unit(60).assign(load=0.0, ambient=20.0, oil=20.0)
+    task, history = task_of(frame, FEW_TREES, virtual=True, load="load", ambient="ambient")
+    np.testing.assert_allclose(answers(auto.fit(task), history), 20, atol=1e-3)
