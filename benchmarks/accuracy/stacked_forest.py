@@ -35,7 +35,8 @@ BASELINES = {
     "GRNN": (point_baselines.grnn, "3.36"),
     "LSTM": (point_baselines.lstm, "3.29"),
 }
-SIMULATED_UNIT, UNITS, DRAWS = 1, range(2, 13), 3
+UNITS, PARTNERS = 12, (1, 4, 7)
+"""Each inverter is the simulation for those that come this many after it."""
 MISSED = "**missed**"
 
 
@@ -114,20 +115,24 @@ def _steady(month: pd.DataFrame, unit: int) -> Points:
     return Points(values[:, :2], values[:, 2:], ambient=0)
 
 
+def _curve(unit: Points) -> Points:
+    """The unit's straight line of rise against power, as a table over the whole plant's conditions."""
+    line = np.polynomial.Polynomial.fit(unit.inputs[:, 1], unit.rise[:, 0], 1)
+    grid = np.stack(np.meshgrid(np.linspace(15, 42, 10), np.linspace(0, 2800, 29)), axis=-1).reshape(-1, 2)
+    return Points(grid, grid[:, :1] + line(grid[:, 1:]), ambient=0)
+
+
 def _inverters(data: Path) -> str:
     month = pd.read_parquet(data / "inverters" / "solar_data_2014_09.parquet")
-    source = _steady(month, SIMULATED_UNIT)
-    curve = np.polynomial.Polynomial.fit(source.inputs[:, 1], source.rise[:, 0], 1)
-    grid = np.stack(np.meshgrid(np.linspace(15, 42, 10), np.linspace(0, 2800, 29)), axis=-1).reshape(-1, 2)
-    table = Points(grid, grid[:, :1] + curve(grid[:, 1:]), ambient=0)
-    simulation = Stack(table, StackOptions(), 0)
+    units = [_steady(month, number + 1) for number in range(UNITS)]
     errors, kept = [], dict.fromkeys(NAMES, 0)
-    for unit in track(UNITS, "Inverters"):
-        real = _steady(month, unit)
-        expected = real.reading(simulation.predict(real.inputs))
-        fifths = np.array_split(np.argsort(real.inputs[:, 1], kind="stable"), 5)
-        for draw in range(DRAWS):
-            random = np.random.default_rng([unit, draw])
+    for source in track(range(UNITS), "Inverters"):
+        table = _curve(units[source])
+        simulation = Stack(table, StackOptions(), 0)
+        for partner in PARTNERS:
+            real, random = units[(source + partner) % UNITS], np.random.default_rng([source, partner])
+            expected = real.reading(simulation.predict(real.inputs))
+            fifths = np.array_split(np.argsort(real.inputs[:, 1], kind="stable"), 5)
             chosen = np.isin(np.arange(len(real)), [random.choice(fifth) for fifth in fifths])
             contest = Contest(table, expected[chosen], real[chosen], GanOptions(), 0)
             kept[contest.winner()] += 1
@@ -137,6 +142,7 @@ def _inverters(data: Path) -> str:
             errors.append({name: _mape(answer, real[~chosen]) for name, answer in answers.items()})
     scores = pd.DataFrame(errors)
     ours, alone, scale = scores[[FAMILY, "none", "scale"]].mean()
+    halved, grown = (scores[FAMILY] <= scores["none"] / 2).sum(), (scores[FAMILY] > scores["none"]).sum()
     labels = {FAMILY: f"`{FAMILY}`", **{name: f"`{name}` correction" for name in NAMES if name != "none"}}
     body = "\n".join(
         f"| {label} | {scores[name].mean():.2f} | {scores[name].max():.2f} | {kept.get(name, '')} |"
@@ -145,17 +151,19 @@ def _inverters(data: Path) -> str:
     return f"""## `stacked-forest`: solar inverters, measured
 
 Twelve inverters at the Universidad Politécnica de Madrid, September 2014, on steady rows: above a tenth of
-the unit's peak power, which moved by less than that in half an hour. The "simulation" is a straight line of
-temperature rise against power, fitted to unit {SIMULATED_UNIT}. Each other unit gives five measurements, one
-at random from each fifth of its rows by power, and is scored on all its other steady rows. That is done
-{DRAWS} times a unit. The method's defaults were settled on August's rows.
+the unit's peak power, which moved by less than that in half an hour. The "simulation" is one unit's straight
+line of temperature rise against power, and each unit in turn is that for three others. The other unit gives
+five measurements, one at random from each fifth of its rows by power, and is scored on all its other steady
+rows. The method's defaults were settled on August's rows.
 
 | Method | Mean MAPE, % | Worst MAPE, % | Times kept, of {len(scores)} |
 |---|--:|--:|--:|
 {body}
 
 The goal of half the simulation's error is {_verdict(ours <= alone / 2)}. That of coming within 5 % of the
-one-parameter `scale` correction is {_verdict(ours <= 1.05 * scale)}.
+one-parameter `scale` correction is {_verdict(ours <= 1.05 * scale)}. Both are means. Where two units are alike
+there is little to correct: the error is halved in {halved} of the {len(scores)} pairs,
+and grows in {grown}.
 """
 
 

@@ -21,7 +21,7 @@ for library in ("onnxscript", "onnx_ir"):
 
 
 def opset_of(model: onnx.ModelProto) -> int:
-    return next(entry.version for entry in model.opset_import if not entry.domain)
+    return next(int(entry.version) for entry in model.opset_import if not entry.domain)
 
 
 def at_opset(original: onnx.ModelProto, version: int) -> onnx.ModelProto:
@@ -42,7 +42,7 @@ def at_opset(original: onnx.ModelProto, version: int) -> onnx.ModelProto:
     try:
         model = onnx.version_converter.convert_version(model, version)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
-        reason = str(error).rpartition("failed: ")[2].replace("$", "")
+        reason = str(error).rpartition("failed: ")[2].partition("\n")[0].replace("$", "")
         raise BadInput(
             f"The model cannot be converted from opset {source} to {version} ({reason}). "
             f"Export it with opset {OPSET}."

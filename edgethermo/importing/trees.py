@@ -142,7 +142,7 @@ def _source(
     takes_missing: bool = True,
     special: float = math.nan,
 ) -> Source:
-    if max(model.get_header_accessor().get_field("num_class")) > 1:
+    if np.max(model.get_header_accessor().get_field("num_class")) > 1:
         raise BadInput("The model is a classifier, and a temperature needs a regressor.")
     if not model.num_tree:
         raise BadInput("The model has no trees. Train it before you import it.")
@@ -166,7 +166,9 @@ def _probes(model: treelite.Model, special: float, seed: int) -> Floats:
     for feature in range(model.num_feature):
         own = thresholds[(features == feature) & (np.abs(thresholds) < 1e30)]
         values = random.choice(own if len(own) else np.zeros(1, np.float32), PROBES)
-        columns.append(np.nextafter(values, values + random.choice(np.float32([-1e30, 0, 1e30]), PROBES)))
+        columns.append(
+            np.nextafter(values, values + random.choice(np.array([-1e30, 0, 1e30], np.float32), PROBES))
+        )
     rows = np.column_stack(columns)
     places = np.vstack([np.eye(model.num_feature, dtype=bool), np.ones((1, model.num_feature), bool)])
     odd = [np.where(places, value, random.choice(rows, len(places))) for value in (math.nan, 0, special)]

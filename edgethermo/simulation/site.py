@@ -60,7 +60,7 @@ class Site:
         """Outdoor air in °C, in a temperate climate."""
         clear_sky = 1 + 0.3 * np.tanh(self.wander(DAY))
         fronts = 2.5 * self.wander(3 * DAY) + 0.4 * self.wander(2 * HOUR)
-        return 13 + 8 * self.seasonal() + 4.5 * clear_sky * self.daily(15) + fronts
+        return np.asarray(13 + 8 * self.seasonal() + 4.5 * clear_sky * self.daily(15) + fronts)
 
     def demand(self, outdoors: Series) -> Series:
         """Load over rated load: two peaks a day, quieter weekends, and heating or cooling."""

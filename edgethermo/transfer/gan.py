@@ -24,9 +24,9 @@ BLUR = 0.5
 
 
 class GanOptions(BaseModel, frozen=True):
-    steps: int = Field(300, ge=1, le=100_000)
-    width: int = Field(16, ge=1, le=256)
-    learning_rate: float = Field(0.003, gt=0, le=1)
+    steps: int = Field(default=300, ge=1, le=100_000)
+    width: int = Field(default=16, ge=1, le=256)
+    learning_rate: float = Field(default=0.003, gt=0, le=1)
 
 
 class Perceptrons(nn.Module):
@@ -102,7 +102,7 @@ class Gan:
         return np.asarray(simulated.temperatures + shares * self._lever(simulated))
 
     def _lever(self, simulated: Points) -> Numbers:
-        return np.maximum(np.abs(simulated.rise), self.least_rise)
+        return np.asarray(np.maximum(np.abs(simulated.rise), self.least_rise))
 
     def _features(self, simulated: Points) -> Tensor:
         scaled = self.range.scaled(np.hstack([simulated.inputs, simulated.temperatures]))

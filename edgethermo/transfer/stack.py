@@ -19,11 +19,11 @@ MAX_ROWS_PER_TREE = 2000
 
 
 class StackOptions(BaseModel, frozen=True):
-    folds: int = Field(5, ge=2, le=10)
-    trees: int = Field(100, ge=1, le=1000)
+    folds: int = Field(default=5, ge=2, le=10)
+    trees: int = Field(default=100, ge=1, le=1000)
     """In each fold's forest."""
-    depth: int = Field(10, ge=1, le=20)
-    leaf_rows: int = Field(3, ge=1)
+    depth: int = Field(default=10, ge=1, le=20)
+    leaf_rows: int = Field(default=3, ge=1)
     trend: Literal["quadratic", "linear", "none"] = "quadratic"
 
 
@@ -49,7 +49,7 @@ class Trend:
         if len(self.left):
             inside = signals.clip(scaled, -1, 1)
             terms = signals.concat([scaled, inside[self.left] * inside[self.right]])
-        return terms @ self.weights + self.constant
+        return terms @ self.weights + signals.number(self.constant)
 
     def _terms(self, inputs: Numbers) -> Numbers:
         scaled = self.range.scaled(inputs)

@@ -15,7 +15,7 @@ from edgethermo.transfer.points import Numbers, Points, Range
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel
 
-MEASUREMENTS = range(4, 10_001)
+MEASUREMENTS = range(4, 1001)
 SIMULATED_ROWS = range(10, 100_001)
 MAX_COLUMNS = 32
 """Of inputs, and of components."""
