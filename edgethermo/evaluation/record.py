@@ -10,6 +10,7 @@ import numpy as np
 
 from edgethermo.history import History
 from edgethermo.monitor.limits import Limits
+from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
 
 FORMAT_VERSION = 1
@@ -33,19 +34,22 @@ class TrainingRecord:
 
     def drift(self, trusted: History) -> dict[str, dict[str, float | None]]:
         """How each channel has moved: its mean, in training's standard deviations, and beyond its range."""
-        drift: dict[str, dict[str, float | None]] = {}
+        drift = {}
         for name, (mean, _) in moments_of(trusted).items():
             if name in self.moments:
                 before, deviation = self.moments[name]
-                readings, limits = trusted.column(name), self.limits.get(name)
-                outside = limits and (readings < limits.usual_low) | (readings > limits.usual_high)
                 drift[name] = {
                     "training_mean": before,
                     "mean": mean,
                     "shift": (mean - before) / deviation if deviation else None,
-                    "outside": None if outside is None else float(outside[np.isfinite(readings)].mean()),
+                    "outside": _outside(trusted.column(name), self.limits.get(name)),
                 }
         return drift
+
+
+def _outside(readings: Floats, limits: Limits | None) -> float | None:
+    known = readings[np.isfinite(readings)]
+    return float(np.mean((known < limits.usual_low) | (known > limits.usual_high))) if limits else None
 
 
 def moments_of(history: History) -> dict[str, tuple[float, float]]:

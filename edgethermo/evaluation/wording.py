@@ -12,7 +12,7 @@ DRIFTED = 1.0
 def figure(value: float | None) -> str:
     if value is None:
         return "–"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{3 if abs(value) < 100 else 1}f}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z.{3 if abs(value) < 100 else 1}f}"
 
 
 def percent(share: float | None) -> str:

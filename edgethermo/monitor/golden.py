@@ -15,7 +15,7 @@ from edgethermo_runtime.interface import Interface
 MAX_ROWS, MAX_BYTES = 2000, 140_000
 # The troubles take this many beats, each about as long as a default delay or hold.
 BEATS = 24
-TIE, ATTEMPTS = 0.003, 5
+TIE, OFFSETS = 0.003, (0, 0.013, 0.047, 0.11, 0.29)
 
 
 def golden_trace(program: Program, history: History) -> GoldenTrace:
@@ -28,17 +28,17 @@ def golden_trace(program: Program, history: History) -> GoldenTrace:
     # The latest of the stretches with the most readings.
     counts = np.concatenate([[0], np.isfinite(inputs).sum(axis=1).cumsum()])
     start = len(inputs) - rows - int((counts[rows:] - counts[:-rows])[::-1].argmax())
-    longest = inputs[:0]
-    for attempt in range(ATTEMPTS):
-        trace = inputs[max(start - attempt, 0) :][:rows].copy()
-        _add_troubles(trace, interface, min(beat, rows // (BEATS + 6)), extra_heat=5 + attempt / 7)
-        longest = max(longest, trace[: _rows_before_a_tie(program, trace)], key=len)
-        if len(longest) == rows:
+    troubled = inputs[start : start + rows]
+    _add_troubles(troubled, interface, min(beat, rows // (BEATS + 6)))
+    # Readings in whole degrees often sit exactly on a level, and a small offset takes them off it.
+    for offset in OFFSETS:
+        trace = np.column_stack([troubled[:, 0], troubled[:, 1:] + offset])
+        if not _has_tie(program, trace):
             break
-    return GoldenTrace.record(program, longest)
+    return GoldenTrace.record(program, trace)
 
 
-def _add_troubles(trace: Floats, interface: Interface, beat: int, extra_heat: float) -> None:
+def _add_troubles(trace: Floats, interface: Interface, beat: int) -> None:
     if not beat:
         return
     tail = trace[-BEATS * beat :, 1:]
@@ -49,23 +49,22 @@ def _add_troubles(trace: Floats, interface: Interface, beat: int, extra_heat: fl
         if any(name.startswith((f"{channel.name}+", f"{channel.name}_estimate")) for name in names):
             hot = tail[4 * beat : 7 * beat, index]
             shortfall = np.fmax.reduce(levels.get("limit", math.nan) - hot)
-            hot += np.fmax(2 * residual, np.minimum(shortfall, 100)) + extra_heat
+            hot += np.fmax(2 * residual, np.minimum(shortfall, 100)) + 5
             tail[2 * beat, index] = -3276.8
     tail[0, 0] = math.nan
     tail[16 * beat : 18 * beat + 1] = math.nan
 
 
-def _rows_before_a_tie(program: Program, trace: Floats) -> int:
+def _has_tie(program: Program, trace: Floats) -> bool:
     """A tie is an alarm that would differ if the levels were a rounding error higher or lower."""
     interface = program.interface
     is_level = [s.name == "limit" or s.name.startswith("residual_level") for s in interface.settings]
     nudge = TIE * np.array(is_level, np.float32)
     if not nudge.any():
-        return len(trace)
+        return False
     # alarm_limit compares a reading as it came, which no back end rounds.
     rounded = [output.name in ("alarm_forecast", "alarm_residual") for output in interface.outputs]
     higher, lower = (
         replay(program, trace, program.default_settings() + by)[:, rounded] for by in (nudge, -nudge)
     )
-    ties = np.flatnonzero((higher != lower).any(axis=1))
-    return int(ties[0]) if len(ties) else len(trace)
+    return not np.array_equal(higher, lower)

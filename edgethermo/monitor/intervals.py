@@ -38,8 +38,8 @@ def calibrate(
     goals: Sequence[Goal], model: Floats, fallback: Floats, truth: Floats, coverage: float, period_s: float
 ) -> Start:
     """From `[validation rows, goals]` of the model's answers, the fallback's, and what came true."""
-    for goal, unchecked in zip(goals, np.isnan(truth - np.fmax(model, fallback)).all(axis=0), strict=True):
-        if unchecked:
+    for goal, errors in zip(goals, (truth - np.fmax(model, fallback)).T, strict=True):
+        if np.isnan(errors).all():
             raise BadInput(
                 f"No validation row can check {goal.name}, to calibrate its interval. "
                 "Give more rows or another --split, or set enabled = false in [intervals]."

@@ -98,10 +98,9 @@ def _without_strays(values: Floats) -> Floats:
     low, high = np.quantile(values, [0.02, 0.98], method="nearest")
     levels = np.unique(values)
     bands = np.flatnonzero(np.diff(levels) > max(high - low, STRAY))
-    below, above = levels[bands + 1], levels[bands]
-    return values[
-        (values >= below[below <= low].max(initial=-FAR)) & (values <= above[above >= high].min(initial=FAR))
-    ]
+    starts, ends = levels[bands + 1], levels[bands]
+    first, last = starts[starts <= low].max(initial=-FAR), ends[ends >= high].min(initial=FAR)
+    return np.compress((first <= values) & (values <= last), values)
 
 
 def _dropout(values: Floats) -> float:

@@ -87,7 +87,7 @@ class Transformer:
 
     @property
     def memory(self) -> int:
-        return math.ceil(5 * self.time_constants.max() * 60 / self.period_s)
+        return math.ceil(5 * float(self.time_constants.max()) * 60 / self.period_s)
 
     def outputs(self) -> list[tuple[Output, Signal]]:
         hot_spot = _hot_spot(self.states)

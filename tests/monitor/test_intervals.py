@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 from edgethermo.monitor import golden_trace
-from edgethermo.monitor.golden import _rows_before_a_tie
-from edgethermo_export.reference import Reference
 from edgethermo_runtime.interface import STATUSES
 from tests.backends.engines import assert_all_agree
 from tests.monitor.rig import PLATE, changed, rig, simulated
@@ -80,8 +78,10 @@ def test_the_golden_trace_of_a_long_memory_fits_a_microcontroller():
     assert golden.inputs.nbytes + golden.outputs.nbytes <= 150_000
 
 
-def test_a_tie_with_a_level_is_noticed(virtual, year, days):
-    inputs = days.inputs(days.channels)
-    estimates = Reference(virtual.program).replay(inputs)[:, 0]
-    tied = rig(year, forecast=False, limit=float(estimates.max())).program
-    assert _rows_before_a_tie(tied, inputs) == estimates.argmax()
+def test_the_golden_trace_keeps_clear_of_a_level_that_readings_sit_on(year):
+    whole_degrees = changed(year, "top_oil", slice(None), year.column("top_oil").round())
+    program = rig(whole_degrees, virtual=False, limit=50, alarms={"limit_hysteresis": 0}).program
+    golden = golden_trace(program, whole_degrees)
+    forecasts = golden.outputs[:, [0, 3]].max(axis=1)
+    assert len(forecasts) > 200
+    assert 0.003 < np.nanmin(np.abs(forecasts - 50)) < 0.5
