@@ -1,7 +1,8 @@
 """Gradient-boosted trees, from a feature matrix to the treelite model that a program holds."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import treelite
@@ -28,17 +29,19 @@ class Boosting(BaseModel, frozen=True, allow_inf_nan=False):
 
 @dataclass(frozen=True)
 class Booster:
-    trees: xgboost.Booster
-    errors: tuple[float, ...]
-    """Mean absolute error on the check rows after each tree that was grown, kept or not."""
+    grown: xgboost.Booster
+    count: int
+    """How many of the grown trees are kept."""
+    errors: tuple[float, ...] = ()
+    """Mean absolute error on the check rows after each tree that was grown."""
+
+    @cached_property
+    def trees(self) -> xgboost.Booster:
+        """Without the later trees, which treelite would otherwise take along."""
+        return self.grown[: self.count]
 
     def first(self, count: int) -> "Booster":
-        """The same booster without its later trees, which treelite would otherwise take along."""
-        return replace(self, trees=self.trees[:count])
-
-    @property
-    def count(self) -> int:
-        return self.trees.num_boosted_rounds()
+        return replace(self, count=min(count, self.grown.num_boosted_rounds()))
 
     @property
     def model(self) -> treelite.Model:
@@ -61,22 +64,9 @@ def fit_booster(
     check_rows: NDArray[np.intp],
     options: Boosting,
     seed: int,
-) -> Booster:
-    """The trees up to the one that did best on `check_rows`, or all of them if there are no such rows."""
-    booster = grow(features, truth, fit_rows, check_rows, options, seed)
-    return booster.first(int(np.argmin(booster.errors)) + 1) if len(check_rows) else booster
-
-
-def grow(
-    features: Floats,
-    truth: Floats,
-    fit_rows: NDArray[np.intp],
-    check_rows: NDArray[np.intp],
-    options: Boosting,
-    seed: int,
     weights: Floats | None = None,
 ) -> Booster:
-    """Adds trees until there are enough, or `patience` in a row have not helped on `check_rows`."""
+    """Keeps the trees up to the one that did best on `check_rows`, or all of them if it is empty."""
     middle = float(np.median(truth[fit_rows]))
     spread = float(np.abs(truth[fit_rows] - middle).mean()) or 1.0
     parameters = {
@@ -97,15 +87,16 @@ def grow(
         features[fit_rows], truth[fit_rows], weight=weights, max_bin=options.bins, nthread=1
     )
     if not len(check_rows):
-        return Booster(xgboost.train(parameters, fitting, options.trees), ())
-    log: dict[str, dict[str, list[float]]] = {}
+        return Booster(xgboost.train(parameters, fitting, options.trees), options.trees)
+    log: dict[str, Any] = {}
     trees = xgboost.train(
         parameters,
         fitting,
         options.trees,
         evals=[(xgboost.DMatrix(features[check_rows], truth[check_rows], nthread=1), "check")],
         early_stopping_rounds=options.patience,
-        evals_result=log,  # type: ignore[arg-type]
+        evals_result=log,
         verbose_eval=False,
     )
-    return Booster(trees, tuple(log["check"]["mae"]))
+    errors = tuple(log["check"]["mae"])
+    return Booster(trees, int(np.argmin(errors)) + 1, errors)

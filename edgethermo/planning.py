@@ -117,7 +117,7 @@ def _without_empty(history: History, train_rows: int, named: Sequence[str]) -> H
             f"Too few rows: {len(history):,} leave {train_rows:,} to train on, and the least is "
             f"{MIN_TRAINING_ROWS}. Give more history, or a shorter --period."
         )
-    kept = np.isfinite(history.samples[:train_rows]).any(axis=0)
+    kept = np.isfinite(history.samples[:train_rows]).sum(axis=0) > 0
     empty = [name for name, keep in zip(history.names, kept, strict=True) if not keep]
     for name in empty:
         if name in named:

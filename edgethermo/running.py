@@ -20,7 +20,6 @@ from edgethermo_runtime.clock import find_zone
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import STATUSES, Interface
 from edgethermo_runtime.rows import RowFormat
-from edgethermo_runtime.stream import FLOAT32_MAX
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,7 +78,7 @@ def run(
     path, settings = Path(model), settings or {}
     reading = section(read_config(config), "data", ReadOptions).overridden_by(reading or ReadOptions())
     for name, value in settings.items():
-        if not abs(value) <= FLOAT32_MAX:
+        if not abs(value) <= float(np.finfo(np.float32).max):
             raise BadInput(f"The setting {name!r} must be a finite number.")
     if not path.exists():
         raise BadInput(f"There is no model or bundle {path}. `edgethermo train` makes a model.")

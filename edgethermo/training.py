@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rich.console import RenderableType
@@ -41,6 +41,14 @@ class Trained:
     """The scores beside their baselines, for `rich.print`."""
 
 
+class _Request(NamedTuple):
+    data: Data
+    options: Options
+    families: Mapping[str, ModuleType]
+    tables: Mapping[str, Any]
+    reading: ReadOptions
+
+
 def train(
     data: Data,
     *,
@@ -67,9 +75,10 @@ def train(
     a TOML file or a mapping of the same form, and failing that its default.
     """
     stored, reading = read_config(config), reading or ReadOptions()
-    given = {"predict": predict, "model": model, "horizon": horizon, "virtual": virtual, "input": inputs}
-    given |= {"load": load, "ambient": ambient, "simulated": simulated, "limit": limit, "split": split}
-    options = options_of(stored, given | {"seed": seed, "target": target, "period": period or reading.period})
+    given: dict[str, Any] = {"predict": predict, "model": model, "horizon": horizon, "virtual": virtual}
+    given |= {"input": inputs, "load": load, "ambient": ambient, "simulated": simulated, "limit": limit}
+    given |= {"period": period or reading.period, "split": split, "seed": seed, "target": target}
+    options = options_of(stored, given)
     if not options.predict:
         raise BadInput("Name the column to predict with --predict, or as `predict` in the configuration.")
     if options.simulated is not None and options.model == ("auto",):
@@ -82,10 +91,9 @@ def train(
     folder = Path(output)
     require_replaceable(folder, INDEX)
 
+    request = _Request(data, options, families, tables, reading)
     of_points = any(hasattr(family, "train_points") for family in families.values())
-    trained, assessment = (_train_points if of_points else _train_in_time)(
-        data, options, families, tables, reading
-    )
+    trained, assessment = (_train_points if of_points else _train_in_time)(request)
     trained.save(folder, assessment.documents)
     return Trained(folder, trained, assessment.metrics, assessment.summary)
 
@@ -101,13 +109,8 @@ def _checked_tables(stored: Mapping[str, Any], families: Mapping[str, ModuleType
     return tables
 
 
-def _train_in_time(
-    data: Data,
-    options: Options,
-    families: Mapping[str, ModuleType],
-    tables: Mapping[str, Any],
-    reading: ReadOptions,
-) -> tuple[Model, Assessment]:
+def _train_in_time(request: _Request) -> tuple[Model, Assessment]:
+    data, options, families, tables, reading = request
     if options.simulated is not None:
         raise BadInput("Only stacked-forest takes --simulated. Leave it out, or use --model stacked-forest.")
     target = load_target(options.target) if options.target else None
@@ -180,16 +183,11 @@ def _validation_errors(task: Task, fit: Fit) -> Floats:
     else:
         said = task.history.trace(concat([fit.predictions[goal] for goal in task.goals]))
     truth = np.column_stack([task.truth(goal) for goal in task.goals])
-    return np.abs(said - truth)[task.train_rows :]
+    return np.asarray(np.abs(said - truth)[task.train_rows :])
 
 
-def _train_points(
-    data: Data,
-    options: Options,
-    families: Mapping[str, ModuleType],
-    tables: Mapping[str, Any],
-    reading: ReadOptions,
-) -> tuple[Model, Assessment]:
+def _train_points(request: _Request) -> tuple[Model, Assessment]:
+    data, options, families, tables, reading = request
     name, family = next(item for item in families.items() if hasattr(item[1], "train_points"))
     if len(families) > 1:
         raise BadInput(f"{name} takes operating points and the other models a history. Give it alone.")
@@ -197,7 +195,7 @@ def _train_points(
         raise BadInput(
             f"{name} takes independent operating points, so it has no horizon. Leave out --horizon."
         )
-    request = family.PointsRequest(
+    points = family.PointsRequest(
         data=data,
         simulated=options.simulated,
         predict=options.predict,
@@ -208,7 +206,7 @@ def _train_points(
         config=tables,
         options=reading,
     )
-    trained = family.train_points(request)
+    trained = family.train_points(points)
     if options.target and (over := excess(trained.model.program, load_target(options.target))):
         raise CheckFailed(f"The model needs {over}. Give it fewer or shallower trees in [{name}].")
     return trained.model, trained.assessment

@@ -96,7 +96,7 @@ class Problem:
     def recency(self, rows: Rows) -> Floats:
         """How much each row counts in a fit: the first, `oldest_weight` of the last."""
         weights = np.geomspace(self.oldest_weight, 1, len(rows))
-        return (weights / weights.mean()).astype(np.float32)
+        return np.asarray(weights / weights.mean(), np.float32)
 
     def errors(self, candidate: Candidate) -> list[Floats]:
         """Absolute errors on each fold's check rows, and the floor's where the candidate has no answer."""

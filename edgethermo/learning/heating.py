@@ -2,7 +2,7 @@
 
 import math
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +60,7 @@ class Parameters(NamedTuple):
             rise = physics.oil_rise(load, self.rated_rise, self.loss_ratio, self.exponent)
         return ambient + self.offset + rise
 
-    def forecast(self, now: Any, target: physics.Series, minutes: float) -> physics.Series:
+    def forecast(self, now: physics.Series, target: physics.Series, minutes: float) -> physics.Series:
         return physics.closed_share(minutes, self.time_constant_minutes) * (target - now) + now
 
 
@@ -117,7 +117,7 @@ class Heating:
             def missed(values: Doubles) -> Doubles:
                 # A history may begin far from steady state, as on warming up, so a fit starts as measured.
                 said = self._predict(problem, form, Parameters(*completed(values)), span, start=problem.truth)
-                return said[rows - rows[0]] - problem.truth[rows]
+                return np.asarray(said[rows - rows[0]] - problem.truth[rows])
 
             if not free.any():
                 return known
@@ -137,9 +137,11 @@ class Heating:
         self, problem: Problem, form: Form, fitted: Parameters, span: slice, start: Floats
     ) -> Doubles:
         gain, shift = self._conversion(problem.goal.column)
-        answer = fitted.target(form, self.loads[span], gain * self.ambients[span] + shift)
+        answer: Doubles = fitted.target(form, self.loads[span], gain * self.ambients[span] + shift)
         if problem.goal.ticks:
-            return fitted.forecast(problem.features.now[span], answer, problem.goal.ticks * self.minutes)
+            return fitted.forecast(
+                problem.features.now[span].astype(float), answer, problem.goal.ticks * self.minutes
+            )
         for lag in fitted.lags:
             answer = _relaxed(answer, physics.closed_share(self.minutes, lag), start[span])
         return answer

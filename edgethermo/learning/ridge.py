@@ -39,7 +39,7 @@ class Line:
     offset: float
 
     def predict(self, values: Floats) -> Floats:
-        return np.clip(values - self.centre, -self.reach, self.reach) @ self.weights + self.offset
+        return np.asarray(np.clip(values - self.centre, -self.reach, self.reach) @ self.weights + self.offset)
 
     def signal(self, features: Signal) -> Signal:
         return clip(features - self.centre, -self.reach, self.reach) @ self.weights + self.offset
@@ -97,7 +97,7 @@ def _fit_lines(
     design = np.column_stack([centred / scale, np.ones(len(values))])
     penalised = np.diag(np.append(np.ones(len(scale)), 0))
     trust = recency.astype(float)
-    lines = []
+    lines: list[Line] = []
     for penalty in penalties:
         # Each penalty starts from the last one's weights, and so needs fewer rounds.
         for _ in range(2 if lines else REWEIGHTINGS):

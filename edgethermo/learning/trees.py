@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgethermo.boosting import Booster, Boosting, grow
+from edgethermo.boosting import Booster, Boosting, fit_booster
 from edgethermo.config import section
 from edgethermo.features import Kind, Matrix
 from edgethermo.learning.candidates import (
@@ -42,10 +42,10 @@ def _rehearse(problem: Problem, base: Candidate, matrix: Matrix, options: Boosti
     for fold, start in zip(problem.folds, base.rehearsals, strict=True):
         boosters.append(booster := _grow(problem, start, matrix, fold, options))
         # A fold that stopped early was no longer gaining, so its last error stands for the later ones.
-        losses += len(fold.check) * np.pad(booster.errors, (0, options.trees - booster.count), "edge")
+        losses += len(fold.check) * np.pad(booster.errors, (0, options.trees - len(booster.errors)), "edge")
     count = int(losses.argmin()) + 1
     rehearsals = [
-        start + booster.first(min(count, booster.count)).predict(matrix.values)
+        start + booster.first(count).predict(matrix.values)
         for start, booster in zip(base.rehearsals, boosters, strict=True)
     ]
     name = "xgboost" if base is problem.floor else f"{base.name} + xgboost"
@@ -65,4 +65,4 @@ def _refit(problem: Problem, base: Candidate, matrix: Matrix, options: Boosting)
 def _grow(problem: Problem, start: Floats, matrix: Matrix, fold: Fold, options: Boosting) -> Booster:
     fit, check = answered(fold.fit, start), answered(fold.check, start)
     seed, weights = problem.task.seed, problem.recency(fit)
-    return grow(matrix.values, problem.truth - start, fit, check, options, seed, weights)
+    return fit_booster(matrix.values, problem.truth - start, fit, check, options, seed, weights)
