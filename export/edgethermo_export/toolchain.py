@@ -27,7 +27,6 @@ _ARCHITECTURE_FLAGS = {
     "cortex-m": ("--target=thumbv7em-none-eabihf", "-fshort-enums"),
 }
 _FLAGS = (
-    "-O2",
     # A fused multiply-add rounds differently, and one bit can send a tree down another branch.
     "-ffp-contract=off",
     "-fno-math-errno",
@@ -51,10 +50,10 @@ def sources(*names: str) -> dict[str, str]:
     return {name: (DATA / "c" / name).read_text(encoding="utf-8") for name in names}
 
 
-def compile_object(files: Mapping[str, str | bytes], target: Target) -> bytes:
+def compile_object(files: Mapping[str, str | bytes], target: Target, optimise: bool = True) -> bytes:
     """The object file of the first `.c` file in `files`. The others are there for it to include."""
     main = next(name for name in files if name.endswith(".c"))
-    flags = (*_ARCHITECTURE_FLAGS[target.architecture], *target.flags, *_FLAGS)
+    flags = (*_ARCHITECTURE_FLAGS[target.architecture], *target.flags, "-O2" if optimise else "-O0", *_FLAGS)
     headers = ("-nostdinc", "-isystem", str(_ZIG / "lib" / "include"))
     contents = {name: text.encode() if isinstance(text, str) else text for name, text in files.items()}
     return _run(["clang", *flags, *headers, "-c", main, "-o", "output"], contents, target)
