@@ -95,6 +95,8 @@ def prepare(case: TestCase) -> Trial:
     )
     expected = np.concatenate([np.ravel(output) for output in outputs]).astype(np.float32)
     graph.output.append(helper.make_tensor_value_info("all", TensorProto.FLOAT, expected.shape))
+    # The Cast around the case needs opset 6, and no operator that is tested below that changed before it.
+    model.opset_import[0].version = max(model.opset_import[0].version, 6)
     model.ir_version = max(model.ir_version, IR_VERSION)
     converted = at_opset(model, OPSET)
     converted.ir_version = IR_VERSION
@@ -113,8 +115,8 @@ def program_of(trials: list[Trial]) -> Program:
     )
 
 
-def judge(trials: list[Trial]) -> Iterator[bool]:
-    """Whether each is within its case's own tolerance, both as vector code and as plain C."""
+def misses(trials: list[Trial]) -> Iterator[float | None]:
+    """The largest error of each, or None if vector code and plain C are both within its own tolerance."""
     program, target = program_of(trials), load_target()
     results = []
     for lanes in (target.lanes, 1):
@@ -125,13 +127,13 @@ def judge(trials: list[Trial]) -> Iterator[bool]:
         runner.step(0)
         results.append(runner.durable())
     for case, _, expected in trials:
-        yield np.allclose(
-            [each[case.name] for each in results], expected, case.rtol, case.atol, equal_nan=True
-        )
+        actual = np.array([each[case.name] for each in results])
+        close = np.isclose(actual, expected, case.rtol, case.atol, equal_nan=True)
+        yield None if close.all() else float(np.abs(actual - expected)[~close].max())
 
 
 def run(cases: list[TestCase]) -> tuple[dict[str, Counter[str]], dict[str, set[str]]]:
-    """For each operator, how many cases had each outcome, and the reasons for the refusals."""
+    """For each operator, how many cases had each outcome, and what was refused or wrong."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     reasons: dict[str, set[str]] = defaultdict(set)
     trials = []
@@ -143,14 +145,16 @@ def run(cases: list[TestCase]) -> tuple[dict[str, Counter[str]], dict[str, set[s
         try:
             trials.append(prepare(case))
         except BadInput as refusal:
-            counts[operator]["refused"] += 1
+            counts[operator]["refused" if operator in str(refusal) else "wrong"] += 1
             reasons[operator].add(_reason(str(refusal), operator))
     for start in track(range(0, len(trials), CASES_PER_COMPILE), "Compiling"):
         batch = trials[start : start + CASES_PER_COMPILE]
-        for trial, right in zip(batch, judge(batch), strict=True):
-            counts[operator_of(trial.case)]["passed" if right else "wrong"] += 1
-            if not right:
-                note(f"Wrong: {trial.case.name}")
+        for trial, miss in zip(batch, misses(batch), strict=True):
+            operator = operator_of(trial.case)
+            counts[operator]["passed" if miss is None else "wrong"] += 1
+            if miss is not None:
+                note(f"Wrong by {miss:.2g}: {trial.case.name}")
+                reasons[operator].add(f"wrong by {miss:.2g}")
     return counts, reasons
 
 
@@ -185,7 +189,7 @@ this machine, as vector code and as plain C. A case passes if both are within it
 {total["wrong"]} are wrong.**
 Another {total["other types"]} are not run, because their data is empty or is not float32 or boolean.
 
-| Operator | Passed | Refused | Wrong | Not run | What is refused |
+| Operator | Passed | Refused | Wrong | Not run | What is refused or wrong |
 |---|--:|--:|--:|--:|---|
 {rows}
 """
