@@ -103,12 +103,14 @@ def measure(case: Case) -> Iterator[tuple[str, bool]]:
     interface = program.interface
     history = read_history(case.data, case.reading, like=interface)
     outputs = replay(program, history.inputs(interface.channels))
-    read = np.isfinite(history.inputs(interface.channels)).all(axis=1)
+    first_test = int(0.85 * len(history))
+    present = np.isfinite(history.inputs(interface.channels))
+    read = present[:, present[first_test:].any(axis=0)].all(axis=1)
     for name, choice in trained.metrics["details"]["chosen"].items():
         column, span = re.split(r"[+_](?=[^+_]*$)", name)
         ticks = 0 if span == "estimate" else round(parse_duration(span) / interface.timing.period_s)
         reading = history.column(column)
-        rows = np.arange(int(0.85 * len(history)), len(history) - ticks)
+        rows = np.arange(first_test, len(history) - ticks)
         rows = rows[read[rows] & np.isfinite(reading[rows + ticks])]
         said = outputs[rows, [output.name for output in interface.outputs].index(name)]
         answered = np.isfinite(said)

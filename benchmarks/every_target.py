@@ -1,9 +1,8 @@
 """Exports the reference models for every target, and runs each on its golden trace there.
 
-    python -m benchmarks.every_target MODELS [--data ETTh1.csv] [--model NAME] [--target NAME]
+    EDGETHERMO_DATA=FOLDER python -m benchmarks.every_target [--model NAME] [--target NAME]
 
-MODELS is a folder with a model for each name in TRAINING. Those that it lacks are trained into it: on
-ETTh1, but the stacked forest on the simulated relay. It exits 1 if a check fails or cannot be emulated, if
+It exits 1 if a check fails or cannot be emulated, if
 a second export from another folder differs, or if a build takes over 10 s, emulation aside.
 """
 
@@ -16,41 +15,19 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.models import folder_of
 from edgethermo_export.benchmarking import Count, bench
-from edgethermo_export.checks import Check
 from edgethermo_export.exporting import export
+from edgethermo_export.junit import Check
 from edgethermo_export.targets import HOST, format_bytes, load_target, target_names
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import CheckFailed
 
 BUILD_LIMIT_S = 10
 COMMAND = Path(sys.executable).with_name("edgethermo")
-OIL = {"predict": "OT", "horizon": ["1h", "6h"]}
-RELAY = {"predict": ["CPU", "FPGA1", "FPGA2", "MOS"], "ambient": "ambient"}
-TRAINING = {
-    "auto": OIL,
-    "arima-lstm-xgboost": OIL,
-    "cnn-lstm": OIL,
-    "graph-lstm": OIL,
-    "stacked-forest": RELAY,
-}
+REFERENCE_MODELS = ("auto", "arima-lstm-xgboost", "cnn-lstm", "graph-lstm", "stacked-forest")
 # The others need not fit a microcontroller.
 FOR_FIRMWARE = ("auto", "arima-lstm-xgboost")
-
-
-def train(name: str, folder: Path, data: Path | None, scratch: Path) -> None:
-    from edgethermo import simulation, training
-
-    if TRAINING[name] is RELAY:
-        relay = scratch / "relay"
-        simulation.simulate("relay", relay)
-        training.train(
-            relay / "chamber.csv", simulated=relay / "simulation.csv", model=name, output=folder, **RELAY
-        )
-    elif data is None:
-        sys.exit(f"{folder} is missing. Give --data to train it.")
-    else:
-        training.train(data, model=name, output=folder, **OIL)
 
 
 def build_seconds(model: Path, target: str, scratch: Path) -> float:
@@ -100,20 +77,16 @@ def summary(check: Check) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("models", type=Path)
-    parser.add_argument("--data", type=Path, help="ETTh1.csv")
-    parser.add_argument("--model", action="append", choices=list(TRAINING))
+    parser.add_argument("--model", action="append", choices=REFERENCE_MODELS)
     parser.add_argument("--target", action="append", choices=target_names())
     options = parser.parse_args()
     sound = True
     print("| Model | Target | Flash | RAM | Largest error | Instructions per step | Build, s | Same bytes |")
     print("|---" * 8 + "|")
-    for name in options.model or TRAINING:
+    for name in options.model or REFERENCE_MODELS:
         with tempfile.TemporaryDirectory() as scratch:
-            if not (options.models / name).is_dir():
-                train(name, options.models / name, options.data, Path(scratch))
             for target in options.target or [each for each in target_names() if each != HOST]:
-                cells, passed = trial(options.models / name, target, Path(scratch))
+                cells, passed = trial(folder_of(name), target, Path(scratch))
                 print(f"| {' | '.join([name, target, *cells])} |", flush=True)
                 sound &= passed
     sys.exit(not sound)

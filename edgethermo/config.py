@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, ValidationError
 
+from edgethermo.data import ReadOptions
 from edgethermo_runtime.errors import BadInput, unknown
 
 Config: TypeAlias = str | PathLike[str] | Mapping[str, Any]
@@ -98,3 +99,8 @@ def _table_in(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_table_in, get_args(annotation))), None)
+
+
+def reading_of(config: Config | None, given: ReadOptions | None) -> ReadOptions:
+    """The `[data]` table, with the options that were given laid over it."""
+    return section(read_config(config), "data", ReadOptions).overridden_by(given or ReadOptions())

@@ -1,11 +1,9 @@
 """Takes a signed bundle to gateways, over the system's ssh or on a USB stick. Both carry the same kit."""
 
-import io
 import re
 import shlex
 import subprocess
 import tempfile
-import zipfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgethermo.progress import track
-from edgethermo.zipapp import build_zipapp
+from edgethermo.runtime_zipapp import build_zipapp
 from edgethermo_export.whole import whole_folder
 from edgethermo_runtime import DEFAULT_ROOT, kit
+from edgethermo_runtime.archive import write_archive
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.errors import BadInput, CheckFailed
@@ -38,7 +37,7 @@ _SSH_DEFAULTS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15",
 
 
 @dataclass(frozen=True)
-class Outcome:
+class HostOutcome:
     """What happened at one host, or in the folder for a USB stick."""
 
     host: str
@@ -64,7 +63,7 @@ def deploy(
     ssh_options: Sequence[str] = (),
     jobs: int = 8,
     timeout_s: float = 1800,
-) -> list[Outcome]:
+) -> list[HostOutcome]:
     """Installs a bundle and the runtime under `root` on each host, and writes the kit to `folder` if given.
 
     `trust` names public keys for a device that trusts none yet. `history` primes the model. A host that
@@ -81,7 +80,7 @@ def deploy(
     outcomes = [] if folder is None else [_write_folder(files, Path(folder))]
     settings = [word for option in (*ssh_options, *_SSH_DEFAULTS) for word in ("-o", option)]
     ssh = ["ssh", "-T", *(["-F", str(ssh_config)] if ssh_config else []), *settings, "--"]
-    receiver, packed = _receiver(python, sudo), _zipped(files)
+    receiver, packed = _receiver(python, sudo), write_archive(files)
     with ThreadPoolExecutor(jobs) as pool:
         unique = list(dict.fromkeys(hosts))
         sent = pool.map(lambda host: _send(host, [*ssh, host, receiver], packed, timeout_s), unique)
@@ -170,35 +169,29 @@ def _receiver(python: str, sudo: bool) -> str:
     return shlex.join([*(["sudo", "-n"] if sudo else []), "sh", "-c", " && ".join(steps)])
 
 
-def _zipped(files: Mapping[str, bytes]) -> bytes:
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        for name, content in files.items():
-            archive.writestr(zipfile.ZipInfo(name), content)
-    return packed.getvalue()
-
-
-def _send(host: str, command: list[str], packed: bytes, timeout_s: float) -> Outcome:
+def _send(host: str, command: list[str], packed: bytes, timeout_s: float) -> HostOutcome:
     try:
         result = subprocess.run(command, input=packed, capture_output=True, timeout=timeout_s)
     except FileNotFoundError:
         raise BadInput("Deploying needs ssh. Install the OpenSSH client.") from None
     except subprocess.TimeoutExpired:
-        return Outcome(host, False, f"No answer in {timeout_s:g} s. Check its status, or raise --timeout.")
+        return HostOutcome(
+            host, False, f"No answer in {timeout_s:g} s. Check its status, or raise --timeout."
+        )
     lines = (result.stderr if result.returncode else result.stdout).decode(errors="replace").splitlines()
     told = " ".join(lines[-1:] if result.returncode else lines).removeprefix("Error: ")
     # A host's words must not reach the terminal as control codes.
     message = "".join(filter(str.isprintable, told))[:2000] or f"It ended with status {result.returncode}."
     if message == "Host key verification failed.":
         message += f" Connect once with `ssh {host}` and check its fingerprint."
-    return Outcome(host, result.returncode == 0, message)
+    return HostOutcome(host, result.returncode == 0, message)
 
 
-def _write_folder(files: Mapping[str, bytes], folder: Path) -> Outcome:
+def _write_folder(files: Mapping[str, bytes], folder: Path) -> HostOutcome:
     with whole_folder(folder, kit.RUNTIME) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)
     # An earlier kit's keys, site or history would be installed along with this one.
     for name in {kit.SIGNERS, kit.HISTORY, kit.SITE, kit.UNIT} - files.keys():
         (folder / name).unlink(missing_ok=True)
-    return Outcome(str(folder), True, f"Copy it to the gateway, and run `sudo sh {SCRIPT}` in it.")
+    return HostOutcome(str(folder), True, f"Copy it to the gateway, and run `sudo sh {SCRIPT}` in it.")

@@ -16,7 +16,6 @@ from pydantic import BaseModel, Field
 
 from edgethermo.config import section
 from edgethermo.durations import format_duration
-from edgethermo.monitor.screening import period_of
 from edgethermo.task import Goal, Task
 from edgethermo_export import signals as sg
 from edgethermo_export.program import Floats
@@ -120,7 +119,7 @@ class Spans:
     """How far back the features look, in ticks."""
 
     def __init__(self, task: Task, options: FeatureOptions) -> None:
-        self.period_s = period_of(task.history)
+        self.period_s = task.history.period_s
         longest = max(min(options.window - 1, task.train_rows // 4), 1)
         history_days = task.train_rows * self.period_s / DAY_S
         self.day = round(DAY_S / self.period_s)
@@ -287,6 +286,10 @@ def _running_means(readings: Signal, time_constants: Sequence[int]) -> Signal:
 def _best_inputs(task: Task, goal: Goal, limit: int) -> list[str]:
     """At most `limit` channels, in their own order. The load and the ambient come first."""
     others = [name for name in task.signals if name != goal.column]
+    # A sensor that died before validation would leave the device flagged for good.
+    others = [
+        name for name in others if np.isfinite(task.history.column(name)[task.train_rows :]).any()
+    ] or others
     training = task.trusted[: task.train_rows]
     truth = training.column(goal.column)
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo_export.assembly import probe
+from edgethermo_export.assembly import tracing
 from edgethermo_export.program import Floats
 from edgethermo_export.replay import replay
 from edgethermo_export.signals import Signal
-from edgethermo_runtime.errors import unknown
+from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import Channel, Timing
 
 
@@ -37,10 +37,23 @@ class History:
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]
 
+    @property
+    def period_s(self) -> float:
+        if self.timing is None:
+            raise BadInput("This needs a history in time. Give a time column, or --period.")
+        return self.timing.period_s
+
     def column(self, name: str) -> Floats:
         if name not in self.names:
             raise unknown("column", name, self.names)
         return self.samples[:, self.names.index(name)]
+
+    def ahead(self, name: str, ticks: int) -> Floats:
+        """At each row, the column this many ticks later, and NaN past either end."""
+        rows = np.arange(len(self)) + ticks
+        return np.where(
+            (rows >= 0) & (rows < len(self)), self.column(name).take(rows, mode="clip"), np.float32("nan")
+        )
 
     def inputs(self, channels: Sequence[Channel]) -> Floats:
         """The rows that a program with these channels steps through: the clock, then each channel."""
@@ -52,5 +65,5 @@ class History:
 
     def trace(self, signal: Signal) -> Floats:
         """A formula's value at every row, `[rows, *signal.shape]`, exactly as a program computes it."""
-        values = replay(probe(self.channels, signal), self.inputs(self.channels))
+        values = replay(tracing(self.channels, signal), self.inputs(self.channels))
         return values.reshape(len(self), *signal.shape)

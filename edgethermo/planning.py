@@ -12,7 +12,6 @@ from edgethermo.data import Data, ReadOptions, match_column, read_history
 from edgethermo.durations import format_duration, parse_duration
 from edgethermo.history import History
 from edgethermo.monitor import Screening
-from edgethermo.monitor.screening import period_of
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
 from edgethermo_runtime.errors import BadInput
@@ -83,7 +82,7 @@ def make_plan(data: Data, options: Options, reading: ReadOptions) -> Plan:
             raise BadInput(f"{name!r} can be only one of --predict, --load and --ambient.")
     train_rows, seen_rows = (int(len(history) * share + 1e-6) for share in (train_share, seen_share))
     history = _without_empty(history, train_rows, matched(named))
-    goals = _forecasts(predict, horizons, period_of(history), options.virtual)
+    goals = _forecasts(predict, horizons, history.period_s, options.virtual)
     if options.virtual:
         if len(history.names) == len(predict):
             raise BadInput("A virtual sensor needs another column to estimate from, and there is none.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import edgethermo_runtime
-from edgethermo.config import Config, read_config, section
+from edgethermo.config import Config, reading_of
 from edgethermo.data import Data, ReadOptions, read_history
 from edgethermo.data.sources import expand
 from edgethermo.history import History
@@ -76,7 +76,7 @@ def run(
     defaults of alarm levels and delays, by name. Of `config`, only the `[data]` table counts.
     """
     path, settings = Path(model), settings or {}
-    reading = section(read_config(config), "data", ReadOptions).overridden_by(reading or ReadOptions())
+    reading = reading_of(config, reading)
     for name, value in settings.items():
         if not abs(value) <= float(np.finfo(np.float32).max):
             raise BadInput(f"The setting {name!r} must be a finite number.")

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from edgethermo.history import History
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal
@@ -40,8 +38,7 @@ class Task:
 
     def truth(self, goal: Goal) -> Floats:
         """What each row should have predicted, and NaN where that is unknown."""
-        ahead = self.trusted.column(goal.column)[goal.ticks :]
-        return np.concatenate([ahead, np.full(len(self.trusted) - len(ahead), np.nan, np.float32)])
+        return self.trusted.ahead(goal.column, goal.ticks)
 
 
 @dataclass(frozen=True)

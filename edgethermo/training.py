@@ -19,7 +19,6 @@ from edgethermo.durations import format_duration
 from edgethermo.evaluation import Assessment, assess
 from edgethermo.families import built_in, family_name, load_family
 from edgethermo.features import FeatureOptions
-from edgethermo.monitor.screening import period_of
 from edgethermo.planning import make_plan
 from edgethermo.progress import note
 from edgethermo.task import Fit, Task
@@ -117,7 +116,7 @@ def _train_in_time(request: _Request) -> tuple[Model, Assessment]:
     plan = make_plan(data, options, reading)
     history, seen = plan.history, plan.history[: plan.seen_rows]
     note(
-        f"Read {len(history):,} rows, {format_duration(period_of(history))} apart: {plan.train_rows:,} to "
+        f"Read {len(history):,} rows, {format_duration(history.period_s)} apart: {plan.train_rows:,} to "
         f"train on, {len(seen) - plan.train_rows:,} to validate and {len(history) - len(seen):,} to test."
     )
     screening = monitor.check_sensors(

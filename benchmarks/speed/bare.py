@@ -1,4 +1,4 @@
-"""Five models at fixed sizes, trained briefly on ETTh1, each with only what it needs to step on raw samples."""
+"""Five models at fixed sizes, trained briefly on ETTh1, with just enough around them to step."""
 
 import numpy as np
 import torch

@@ -14,7 +14,7 @@ import onnx
 import tl2cgen
 from onnx import helper
 
-from edgethermo_export.assembly import probe
+from edgethermo_export.assembly import tracing
 from edgethermo_export.backends.onnx import emit
 from edgethermo_export.program import IR_VERSION, declared_shape
 from edgethermo_export.replay import shared_library
@@ -111,7 +111,7 @@ def onnx_runtime(model, rows):
 def onnx_runtime_trees(trees, rows):
     """The one `ai.onnx.ml` node that any converter gives, with nothing of our step around it."""
     names = [str(i) for i in range(trees.num_feature)]
-    step = emit(probe(list(map(Channel, names)), forest(trees, concat(list(map(channel, names)))))).model
+    step = emit(tracing(list(map(Channel, names)), forest(trees, concat(list(map(channel, names)))))).model
     (node,) = (node for node in step.graph.node if node.domain)
     shapes = {node.input[0]: len(names), node.output[0]: declared_shape(step.graph.output[0])[0]}
     source, result = (

@@ -17,6 +17,9 @@ def command(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A folder for metrics.json and report.html.")
     ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A TOML file whose [data] table says how to read.")
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print metrics.json in place of the table.")
     ] = False,
@@ -26,7 +29,7 @@ def command(
 
     from edgethermo.evaluation import evaluate
 
-    assessment = evaluate(model, data, output=output, reading=reading)
+    assessment = evaluate(model, data, output=output, config=config, reading=reading)
     if as_json:
         print(assessment.json)
     else:

@@ -24,38 +24,10 @@ HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 
 _TIME_WORDS = {
-    *[
-        "time",
-        "timestamp",
-        "datetime",
-        "date",
-        "stamp",
-        "ts",
-        "epoch",
-        "unix",
-        "unixtime",
-        "elapsed",
-        "utc",
-        "zeit",
-        "zeitstempel",
-        "datum",
-        "uhrzeit",
-    ],
-    *[
-        "fecha",
-        "hora",
-        "tiempo",
-        "heure",
-        "temps",
-        "horodatage",
-        "ora",
-        "tijd",
-        "tid",
-        "czas",
-        "дата",
-        "время",
-    ],
-}
+    "time", "timestamp", "datetime", "date", "stamp", "ts", "epoch", "unix", "unixtime", "elapsed", "utc",
+    "zeit", "zeitstempel", "datum", "uhrzeit", "fecha", "hora", "tiempo", "heure", "temps", "horodatage",
+    "ora", "tijd", "tid", "czas", "дата", "время",
+}  # fmt: skip
 _MONTHS = [
     "jan ene gen", "feb fev", "mar mrz mrt maa", "apr avr abr", "may mai mag mei", "jun juin giu",
     "jul juil lug", "aug aou ago", "sep set", "oct okt ott out", "nov", "dec dez dic",

@@ -199,17 +199,8 @@ def _holds_zones(column: Column) -> bool:
 
 
 def _is_hour(column: Column) -> bool:
-    return stem(column.name) in (
-        "hour",
-        "hr",
-        "hourending",
-        "time",
-        "hora",
-        "ora",
-        "zeit",
-        "uhrzeit",
-        "heure",
-    )
+    names = ("hour", "hr", "hourending", "time", "hora", "ora", "zeit", "uhrzeit", "heure")
+    return stem(column.name) in names
 
 
 def _calendar(columns: list[Column]) -> dict[str, Column]:

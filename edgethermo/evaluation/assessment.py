@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from rich.console import RenderableType
 
+from edgethermo.config import Config, reading_of
 from edgethermo.data import Data, ReadOptions, read_history
 from edgethermo.evaluation.alarms import alarm_counts, injected_faults
 from edgethermo.evaluation.backtest import Backtest, goals_of
@@ -118,9 +119,13 @@ def evaluate(
     data: Data,
     *,
     output: str | PathLike[str] | None = None,
+    config: Config | None = None,
     reading: ReadOptions | None = None,
 ) -> Assessment:
-    """Scores a model on all of the data. `output` is a folder for metrics.json and report.html."""
+    """Scores a model on all of the data. `output` is a folder for metrics.json and report.html.
+
+    Of `config`, only the `[data]` table counts.
+    """
     loaded = Model.load(Path(model))
     training, earlier = read_record(Path(model))
     if output is not None:
@@ -134,7 +139,7 @@ def evaluate(
     units = {output.name: output.unit for output in interface.outputs}
     channels |= {goal.column: Channel(goal.column, units[goal.name]) for goal in goals}
     like = interface._replace(channels=tuple(channels.values()))
-    history = read_history(data, reading or ReadOptions(), like=like)
+    history = read_history(data, reading_of(config, reading), like=like)
     sensors = Sensors({name: training.limits.get(name, Limits()) for name in history.names}, hold=0)
     trusted, left_out = screen(history, sensors, training.excluded)
     backtest = Backtest.run(loaded.program, history, trusted)

@@ -43,14 +43,14 @@ class Backtest:
             baselines["persistence"] = readings
             day = DAY_S / timing.period_s
             if day.is_integer() and goal.ticks % day and len(readings) > 3 * day:
-                earlier = _ahead(readings, goal.ticks - math.ceil(goal.ticks / day) * int(day))
+                earlier = self.trusted.ahead(goal.column, goal.ticks - math.ceil(goal.ticks / day) * int(day))
                 baselines["same time of day"] = np.where(np.isnan(earlier), readings, earlier)
         elif goal.column in training.moments:
             baselines["training mean"] = np.full_like(readings, training.moments[goal.column][0])
         low, high = self.outputs.get(f"{goal.name}_low"), self.outputs.get(f"{goal.name}_high")
         return Outcome(
             goal.name,
-            _ahead(readings, goal.ticks)[self.first :],
+            self.trusted.ahead(goal.column, goal.ticks)[self.first :],
             self.outputs[goal.name],
             {name: values[self.first :] for name, values in baselines.items()},
             next(output.unit for output in self.program.interface.outputs if output.name == goal.name),
@@ -74,9 +74,3 @@ def goals_of(interface: Interface) -> list[Goal]:
             with suppress(BadInput):
                 goals.append(Goal(name, column, round(parse_duration(horizon) / interface.timing.period_s)))
     return goals
-
-
-def _ahead(values: Floats, ticks: int) -> Floats:
-    """At each row, the value this many ticks later."""
-    rows = np.arange(len(values)) + ticks
-    return np.where((rows >= 0) & (rows < len(values)), values.take(rows, mode="clip"), np.float32("nan"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgethermo.fleet.job import Inputs
-from edgethermo.fleet.outcome import RECORD, AssetFolder, Outcome
+from edgethermo.fleet.outcome import RECORD, AssetFolder, AssetOutcome
 from edgethermo.fleet.overview import Overview
 from edgethermo.fleet.plan import SUMMARY, Asset, Plan, read_plan
 from edgethermo.fleet.workers import ClusterWorkers, LocalWorkers, Workers
@@ -19,7 +19,7 @@ from edgethermo_runtime.archive import write_archive
 from edgethermo_runtime.errors import BadInput, EdgethermoError, unknown
 from edgethermo_runtime.manifest import MANIFEST
 
-__all__ = ["Outcome", "Overview", "build_fleet"]
+__all__ = ["AssetOutcome", "Overview", "build_fleet"]
 
 Location = str | os.PathLike[str]
 
@@ -74,7 +74,7 @@ class _Run:
     workers: Workers
     forced: set[str]
 
-    def settle(self, asset: Asset) -> Outcome:
+    def settle(self, asset: Asset) -> AssetOutcome:
         folder, key = AssetFolder(self.plan.output, asset.name), self.plan.sign
         try:
             inputs = Inputs(asset, self.plan.folder)

@@ -32,7 +32,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AssetOutcome:
     asset: str
     status: Literal["built", "unchanged", "failed"]
     reason: str | None = None
@@ -56,12 +56,12 @@ class AssetFolder:
         self.name, self.path = name, output / name
         self.bundle = self.path / f"{name}.etb"
 
-    def failed(self, reason: str, log: str = "") -> Outcome:
-        return Outcome(
+    def failed(self, reason: str, log: str = "") -> AssetOutcome:
+        return AssetOutcome(
             self.name, "failed", reason, self.bundle if self.bundle.is_file() else None, log=log[-2000:]
         )
 
-    def reuse(self, fingerprint: str, key: Path | None) -> Outcome | None:
+    def reuse(self, fingerprint: str, key: Path | None) -> AssetOutcome | None:
         """The earlier outcome, if nothing has changed and the bundle is whole. A new key signs it again."""
         try:
             record = json.loads((self.path / RECORD).read_bytes())
@@ -83,7 +83,7 @@ class AssetFolder:
                 draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
         return replace(outcome, status="unchanged", signed=record["key"] is not None)
 
-    def store(self, built: Built, fingerprint: str, key: Path | None) -> Outcome:
+    def store(self, built: Built, fingerprint: str, key: Path | None) -> AssetOutcome:
         with whole_folder(self.path, RECORD) as draft:
             bundle = draft / self.bundle.name
             bundle.write_bytes(built.bundle)
@@ -110,8 +110,8 @@ class AssetFolder:
             (draft / RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
         return self._outcome(record)
 
-    def _outcome(self, record: Mapping[str, Any]) -> Outcome:
-        return Outcome(
+    def _outcome(self, record: Mapping[str, Any]) -> AssetOutcome:
+        return AssetOutcome(
             self.name,
             "built",
             reason=record["not_run"] and f"Its check was not run: {record['not_run']}.",

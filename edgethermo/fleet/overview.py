@@ -9,7 +9,8 @@ from pathlib import Path
 import jinja2
 from rich.console import Group, RenderableType
 
-from edgethermo.fleet.outcome import FORMAT_VERSION, Outcome
+from edgethermo.evaluation.wording import figure, percent
+from edgethermo.fleet.outcome import FORMAT_VERSION, AssetOutcome
 from edgethermo.fleet.plan import OVERVIEW, SUMMARY
 from edgethermo.inspection.display import grid, plain
 from edgethermo_export.whole import whole_file
@@ -21,14 +22,14 @@ class Overview:
     """`rich.print` shows it as a table."""
 
     folder: Path
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[AssetOutcome, ...]
 
     @property
     def page(self) -> Path:
         return self.folder / OVERVIEW
 
     @property
-    def failures(self) -> list[Outcome]:
+    def failures(self) -> list[AssetOutcome]:
         return [outcome for outcome in self.outcomes if outcome.status == "failed"]
 
     @property
@@ -53,7 +54,7 @@ class Overview:
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("edgethermo.fleet", "."), autoescape=True, trim_blocks=True
         )
-        environment.filters |= {"figure": _figure, "percent": _percent}
+        environment.filters |= {"figure": figure, "percent": percent}
         assets = [
             asdict(outcome)
             | {"bundle": outcome.bundle and outcome.bundle.relative_to(self.folder).as_posix()}
@@ -82,16 +83,8 @@ class Overview:
         for outcome in self.outcomes:
             lead = (outcome.asset, str(outcome.status))
             for score in outcome.scores:
-                figures = _figure(score.mae), _figure(score.baseline_mae), _percent(score.coverage)
+                figures = figure(score.mae), figure(score.baseline_mae), percent(score.coverage)
                 yield (*lead, score.output, score.model, *figures)
                 lead = ("", "")
             if not outcome.scores:
                 yield lead
-
-
-def _figure(value: float | None) -> str:
-    return "–" if value is None else f"{value:.3f}"
-
-
-def _percent(share: float | None) -> str:
-    return "–" if share is None else f"{share:.0%}"

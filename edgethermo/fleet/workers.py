@@ -132,7 +132,7 @@ class ClusterWorkers:
         try:
             from distributed import Client
         except ImportError:
-            raise BadInput("--scheduler needs Dask: pip install 'edgethermo[cluster]'.") from None
+            raise BadInput("--scheduler needs Dask: pip install 'dask[distributed]'.") from None
         # Jobs carry their files on purpose.
         warnings.filterwarnings("ignore", "Sending large graph")
         try:

@@ -186,9 +186,8 @@ def _program(
         status = where(~missing & (filled < source.window), STATUSES.index("warming_up"), status)
     estimates = where(empty, math.nan, estimates)
     outputs = [(Output(f"{name}_estimate"), estimates[index]) for index, name in enumerate(targets)]
-    program = build(channels, [*outputs, (Output("status", "status"), status)], timing)
-    memory = program.interface.memory + (sensors.hold + 1 if sensors else 0)
-    return replace(program, interface=program.interface._replace(memory=memory))
+    outputs.append((Output("status", "status"), status))
+    return build(channels, outputs, timing, settling=sensors.hold + 1 if sensors else 0)
 
 
 def _source_parity(source: Source, program: Program, golden: GoldenTrace) -> Parity | None:

@@ -13,7 +13,6 @@ from scipy.signal import lfilter
 from edgethermo import physics
 from edgethermo.config import section
 from edgethermo.learning.candidates import MAX_FIT_ROWS, MIN_FIT_ROWS, Candidate, Predictor, Problem, Rows
-from edgethermo.monitor.screening import period_of
 from edgethermo.task import Task
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import concat, number
@@ -69,7 +68,7 @@ class Heating:
 
     def __init__(self, task: Task) -> None:
         self.task, self.options = task, section(task.config, "thermal", ThermalOptions)
-        self.minutes = period_of(task.history) / 60
+        self.minutes = task.history.period_s / 60
         load = physics.combined_load([task.signals[name] for name in task.load])
         self.ambient = task.signals[task.ambient] if task.ambient else number(0)
         loads, self.ambients = task.history.trace(concat([load, self.ambient])).astype(float).T

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from edgethermo.history import History
-from edgethermo.monitor.screening import period_of
 from edgethermo_export.model import GoldenTrace
 from edgethermo_export.program import Floats, Program
 from edgethermo_export.replay import replay
@@ -21,7 +20,7 @@ TIE, OFFSETS = 0.003, (0, 0.013, 0.047, 0.11, 0.29)
 def golden_trace(program: Program, history: History) -> GoldenTrace:
     """Real rows, enough to warm the program up if they fit, and then gaps, a sentinel and an overheating."""
     interface = program.interface
-    beat = min(max(math.ceil(3600 / period_of(history)), 3), 60)
+    beat = min(max(math.ceil(3600 / history.period_s), 3), 60)
     fitting = MAX_BYTES // (4 * (1 + len(interface.channels) + len(interface.outputs)))
     rows = max(min(interface.memory + 200 + BEATS * beat, MAX_ROWS, fitting, len(history)), 1)
     inputs = history.inputs(interface.channels)

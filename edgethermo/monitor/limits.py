@@ -9,10 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edgethermo.data.sentinels import FAULT_CODES
 from edgethermo_export.program import Floats
-
-# What 16-bit registers and loggers send for "no reading", at their usual scales.
-SENTINELS = (-32768, 32767, 65535, -3276.8, 3276.7, 6553.5, -327.68, 327.67, 655.35, -9999, 9999, -999)
 
 # Beyond any measurement, yet its square fits a float32. As a count of ticks it means never.
 FAR = 1e15
@@ -47,7 +45,7 @@ def learn_limits(
 ) -> Limits:
     """`readings` may hold NaN and faults of their own. Without a period nothing counts as frozen."""
     finite = readings[np.abs(readings) < FAR]
-    values = finite[~np.isin(finite, np.array(SENTINELS, np.float32))]
+    values = finite[~np.isin(finite, np.array(FAULT_CODES, np.float32))]
     if not len(values):
         return Limits()
     dropout = FAR
@@ -70,7 +68,7 @@ def learn_limits(
         low=low,
         high=high,
         follow=HOTTER / 3 if temperature else max(map(abs, usual)),
-        sentinels=tuple(c for c in SENTINELS if low <= c <= high and not usual[0] <= c <= usual[1]),
+        sentinels=tuple(c for c in FAULT_CODES if low <= c <= high and not usual[0] <= c <= usual[1]),
         dropout=dropout,
         frozen=_frozen_ticks(values, period_s) if period_s else FAR,
         rests=not temperature,

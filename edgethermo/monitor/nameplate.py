@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import roots_jacobi
 
 from edgethermo.monitor.options import Nameplate
-from edgethermo.monitor.screening import Screening, period_of
+from edgethermo.monitor.screening import Screening
 from edgethermo.physics import ageing_rate
 from edgethermo_export.signals import (
     Feedback,
@@ -45,7 +45,7 @@ class Transformer:
 
     def __init__(self, screening: Screening, plate: Nameplate, optional: Sequence[str]) -> None:
         """An `optional` column counts as the measured top oil only if the nameplate names it."""
-        self.plate, self.period_s = plate, period_of(screening.history)
+        self.plate, self.period_s = plate, screening.history.period_s
         sensors, cooling = screening.sensors, plate.constants
         self.time_constants = np.array(
             [

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from edgethermo.monitor.alarms import latch
 from edgethermo.monitor.answers import Answers
 from edgethermo.monitor.intervals import bounds, calibrate
 from edgethermo.monitor.nameplate import Transformer
-from edgethermo.monitor.screening import Screening, period_of
+from edgethermo.monitor.screening import Screening
 from edgethermo.monitor.watches import Watches
 from edgethermo.task import Fit
 from edgethermo_export.assembly import build
@@ -22,7 +21,7 @@ from edgethermo_runtime.interface import Output
 def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
     """The whole step, with its intervals and its residual alarm calibrated on the validation rows."""
     history, (_, intervals, alarms, plate) = screening.history, screening.options
-    period_s = period_of(history)
+    period_s = history.period_s
     answers = Answers(screening, fits, (*screening.load, str(screening.ambient)) if plate else ())
     model, fallback, truth = _replayed(screening, answers, fits)
     validation = slice(screening.train_rows, None)
@@ -54,22 +53,19 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
     outputs += [*latch(watched, period_s), (Output("status", "status"), answers.status)]
 
     channels = [c._replace(optional=c.name not in answers.required) for c in history.channels]
-    program = build(channels, outputs, history.timing)
     # Windows fill with NaN only once the hold has run out, and the sensor alarm's delay starts then too.
     settling += screening.sensors.hold + 1 + math.ceil(alarms.sensor_delay_s / period_s)
-    return replace(program, interface=program.interface._replace(memory=program.interface.memory + settling))
+    return build(channels, outputs, history.timing, settling)
 
 
 def _replayed(screening: Screening, answers: Answers, fits: Sequence[Fit]) -> tuple[Floats, Floats, Floats]:
     """`[rows, goals]` of the model's answer, out of sample if possible, the fallback's, and the truth."""
     model, fallback = np.split(screening.history.trace(concat([answers.model, answers.fallback])), 2, axis=1)
     readings = np.column_stack([screening.trusted.column(column) for column in answers.columns])
-    truth = np.full_like(readings, np.nan)
+    truth = np.column_stack([screening.trusted.ahead(goal.column, goal.ticks) for goal in answers.goals])
     held_out = {goal: values for fit in fits for goal, values in fit.held_out.items()}
     for index, goal in enumerate(answers.goals):
         if goal in held_out:
             np.copyto(model[:, index], held_out[goal], where=np.isfinite(held_out[goal]))
-        ahead = readings[goal.ticks :, index]
-        truth[: len(ahead), index] = ahead
     truth[np.isnan(readings)] = np.nan
     return model, fallback, truth

@@ -58,7 +58,7 @@ def check_sensors(
     """
     options = MonitorOptions.read(config or {})
     top_oil = _top_oil(options.nameplate, history, predict, load, ambient) if options.nameplate else None
-    period_s = period_of(history)
+    period_s = history.period_s
     excluded = tuple(_period(history, start, end) for start, end in options.sensors.exclude)
     learning = history.samples[:train_rows][~_within(history, excluded)[:train_rows]]
     learnt = {
@@ -121,12 +121,6 @@ def screen(
         if counts := {reason: int(rows.sum()) for reason, rows in reasons.items() if rows.any()}:
             left_out[name] = counts
     return replace(history, samples=samples), left_out
-
-
-def period_of(history: History) -> float:
-    if history.timing is None:
-        raise BadInput("Monitoring needs a history in time. Give a time column, or --period.")
-    return history.timing.period_s
 
 
 def _top_oil(

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from edgethermo.monitor.alarms import Watch
 from edgethermo.monitor.answers import Answers
-from edgethermo.monitor.screening import Screening, period_of
+from edgethermo.monitor.screening import Screening
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, isnan, maximum, number, setting, where
 from edgethermo_runtime.errors import BadInput
@@ -24,7 +24,7 @@ class Watches:
     def __init__(self, screening: Screening, answers: Answers) -> None:
         self.sensors, self.answers = screening.sensors, answers
         self.options = screening.options.alarms
-        self.period_s = period_of(screening.history)
+        self.period_s = screening.history.period_s
         self.hour = min(math.ceil(3600 / self.period_s), 60)
 
     def limit(self, limit: float) -> Iterator[Watch]:

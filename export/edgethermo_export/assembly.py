@@ -18,24 +18,28 @@ def build(
     channels: Sequence[Channel],
     outputs: Sequence[tuple[Output, Signal]],
     timing: Timing | None = None,
-    memory: int = 0,
+    settling: int = 0,
 ) -> ir.Program:
     """The checked program that computes these scalar outputs.
 
-    Its memory is its longest chain of windows, or `memory` where feedback needs more than that.
+    Its memory is its longest chain of windows, plus the ticks of `settling` that its feedback needs.
     """
     return _build(
-        channels, [output for output, _ in outputs], concat([s for _, s in outputs]), timing, memory
+        channels, [output for output, _ in outputs], concat([s for _, s in outputs]), timing, settling
     )
 
 
-def probe(channels: Sequence[Channel], signal: Signal) -> ir.Program:
+def tracing(channels: Sequence[Channel], signal: Signal) -> ir.Program:
     """The program whose outputs are one signal's elements, for looking at a formula's front part."""
     return _build(channels, [Output(str(i)) for i in range(signal.size)], concat([signal]), None, 0)
 
 
 def _build(
-    channels: Sequence[Channel], outputs: Sequence[Output], result: Signal, timing: Timing | None, memory: int
+    channels: Sequence[Channel],
+    outputs: Sequence[Output],
+    result: Signal,
+    timing: Timing | None,
+    settling: int,
 ) -> ir.Program:
     signals = list(_operands_first(result))
     settings = tuple(dict.fromkeys(s.details["setting"] for s in signals if s.kind == "setting"))
@@ -44,7 +48,7 @@ def _build(
         reach[signal] = (
             max((reach[o] for o in signal.operands), default=0) + signal.details.get("length", 1) - 1
         )
-    memory = max(memory, max(reach.values()) + 1)
+    memory = max(reach.values()) + 1 + settling
     nodes = _Assembler([channel.name for channel in channels], settings).assemble(signals, result)
     program = ir.Program(Interface(tuple(channels), tuple(outputs), settings, timing, memory), nodes)
     check(program)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edgethermo_export.checks import Check, write_junit
 from edgethermo_export.execution import CannotRun, manner
 from edgethermo_export.instructions import instructions_per_step
+from edgethermo_export.junit import Check, write_junit
 from edgethermo_export.verification import BundledCode
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, CheckFailed

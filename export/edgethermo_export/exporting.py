@@ -9,11 +9,12 @@ from pathlib import Path
 from edgethermo_export import elf, toolchain
 from edgethermo_export.artefacts import Compiled, Footprint, compile_to_fit
 from edgethermo_export.backends import native
-from edgethermo_export.checks import Check
+from edgethermo_export.junit import Check
 from edgethermo_export.model import Model
+from edgethermo_export.packed_trace import PackedTrace
 from edgethermo_export.program import Graph, Program
 from edgethermo_export.sdk import MARKER, default_prefix, require_prefix, sdk_files
-from edgethermo_export.selftest import Golden, bootable_image
+from edgethermo_export.selftest import bootable_image
 from edgethermo_export.static_program import static_program
 from edgethermo_export.targets import Target, load_target
 from edgethermo_export.verification import check_code
@@ -95,7 +96,9 @@ def export(
         require_replaceable(Path(sdk), MARKER)
     model = model if isinstance(model, Model) else Model.load(Path(model))
     inputs, outputs = (rows.astype("<f4").tobytes() for rows in (model.golden.inputs, model.golden.outputs))
-    golden = Golden(model.program.interface, inputs, outputs, FLOAT16_TOLERANCE if float16 else Tolerance())
+    golden = PackedTrace(
+        model.program.interface, inputs, outputs, FLOAT16_TOLERANCE if float16 else Tolerance()
+    )
 
     contents = _build(model.program, golden, target, backend, float16, needs_native=sdk is not None)
     _require_fit("The model", contents.footprint, target, model.program, float16)
@@ -137,7 +140,7 @@ def _require_sense(output: Path, target: Target, backend: str, release: int | No
 
 
 def _build(
-    program: Program, golden: Golden, target: Target, backend: str, float16: bool, needs_native: bool
+    program: Program, golden: PackedTrace, target: Target, backend: str, float16: bool, needs_native: bool
 ) -> _Contents:
     contents = _Contents({members.GOLDEN_INPUTS: golden.inputs, members.GOLDEN_OUTPUTS: golden.outputs})
     if backend == "onnx":
@@ -165,7 +168,7 @@ def _build(
     return contents
 
 
-def _native_members(compiled: Compiled, golden: Golden, target: Target) -> dict[str, bytes]:
+def _native_members(compiled: Compiled, golden: PackedTrace, target: Target) -> dict[str, bytes]:
     code, header = compiled.code, compiled.sources.files["model.h"]
     files = {members.SOURCES + name: text.encode() for name, text in compiled.sources.files.items()}
     files[members.STATIC_LIBRARY] = toolchain.static_library({"model.o": code}, target)
@@ -196,7 +199,7 @@ def _require_fit(subject: str, used: Footprint, target: Target, program: Program
 
 
 def _manifest(
-    model: Model, golden: Golden, contents: _Contents, target: Target, backend: str, release: int | None
+    model: Model, golden: PackedTrace, contents: _Contents, target: Target, backend: str, release: int | None
 ) -> Manifest:
     compiled, used = contents.compiled, contents.footprint
     build = {"edgethermo": __version__, "flash_bytes": used.flash, "ram_bytes": used.ram}

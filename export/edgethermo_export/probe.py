@@ -9,7 +9,7 @@ import numpy as np
 
 from edgethermo_export import elf, toolchain
 from edgethermo_export.execution import running
-from edgethermo_export.selftest import Golden
+from edgethermo_export.packed_trace import PackedTrace
 from edgethermo_export.targets import Target
 
 _OUTPUTS_FOLLOW = -1
@@ -41,7 +41,7 @@ class Probe:
     """`library` is an object file or an archive that defines the model's functions."""
 
     def __init__(
-        self, library: bytes, golden: Golden, state_bytes: int, target: Target, nets: Sequence[Net] = ()
+        self, library: bytes, golden: PackedTrace, state_bytes: int, target: Target, nets: Sequence[Net] = ()
     ) -> None:
         self._golden, self._target, self._nets = golden, target, nets
         sizes = f"""\

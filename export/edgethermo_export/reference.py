@@ -54,9 +54,7 @@ class Reference:
                     feed = {name: values[signal] for name, signal in zip(names, node.inputs, strict=True)}
                     values.update(zip(node.outputs, session.run(None, feed), strict=True))
                 case Forest():
-                    prediction = treelite.gtil.predict(
-                        node.model, values[node.input][None], nthread=1
-                    )
+                    prediction = treelite.gtil.predict(node.model, values[node.input][None], nthread=1)
                     values[node.output] = prediction.reshape(-1).astype(np.float32)
                 case Window():
                     kept = np.concatenate([self.state[node.output][1:], values[node.input][None]])

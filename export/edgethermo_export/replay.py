@@ -13,8 +13,8 @@ from edgethermo_export.targets import Target, load_target
 from edgethermo_runtime.interface import StateLayout
 from edgethermo_runtime.runners.native import NativeRunner
 
-# Unoptimised code gives the same bits, compiles ten times as fast and runs a tenth as fast. It wins below this
-# much work, which is counted in trees walked.
+# Unoptimised code gives the same bits, compiles ten times as fast and runs a tenth as fast. It wins below
+# this much work, which is counted in trees walked.
 OPTIMISE_FROM, ARITHMETIC_WORK, NET_WORK = 5_000_000, 100, 10_000
 
 

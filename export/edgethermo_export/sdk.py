@@ -11,8 +11,9 @@ from edgethermo_export import toolchain
 from edgethermo_export.artefacts import Compiled
 from edgethermo_export.backends import native
 from edgethermo_export.backends.native.text import c_float, c_string
+from edgethermo_export.packed_trace import PackedTrace
 from edgethermo_export.program import Program
-from edgethermo_export.selftest import Golden, selftest_sources
+from edgethermo_export.selftest import selftest_sources
 from edgethermo_export.targets import Target
 from edgethermo_runtime import manifest as members
 from edgethermo_runtime.errors import BadInput
@@ -47,7 +48,7 @@ def sdk_files(
     program: Program,
     compiled: Compiled,
     bundled: Mapping[str, bytes],
-    golden: Golden,
+    golden: PackedTrace,
     target: Target,
     prefix: str,
 ) -> dict[str, bytes]:
@@ -109,7 +110,7 @@ def _with_includes(name: str, files: Mapping[str, str]) -> str:
     return expand(unused.pop(name))
 
 
-def _example(golden: Golden, prefix: str) -> str:
+def _example(golden: PackedTrace, prefix: str) -> str:
     """A stand-in for the sensors: the first samples of the golden trace."""
     rows = [array("f", row) for row in golden.rows[:EXAMPLE_TICKS]]
     cells = [", ".join(c_float(value) if math.isfinite(value) else "NAN" for value in row) for row in rows]

@@ -3,38 +3,16 @@
 import textwrap
 from array import array
 from string import Template
-from typing import NamedTuple
 
 from edgethermo_export import toolchain
+from edgethermo_export.packed_trace import PackedTrace
 from edgethermo_export.targets import Target
-from edgethermo_runtime.interface import Interface
-from edgethermo_runtime.parity import Parity, Tolerance, compare
 
 # The frames of the image's own functions, apart from the row of inputs that one of them holds.
 _HARNESS_STACK_BYTES = 256
 
 
-class Golden(NamedTuple):
-    """A golden trace as a bundle stores it, with the rule for passing it."""
-
-    interface: Interface
-    inputs: bytes
-    outputs: bytes
-    tolerance: Tolerance
-
-    @property
-    def row_bytes(self) -> int:
-        return 4 * (1 + len(self.interface.channels))
-
-    @property
-    def rows(self) -> list[bytes]:
-        return [self.inputs[at : at + self.row_bytes] for at in range(0, len(self.inputs), self.row_bytes)]
-
-    def parity(self, outputs: bytes) -> Parity:
-        return compare(self.interface.outputs, array("f", self.outputs), array("f", outputs), self.tolerance)
-
-
-def selftest_sources(golden: Golden) -> dict[str, str]:
+def selftest_sources(golden: PackedTrace) -> dict[str, str]:
     """selftest.c, and the header with its trace."""
     exact = ", ".join(str(int(output.kind != "value")) for output in golden.interface.outputs)
     ticks = len(golden.rows)
@@ -53,7 +31,7 @@ static const uint32_t golden_outputs[GOLDEN_TICKS][MODEL_OUTPUTS] = {_bits(golde
     return toolchain.sources("selftest.c") | {"golden.h": header}
 
 
-def bootable_image(library: bytes, header: str, golden: Golden, stack: int, target: Target) -> bytes:
+def bootable_image(library: bytes, header: str, golden: PackedTrace, stack: int, target: Target) -> bytes:
     """An ELF file with no more stack than the model's bound allows, so that booting it tests the bound."""
     files = toolchain.sources("cortex_m.c", "cortex_m.ld") | selftest_sources(golden) | {"model.h": header}
     script = Template(files["cortex_m.ld"]).substitute(

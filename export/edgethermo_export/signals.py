@@ -99,16 +99,16 @@ class Signal:
         right = number(other)
         return Signal("MatMul", [number(self), right], (np.zeros(self.shape) @ np.zeros(right.shape)).shape)
 
-    def __lt__(self, other: Operand) -> Signal:
+    def __lt__(self, other: Operand) -> Signal:  # type: ignore[misc]
         return _arithmetic("Less", self, other, boolean=True)
 
-    def __le__(self, other: Operand) -> Signal:
+    def __le__(self, other: Operand) -> Signal:  # type: ignore[misc]
         return _arithmetic("LessOrEqual", self, other, boolean=True)
 
-    def __gt__(self, other: Operand) -> Signal:
+    def __gt__(self, other: Operand) -> Signal:  # type: ignore[misc]
         return _arithmetic("Greater", self, other, boolean=True)
 
-    def __ge__(self, other: Operand) -> Signal:
+    def __ge__(self, other: Operand) -> Signal:  # type: ignore[misc]
         return _arithmetic("GreaterOrEqual", self, other, boolean=True)
 
     def __and__(self, other: Signal) -> Signal:

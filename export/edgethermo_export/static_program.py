@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timezone, tzinfo
 
 from edgethermo_export import toolchain
 from edgethermo_export.backends.native import c_string
-from edgethermo_export.selftest import Golden, selftest_sources
+from edgethermo_export.packed_trace import PackedTrace
+from edgethermo_export.selftest import selftest_sources
 from edgethermo_export.targets import Target
 from edgethermo_runtime import clock, stream
 from edgethermo_runtime.interface import STATUSES, Interface, Timing
@@ -18,7 +19,7 @@ ZONE_YEARS = 1970, 2099
 _DAY_S = 86400
 
 
-def static_program(code: bytes, header: str, golden: Golden, target: Target) -> bytes:
+def static_program(code: bytes, header: str, golden: PackedTrace, target: Target) -> bytes:
     files = toolchain.sources("program.c", "calendar.h", "csv.h", "decimal.h", "linux.h")
     files |= selftest_sources(golden) | {"model.h": header, "tables.h": _tables(golden.interface)}
     return toolchain.executable([toolchain.compile_object(files, target), code], target)

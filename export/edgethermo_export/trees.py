@@ -46,7 +46,7 @@ class Ensemble:
 
 
 def ensemble(model: treelite.Model) -> Ensemble:
-    header = model.get_header_accessor()
+    header: Any = model.get_header_accessor()
     postprocessor = header.get_field("postprocessor")
     if postprocessor not in LINKS:
         raise BadInput(

@@ -12,10 +12,11 @@ from pathlib import Path
 from elftools.common.exceptions import ELFError
 
 from edgethermo_export import elf
-from edgethermo_export.checks import Check, write_junit
 from edgethermo_export.execution import CannotRun, boot, launcher, manner, running
+from edgethermo_export.junit import Check, write_junit
+from edgethermo_export.packed_trace import PackedTrace
 from edgethermo_export.probe import Net, Probe, as_object
-from edgethermo_export.selftest import Golden, bootable_image
+from edgethermo_export.selftest import bootable_image
 from edgethermo_export.targets import Target
 from edgethermo_runtime import manifest as members
 from edgethermo_runtime.bundle import Bundle
@@ -102,7 +103,7 @@ class BundledCode:
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.manifest = bundle, bundle.manifest
         trace = bundle.read(members.GOLDEN_INPUTS), bundle.read(members.GOLDEN_OUTPUTS)
-        self.golden = Golden(self.manifest.interface, *trace, self.manifest.tolerance)
+        self.golden = PackedTrace(self.manifest.interface, *trace, self.manifest.tolerance)
         # The image that the static library links into is normally the bundle's own, byte for byte.
         self.boot = cache(lambda image: boot(image, self.target))
 

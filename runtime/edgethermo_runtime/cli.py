@@ -86,17 +86,17 @@ def bench(options: argparse.Namespace) -> None:
 def serve(options: argparse.Namespace) -> None:
     from pathlib import Path
 
-    from edgethermo_runtime import agent
+    from edgethermo_runtime.agent import service
 
-    agent.serve(Path(options.root), Path(options.site))
+    service.serve(Path(options.root), Path(options.site))
 
 
 def probe(options: argparse.Namespace) -> None:
     from pathlib import Path
 
-    from edgethermo_runtime import agent
+    from edgethermo_runtime.agent import probing
 
-    agent.probe(Path(options.site))
+    probing.probe(Path(options.site))
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,4 +1,4 @@
-"""Writes that survive a power cut. Everything that a device stores goes through here."""
+"""Writes that survive a power cut."""
 
 import os
 import tempfile

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.rows import RowFormat
-from edgethermo_runtime.samples import Sample, read_samples
+from edgethermo_runtime.samples import Row, read_samples
 from edgethermo_runtime.stream import Stream
 
 BATCH_TICKS = 256
@@ -34,7 +34,7 @@ class Pipe:
             self._flush()
         self._write("")
 
-    def _take(self, sample: Sample, name: str) -> None:
+    def _take(self, sample: Row, name: str) -> None:
         stream = self._stream
         if stream.clock is None:
             self._inputs.fromlist([0.0, *sample.readings])

@@ -23,7 +23,7 @@ MAX_LINE_BYTES = 1 << 20
 BLOCK = 1 << 14
 
 
-class Sample(NamedTuple):
+class Row(NamedTuple):
     line: int
     stamp: str | None
     """None for an operating point."""
@@ -33,7 +33,7 @@ class Sample(NamedTuple):
 
 def read_samples(
     source: io.BufferedIOBase, interface: Interface, name: str, idle: Callable[[], None] = lambda: None
-) -> Iterator[Sample]:
+) -> Iterator[Row]:
     """Yields each row as soon as its line is complete, and calls `idle` before every wait for more."""
     reader = csv.reader(_lines(source, name, idle), skipinitialspace=True, strict=True)
     try:
@@ -46,7 +46,7 @@ def read_samples(
             if len(cells) != len(header):
                 raise csv.Error(f"it has {len(cells)} cells, and the header has {len(header)}")
             readings = [math.nan if at is None else _number(cells[at], header[at]) for at in columns]
-            yield Sample(reader.line_num, None if time_column is None else cells[time_column], readings)
+            yield Row(reader.line_num, None if time_column is None else cells[time_column], readings)
     except csv.Error as error:
         raise BadInput(f"{name}, line {reader.line_num}: {error}.") from None
 

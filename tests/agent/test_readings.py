@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgethermo_runtime.agent import probe
 from edgethermo_runtime.agent.payloads import read_payload
 from edgethermo_runtime.agent.polling import pollers
+from edgethermo_runtime.agent.probing import probe
 from edgethermo_runtime.agent.registers import Scaling, decode, encode
 from edgethermo_runtime.agent.site import Subscribed, read_site
 from edgethermo_runtime.errors import CheckFailed

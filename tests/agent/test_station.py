@@ -8,11 +8,11 @@ from itertools import pairwise
 import pytest
 
 from edgethermo_runtime.agent import checkpoint
-from edgethermo_runtime.agent.clocks import Now
 from edgethermo_runtime.agent.release import Release
 from edgethermo_runtime.agent.sampling import EMPTY_TICKS, Readings
 from edgethermo_runtime.agent.site import read_site
 from edgethermo_runtime.agent.station import Station
+from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, CheckFailed
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgethermo_export.assembly import probe
+from edgethermo_export.assembly import tracing
 from edgethermo_export.backends import native, onnx
 from edgethermo_export.reference import Reference, plain_session
 from edgethermo_export.replay import compiled
@@ -44,7 +44,7 @@ ENGINES = {
 
 
 def program_of(signal, channels):
-    return probe([Channel(f"x{i}") for i in range(channels)], signal)
+    return tracing([Channel(f"x{i}") for i in range(channels)], signal)
 
 
 def stream(ticks, channels, missing=0.0, seed=0):

@@ -6,8 +6,6 @@ import pytest
 
 from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.names import split_unit
-from edgethermo.data.sentinels import FAULT_CODES
-from edgethermo.monitor.limits import SENTINELS
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel, Interface, Output, Timing
 
@@ -162,7 +160,6 @@ def test_a_model_with_a_sensor_alarm_sees_a_lone_fault_code_as_a_device_does(cle
     expected = np.float32([293.15, -3276.8, 295.15, np.nan, 296.15])
     np.testing.assert_array_equal(read_history(frame, like=like).column("oil"), expected)
     assert np.isnan(read_history(frame, ReadOptions(period="1h")).samples[1, 0])
-    assert set(FAULT_CODES) <= set(SENTINELS)
 
 
 def test_later_rows_change_no_earlier_sample(clean):

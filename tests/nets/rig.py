@@ -5,7 +5,7 @@ import pandas as pd
 
 from edgethermo.data import read_history
 from edgethermo.task import Goal, Task
-from edgethermo_export.assembly import probe
+from edgethermo_export.assembly import tracing
 from edgethermo_export.reference import Reference
 from edgethermo_export.signals import channel
 from edgethermo_runtime.interface import Channel
@@ -43,7 +43,7 @@ def rows_of(series):
 
 
 def program_of(signal):
-    return probe([Channel("y")], signal)
+    return tracing([Channel("y")], signal)
 
 
 def on_reference(signal, series):

@@ -5,10 +5,11 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from edgethermo.families import arima
 from edgethermo.families.arima import Arima, Filter
-from edgethermo_export.replay import replay
+from edgethermo_export.replay import compiled, replay
 from edgethermo_export.signals import channel, concat
+from edgethermo_export.targets import load_target
 from edgethermo_runtime.errors import BadInput
-from tests.backends.engines import assert_all_agree, compiled
+from tests.backends.engines import assert_all_agree
 from tests.nets.rig import hourly, on_reference, program_of, rows_of, task_of
 
 PAPER = Arima((0.9,), 1, (-0.85, -0.1))
@@ -65,7 +66,7 @@ def test_residuals_match_statsmodels():
 @pytest.mark.parametrize("name", ["the paper's order", "root on the unit circle"])
 def test_100000_steps_grow_no_state_and_stay_on_the_fixed_filter(name):
     series = wandering(100_000)
-    runner = compiled(program_of(forecasts(MODELS[name], [1])))
+    runner = compiled(program_of(forecasts(MODELS[name], [1])), load_target())
     size = len(runner.save())
     ours = np.array(runner.replay(rows_of(series)))
     assert len(runner.save()) == size

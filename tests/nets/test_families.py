@@ -6,7 +6,7 @@ import pytest
 from benchmarks.accuracy import papers
 from edgethermo.families import load_family
 from edgethermo.simulation import transformer
-from edgethermo_export.assembly import probe
+from edgethermo_export.assembly import tracing
 from edgethermo_export.replay import replay
 from edgethermo_export.signals import concat
 from edgethermo_runtime.errors import BadInput
@@ -21,7 +21,7 @@ LEARNERS = ["cnn", "lstm", "cnn-lstm", "graph-lstm", STACK]
 def fit(family, ticks, config=TINY):
     """The task, and the program of its predictions."""
     task = task_of(HISTORY, ticks, ["top_oil"], config)
-    return task, probe(task.history.channels, concat([*load_family(family).fit(task).predictions.values()]))
+    return task, tracing(task.history.channels, concat([*load_family(family).fit(task).predictions.values()]))
 
 
 @cache

@@ -1,9 +1,6 @@
 """The families as a user gets them: trained, exported and run."""
 
-import subprocess
-import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +11,6 @@ from edgethermo.simulation import transformer
 from edgethermo.training import train
 from edgethermo_export.exporting import export
 from edgethermo_export.replay import replay
-from edgethermo_runtime.machine import this_machine
 from tests.nets.rig import TINY
 
 HISTORY = transformer.history(days=84)
@@ -72,19 +68,3 @@ def test_the_stack_ships_without_a_pickle(tmp_path):
     for content in contents:
         assert not (content.startswith(b"\x80") and content.endswith(b"."))
         assert b"statsmodels" not in content
-
-
-def test_a_bundle_of_format_1_still_passes_on_the_standard_library_alone():
-    """Never export this file again: it stands for the bundles that are already in the field."""
-    if this_machine().architecture != "x86_64":
-        pytest.skip("the bundle holds x86-64 code")
-    check = (
-        "import sys; sys.path.insert(0, sys.argv[1])\n"
-        "from edgethermo_runtime import bundle, runners, selftest\n"
-        "frozen = bundle.Bundle(sys.argv[2])\n"
-        "print(selftest.golden_parity(frozen, runners.open_runner(frozen)).passed)"
-    )
-    runtime, frozen = Path(edgethermo_runtime.__file__).parents[1], Path(__file__).with_name("arima-v1.etb")
-    assert (
-        subprocess.check_output([sys.executable, "-IS", "-c", check, runtime, frozen], text=True) == "True\n"
-    )

@@ -10,7 +10,7 @@ import treelite
 from sklearn.ensemble import RandomForestRegressor
 
 from edgethermo_export import signals as s
-from edgethermo_export.assembly import build, probe
+from edgethermo_export.assembly import build, tracing
 from edgethermo_export.checker import check
 from edgethermo_export.model import GoldenTrace, Model
 from edgethermo_export.program import Graph
@@ -39,16 +39,16 @@ def model():
 
 
 def test_a_window_starts_empty_and_feedback_arrives_a_tick_late():
-    outputs = Reference(probe(CHANNELS, s.window(held(), 2))).replay(ROWS)
+    outputs = Reference(tracing(CHANNELS, s.window(held(), 2))).replay(ROWS)
     np.testing.assert_array_equal(outputs, [[math.nan, 1], [1, 2], [2, 2], [2, 8]])
 
 
 def test_memory_is_the_longest_chain_of_windows():
-    assert probe(CHANNELS, s.lag(s.total(s.window(OIL, 24)), 6)).interface.memory == 30
+    assert tracing(CHANNELS, s.lag(s.total(s.window(OIL, 24)), 6)).interface.memory == 30
 
 
 def test_the_same_formula_written_twice_is_computed_once():
-    program = probe(CHANNELS, s.lag(OIL * 2, 3) + s.lag(OIL * 2, 3))
+    program = tracing(CHANNELS, s.lag(OIL * 2, 3) + s.lag(OIL * 2, 3))
     operators = [
         op.op_type for node in program.nodes if isinstance(node, Graph) for op in node.model.graph.node
     ]
@@ -59,7 +59,7 @@ def test_a_forest_may_not_read_a_value_that_back_ends_round_differently():
     loop = s.Feedback(0)
     loop.feed(s.exp(OIL))
     with pytest.raises(BadInput, match="depend on Exp"):
-        probe(CHANNELS, s.forest(TREES, s.lag(loop + 1, 2)))
+        tracing(CHANNELS, s.forest(TREES, s.lag(loop + 1, 2)))
 
 
 def test_nodes_out_of_order_are_illegal(model):

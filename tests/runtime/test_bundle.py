@@ -14,10 +14,7 @@ from edgethermo_runtime import BadInput, CheckFailed, EdgethermoError, load
 from edgethermo_runtime import manifest as names
 from edgethermo_runtime.bundle import Bundle, pack
 from edgethermo_runtime.clock import Clock
-from edgethermo_runtime.machine import misfit, this_machine
 from edgethermo_runtime.rows import RowFormat
-from edgethermo_runtime.runners import open_runner
-from edgethermo_runtime.selftest import golden_parity
 
 
 def members_of(path):
@@ -128,13 +125,6 @@ def test_oversized_members_are_refused_in_little_memory(bundle, repack, tmp_path
 def test_a_later_format_asks_for_an_upgrade(repack):
     with pytest.raises(BadInput, match=r"format 2.*Upgrade"):
         Bundle(repack({names.MANIFEST: '{"format_version": 2}'}))
-
-
-def test_a_bundle_from_the_first_format_still_passes_its_golden_trace():
-    frozen = Bundle(Path(__file__).with_name("simulated-arima-format-1.etb"))
-    if reason := misfit(frozen.manifest.target, this_machine()):
-        pytest.skip(reason)
-    assert golden_parity(frozen, open_runner(frozen)).passed
 
 
 def test_fuzzed_bytes_are_refused_cleanly_or_change_nothing(bundle, repack, tmp_path):

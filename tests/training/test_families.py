@@ -10,7 +10,7 @@ from edgethermo.families import auto, linear, xgboost
 from edgethermo.features import Features, Kind
 from edgethermo.learning.candidates import Problem
 from edgethermo.planning import make_plan
-from edgethermo_export.assembly import probe
+from edgethermo_export.assembly import tracing
 from edgethermo_export.reference import Reference
 from edgethermo_export.signals import channel, concat, forest
 from tests.backends.engines import assert_all_agree, program_of, stream
@@ -82,14 +82,14 @@ def test_features_suit_any_period_within_bounded_memory(period, rows):
     matrix = Features(task, "oil").matrix(task.goals[0], ~Kind(0))
     assert np.isfinite(matrix.values).all()
     assert len(matrix.names) == matrix.values.shape[1] == matrix.signal.size
-    assert probe(history.channels, matrix.signal).interface.memory <= 512
+    assert tracing(history.channels, matrix.signal).interface.memory <= 512
 
 
 def test_running_means_come_to_rest_in_an_outage_and_start_afresh_after_it():
     task, history = task_of(unit(400), virtual=True)
     matrix = Features(task, "oil").matrix(task.goals[0], Kind.LAGGED)
     inputs = history.inputs(history.channels)
-    reference = Reference(probe(history.channels, matrix.signal))
+    reference = Reference(tracing(history.channels, matrix.signal))
     fresh = reference.replay(inputs[:60])
     reference.replay(np.full((matrix.memory + 4, inputs.shape[1]), np.nan))
     rested = dict(reference.state)
@@ -103,6 +103,12 @@ def test_only_the_most_telling_inputs_are_read():
     task, _ = task_of(frame, {"features": {"inputs": 2}}, virtual=True, load="load")
     names = Features(task, "oil").matrix(task.goals[0], Kind.STEADY).names
     assert names == ["load", "ambient", "load squared"]
+
+
+def test_a_sensor_that_died_before_validation_is_not_read():
+    frame = unit(300)
+    task, _ = task_of(frame.assign(fan=frame["load"][:150]))
+    assert not any("fan" in name for name in Features(task, "oil").matrix(task.goals[0], ~Kind(0)).names)
 
 
 def test_auto_keeps_persistence_on_a_random_walk():
@@ -127,7 +133,7 @@ def test_two_columns_with_different_means_each_get_their_own_trees():
     )
     fit = xgboost.fit(task)
     assert set(task.signals) == {"load", "ambient"}
-    program = probe(history.channels, concat(list(fit.predictions.values())))
+    program = tracing(history.channels, concat(list(fit.predictions.values())))
     said = assert_all_agree(program, history.inputs(history.channels), engines=["avx2"], atol=1e-3, rtol=2e-6)
     np.testing.assert_allclose(said.mean(axis=0), frame["oil"].mean() + np.array([0, 3000]), atol=1)
 

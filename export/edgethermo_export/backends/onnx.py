@@ -1,4 +1,4 @@
-"""The whole step as one ONNX model, from flat `inputs`, `state` and `settings` to `outputs` and `next_state`."""
+"""The step as one ONNX model: flat `inputs`, `state` and `settings` in; `outputs`, `next_state` out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -3,8 +3,3 @@
 `sampling`, `timekeeping`, `payloads` and `results` decide, and do no I/O. `station` joins them to the model
 and the disk, and `service` joins that to the network. pymodbus and paho load only for a site that uses them.
 """
-
-from edgethermo_runtime.agent.probing import probe
-from edgethermo_runtime.agent.service import serve
-
-__all__ = ["probe", "serve"]

@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import accumulate
 from typing import Any
 
-from edgethermo_runtime.agent.clocks import uptime
 from edgethermo_runtime.agent.histogram import BOUNDS_S
 from edgethermo_runtime.agent.site import Address
 from edgethermo_runtime.agent.station import Station
+from edgethermo_runtime.agent.uptime import uptime
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import STATUSES
 

@@ -10,9 +10,9 @@ from pymodbus.client import ModbusSerialClient, ModbusTcpClient
 from pymodbus.exceptions import ConnectionException
 
 from edgethermo_runtime.agent import registers
-from edgethermo_runtime.agent.clocks import uptime
 from edgethermo_runtime.agent.sampling import Readings
 from edgethermo_runtime.agent.site import Address, Link, Polled
+from edgethermo_runtime.agent.uptime import uptime
 
 log = logging.getLogger(__name__)
 # Its messages repeat at every poll. Poller reports each fault once instead.

@@ -11,7 +11,7 @@ from pymodbus.constants import ExcCodes
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
-from edgethermo_runtime.agent.points import REGISTERS
+from edgethermo_runtime.agent.register_map import REGISTERS
 from edgethermo_runtime.agent.site import Address
 from edgethermo_runtime.errors import BadInput
 

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgethermo_runtime import disk
-from edgethermo_runtime.agent import points
-from edgethermo_runtime.agent.clocks import Now, read_clocks, uptime
+from edgethermo_runtime.agent import register_map
 from edgethermo_runtime.agent.payloads import read_payload
 from edgethermo_runtime.agent.results import to_json
 from edgethermo_runtime.agent.sampling import Readings
 from edgethermo_runtime.agent.site import Site, read_site
 from edgethermo_runtime.agent.station import Station
 from edgethermo_runtime.agent.succession import Succession
+from edgethermo_runtime.agent.uptime import Now, read_clocks, uptime
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.slots import Root
 
@@ -67,7 +67,7 @@ def needing_libraries() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise BadInput(
-            f"This site needs {error.name}. Install it with `pip install 'edgethermo-runtime[modbus,mqtt]'`."
+            f"This site needs {error.name}. Run `pip install pymodbus pyserial paho-mqtt tomli`."
         ) from None
 
 
@@ -183,7 +183,9 @@ class Service:
     def _registers(self) -> list[int]:
         present, progress = self._station.present, self._station.progress
         result, order = present.at(uptime()), self._site.register_order
-        return points.image(progress.values, progress.alarms, order, result, present.time, self._uptime_s)
+        return register_map.image(
+            progress.values, progress.alarms, order, result, present.time, self._uptime_s
+        )
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         channels = [channel for channel in self._site.subscribed if channel.topic == topic]

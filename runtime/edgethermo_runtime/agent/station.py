@@ -7,9 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from edgethermo_runtime import disk
-from edgethermo_runtime.agent import points
+from edgethermo_runtime.agent import register_map
 from edgethermo_runtime.agent.checkpoint import Checkpoint, Store
-from edgethermo_runtime.agent.clocks import Now
 from edgethermo_runtime.agent.histogram import Histogram
 from edgethermo_runtime.agent.journal import Journal
 from edgethermo_runtime.agent.progress import Progress
@@ -18,6 +17,7 @@ from edgethermo_runtime.agent.results import Present, Result, messages_for, resu
 from edgethermo_runtime.agent.sampling import Readings, Sample
 from edgethermo_runtime.agent.site import Site
 from edgethermo_runtime.agent.timekeeping import LiveTime, ReplayTime
+from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.errors import BadInput, CheckFailed
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,9 @@ class Station:
                     f"Release {release.number} keeps {name!r} in another form than this device has stored, "
                     f"and would lose it. To start afresh all the same, remove {self.folder}."
                 )
-        progress.values, progress.alarms = points.assign(progress.values, progress.alarms, release.interface)
+        progress.values, progress.alarms = register_map.assign(
+            progress.values, progress.alarms, release.interface
+        )
 
         if self._running:
             self.commit()
@@ -88,7 +90,7 @@ class Station:
             release.resume(None, None, self.journal.samples())
         self._carry_on_with(release, now)
         if self.site.registers:
-            listing = points.point_list(
+            listing = register_map.point_list(
                 progress.values, progress.alarms, release.interface, self.site.register_order
             )
             disk.write_durably(self.folder / "points.csv", listing.encode())

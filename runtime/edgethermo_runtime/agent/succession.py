@@ -3,9 +3,9 @@
 import logging
 import threading
 
-from edgethermo_runtime.agent.clocks import read_clocks
 from edgethermo_runtime.agent.release import Release
 from edgethermo_runtime.agent.station import Station
+from edgethermo_runtime.agent.uptime import read_clocks
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, EdgethermoError
 from edgethermo_runtime.selftest import require_self_test

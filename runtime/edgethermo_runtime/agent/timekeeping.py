@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from edgethermo_runtime.agent.clocks import Now
 from edgethermo_runtime.agent.sampling import Readings, Sample, Sampler
+from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.errors import BadInput
 

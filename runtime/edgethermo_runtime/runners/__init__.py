@@ -27,7 +27,7 @@ def open_runner(bundle: Bundle) -> Runner:
     if SHARED_LIBRARY not in bundle.manifest.files:
         raise CheckFailed(
             f"The {backend} back end cannot run {bundle.label} here: {failure}. "
-            f"Install edgethermo-runtime[{backend}], or export the model with --backend native."
+            f"Install its Python package, or export the model with --backend native."
         )
     runner = start(bundle, "native")
     runner.notice = f"The {backend} back end cannot run here: {failure}. The native code runs in its place."

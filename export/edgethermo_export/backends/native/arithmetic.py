@@ -14,6 +14,7 @@ from edgethermo_export.backends.native.operator import Operator, Rule
 
 ADD, MAX, MIN = "{0} + {1}", "et_max({0}, {1})", "et_min({0}, {1})"
 LEAKY = "{0} < 0 ? {1} * {0} : {0}"
+SIGMOID = "1 / (1 + et_exp(-{0}))"
 EXACT_POWERS = {1.0: "{0}", 2.0: "{0} * {0}", 3.0: "{0} * {0} * {0}", 0.5: "et_sqrt({0})"}
 
 
@@ -93,10 +94,12 @@ def _softmax(op: Operator) -> Cells:
     step, data, axes = op.step, op.input(0), [op.attribute("axis", -1)]
     shifted = formula(step, "{0} - {1}", data, along(step, MAX, data, axes))
     powers = formula(step, "et_exp({0})", shifted)
-    total = along(step, ADD, powers, axes)
-    if op.node.op_type == "LogSoftmax":
-        return formula(step, "{0} - {1}", shifted, formula(step, "et_log({0})", total))
-    return formula(step, "{0} / {1}", powers, total)
+    if op.node.op_type == "Softmax":
+        return formula(step, "{0} / {1}", powers, along(step, ADD, powers, axes))
+    # The largest term is exactly 1, and would swallow a tiny remainder.
+    largest = along(step, ADD, shifted, axes, "({0} < 0 ? 0 : 1)")
+    others = along(step, ADD, formula(step, "{0} == 0 ? 0 : {1}", shifted, powers), axes)
+    return formula(step, "{0} - {1}", shifted, formula(step, "et_log1p({0} - 1 + {1})", largest, others))
 
 
 RULES: dict[str, Rule] = {
@@ -140,10 +143,10 @@ RULES: dict[str, Rule] = {
     "ReduceSum": _reduce(ADD),
     "Relu": _formula("{0} < 0 ? 0 : {0}"),
     "Selu": _formula("{2} * et_elu({0}, {1})", alpha=1.6732632, gamma=1.0507010),
-    "Sigmoid": lambda op: mapped(op.step, "et_sigmoid", op.input(0)),
+    "Sigmoid": _formula(SIGMOID),
     "Sin": _formula("et_sin({0})"),
     "Softmax": _softmax,
-    "Softplus": _formula("et_max({0}, 0) + et_log(1 + et_exp(-et_abs({0})))"),
+    "Softplus": _formula("et_max({0}, 0) + et_log1p(et_exp(-et_abs({0})))"),
     "Softsign": _formula("{0} / (1 + et_abs({0}))"),
     "Sqrt": _formula("et_sqrt({0})"),
     "Sub": _formula("{0} - {1}"),

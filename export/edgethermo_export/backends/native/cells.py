@@ -50,9 +50,7 @@ def strides(cells: Cells) -> Shape | None:
     steps = tuple(
         int(cells.take(1, axis).flat[0]) - first if n > 1 else 0 for axis, n in enumerate(cells.shape)
     )
-    expected = first + sum(
-        i * step for i, step in zip(np.indices(cells.shape, sparse=True), steps, strict=True)
-    )
+    expected = first + np.tensordot(np.array(steps, np.int64), np.indices(cells.shape), 1)
     return steps if (cells == expected).all() else None
 
 

@@ -54,7 +54,7 @@ class Crown:
 
     def cost(self) -> int:
         """Roughly the instructions that it takes."""
-        per_group = 3 * 2**self.depth + self.depth * (6 + 3 * ceil(len(self.ladders) / 16))
+        per_group = (3 << self.depth) + self.depth * (6 + 3 * ceil(len(self.ladders) / 16))
         return (
             len(self.ladders) * (3 * self.rungs + 5) + ceil(len(self.levels[0].key) / self.group) * per_group
         )
@@ -72,7 +72,7 @@ class Crown:
         return np.concatenate([[self.features + (ladder[0] >> 32)], *rungs]).astype(np.uint32)
 
     def _splits(self) -> NDArray[np.int8]:
-        """`[groups, nodes, 2, trees in a group]`: the rank that a node tests, and its highest value on the left."""
+        """`[groups, nodes, 2, trees]`: the rank that a node tests, and the highest that goes left."""
         trees, tests = len(self.levels[0].key), np.concatenate(self.ladders)
         starts = np.cumsum([0, *map(len, self.ladders)])
         columns = []

@@ -8,10 +8,11 @@ import treelite
 from numpy.typing import NDArray
 
 from edgethermo_export.backends.native import cells as cell
+from edgethermo_export.backends.native.arithmetic import SIGMOID
 from edgethermo_export.backends.native.cells import Cells
 from edgethermo_export.backends.native.crowns import MAX_DEPTH, NEVER_RIGHT, Level, best_crown
 from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.loops import formula, mapped, reduction
+from edgethermo_export.backends.native.loops import formula, reduction
 from edgethermo_export.backends.native.text import c_fields
 from edgethermo_export.backends.native.unsupported import Unsupported
 from edgethermo_export.program import Floats
@@ -38,7 +39,7 @@ def forest(step: Function, model: treelite.Model, features: Cells) -> Cells:
             step, "{0} + {1}", reduction(step, "{0} + {1}", "{0}", sums.T), result[targets]
         )
     if whole.link == "Sigmoid":
-        return mapped(step, "et_sigmoid", result)
+        return formula(step, SIGMOID, result)
     return formula(step, "et_exp({0})", result) if whole.link == "Exp" else result
 
 

@@ -65,7 +65,7 @@ class Function:
         """The first cell's value, or the value `index` floats after it."""
         first = int(cells.flat[0])
         if first < 0:
-            return c_float(cell.values_of(cells).flat[0])
+            return c_float(cell.values_of(cells).item(0))
         number, offset, lag = cell.locate(first)
         if self.buffers[number].is_scalar and not lag:
             return self._array(number, lag)

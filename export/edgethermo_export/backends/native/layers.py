@@ -54,8 +54,8 @@ def _patches(op: Operator, kernel: Sequence[int], fill: float) -> Cells:
             if ceil(reach / stride) * stride < size + pads[axis, 0]:
                 pads[axis, 1] += -reach % stride
     padded = np.pad(data, [(0, 0), (0, 0), *pads], constant_values=cell.constant(fill))
-    views = sliding_window_view(padded, tuple(spans), tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
-    return np.asarray(views[(..., *(slice(None, None, step) for step in [*strides, *dilations]))])
+    views = sliding_window_view(padded, tuple(spans), tuple(range(2, 2 + rank)))
+    return views[tuple(slice(None, None, step) for step in [1, 1, *strides, *dilations])]
 
 
 def _conv(op: Operator) -> Cells:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from edgethermo_export.backends.native import cells as cell
+from edgethermo_export.backends.native.arithmetic import SIGMOID
 from edgethermo_export.backends.native.cells import Cells
 from edgethermo_export.backends.native.dense import dense
 from edgethermo_export.backends.native.function import Function
@@ -52,7 +53,7 @@ def _gru(op: Operator, projected: Cells, state: State, weights: Floats, bias: Fl
     opening = formula(
         step, "{0} + {1}", projected[:, :gates], dense(step, previous, weights[:, :gates], bias[:gates])
     )
-    update, reset = np.hsplit(mapped(step, "et_sigmoid", opening), 2)
+    update, reset = np.hsplit(formula(step, SIGMOID, opening), 2)
     if op.attribute("linear_before_reset", 0):
         recalled = formula(step, "{0} * {1}", reset, dense(step, previous, weights[:, gates:], bias[gates:]))
     else:

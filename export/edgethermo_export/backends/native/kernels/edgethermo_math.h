@@ -124,6 +124,13 @@ ET_INLINE float et_log(float x)
     return x == 0 ? -ET_INFINITY : x < 0 ? ET_NAN : x < ET_INFINITY ? result : x;
 }
 
+/* ln(1 + x). The ratio puts back what rounding the sum took away. */
+ET_INLINE float et_log1p(float x)
+{
+    const float sum = 1 + x;
+    return sum == 1 ? x : et_log(sum) * (x / (sum - 1));
+}
+
 ET_INLINE float et_pow(float x, float y)
 {
     const float magnitude = y == 0 || x == 1 ? 1.0f : et_exp(y * et_log(et_abs(x)));

@@ -99,14 +99,6 @@ ET_ONCE void et_tanh(float *restrict out, const float *restrict in, int count)
     }
 }
 
-ET_ONCE void et_sigmoid(float *restrict out, const float *restrict in, int count)
-{
-    for (int i = 0; i < count; i += ET_LANES) {
-        const int at = et_covering(i, count);
-        et_store_some(out + at, et_sigmoid_of(et_load_some(in + at, count)), count);
-    }
-}
-
 /* Advances `rows` LSTM cells. Each gate is the sum of a part from the input and a part from the state,
  * in ONNX's order: input, output, forget, candidate. */
 ET_INLINE void et_lstm(

@@ -1,0 +1,79 @@
+"""Files in the first stored formats, which every later release must open. Never make them again.
+
+The model is a tiny arima-lstm-xgboost with a nameplate, trained on a simulated transformer, so it has every
+kind of node. The device ran it for 60 hours of a steady 90 °C, above its limit, and then lost power.
+"""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import edgethermo
+import edgethermo_runtime
+from edgethermo_export.model import Model
+from edgethermo_export.reference import Reference
+from edgethermo_runtime import snapshot
+from edgethermo_runtime.agent.release import Release
+from edgethermo_runtime.agent.sampling import Readings
+from edgethermo_runtime.agent.site import read_site
+from edgethermo_runtime.agent.station import Station
+from edgethermo_runtime.agent.uptime import Now
+from edgethermo_runtime.machine import this_machine
+from edgethermo_runtime.parity import compare
+from edgethermo_runtime.signing import require_trusted
+from edgethermo_runtime.slots import Root
+
+STORED = Path(__file__).with_name("version-1")
+HOUR = 3600
+STOPPED_AT = 1_717_372_800 + 60 * HOUR
+READINGS = {"top_oil": 90.0, "load": 900.0, "ambient": 20.0}
+
+
+@pytest.fixture
+def device(tmp_path):
+    if this_machine().architecture != "x86_64":
+        pytest.skip("the bundle holds x86-64 code")
+    return Root(shutil.copytree(STORED / "device", tmp_path / "device"))
+
+
+def test_the_model_keeps_its_meaning_and_still_exports(tmp_path):
+    model = Model.load(STORED / "model")
+    outputs = Reference(model.program).replay(model.golden.inputs)
+    assert compare(model.program.interface.outputs, model.golden.outputs.flat, outputs.flat).passed
+    edgethermo.export(STORED / "model", tmp_path / "again.etb")
+    edgethermo.verify(tmp_path / "again.etb").require()
+
+
+def test_the_bundle_is_still_trusted_and_runs_on_the_standard_library_alone(device, installed):
+    installed("ssh-keygen")
+    assert require_trusted(device.open_current(), device.allowed_signers) == "releases"
+    check = (
+        "import sys; sys.path.insert(0, sys.argv[1])\n"
+        "from edgethermo_runtime import bundle, runners, selftest\n"
+        "stored = bundle.Bundle(sys.argv[2])\n"
+        "print(selftest.golden_parity(stored, runners.open_runner(stored)).passed)"
+    )
+    arguments = [Path(edgethermo_runtime.__file__).parents[1], device.open_current().path]
+    assert subprocess.check_output([sys.executable, "-IS", "-c", check, *arguments], text=True) == "True\n"
+
+
+def test_a_saved_state_and_the_agents_state_both_go_on_where_they_stopped(device):
+    stream = edgethermo_runtime.load(device.open_current().path)
+    assert snapshot.restore(stream, device.folder / "saved.state")
+    expected = stream.step(STOPPED_AT + HOUR, READINGS)
+    assert expected["alarm_limit"] == 1
+    assert expected["life_used"] == pytest.approx(50.4708 + expected["ageing_rate"], abs=1e-3)
+
+    site, now = read_site(device.folder / "site.toml"), Now(STOPPED_AT + HOUR / 2, 30, "a later boot")
+    station = Station(device.state, site)
+    station.take_up(Release(device.open_current(), site), now)
+    station.advance([Readings(READINGS, now.uptime, None)], now)
+    now = now._replace(wall=now.wall + HOUR / 2 + 1, uptime=now.uptime + HOUR / 2 + 1)
+    station.advance([], now)
+    result = station.present.at(now.uptime)
+    assert result.alarms["alarm_limit"]
+    assert result.outputs == pytest.approx({name: expected[name] for name in result.outputs})
+    assert sum(message.topic == "result" for message in station.journal.messages(0, 1000)) == 61
