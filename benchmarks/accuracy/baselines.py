@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from benchmarks.accuracy.study import Study
 from edgethermo.families.graph_lstm import GraphOptions, adjacency, denoised_channels, membership
 from edgethermo.nets.architectures import GraphConvolution, GraphLstm, Lstm, NodeEmbedding
-from edgethermo.nets.family import features_of, fit_family
+from edgethermo.nets.family import fit_family, inputs_of
 from edgethermo.task import Fit, Task
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import concat
@@ -33,8 +33,8 @@ def moving_average(study: Study) -> Floats:
 def svm(study: Study) -> Floats:
     """A static model, as in the paper: the change from the newest sample's features alone."""
     (task,), options = study.tasks(), GraphOptions()
-    features = features_of(task, denoised_channels(task, options), options)
-    samples = study.history.trace(concat([feature.signal for feature in features]))
+    inputs = inputs_of(task, denoised_channels(task, options), options)
+    samples = study.history.trace(concat([feature.signal for feature in inputs.features]))
     whole, predictions = np.isfinite(samples).all(axis=1), []
     for goal in study.goals:
         forecast = study.history.trace(task.signals[goal.column]).copy()
@@ -83,6 +83,6 @@ def without_attention(edges: Edges, members: Members, outputs: int, options: Gra
 
 def fit_graph_net(architecture: GraphNet, options: GraphOptions, task: Task) -> Fit:
     nodes = denoised_channels(task, options)
-    features = features_of(task, nodes, options)
-    graph = adjacency(task, [*nodes], options.min_correlation), membership(features, [*nodes])
-    return fit_family(task, features, partial(architecture, *graph, len(task.goals), options), options)[0]
+    inputs = inputs_of(task, nodes, options)
+    graph = adjacency(task, [*nodes], options.min_correlation), membership(inputs.features, [*nodes])
+    return fit_family(task, inputs, partial(architecture, *graph, len(task.goals), options), options)[0]

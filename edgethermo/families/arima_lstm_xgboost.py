@@ -15,7 +15,7 @@ from edgethermo.learning.candidates import importance
 from edgethermo.nets.architectures import Lstm
 from edgethermo.nets.family import Sizes
 from edgethermo.nets.fitting import NetOptions, fit_net
-from edgethermo.nets.inputs import Feature, time_of_day
+from edgethermo.nets.inputs import Feature, Inputs, time_of_day
 from edgethermo.task import Fit, Goal, Task
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, concat, forest, number, total, window
@@ -91,7 +91,7 @@ def _arima_lstm(task: Task, options: StackOptions) -> Fit:
         features += time_of_day(task)
     forecasts = [filters[goal.column].forecast(goal.ticks) for goal in task.goals]
     architecture = partial(Lstm, len(features), len(task.goals), lstm.units, lstm.dropout)
-    net = fit_net(task, features, forecasts, architecture, lstm)
+    net = fit_net(task, Inputs(features, forecasts), architecture, lstm)
     return Fit(
         dict(zip(task.goals, net.predictions, strict=True)),
         max(each.model.memory for each in filters.values()) + lstm.window,

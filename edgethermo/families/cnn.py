@@ -4,7 +4,7 @@ from functools import partial
 
 from edgethermo.config import section
 from edgethermo.nets.architectures import Cnn
-from edgethermo.nets.family import ConvolutionOptions, features_of, fit_family
+from edgethermo.nets.family import ConvolutionOptions, fit_family, inputs_of
 from edgethermo.nets.inputs import usable_channels
 from edgethermo.task import Fit, Task
 
@@ -13,7 +13,7 @@ OPTIONS = ConvolutionOptions
 
 def fit(task: Task) -> Fit:
     options = section(task.config, "cnn", ConvolutionOptions)
-    features = features_of(task, usable_channels(task), options)
+    inputs = inputs_of(task, usable_channels(task), options)
     layers = options.model_dump(include={"window", "filters", "kernel", "pool", "dropout"})
-    architecture = partial(Cnn, features=len(features), outputs=len(task.goals), **layers)
-    return fit_family(task, features, architecture, options)[0]
+    architecture = partial(Cnn, features=len(inputs.features), outputs=len(task.goals), **layers)
+    return fit_family(task, inputs, architecture, options)[0]

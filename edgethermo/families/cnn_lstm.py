@@ -4,7 +4,7 @@ from functools import partial
 
 from edgethermo.config import section
 from edgethermo.nets.architectures import CnnLstm
-from edgethermo.nets.family import ConvolutionOptions, Sizes, features_of, fit_family
+from edgethermo.nets.family import ConvolutionOptions, Sizes, fit_family, inputs_of
 from edgethermo.nets.inputs import usable_channels
 from edgethermo.task import Fit, Task
 
@@ -18,7 +18,7 @@ OPTIONS = CnnLstmOptions
 
 def fit(task: Task) -> Fit:
     options = section(task.config, "cnn-lstm", CnnLstmOptions)
-    features = features_of(task, usable_channels(task), options)
+    inputs = inputs_of(task, usable_channels(task), options)
     layers = options.model_dump(include={"window", "filters", "kernel", "pool", "units", "dropout"})
-    architecture = partial(CnnLstm, features=len(features), outputs=len(task.goals), **layers)
-    return fit_family(task, features, architecture, options)[0]
+    architecture = partial(CnnLstm, features=len(inputs.features), outputs=len(task.goals), **layers)
+    return fit_family(task, inputs, architecture, options)[0]

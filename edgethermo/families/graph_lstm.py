@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 
 from edgethermo.config import section
 from edgethermo.nets.architectures import GraphLstm
-from edgethermo.nets.family import FamilyOptions, Sizes, features_of, fit_family, require_window
+from edgethermo.nets.family import FamilyOptions, Sizes, fit_family, inputs_of, require_window
 from edgethermo.nets.fitting import SURVEYED_WINDOWS
 from edgethermo.nets.inputs import Feature, usable_channels
 from edgethermo.nets.wavelet import denoise, noise_level
@@ -44,10 +44,10 @@ OPTIONS = GraphOptions
 def fit(task: Task) -> Fit:
     options = section(task.config, "graph-lstm", GraphOptions)
     nodes = denoised_channels(task, options)
-    features = features_of(task, nodes, options)
-    graph = adjacency(task, [*nodes], options.min_correlation), membership(features, [*nodes])
+    inputs = inputs_of(task, nodes, options)
+    graph = adjacency(task, [*nodes], options.min_correlation), membership(inputs.features, [*nodes])
     layers = options.model_dump(include={"width", "blocks", "kernel", "units", "dropout"})
-    result, net = fit_family(task, features, partial(GraphLstm, *graph, len(task.goals), **layers), options)
+    result, net = fit_family(task, inputs, partial(GraphLstm, *graph, len(task.goals), **layers), options)
     windows = net.examples.windows(net.examples.checked(SURVEYED_WINDOWS))
     attention = {
         "channels": [*nodes],

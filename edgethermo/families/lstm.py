@@ -4,7 +4,7 @@ from functools import partial
 
 from edgethermo.config import section
 from edgethermo.nets.architectures import Lstm
-from edgethermo.nets.family import FamilyOptions, Sizes, features_of, fit_family
+from edgethermo.nets.family import FamilyOptions, Sizes, fit_family, inputs_of
 from edgethermo.nets.inputs import usable_channels
 from edgethermo.task import Fit, Task
 
@@ -18,6 +18,6 @@ OPTIONS = LstmOptions
 
 def fit(task: Task) -> Fit:
     options = section(task.config, "lstm", LstmOptions)
-    features = features_of(task, usable_channels(task), options)
-    architecture = partial(Lstm, len(features), len(task.goals), options.units, options.dropout)
-    return fit_family(task, features, architecture, options)[0]
+    inputs = inputs_of(task, usable_channels(task), options)
+    architecture = partial(Lstm, len(inputs.features), len(task.goals), options.units, options.dropout)
+    return fit_family(task, inputs, architecture, options)[0]

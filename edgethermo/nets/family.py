@@ -1,13 +1,13 @@
 """What the families that are a single net have in common."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from edgethermo.nets.architectures import Convolutions, Net
 from edgethermo.nets.fitting import FittedNet, NetOptions, fit_net
-from edgethermo.nets.inputs import Feature, daily_shape, movements, spans_of, time_of_day
+from edgethermo.nets.inputs import Feature, Inputs, causes, daily_shape, movements, spans_of, time_of_day
 from edgethermo.task import Fit, Task
 from edgethermo_export.signals import Signal
 from edgethermo_runtime.errors import BadInput
@@ -40,21 +40,24 @@ def require_window(options: NetOptions, reach: int) -> None:
         )
 
 
-def features_of(task: Task, levels: Mapping[str, Signal], options: FamilyOptions) -> list[Feature]:
-    features = [*movements(task, levels)] if options.changes else [Feature(*item) for item in levels.items()]
+def inputs_of(task: Task, levels: Mapping[str, Signal], options: FamilyOptions) -> Inputs:
+    if options.changes:
+        inputs = (movements if task.goals[0].ticks else causes)(task, levels)
+    else:
+        inputs = Inputs([Feature(name, level) for name, level in levels.items()])
+    features = [*inputs.features]
     if options.calendar:
         features += time_of_day(task)
     if options.daily_shape:
         features += [feature for goal in task.goals for feature in daily_shape(task, goal)]
-    return features
+    return inputs._replace(features=features)
 
 
 def fit_family(
-    task: Task, features: Sequence[Feature], architecture: Callable[[], Net], options: FamilyOptions
+    task: Task, inputs: Inputs, architecture: Callable[[], Net], options: FamilyOptions
 ) -> tuple[Fit, FittedNet[Net]]:
-    """One net with an output per goal: the change from the present reading, or the level."""
-    baselines = [task.signals[goal.column] if goal.ticks and options.changes else 0.0 for goal in task.goals]
-    fitted = fit_net(task, features, baselines, architecture, options)
+    """The fit of one net with an output per goal, and the net itself."""
+    fitted = fit_net(task, inputs, architecture, options)
     details = {
         "net": {"forecasts" if task.goals[0].ticks else "estimates": fitted.facts},
         "importance": {

@@ -12,13 +12,12 @@ from torch import nn
 
 from edgethermo.nets.architectures import Net, WithLinearPath
 from edgethermo.nets.export import to_onnx
-from edgethermo.nets.inputs import Feature
+from edgethermo.nets.inputs import Feature, Inputs
 from edgethermo.nets.training import Examples, TrainingOptions, train_net
 from edgethermo.task import Task
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import (
     Feedback,
-    Operand,
     Signal,
     any_of,
     clip,
@@ -57,15 +56,16 @@ class FittedNet(Generic[Net]):
 
 def fit_net(
     task: Task,
-    features: Sequence[Feature],
-    baselines: Sequence[Operand],
+    inputs: Inputs,
     architecture: Callable[[], Net],
     options: NetOptions,
 ) -> FittedNet[Net]:
-    """Trains a net, on windows of these features, to predict each goal less its baseline."""
+    """Trains a net, on windows of the features, with an output for each goal."""
+    features, baselines, gains = inputs.features, concat(inputs.baselines), concat(inputs.gains)
     sample = concat([feature.signal for feature in features])
-    raw, starts = np.split(task.history.trace(concat([sample, *baselines])), [sample.size], axis=1)
-    targets = np.column_stack([task.truth(goal) for goal in task.goals]) - starts
+    traced = task.history.trace(concat([sample, baselines, gains]))
+    raw, starts, sizes = np.split(traced, np.cumsum([sample.size, baselines.size]), axis=1)
+    targets = (np.column_stack([task.truth(goal) for goal in task.goals]) - starts) / sizes
     training, validation = _usable_rows(task, features, raw, targets, options.window)
 
     centre, spread = _scaling(raw[training], options.scaling)
@@ -90,7 +90,7 @@ def fit_net(
     answer = net(to_onnx(trained, options.window, sample.size), window(scaled, options.window)).reshape(-1)
     before = Feedback(0.0)
     present = before.feed(where(missing, 0.0, minimum(before + 1, options.window)))
-    answer = where(present >= options.window, answer * unit + offset + concat(baselines), np.nan)
+    answer = where(present >= options.window, baselines + gains * (answer * unit + offset), np.nan)
     facts |= {"parameters": sum(weights.numel() for weights in trained.parameters())}
     predictions = [answer[index] for index in range(len(task.goals))]
     return FittedNet(predictions, body, examples, facts, _importance(trained, examples, features))

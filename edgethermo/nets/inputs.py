@@ -1,7 +1,7 @@
 """What a net sees of each sample. All of it is computed once, before the window."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from edgethermo.progress import note
 from edgethermo.task import Goal, Task
 from edgethermo_export.signals import (
     Feedback,
+    Operand,
     Signal,
     clock,
     concat,
@@ -32,6 +33,8 @@ MAX_CHANNELS = 64
 MIN_COVERAGE = 0.8
 # Most of a forecast comes from the column's own past, so the other channels have to earn their place.
 OTHER_CHANNELS = 0.25
+# As a share of the usual swing, so that a column at rest is not divided by zero.
+LEAST_SWING = 0.1
 
 
 class Feature(NamedTuple):
@@ -40,6 +43,15 @@ class Feature(NamedTuple):
     signal: Signal
     emphasis: float = 1.0
     """Its size after scaling. A net is slower to use a small feature, and so to overfit it."""
+
+
+class Inputs(NamedTuple):
+    """A net's features, and the frame of its answers: a goal is baseline + gain × output."""
+
+    features: Sequence[Feature]
+    baselines: Sequence[Operand] = (0.0,)
+    gains: Sequence[Operand] = (1.0,)
+    """Like `baselines`, one per goal or one for all."""
 
 
 def spans_of(task: Task) -> Spans:
@@ -64,22 +76,46 @@ def usable_channels(task: Task) -> dict[str, Signal]:
     return kept
 
 
-def movements(task: Task, levels: Mapping[str, Signal]) -> Iterator[Feature]:
-    """How far each level is from its running mean. A forecast adds the last change, an estimate the level.
+def movements(task: Task, levels: Mapping[str, Signal]) -> Inputs:
+    """Each channel's distance from its running mean and its last change, to forecast a change from.
 
-    Levels drift with the seasons, so a forecast sees none. Heat follows its causes with a lag that can
-    outlast the window, and the running mean carries that.
+    Levels drift with the seasons, so a forecast sees none. The size of a column's movements drifts too, so
+    they are counted, going in and coming out, in units of its recent swing.
     """
     now, readings = concat([*levels.values()]), concat([task.signals[name] for name in levels])
-    before = Feedback(np.full(now.shape, math.nan))
-    start = fill(before, now)
-    above_mean = now - before.feed(start + (now - start) / (spans_of(task).reach + 1))
-    forecast = {goal.column for goal in task.goals if goal.ticks}
-    second = fill(readings - lag(readings, 1), 0.0) if forecast else now
-    for vector in (above_mean, second):
-        for index, name in enumerate(levels):
-            other = forecast and name not in forecast
-            yield Feature(name, vector[index], OTHER_CHANNELS if other else 1.0)
+    above_mean = now - _running_mean(task, now, start=now)
+    names, columns = [*levels], [*dict.fromkeys(goal.column for goal in task.goals)]
+    distance = abs(above_mean[[names.index(column) for column in columns]])
+    usual = np.nanmean(task.history[: task.train_rows].trace(distance), axis=0, dtype=float)
+    usual[usual == 0] = 1
+    swings = _running_mean(task, distance, start=usual) / usual + LEAST_SWING
+    swing = {column: swings[index] for index, column in enumerate(columns)}
+    features = [
+        Feature(name, vector[index] / swing[name])
+        if name in swing
+        else Feature(name, vector[index], OTHER_CHANNELS)
+        for vector in (above_mean, fill(readings - lag(readings, 1), 0.0))
+        for index, name in enumerate(names)
+    ]
+    columns = [goal.column for goal in task.goals]
+    return Inputs(features, [task.signals[name] for name in columns], [swing[name] for name in columns])
+
+
+def causes(task: Task, levels: Mapping[str, Signal]) -> Inputs:
+    """Each channel's level and its distance from its running mean, to estimate a level from.
+
+    Heat follows its causes with a lag that can outlast the window, and the running mean carries that.
+    """
+    now = concat([*levels.values()])
+    vectors = now, now - _running_mean(task, now, start=now)
+    return Inputs([Feature(name, vector[index]) for vector in vectors for index, name in enumerate(levels)])
+
+
+def _running_mean(task: Task, values: Signal, start: Operand) -> Signal:
+    """Over about a day. It begins at `start`, and does so again after a missing value."""
+    before = Feedback(np.full(values.shape, math.nan))
+    earlier = fill(before, start)
+    return before.feed(earlier + (values - earlier) / (spans_of(task).reach + 1))
 
 
 def time_of_day(task: Task) -> Iterator[Feature]:

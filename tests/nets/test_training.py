@@ -59,6 +59,14 @@ def test_the_stack_trusts_what_a_member_does_on_rows_it_did_not_train_on():
     assert weights == pytest.approx({"arima + lstm": 1, "xgboost": 0, "intercept": 0}, abs=0.05)
 
 
+def test_a_forecast_follows_a_daily_cycle_that_shrinks():
+    hours = np.arange(1200)
+    cycle = np.where(hours < 840, 10, 3) * np.sin(hours * np.pi / 12)
+    task = task_of(hourly(y=50 + cycle + np.random.default_rng(0).normal(0, 0.1, 1200)), [6], config=TINY)
+    ((goal, forecast),) = cnn.fit(task).predictions.items()
+    assert np.nanmean(np.abs(task.history.trace(forecast) - task.truth(goal))[940:]) < 1
+
+
 def test_importance_names_the_channel_that_matters():
     cause, other = SAMPLES.T
     frame = hourly(y=2 * cause, cause=cause, other=other, stuck=np.ones(400))
