@@ -54,7 +54,7 @@ class Site:
 
     def seasonal(self) -> Series:
         """From -1 in mid January to 1 in mid July."""
-        return -np.cos(2 * np.pi * (self.day - 18) / 365.25)
+        return np.asarray(-np.cos(2 * np.pi * (self.day - 18) / 365.25))
 
     def weather(self) -> Series:
         """Outdoor air in °C, in a temperate climate."""

@@ -29,8 +29,8 @@ OIL = 55 + COMPLETE @ [2, 1, -3] + 15 * np.isnan(GAPPY[:, 1]) - 9 * (COMPLETE[:,
 XGBOOST_OBJECTIVES = {
     "reg:squarederror": {},
     "reg:absoluteerror": {},
-    "reg:pseudohubererror": {"huber_slope": 50},
-    "reg:squaredlogerror": {},
+    "reg:pseudohubererror": {"huber_slope": 10_000},
+    "reg:squaredlogerror": {"min_child_weight": 0, "reg_lambda": 0},
     "reg:quantileerror": {"quantile_alpha": 0.9},
     "reg:gamma": {},
     "reg:tweedie": {},
@@ -106,9 +106,7 @@ def test_early_stopped_lightgbm_keeps_only_its_best_rounds(imported, agrees):
 def test_every_objective_keeps_parity_or_is_refused(imported, agrees, tmp_path, objective, centre):
     truth = OIL - OIL.mean() + centre
     if objective in XGBOOST_OBJECTIVES:
-        model = boosted(
-            truth, objective=objective, min_child_weight=0, reg_lambda=0, **XGBOOST_OBJECTIVES[objective]
-        )
+        model = boosted(truth, objective=objective, **XGBOOST_OBJECTIVES[objective])
     else:
         model = light(truth, objective=objective)
     try:

@@ -66,6 +66,7 @@ def test_each_net_passes_the_lint_and_builds_without_tf32(rtx, name):
         assert tensor.dtype == rtx.DataType.FLOAT
 
 
+@pytest.mark.filterwarnings("ignore:Use del obj")
 def test_the_parsers_refusal_is_reported(rtx):
     with pytest.raises(CheckFailed, match="cannot parse a net"):
         build_engine(rtx, rtx.Logger(rtx.Logger.INTERNAL_ERROR), lstm("input_forget = 1").SerializeToString())
