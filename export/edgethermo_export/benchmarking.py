@@ -12,6 +12,7 @@ from edgethermo_export.execution import CannotRun, manner
 from edgethermo_export.instructions import instructions_per_step
 from edgethermo_export.junit import Check, write_junit
 from edgethermo_export.verification import BundledCode
+from edgethermo_export.whole import require_apart
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.latency import Latency, Stopwatch, measure
@@ -107,6 +108,7 @@ def bench(
     """
     if not (0 <= threshold < 1e6 and 0 < seconds <= 3600):
         raise BadInput("The threshold must be 0 or more per cent, and the seconds between 0 and 3600.")
+    require_apart(junit, bundle, against)
     bundles = [Bundle(path) for path in (bundle, against) if path is not None]
     foreign = [misfit(each.manifest.target, this_machine()) is not None for each in bundles]
     if not any(foreign):

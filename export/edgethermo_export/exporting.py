@@ -1,6 +1,5 @@
 """From a model to a bundle, which is written only after its own machine code has passed the golden trace."""
 
-import os
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,9 +15,9 @@ from edgethermo_export.program import Graph, Program
 from edgethermo_export.sdk import MARKER, default_prefix, require_prefix, sdk_files
 from edgethermo_export.selftest import bootable_image
 from edgethermo_export.static_program import static_program
-from edgethermo_export.targets import Target, load_target
+from edgethermo_export.targets import Target, load_target, target_file
 from edgethermo_export.verification import check_code
-from edgethermo_export.whole import require_replaceable, whole_file, whole_folder
+from edgethermo_export.whole import Location, require_apart, require_replaceable, whole_file, whole_folder
 from edgethermo_runtime import manifest as members
 from edgethermo_runtime import signing
 from edgethermo_runtime.bundle import Bundle, pack
@@ -29,8 +28,6 @@ from edgethermo_runtime.parity import Tolerance
 from edgethermo_runtime.version import __version__
 
 FLOAT16_TOLERANCE = Tolerance(absolute=0.05, relative=1e-3)
-
-Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -86,6 +83,13 @@ def export(
     a folder for the C files, whose names start with `prefix`: by default the bundle's own name.
     Raises CheckFailed, and writes nothing, when the code is wrong or over the target's budgets.
     """
+    files = [
+        None if isinstance(model, Model) else model,
+        None if isinstance(target, Target) else target_file(target),
+        *(() if sign is None else (sign, f"{sign}.pub")),
+    ]
+    require_apart(output, *files, sdk)
+    require_apart(sdk, *files)
     output, target = Path(output), load_target(target)
     _require_sense(output, target, backend, release, float16)
     if prefix is not None and sdk is None:

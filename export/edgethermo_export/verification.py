@@ -18,6 +18,7 @@ from edgethermo_export.packed_trace import PackedTrace
 from edgethermo_export.probe import Net, Probe, as_object
 from edgethermo_export.selftest import bootable_image
 from edgethermo_export.targets import Target
+from edgethermo_export.whole import require_apart
 from edgethermo_runtime import manifest as members
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
@@ -59,6 +60,7 @@ class Verification:
 
 def verify(bundle: str | os.PathLike[str], junit: str | os.PathLike[str] | None = None) -> Verification:
     """Checks a bundle's hashes, then runs its code. The result says whether it passed; see `require`."""
+    require_apart(junit, bundle)
     checks: tuple[Check, ...] = ()
     try:
         checks = check_code(Bundle(bundle))

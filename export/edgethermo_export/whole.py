@@ -8,6 +8,11 @@ from pathlib import Path
 
 from edgethermo_runtime.errors import BadInput
 
+# What a model's folder holds. The first is the sign of one.
+MODEL_FILES = ("model.json", "metrics.json", "report.html", "program")
+
+Location = str | os.PathLike[str]
+
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
@@ -54,6 +59,19 @@ def require_replaceable(path: Path, marker: str) -> None:
         raise BadInput("The output cannot be the current folder. Name a new folder.")
     if path.exists() and not (path.is_dir() and ((path / marker).exists() or not any(path.iterdir()))):
         raise BadInput(f"{path} exists and is not an earlier output of this command. Choose another name.")
+
+
+def require_apart(output: Location | None, *inputs: Location | None) -> None:
+    """Refuses an output that is one of the inputs, by any name or link, or among a model's own files."""
+    if output is None:
+        return
+    path = Path(output).resolve()
+    for given in map(Path, filter(None, inputs)):
+        if path == given.resolve() or (path.is_file() and given.exists() and path.samefile(given)):
+            raise BadInput(f"Writing {output} would replace {given}, which is needed. Choose another name.")
+    for place in (path, *path.parents):
+        if place.name in MODEL_FILES and (place.parent / MODEL_FILES[0]).is_file():
+            raise BadInput(f"{output} is among the files of the model {place.parent}. Choose another name.")
 
 
 @contextmanager
