@@ -10,9 +10,9 @@ from edgethermo_export.selftest import selftest_sources
 from edgethermo_export.targets import Target
 from edgethermo_runtime import clock, stream
 from edgethermo_runtime.interface import STATUSES, Interface, Timing
-from edgethermo_runtime.piping import MAX_MISSED_ROWS
+from edgethermo_runtime.piping import CLOCK_CHANGE_S, MAX_MISSED_ROWS
 from edgethermo_runtime.rows import RowFormat
-from edgethermo_runtime.samples import TIME_NAMES
+from edgethermo_runtime.samples import TIME_NAMES, headings
 
 # A named zone's rules are compiled in for these years, and the program refuses times outside them.
 ZONE_YEARS = 1970, 2099
@@ -29,7 +29,12 @@ def _tables(interface: Interface) -> str:
     def braced(*fields: object) -> str:
         return "{" + ", ".join(map(str, fields)) + "}"
 
-    channels = [braced(c_string(channel.name), int(channel.optional)) for channel in interface.channels]
+    channels = []
+    for (name, _, optional), (stem, endings, missed) in zip(
+        interface.channels, headings(interface), strict=True
+    ):
+        texts = name, stem, "".join(f"{ending}\n" for ending in endings), missed
+        channels.append(braced(*map(c_string, texts), int(optional)))
     defaults = [braced(c_string(setting.name), float(setting.default)) for setting in interface.settings]
     return f"""\
 #include <stddef.h>
@@ -38,12 +43,14 @@ def _tables(interface: Interface) -> str:
 #define HAS_TIME {int(interface.timing is not None)}
 #define MEMORY_TICKS {max(interface.memory, 1)}
 #define MAX_MISSED_ROWS {MAX_MISSED_ROWS}
+#define CLOCK_CHANGE_S {CLOCK_CHANGE_S}
 {_calendar(interface.timing or Timing(1))}
 enum {{ VALUE, ALARM, STATUS }};
 static const char output_kinds[] = {braced(*(output.kind.upper() for output in interface.outputs))};
 static const char *const statuses[] = {braced(*map(c_string, STATUSES))};
 static const char *const time_names[] = {braced(*map(c_string, TIME_NAMES))};
-static const struct {{ const char *name; int optional; }} channels[] = {braced(*channels, "{0}")};
+typedef struct {{ const char *name, *stem, *endings, *missed; int optional; }} heading;
+static const heading channels[] = {braced(*channels, "{0}")};
 static const struct {{ const char *name; float value; }} defaults[] = {braced(*defaults, "{0}")};
 """
 

@@ -13,6 +13,7 @@ from edgethermo_runtime.stream import Stream
 
 BATCH_TICKS = 256
 MAX_MISSED_ROWS = 100_000
+CLOCK_CHANGE_S = 3600
 
 
 class Pipe:
@@ -24,11 +25,13 @@ class Pipe:
         self._header = self._format.header()
         self._times: list[float] = []
         self._inputs = array("f")
+        self._latest: str | None = None
+        self._skipping = False
 
     def run(self, source: io.BufferedIOBase, name: str) -> None:
         """Reads to the end. When a row is refused, the rows before it have been stepped and written."""
         try:
-            for sample in read_samples(source, self._stream.interface, name, idle=self._flush):
+            for sample in read_samples(source, self._stream.interface, name, self._flush, self._note):
                 self._take(sample, name)
         finally:
             self._flush()
@@ -42,7 +45,16 @@ class Pipe:
         try:
             tick = stream.next_tick(sample.stamp)
         except BadInput as error:
-            raise BadInput(f"{name}, line {sample.line}: {error}") from None
+            if not self._is_repeat(sample.stamp):
+                raise BadInput(f"{name}, line {sample.line}: {error}") from None
+            if not self._skipping:
+                self._note(
+                    f"{name}, line {sample.line}: the time goes back, as when daylight saving ends. "
+                    "Rows are skipped until it passes the last tick."
+                )
+            self._skipping = True
+            return
+        self._latest, self._skipping = sample.stamp, False
         missed = range(tick if stream.tick is None else stream.tick + 1, tick)
         if missed.stop - missed.start > MAX_MISSED_ROWS:
             self._note(f"{name}, line {sample.line}: over {MAX_MISSED_ROWS:,} missed ticks get no rows.")
@@ -56,6 +68,18 @@ class Pipe:
             stream.tick = due
             if len(self._times) == BATCH_TICKS:
                 self._flush()
+
+    def _is_repeat(self, stamp: str | None) -> bool:
+        """Whether a refused stamp may be from the hour that a wall clock goes through twice."""
+        clock, last = self._stream.clock, self._stream.tick
+        if clock is None or clock.zone or last is None or stamp is None:
+            return False
+        try:
+            time = clock.seconds(stamp)
+        except BadInput:
+            return False
+        back = (clock.seconds(self._latest) if self._latest else clock.time(last)) - time
+        return clock.tick(time) <= last and back <= CLOCK_CHANGE_S and (back >= 0 or self._skipping)
 
     def _flush(self) -> None:
         times, inputs = self._times, self._inputs

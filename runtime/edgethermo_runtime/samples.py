@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -21,6 +22,22 @@ MISSING_WORDS = (
 TIME_NAMES = ("time", "timestamp", "datetime", "date")
 MAX_LINE_BYTES = 1 << 20
 BLOCK = 1 << 14
+_SPELLINGS = {
+    "°C": ("°C", "ºC", "℃", "degC", "deg C", "Celsius", "C"),
+    "°F": ("°F", "ºF", "degF", "deg F", "Fahrenheit", "F"),
+    # A channel that was trained without a unit has none for a header to contradict.
+    None: ("°C", "degC", "°F", "degF", "K", "A", "kA", "V", "kV", "W", "kW", "MW", "kVA", "MVA", "%"),
+}
+
+
+class Heading(NamedTuple):
+    """How a header may name a channel, besides by its own name."""
+
+    stem: str
+    endings: tuple[str, ...]
+    """What may follow the stem: nothing, or the channel's unit. Case counts, as it tells mW from MW."""
+    missed: str
+    """What to say if the header lacks it: nothing, unless it is an optional column that is predicted."""
 
 
 class Row(NamedTuple):
@@ -31,8 +48,26 @@ class Row(NamedTuple):
     """In the order of the interface's channels, with NaN for missing."""
 
 
+def headings(interface: Interface) -> list[Heading]:
+    """One per channel. Channels that differ only in their units go by their own names alone."""
+    outputs = {output.name for output in interface.outputs}
+    found = []
+    for name, unit, optional in interface.channels:
+        endings = _endings(unit)
+        own = next((ending for ending in endings if name.endswith(ending) and name != ending), "")
+        stem = name.removesuffix(own).strip() if unit else name
+        missed = f"the header has no column {name!r}, so no alarm watches its readings."
+        found.append(Heading(stem, (*endings, ""), missed * (optional and f"{name}_estimate" in outputs)))
+    uses = Counter(_plain(heading.stem) for heading in found)
+    return [each if uses[_plain(each.stem)] == 1 else each._replace(endings=()) for each in found]
+
+
 def read_samples(
-    source: io.BufferedIOBase, interface: Interface, name: str, idle: Callable[[], None] = lambda: None
+    source: io.BufferedIOBase,
+    interface: Interface,
+    name: str,
+    idle: Callable[[], None] = lambda: None,
+    note: Callable[[str], None] = lambda text: None,
 ) -> Iterator[Row]:
     """Yields each row as soon as its line is complete, and calls `idle` before every wait for more."""
     reader = csv.reader(_lines(source, name, idle), skipinitialspace=True, strict=True)
@@ -41,7 +76,11 @@ def read_samples(
         if header is None:
             raise BadInput(f"{name} is empty. Give CSV text that starts with a header.")
         time_column = _column(header, _time_name(header), name) if interface.timing else None
-        columns = [_column(header, channel.name, name, channel.optional) for channel in interface.channels]
+        columns = []
+        for channel, heading in zip(interface.channels, headings(interface), strict=True):
+            columns.append(_column(header, channel.name, name, channel.optional, heading))
+            if columns[-1] is None and heading.missed:
+                note(f"{name}: {heading.missed}")
         for cells in filter(None, reader):
             if len(cells) != len(header):
                 raise csv.Error(f"it has {len(cells)} cells, and the header has {len(header)}")
@@ -70,16 +109,33 @@ def _time_name(header: list[str]) -> str:
     return next((name for name in TIME_NAMES if name in map(_plain, header)), "time")
 
 
-def _column(header: list[str], wanted: str, name: str, optional: bool = False) -> int | None:
-    """Where a column is. Case and spaces count only if they tell two columns apart."""
+def _column(
+    header: list[str], wanted: str, name: str, optional: bool = False, heading: Heading | None = None
+) -> int | None:
+    """Where a column is. Case, spaces and the channel's unit count only if they tell two columns apart."""
     spellings = {_plain(wanted), _plain(next(csv.reader([text_cell(wanted)]))[0])}
     places = [at for at, cell in enumerate(header) if cell == wanted]
     places = places or [at for at, cell in enumerate(header) if _plain(cell) in spellings]
+    if heading and not places:
+        places = [at for at, cell in enumerate(header) if _fits(cell.strip(), heading)]
     if len(places) > 1:
         raise BadInput(f"{name} has the column {wanted!r} {len(places)} times. Keep one.")
     if not places and not optional:
         raise BadInput(f"{name}: {unknown('column', wanted, [cell[:60] for cell in header])}")
     return places[0] if places else None
+
+
+def _endings(unit: str | None) -> list[str]:
+    spellings = _SPELLINGS.get(unit) or (str(unit),)
+    endings = [form.format(each) for each in spellings for form in ("({})", "[{}]")]
+    # A bare letter may be a phase, as in `Current A`.
+    words = [each for each in spellings if len(each) > 1 or not each.isalpha()]
+    return endings + [mark + each for each in words for mark in (", ", " ", "_")]
+
+
+def _fits(cell: str, heading: Heading) -> bool:
+    stems = (cell.removesuffix(ending) for ending in heading.endings if cell.endswith(ending))
+    return _plain(heading.stem) in map(_plain, stems)
 
 
 def _plain(name: str) -> str:

@@ -13,13 +13,16 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from edgethermo_export import signals as s
+from edgethermo_export.assembly import build
 from edgethermo_export.execution import launcher
 from edgethermo_export.exporting import export
+from edgethermo_export.model import GoldenTrace, Model
 from edgethermo_export.targets import load_target
 from edgethermo_runtime import load
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Timing
+from edgethermo_runtime.interface import Channel, Output, Timing
 from edgethermo_runtime.manifest import STATIC_PROGRAM
 from edgethermo_runtime.piping import Pipe
 from edgethermo_runtime.samples import MISSING_WORDS
@@ -41,9 +44,9 @@ def static(bundle, text, *arguments, status=0):
     return result.stdout.decode(), result.stderr.decode()
 
 
-def runtime(bundle, text, settings=None):
+def runtime(bundle, text, settings=None, note=lambda text: None):
     sink = io.BytesIO()
-    Pipe(load(bundle, settings), sink, lambda note: None).run(io.BytesIO(text.encode()), "input")
+    Pipe(load(bundle, settings), sink, note).run(io.BytesIO(text.encode()), "input")
     return sink.getvalue().decode()
 
 
@@ -128,6 +131,54 @@ def test_times_off_the_grid_fall_in_the_same_ticks(timed):
     assert static(timed(0.1, 0.025), text)[0] == runtime(timed(0.1, 0.025), text)
 
 
+@pytest.mark.parametrize("minutes", [60, 10])
+def test_a_wall_clock_s_repeated_hour_is_skipped_with_one_note(minutes, timed):
+    start, zone = datetime(2024, 10, 26, 23, tzinfo=UTC), ZoneInfo("Europe/Berlin")
+    times = [(start + timedelta(minutes=m)).astimezone(zone) for m in range(0, 240, minutes)]
+    text, notes = history(time.replace(tzinfo=None).isoformat() for time in times), []
+    once = HEADER + "".join(
+        row for row, t in zip(text.splitlines(True)[1:], times, strict=True) if not t.fold
+    )
+    bundle = timed(60 * minutes)
+    output, said = static(bundle, text)
+    assert output == runtime(bundle, text, note=notes.append) == runtime(bundle, once)
+    assert len(notes) == said.count("the time goes back") == 1
+
+
+def test_a_model_with_a_zone_skips_nothing(timed):
+    bundle, text = timed(1800, 0, "Europe/Berlin"), history(["2024-01-01T01:00", "2024-01-01T00:30"])
+    with pytest.raises(BadInput, match="not after"):
+        runtime(bundle, text)
+    assert "not after" in static(bundle, text, status=2)[1]
+
+
+@pytest.fixture(scope="module")
+def with_units(tmp_path_factory):
+    """Gives back its optional channels, of which the first counts as predicted."""
+    units = {"OT (°C)": "°C", "P_MW": "MW", "air": None, "I (A)": "A", "I (kA)": "kA"}
+    outputs = [(Output(name + "_estimate" * (name == "OT (°C)")), s.channel(name)) for name in units]
+    program = build([Channel(name, unit, optional=True) for name, unit in units.items()], outputs, None)
+    model = Model(program, GoldenTrace.record(program, np.ones((4, 6), np.float32)), {"trained_at": 1})
+    return export(model, tmp_path_factory.mktemp("units") / "m.etb").path
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("ot,P,air (°C)", "1,2,3,,"),
+        ("OT [degC] ,p (MW),I", "1,2,,,"),
+        ("OT,OT (°C),I (kA)", "2,,,,3"),
+        ("OT (°F),P (mW),air (top)", ",,,,"),
+    ],
+)
+def test_a_column_is_found_with_or_without_its_unit_and_never_in_another(header, row, with_units):
+    text, notes = f"{header}\n1,2,3\n", []
+    output, said = static(with_units, text)
+    assert output == runtime(with_units, text, note=notes.append)
+    assert output.splitlines()[1] == row
+    assert len(notes) == said.count("no column 'OT (°C)'") == row.startswith(",")
+
+
 def test_a_long_outage_takes_bounded_work(exported):
     text = history(["1970-01-01", "1970-01-01T01:00", "2400-12-31T23:00", "2401-01-01"])
     output, notes = static(exported().path, text)
@@ -169,7 +220,10 @@ def test_it_tests_and_describes_itself(exported):
         (HEADER + '2024-01-01,"1,2\n', "never closed"),
         (history(["2023-02-29"]), "line 2: '2023-02-29' is not a time"),
         (history(["2024-01-01T00:00Z"]), "local wall-clock"),
-        (history(["2024-01-01T01:00", "2024-01-01T00:30"]), "line 3: the time 2024-01-01T00:30 is not after"),
+        (history(["2024-01-01T02:00", "2024-01-01T00:59"]), "line 3: the time 2024-01-01T00:59 is not after"),
+        (history(["2024-01-01T00:10", "2024-01-01T00:20"]), "line 3: the time 2024-01-01T00:20 is not after"),
+        ('time,oil (°F),"Load, A"\n', "no column 'oil'"),
+        ('time,oil (°C),oil_degC,"Load, A"\n', "'oil' more than once"),
         (HEADER + "9" * (2 << 20), "over 1 MiB"),
     ],
     ids=lambda value: value[:20],

@@ -11,30 +11,57 @@ static _Alignas(64) model_state state;
 static float settings[MODEL_SETTINGS + 1], outputs[MODEL_OUTPUTS];
 static char *cells[MAX_CELLS];
 
-static long find(const char *name, size_t width, int (*matches)(const char *, const char *)) {
+static int is_named(char *cell, const heading *wanted) { return same(cell, wanted->name); }
+static int is_named_alike(char *cell, const heading *wanted) { return alike(cell, wanted->name); }
+
+/* Whether a cell is the stem and then one of the endings, each of which a newline closes. */
+static int fits(char *cell, const heading *wanted) {
+    size_t size = length(cell = strip(cell));
+    for (const char *ending = wanted->endings, *end; *ending; ending = end + 1) {
+        for (end = ending; *end != '\n';) end++;
+        const char *from = end;
+        char *cut = cell + size;
+        while (from > ending && cut > cell && from[-1] == cut[-1]) from--, cut--;
+        if (from > ending) continue;
+        char kept = *cut;
+        *cut = 0;
+        int found = alike(cell, wanted->stem);
+        *cut = kept;
+        if (found) return 1;
+    }
+    return 0;
+}
+
+static long find(const heading *wanted, size_t width, int (*matches)(char *, const heading *)) {
     long found = ABSENT;
     for (size_t i = 0; i < width; i++) {
         /* An apostrophe is how a name that looks like a formula is written. */
-        if (!matches(cells[i], name) && !(*cells[i] == '\'' && matches(cells[i] + 1, name))) continue;
-        if (found != ABSENT) REFUSE("the header has the column '", name, "' more than once. Keep one.");
+        if (!matches(cells[i], wanted) && !(*cells[i] == '\'' && matches(cells[i] + 1, wanted))) continue;
+        if (found != ABSENT) REFUSE("the header has the column '", wanted->name, "' more than once. Keep one.");
         found = (long)i;
     }
     return found;
 }
 
-/* Where the header has a column. Case and spaces count only if they tell two columns apart. */
-static long column(const char *name, int optional, size_t width) {
-    long found = find(name, width, same);
-    if (found == ABSENT) found = find(name, width, alike);
-    if (found == ABSENT && !optional)
-        REFUSE("the header has no column '", name, "'. --help lists the columns.");
+/* Where the header has a column. Case, spaces and its unit count only if they tell two columns apart. */
+static long column(const heading *wanted, size_t width) {
+    long found = find(wanted, width, is_named);
+    if (found == ABSENT) found = find(wanted, width, is_named_alike);
+    if (found == ABSENT) found = find(wanted, width, fits);
+    if (found == ABSENT && !wanted->optional)
+        REFUSE("the header has no column '", wanted->name, "'. --help lists the columns.");
+    if (found == ABSENT && *wanted->missed) NOTE(wanted->missed);
     return found;
 }
 
 static long time_column(size_t width) {
-    for (size_t i = 0; i < COUNT(time_names); i++)
-        if (find(time_names[i], width, alike) != ABSENT) return column(time_names[i], 0, width);
-    return column("time", 0, width);
+    heading wanted = {.endings = ""};
+    for (size_t i = 0; i < COUNT(time_names); i++) {
+        wanted.name = time_names[i];
+        if (find(&wanted, width, is_named_alike) != ABSENT) return column(&wanted, width);
+    }
+    wanted.name = "time";
+    return column(&wanted, width);
 }
 
 /* What follows `start` in `text`, whatever its case, or NULL if `text` starts otherwise. */
@@ -130,19 +157,29 @@ static void pipe_csv(void) {
     size_t width = read_record(cells);
     if (!width) REFUSE("Standard input is empty. Give CSV text that starts with a header.");
     long stamps = HAS_TIME ? time_column(width) : ABSENT;
-    for (int i = 0; i < CHANNELS; i++) columns[i] = column(channels[i].name, channels[i].optional, width);
+    for (int i = 0; i < CHANNELS; i++) columns[i] = column(&channels[i], width);
 
-    int started = 0;
-    double last = -__builtin_inf();
+    int started = 0, skipping = 0;
+    double last = -__builtin_inf(), latest = last;
     for (size_t count; (count = read_record(cells)); started = 1) {
         float inputs[MODEL_INPUTS];
         if (count != width) REFUSE("it has ", count < width ? "fewer" : "more", " cells than the header.");
         for (int i = 0; i < CHANNELS; i++)
             inputs[1 + i] = columns[i] == ABSENT ? MISSING : reading(cells[columns[i]], channels[i].name);
-        double tick = HAS_TIME ? tick_of(read_time(cells[stamps], time_of(last))) : 0;
-        if (HAS_TIME && tick <= last)
-            REFUSE("the time ", cells[stamps], " is not after the last tick. ",
-                   "Give one sample per period, in time order.");
+        double time = HAS_TIME ? read_time(cells[stamps], time_of(last)) : 0;
+        double tick = HAS_TIME ? tick_of(time) : 0;
+        if (HAS_TIME && tick <= last) {
+            /* A wall clock goes through one hour twice. */
+            if (HAS_ZONE || latest - time > CLOCK_CHANGE_S || (time > latest && !skipping))
+                REFUSE("the time ", cells[stamps], " is not after the last tick. ",
+                       "Give one sample per period, in time order.");
+            if (!skipping)
+                NOTE("the time goes back, as when daylight saving ends. ",
+                     "Rows are skipped until it passes the last tick.");
+            skipping = 1;
+            continue;
+        }
+        latest = time, skipping = 0;
         if (!started) put(HEADER);
         else if (HAS_TIME) miss(last + 1, tick);
         step(tick, inputs);
