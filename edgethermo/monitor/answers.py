@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from edgethermo.monitor.regression import regress
 from edgethermo.monitor.screening import Screening
 from edgethermo.task import Fit
 from edgethermo_export.signals import (
@@ -16,7 +17,6 @@ from edgethermo_export.signals import (
     fill,
     isnan,
     number,
-    total,
     where,
 )
 from edgethermo_runtime.interface import STATUSES
@@ -37,16 +37,18 @@ class Answers:
         self.optional = [name for name in sensors.names if name in columns and name not in needed]
         """Columns that are only estimated, and so serve intervals and alarms alone."""
 
-        self.measured = sensors.pick(where(sensors.sound, sensors.reading, math.nan), columns)
+        self.measured = sensors.pick(where(sensors.fresh, sensors.reading, math.nan), columns)
         self.model = concat([predictions[goal] for goal in goals])
+        regressions = {g: regress(screening, g.column, self.estimated_from) for g in goals if not g.ticks}
         self.fallback = concat(
-            [
-                screening.signals[g.column]
-                if g.ticks
-                else _regression(screening, g.column, self.estimated_from)
-                for g in goals
-            ]
+            [screening.signals[g.column] if g.ticks else regressions[g].estimate for g in goals]
         )
+        self.minor = [[] if goal.ticks else regressions[goal].minor for goal in goals]
+        """For each goal, the inputs that its fallback can do without."""
+        self._starved = isnan(self.fallback)
+        if any(self.minor):
+            gone = isnan(sensors.bridged)
+            self._starved |= concat([sensors.any_of(gone, names) for names in self.minor])
         is_forecast = number(np.array([goal.ticks > 0 for goal in goals]))
         lost = sensors.pick(sensors.stale | sensors.frozen, columns) & is_forecast
         self.degraded = lost | isnan(self.model)
@@ -79,7 +81,7 @@ class Answers:
         """
         longest = np.minimum(self.memories, at_most)
         owed = Feedback(longest)
-        owed.feed(clip(owed + where(isnan(self.fallback), 2, -1), 0, np.maximum(longest, 1)))
+        owed.feed(clip(owed + where(self._starved, 2, -1), 0, np.maximum(longest, 1)))
         return owed > 0
 
 
@@ -92,21 +94,3 @@ def _channels_read(screening: Screening, formulas: Iterable[Signal]) -> list[str
             source = signal.source if isinstance(signal, Feedback) else None
             pending += signal.operands if source is None else [source]
     return [name for name, signal in screening.signals.items() if signal in reached]
-
-
-def _regression(screening: Screening, column: str, inputs: Sequence[str]) -> Signal:
-    """Ridge regression on this tick's inputs alone, which needs no window."""
-    training = screening.trusted[: screening.train_rows]
-    rows = np.column_stack([training.column(name) for name in (*inputs, column)]).astype(float)
-    rows = rows[np.isfinite(rows).all(axis=1)]
-    if len(rows) <= len(inputs):
-        return number(math.nan)
-    centre, scale = rows.mean(axis=0), rows.std(axis=0)[:-1]
-    if not inputs:
-        return number(centre[-1])
-    scale[scale == 0] = 1
-    features = (rows - centre)[:, :-1] / scale
-    ridge = features.T @ features + 0.01 * len(rows) * np.eye(len(inputs))
-    weights = np.linalg.solve(ridge, features.T @ (rows[:, -1] - centre[-1])) / scale
-    readings = screening.sensors.pick(screening.sensors.bridged, inputs)
-    return total((readings - centre[:-1]) * weights) + float(centre[-1])

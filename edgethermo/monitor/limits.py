@@ -38,6 +38,8 @@ class Limits:
     usual_low: float = -FAR
     usual_high: float = FAR
     """The range of the training readings."""
+    cadence: int = 1
+    """Ticks from one reading to the next, for a channel that is logged less often than the rest."""
 
 
 def learn_limits(
@@ -74,6 +76,7 @@ def learn_limits(
         rests=not temperature,
         usual_low=usual[0],
         usual_high=usual[1],
+        cadence=_cadence(readings),
     )
 
 
@@ -116,6 +119,14 @@ def _frozen_ticks(values: Floats, period_s: float) -> float:
     if long_run > len(values) / 10:
         return FAR
     return float(math.ceil(max(3 * long_run, 6, 3 * 3600 / period_s)))
+
+
+def _cadence(readings: Floats) -> int:
+    """What nine intervals in ten keep to. Outages make no cadence, and nor do a few stray readings."""
+    intervals = np.diff(np.flatnonzero(np.isfinite(readings)))
+    if len(intervals) < 8 or np.median(intervals) < 2:
+        return 1
+    return int(np.quantile(intervals, 0.9, method="lower"))
 
 
 def _run_lengths(values: Floats) -> NDArray[np.int64]:

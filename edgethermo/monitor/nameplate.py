@@ -60,7 +60,7 @@ class Transformer:
         )
         """How far each state rises at rated load."""
         self.load_unit = screening.history.channels[sensors.names.index(screening.load[0])].unit
-        self.load_read = ~sensors.any_of(isnan(sensors.reading), screening.load)
+        self.load_read = ~sensors.any_of(isnan(sensors.reading) & ~sensors.sound, screening.load)
         self.ambient = screening.signals[str(screening.ambient)]
 
         phases = sensors.pick(sensors.bridged, screening.load) / plate.rated_load
@@ -74,7 +74,7 @@ class Transformer:
         )
         if screening.top_oil and (plate.top_oil or screening.top_oil not in optional):
             index = sensors.names.index(screening.top_oil)
-            states = concat([where(sensors.sound[index], sensors.reading[index], states[0]), states[1:]])
+            states = concat([where(sensors.fresh[index], sensors.reading[index], states[0]), states[1:]])
         self.states = before.feed(states)
         self.limits = (
             setting(

@@ -47,7 +47,7 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
     watches = Watches(screening, answers)
     watched = [
         *(watches.limit(screening.limit) if screening.limit is not None else ()),
-        *(watches.residual(truth - model, validation) if alarms.residual else ()),
+        *(watches.residual(truth - model, truth - fallback, validation) if alarms.residual else ()),
         watches.sensor(),
     ]
     outputs += [*latch(watched, period_s), (Output("status", "status"), answers.status)]

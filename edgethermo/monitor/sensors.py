@@ -26,25 +26,35 @@ LARGEST = float(np.finfo(np.float32).max)
 
 
 class Sensors:
-    """Each signal has one element per channel. `hold` is the longest gap to bridge, in ticks."""
+    """Each signal has one element per channel. `hold` is the ticks to bridge once a reading is overdue."""
 
     def __init__(self, limits: Mapping[str, Limits], hold: int) -> None:
-        self.names, self.limits, self.hold = list(limits), limits, hold
+        self.names, self.limits = list(limits), limits
+        cadence = self._each("cadence")
+        holds = hold + cadence - 1
+        self.hold = int(holds.max())
+        """The longest gap that is bridged in any channel."""
         raw = concat([channel(name) for name in self.names])
         last = Feedback(np.full(raw.shape, math.nan))
         accepted = self._plausible(raw, last)
         latest = last.feed(where(accepted, raw, last))
         age = Feedback(np.zeros(raw.shape))
-        missed = age.feed(where(accepted, 0, minimum(age + 1, hold + 1)))
+        missed = age.feed(where(accepted, 0, minimum(age + 1, holds + 1)))
 
         self.reading = where(accepted, raw, math.nan)
         """This tick's reading, and NaN if it is missing or was rejected."""
         self.rejected = ~accepted & (abs(raw) <= LARGEST)
         self.frozen = self._frozen(accepted, latest, last)
         """A frozen reading is flagged but still used, since a steady asset looks the same."""
-        self.stale = missed > hold
+        self.stale = missed > holds
         self.bridged = where(self.stale, math.nan, latest)
-        self.sound = accepted & ~self.frozen
+        self.fresh = accepted & ~self.frozen
+        """Whether this very tick has a good reading."""
+        self.sound = self.fresh
+        """Whether the last reading was good, and the next is not overdue."""
+        if cadence.max() > 1:
+            was_sound = Feedback(np.zeros(raw.shape))
+            self.sound = was_sound.feed(self.fresh | (was_sound & isnan(raw) & (missed < cadence))) > 0.5
         self.seen = ~isnan(latest)
         """Whether the channel has ever given a reading."""
         margin = (self._each("usual_high") - self._each("usual_low")) / 20

@@ -36,13 +36,13 @@ class Watches:
         all_sound = ~sensors.any_of(~sensors.sound, answers.required)
         for column in dict.fromkeys(answers.columns):
             channel = sensors.names.index(column)
-            reading, sound = sensors.reading[channel], sensors.sound[channel]
+            reading, fresh = sensors.reading[channel], sensors.fresh[channel]
             yield Watch(
                 "limit",
                 column,
                 reading > level,
-                sound & (reading <= safe),
-                sound,
+                fresh & (reading <= safe),
+                fresh,
                 self._delays("limit", 0, 0),
             )
             own = [index for index, goal in enumerate(answers.goals) if goal.column == column]
@@ -52,8 +52,8 @@ class Watches:
             delays = self._delays("forecast", 0, self.hour)
             yield Watch("forecast", column, peak > level, all_sound & (peak <= safe), all_sound, delays)
 
-    def residual(self, residuals: Floats, validation: slice) -> Iterator[Watch]:
-        """`residuals` is `[rows, goals]`, over training and validation."""
+    def residual(self, residuals: Floats, of_fallback: Floats, validation: slice) -> Iterator[Watch]:
+        """The model's residuals and the fallback's are `[rows, goals]`, over training and validation."""
         answers, options = self.answers, self.options
         levels = {
             index: self._residual_level(goal.column, residuals[validation, index])
@@ -79,7 +79,12 @@ class Watches:
                 default / 2 if options.residual_hysteresis is None else options.residual_hysteresis,
                 "How far under its level alarm_residual clears",
             )
-            yield Watch("residual", column, own > level, own <= level - hysteresis, ~isnan(own), delays)
+            raises, known = own > level, ~isnan(own)
+            if answers.minor[index]:
+                coarse, fine = (self._noise_level(r[validation, index]) for r in (of_fallback, residuals))
+                rough = self._rough_excess(index) - float(np.fmax(coarse - fine, 0))
+                raises, known = raises | (rough > level), known | ~isnan(rough)
+            yield Watch("residual", column, raises, own <= level - hysteresis, known, delays)
 
     def sensor(self) -> Watch:
         sensors, answers = self.sensors, self.answers
@@ -103,16 +108,31 @@ class Watches:
             delay(f"{alarm}_clear_delay_s", clear_ticks, f"Seconds without it that clear alarm_{alarm}"),
         )
 
+    def _rough_excess(self, index: int) -> Signal:
+        """The reading's excess over the fallback while only minor inputs are lost, and otherwise NaN."""
+        sensors, answers = self.sensors, self.answers
+        minor = answers.minor[index]
+        main = [name for name in answers.estimated_from if name not in minor]
+        applies = sensors.any_of(sensors.stale | sensors.frozen, minor) & ~sensors.any_of(
+            ~sensors.sound, main
+        )
+        return where(applies, answers.measured[index] - answers.fallback[index], math.nan)
+
     def _residual_level(self, column: str, residuals: Floats) -> float:
-        """From quantiles, so that a short fault in validation does not set the level meant to catch it."""
         if self.options.residual_level is not None:
             return self.options.residual_level
-        sustained = _sustained(residuals, self.hour)
-        if len(sustained) < 8:
+        if math.isnan(level := self._noise_level(residuals)):
             raise BadInput(
                 f"Validation has too few estimates of {column!r} to calibrate alarm_residual. "
                 "Give more rows, or set residual_level or residual = false in [alarms]."
             )
+        return level
+
+    def _noise_level(self, residuals: Floats) -> float:
+        """From quantiles, so that a short fault in validation does not set the level meant to catch it."""
+        sustained = _sustained(residuals, self.hour)
+        if len(sustained) < 8:
+            return math.nan
         deviation = np.nanquantile(np.abs(residuals), 0.9) / 1.645
         return round(
             float(max(4 * deviation, 1.25 * np.quantile(sustained, 0.99), SMALLEST_RESIDUAL_LEVEL)), 2
