@@ -19,7 +19,7 @@ from edgethermo_runtime.archive import write_archive
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.errors import BadInput, CheckFailed
-from edgethermo_runtime.interface import Interface
+from edgethermo_runtime.manifest import Manifest
 from edgethermo_runtime.rows import number_cells, text_cell
 from edgethermo_runtime.signing import NAMESPACE, require_trusted
 
@@ -116,7 +116,7 @@ def _kit(
             signers.write(files[kit.SIGNERS])
             require_trusted(bundle, Path(signers.name), described="the keys given with --trust")
     if history is not None:
-        files[kit.HISTORY] = _priming_rows(bundle.manifest.interface, history, reading).encode()
+        files[kit.HISTORY] = _priming_rows(bundle.manifest, history, reading).encode()
     return files
 
 
@@ -133,12 +133,13 @@ def _signer_lines(path: Path) -> str:
     )
 
 
-def _priming_rows(interface: Interface, data: "Data", reading: "ReadOptions | None") -> str:
+def _priming_rows(manifest: Manifest, data: "Data", reading: "ReadOptions | None") -> str:
     from edgethermo.data import ReadOptions, read_history
 
+    interface, options = manifest.interface, (reading or ReadOptions()).recalling(manifest.provenance)
     if interface.timing is None:
         raise BadInput("A model of operating points has no state to prime. Leave out --history.")
-    history = read_history(data, reading or ReadOptions(), like=interface)
+    history = read_history(data, options, like=interface)
     recent = history[-(interface.memory + EXTRA_PRIMING_TICKS) :]
     stamps = map(Clock(interface.timing).stamp, recent.times.tolist())
     columns = map(number_cells, recent.inputs(interface.channels)[:, 1:].T.tolist())

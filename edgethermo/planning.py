@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from edgethermo.config import Options
-from edgethermo.data import Data, ReadOptions, match_column, read_history
+from edgethermo.data import Data, ReadOptions, match_column
+from edgethermo.data.sampling import read_for_training
 from edgethermo.durations import format_duration, parse_duration
 from edgethermo.history import History
 from edgethermo.monitor import Screening
@@ -33,6 +34,8 @@ class Plan:
     load: tuple[str, ...]
     ambient: str | None
     goals: tuple[Goal, ...]
+    codes: Mapping[str, Sequence[float]]
+    """By channel, the numbers that stand for no reading."""
 
     def tasks(self, screening: Screening, seed: int, tables: Mapping[str, Any]) -> list[Task]:
         """One for the forecasts and one for the estimates, which get no signal of a predicted column."""
@@ -66,7 +69,7 @@ def make_plan(data: Data, options: Options, reading: ReadOptions) -> Plan:
     horizons = {typed.strip(): parse_duration(typed) for typed in options.horizon}
     ambient = [options.ambient] if options.ambient else []
     named = [*options.predict, *options.input, *options.load, *ambient]
-    history = read_history(data, reading, columns=list(dict.fromkeys(named)) if options.input else None)
+    history, codes = read_for_training(data, reading, named if options.input else (), train_share)
     if len(history) > MAX_TICKS:
         raise BadInput(
             f"The history spans {len(history):,} ticks, and training takes at most {MAX_TICKS:,}. "
@@ -90,7 +93,10 @@ def make_plan(data: Data, options: Options, reading: ReadOptions) -> Plan:
         _note_twins(history[:train_rows], predict, ambients)
     if len(goals) > MAX_GOALS:
         raise BadInput(f"That is {len(goals)} outputs, and a model has at most {MAX_GOALS}. Ask for fewer.")
-    return Plan(history, train_rows, seen_rows, predict, load, next(iter(ambients), None), tuple(goals))
+    codes = {name: codes[name] for name in history.names if codes[name]}
+    return Plan(
+        history, train_rows, seen_rows, predict, load, next(iter(ambients), None), tuple(goals), codes
+    )
 
 
 def _shares(split: str) -> tuple[float, float]:

@@ -95,7 +95,7 @@ def _on_runtime(bundle: Path, data: Data, settings: Mapping[str, float], reading
     stream = edgethermo_runtime.load(bundle, settings)
     if stream.runner.notice:
         note(stream.runner.notice)
-    history = read_history(data, reading, like=stream.interface)
+    history = read_history(data, reading.recalling(stream.bundle.manifest.provenance), like=stream.interface)
     outputs = stream.runner.replay(
         np.ascontiguousarray(history.inputs(stream.interface.channels), np.float32)
     )
@@ -107,13 +107,14 @@ def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], readi
     from edgethermo_export.model import Model
     from edgethermo_export.reference import Reference
 
-    program = Model.load(folder).program
+    model = Model.load(folder)
+    program = model.program
     levels = {setting.name: setting.default for setting in program.interface.settings}
     for name in settings:
         if name not in levels:
             raise unknown("setting", name, levels)
     reference = Reference(program, np.array(list((levels | dict(settings)).values()), np.float32))
-    history = read_history(data, reading, like=program.interface)
+    history = read_history(data, reading.recalling(model.provenance), like=program.interface)
     blocks = np.array_split(history.inputs(program.interface.channels), len(history) // 256 + 1)
     outputs = [reference.replay(block) for block in track(blocks, "Running")]
     return Replayed(program.interface, history, np.concatenate(outputs))

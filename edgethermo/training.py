@@ -14,12 +14,14 @@ from rich.console import RenderableType
 from edgethermo import monitor
 from edgethermo.budget import ever_smaller, excess
 from edgethermo.config import Config, Options, options_of, read_config, section, tables_of
-from edgethermo.data import Data, ReadOptions
+from edgethermo.data import Data, ReadOptions, match_column
+from edgethermo.data.recall import worth_keeping
 from edgethermo.durations import format_duration
 from edgethermo.evaluation import Assessment, assess
 from edgethermo.families import built_in, family_name, load_family
 from edgethermo.features import FeatureOptions
-from edgethermo.planning import make_plan
+from edgethermo.monitor.options import SensorOptions
+from edgethermo.planning import Plan, make_plan
 from edgethermo.progress import note
 from edgethermo.task import Fit, Task
 from edgethermo_export.model import INDEX, Model
@@ -93,6 +95,8 @@ def train(
     request = _Request(data, options, families, tables, reading)
     of_points = any(hasattr(family, "train_points") for family in families.values())
     trained, assessment = (_train_points if of_points else _train_in_time)(request)
+    if kept := worth_keeping(reading, [channel.name for channel in trained.program.interface.channels]):
+        trained = replace(trained, provenance={**trained.provenance, "reading": kept})
     trained.save(folder, assessment.documents)
     return Trained(folder, trained, assessment.metrics, assessment.summary)
 
@@ -126,7 +130,7 @@ def _train_in_time(request: _Request) -> tuple[Model, Assessment]:
         load=plan.load,
         ambient=plan.ambient,
         limit=options.limit,
-        config=tables,
+        config=_with_codes(tables, plan),
     )
     for config in ever_smaller(tables) if "auto" in families else [tables]:
         family, fits = _best_family(families, plan.tasks(screening, options.seed, config))
@@ -149,6 +153,17 @@ def _train_in_time(request: _Request) -> tuple[Model, Assessment]:
     }
     model = Model(program, monitor.golden_trace(program, history), provenance)
     return model, assess(program, history, screening, fits, family=family)
+
+
+def _with_codes(tables: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
+    """A device has no reader, so the program itself must reject the history's codes for no reading."""
+    sensors = section(tables, "sensors", SensorOptions).model_dump(exclude_unset=True)
+    channels = sensors.setdefault("channels", {})
+    typed_as = {match_column(typed, plan.history.names): typed for typed in channels}
+    for name, codes in plan.codes.items():
+        own = channels.setdefault(typed_as.get(name, name), {})
+        own["sentinels"] = sorted({*own.get("sentinels", ()), *codes})
+    return {**tables, "sensors": sensors}
 
 
 def _best_family(families: Mapping[str, ModuleType], tasks: Sequence[Task]) -> tuple[str, list[Fit]]:

@@ -16,6 +16,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "time_format": (_ONE, "FORMAT", "A strptime pattern, 'excel', or a number's unit: ms, s, min, h, d."),
     "date_order": (_ONE, "dmy|mdy|ymd", "Settles dates such as 01/02/2024."),
     "zone": (_ONE, "ZONE", "The zone of stamps that name none, such as Europe/Madrid or +08:00."),
+    "snap": (bool | None, "", "Move each stamp to the nearest tick, for a clock that jitters."),
     "start": (_ONE, "TIME", "Leave out readings before this ISO 8601 time."),
     "end": (_ONE, "TIME", "Leave out readings after this ISO 8601 time."),
     "decimal": (_ONE, ".|,", "The decimal mark. Settles numbers such as 1,234."),

@@ -21,6 +21,7 @@ from edgethermo_runtime.errors import BadInput
 _LATIN = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _SCRIPTS = ["gb18030", "cp932", "cp949", "cp1251"]
 _QUOTED = re.compile(r'"[^"]*"')
+_TAIL = 1 << 18
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -97,20 +98,31 @@ def _whole_lines(blocks: Iterator[bytes], encoding: str | None, account: Account
         if len(rest) > limits.LINE_BYTES:
             raise BadInput(f"{account.origin} has a line of over 1 MiB, so it is no table of measurements.")
         block = next(blocks, b"")
-        previous = text[text.rfind("\n", 0, -1) + 1 :] or previous
+        previous = (previous + text[-_TAIL:])[-_TAIL:]
         if not block and (rest := (rest + decoder.decode(b"", final=True)).rstrip("\n")):
-            text += _last_line(rest, previous, account)
+            text += _last_line(rest, previous.split("\n")[-201:-1] or [""], account)
         yield text
 
 
-def _last_line(line: str, previous: str, account: Account) -> str:
-    """A last line with no line end and too few cells was cut while it was written, perhaps in a number."""
+def _last_line(line: str, above: list[str], account: Account) -> str:
+    """A last line with no line end, and too few cells or decimals, was cut while it was written."""
+    previous = above[-1]
     separator = next((mark for mark in "\t;|," if mark in previous), ",")
     cells, expected = (_QUOTED.sub("", text).count(separator) for text in (line, previous))
-    if line.lstrip('"')[:1].isdigit() and cells < expected:
+    if line.lstrip('"')[:1].isdigit() and (cells < expected or _lacks_decimals(line, above, separator)):
         account.warn(f"the last line is cut short, and is left out: {line!r:.60}.")
         return ""
     return line + "\n"
+
+
+def _lacks_decimals(line: str, above: list[str], separator: str) -> bool:
+    """Only a long and varied run of numbers that all have the same decimals shows that none are dropped."""
+    *usual, last = (text.rpartition(separator)[2].strip() for text in (*above[1:], line))
+    found = [re.fullmatch(r"-?\d+(?:[.,](\d*))?", cell) for cell in (*usual, last)]
+    places = [len(number[1] or "") for number in found if number]
+    if len(usual) < 100 or len(places) < len(found) or len({cell[-1] for cell in usual}) < 10:
+        return False
+    return len(set(places[:-1])) == 1 and places[-1] < places[0]
 
 
 def _encoding(block: bytes, account: Account) -> str:

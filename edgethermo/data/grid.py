@@ -58,6 +58,18 @@ def find_phase(times: Integers, period: int, follow_jitter: bool) -> int:
     return 0
 
 
+def from_nearest_tick(times: Integers, timing: Timing) -> Integers:
+    """How long after the nearest tick each time is. Negative before it."""
+    period = round(timing.period_s * SECOND)
+    return (times - round(timing.phase_s * SECOND) + period // 2) % period - period // 2
+
+
+def just_misses_ticks(times: Integers, timing: Timing) -> bool:
+    """Whether stamps keep close to the ticks, but some come just after theirs and so count for the next."""
+    late = from_nearest_tick(times[:: len(times) // 100_000 + 1], timing)
+    return bool((np.abs(late) < timing.period_s * SECOND / 8).mean() > 0.95 and (late > 0).mean() > 0.01)
+
+
 def ticks_of(times: Integers, timing: Timing) -> Integers:
     """The first tick at or after each time."""
     return -((round(timing.phase_s * SECOND) - times) // round(timing.period_s * SECOND))

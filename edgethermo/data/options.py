@@ -1,10 +1,10 @@
 """What a user can say about their files. Anything left out follows from the files themselves."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +31,7 @@ class ReadOptions(BaseModel):
     time_format: str | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     zone: str | None = None
+    snap: bool = False
     start: str | None = None
     end: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -45,6 +46,19 @@ class ReadOptions(BaseModel):
     header_row: Annotated[int, Field(ge=0)] | None = None
     separator: str | None = None
     encoding: str | None = None
+
+    _earlier: "ReadOptions | None" = PrivateAttr(None)
+
+    @property
+    def earlier(self) -> "ReadOptions":
+        """How a model's history was read. These settle only what a file and the user leave open."""
+        return self._earlier or ReadOptions()
+
+    def recalling(self, provenance: Mapping[str, Any]) -> "ReadOptions":
+        """These options, for the model with this provenance."""
+        options = self.model_copy()
+        options._earlier = ReadOptions.model_validate(provenance.get("reading", {}), extra="ignore")
+        return options
 
     def overridden_by(self, other: "ReadOptions") -> "ReadOptions":
         """These options, with any that `other` was given in their place."""

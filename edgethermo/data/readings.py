@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from edgethermo.data.names import fold, match_column, stem
+from edgethermo.data.names import fold, match_column, split_unit, stem
 from edgethermo.data.options import Data, ReadOptions
+from edgethermo.data.recall import missing_entries
 from edgethermo.data.sentinels import remove_sentinels
 from edgethermo.data.series import Axis, Part, Series, Wanted, read_part, side_by_side
 from edgethermo.data.sources import expand, read_tables
 from edgethermo.data.stamps import DAY, SECOND, AmbiguousDates
 from edgethermo.data.table import Account, Integers
 from edgethermo.data.units import convert, convertible, symbol
-from edgethermo.data.zones import zone_named
+from edgethermo.data.zones import place_with, zone_named
 from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Timing
@@ -71,11 +72,13 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
     accounts = list({id(part.account): part.account for part in parts}.values())
     overall = Account(accounts[0].origin + (f" and {len(accounts) - 1} more" if len(accounts) > 1 else ""))
     series = _merge(parts, options)
-    zone = None if wanted.wall_clock or first.axis != "dates" else wanted.zone or first.zone
+    zone = None if wanted.wall_clock or first.axis != "dates" else wanted.zone or _zone(parts, overall)
     ignored = [name for part in parts for name in part.ignored]
-    readings = Readings(
-        series, first.axis, zone, accounts, overall, ignored, remove_sentinels(series, options.missing)
-    )
+    # A channel's code in training, such as 85, is an ordinary reading in another unit.
+    units = {stem(name): unit for name, unit in wanted.units.items()}
+    alike = [one.name for one in series if one.unit in (None, units.get(stem(one.name)) or one.unit)]
+    sentinels = remove_sentinels(series, missing_entries(options, alike))
+    readings = Readings(series, first.axis, zone, accounts, overall, ignored, sentinels)
     if readings.sentinels:
         codes = sorted({code for counts in readings.sentinels.values() for code in counts})
         total = sum(sum(counts.values()) for counts in readings.sentinels.values())
@@ -86,6 +89,20 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
     if readings.axis == "dates":
         _drop_strays(readings)
     return readings
+
+
+def _zone(parts: list[Part], overall: Account) -> str | None:
+    """The zone that the files state. Offsets that change are a place's, and one of them would not do."""
+    if named := next((part.zone for part in parts if "/" in (part.zone or "")), None):
+        return named
+    offsets = {time: offset for part in parts for time, offset in part.offsets.items()}
+    if len(set(offsets.values())) < 2:
+        return parts[0].zone
+    if place := place_with(offsets):
+        overall.warn(f"the offsets change as they do in {place}, which is taken as the zone. See --zone.")
+        return place
+    overall.warn(f"the offsets change as no place's do, so the zone is {parts[0].zone}. See --zone.")
+    return parts[0].zone
 
 
 def _parts(sources: Data, options: ReadOptions, wanted: Wanted) -> list[Part]:
@@ -146,11 +163,15 @@ def _merge(parts: list[Part], options: ReadOptions) -> list[Series]:
     """One series per signal, in the unit of its first file. Names may differ in case, spaces and unit."""
     names = list(dict.fromkeys(one.name for part in parts for one in part.series))
     stated = {match_column(name, names): symbol(unit) for name, unit in options.units.items()}
+    earlier_units = {fold(name): symbol(unit) for name, unit in options.earlier.units.items()}
     groups: dict[str, list[tuple[Part, Series]]] = {}
     for part in parts:
         own = {one.name for one in part.series}
         earlier = [name for name in groups if name not in own]
         for one in part.series:
+            if one.unit == split_unit(one.name)[1]:
+                # Only the header speaks of the unit, so the same header needs the same correction.
+                one.unit = earlier_units.get(fold(one.name), one.unit)
             one.unit = stated.get(one.name, one.unit)
             same = [name for name in earlier if fold(name) == fold(one.name)] or [
                 name

@@ -6,13 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from edgethermo.data import limits
-from edgethermo.data.grid import average, clock_input, find_period, find_phase, ticks_of
+from edgethermo.data.grid import (
+    average,
+    clock_input,
+    find_period,
+    find_phase,
+    from_nearest_tick,
+    just_misses_ticks,
+    ticks_of,
+)
 from edgethermo.data.names import match_column, namesakes
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.readings import Readings, all_times, read_readings
+from edgethermo.data.sentinels import REJECTED, known_codes
 from edgethermo.data.series import Series, Wanted
 from edgethermo.data.stamps import SECOND
-from edgethermo.data.table import Account, Doubles, Integers
+from edgethermo.data.table import Account, Integers
 from edgethermo.data.units import convert, convertible
 from edgethermo.durations import format_duration, parse_duration
 from edgethermo.history import History
@@ -40,21 +49,46 @@ def read_history(
     """
     timing = like.timing if like else None
     timed = timed and (like is None or timing is not None)
-    wanted = Wanted(timed, timing.zone if timing else None, wall_clock=timing is not None and not timing.zone)
+    units = {channel.name: channel.unit for channel in like.channels} if like else {}
+    wanted = Wanted(timed, timing.zone if timing else None, timing is not None and not timing.zone, units)
     readings = read_readings(sources, options, wanted)
     chosen = _choose(readings, like.channels if like else (), columns or ())
-    if not (like and any(output.name == "alarm_sensor" for output in like.outputs)):
+    outputs = {output.name for output in like.outputs} if like else set()
+    if "alarm_sensor" not in outputs:
         chosen = [replace(one, faults=None) for one in chosen]
-    if not any(len(one.times) for one in chosen):
-        raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
+    absent = units.keys() - {one.name for one in chosen}
+    # The other optional channels are those that the program does not read.
+    if estimated := sorted(name for name in absent if f"{name}_estimate" in outputs):
+        readings.overall.warn(
+            f"no column {' or '.join(map(repr, estimated))}, so the estimate is compared with no reading."
+        )
     history = sample(readings, chosen, options, timing) if timed else sample_points(chosen)
     for warning in readings.warnings:
         note(warning)
     return history
 
 
-def sample(readings: Readings, series: list[Series], options: ReadOptions, timing: Timing | None) -> History:
-    """Averages the readings in `(t - period, t]` into tick `t`, on a model's grid or on their own."""
+def read_for_training(
+    sources: Data, options: ReadOptions, columns: Sequence[str], share: float
+) -> tuple[History, dict[str, list[float]]]:
+    """A history, and each channel's codes for no reading. Only the first `share` of the time decides them,
+    and the grid."""
+    readings = read_readings(sources, options, Wanted())
+    chosen = _choose(readings, (), columns)
+    history = sample(readings, [replace(one, faults=None) for one in chosen], options, None, share)
+    for warning in readings.warnings:
+        note(warning)
+    names, until = [one.name for one in readings.series], _end_of(all_times(chosen), share)
+    return history, {one.name: known_codes(one, names, options.missing, until) for one in chosen}
+
+
+def sample(
+    readings: Readings, series: list[Series], options: ReadOptions, timing: Timing | None, share: float = 1
+) -> History:
+    """Averages the readings in `(t - period, t]` into tick `t`, on a model's grid or on their own.
+
+    Their own grid follows from the first `share` of the time.
+    """
     origin = readings.overall.origin
     period = round(parse_duration(options.period) * SECOND) if options.period else None
     if readings.axis == "rows":
@@ -78,14 +112,23 @@ def sample(readings: Readings, series: list[Series], options: ReadOptions, timin
             "different signals, name the --tag-column."
         )
     if timing is None:
-        follow_jitter = period is None or readings.axis == "elapsed"
-        if not (period := period or find_period(series)):
+        follow_jitter = (period is None or readings.axis == "elapsed") and not options.snap
+        until = _end_of(times, share)
+        if not (period := period or find_period([_up_to(one, until) for one in series])):
             raise BadInput(f"{origin} has readings at one time only. A history needs many.")
-        timing = Timing(period / SECOND, find_phase(times, period, follow_jitter) / SECOND, readings.zone)
+        phase = find_phase(times[times <= until], period, follow_jitter)
+        timing = Timing(period / SECOND, phase / SECOND, readings.zone)
     elif (own := find_period(series) or 0) > 1.5 * timing.period_s * SECOND:
         readings.overall.warn(
             f"the readings are {format_duration(own / SECOND)} apart and the model's period is "
             f"{format_duration(timing.period_s)}, so many ticks have none."
+        )
+    if options.snap:
+        series, times = [_snapped(one, timing) for one in series], times - from_nearest_tick(times, timing)
+    elif just_misses_ticks(times, timing):
+        readings.overall.warn(
+            "some stamps come just after a tick, and so count for the next one, as they do on a device. "
+            "If that is the jitter of a clock, --snap moves each to the nearest tick."
         )
 
     first, last = ticks_of(times[[0, -1]], timing).tolist()
@@ -97,9 +140,24 @@ def sample(readings: Readings, series: list[Series], options: ReadOptions, timin
             slots = ticks_of(one.times, timing) - first
         samples[:, at] = average(one.values, slots, length)
         if one.faults:
-            _mark_faults(samples[:, at], ticks_of(one.faults.times, timing) - first, one.faults.values)
+            _mark_faults(samples[:, at], ticks_of(one.faults.times, timing) - first)
     ticks = timing.phase_s + np.arange(first, last + 1) * timing.period_s
     return History(_channels(series), samples, timing, ticks, clock_input(ticks, timing.zone))
+
+
+def _end_of(times: Integers, share: float) -> int:
+    """Where this share of the time ends, but not before there are enough stamps to show a period."""
+    return max(int(times[0]) + round(int(times[-1] - times[0]) * share), int(times[:20][-1]))
+
+
+def _up_to(one: Series, end: int) -> Series:
+    count = np.searchsorted(one.times, end, "right")
+    return replace(one, times=one.times[:count], values=one.values[:count])
+
+
+def _snapped(one: Series, timing: Timing) -> Series:
+    times = one.times - from_nearest_tick(one.times, timing)
+    return replace(one, times=times, faults=one.faults and _snapped(one.faults, timing))
 
 
 def _spaced(one: Series, start: int, step: int) -> Series:
@@ -108,11 +166,10 @@ def _spaced(one: Series, start: int, step: int) -> Series:
     )
 
 
-def _mark_faults(samples: Floats, slots: Integers, codes: Doubles) -> None:
-    """A tick with a fault code and no reading keeps the code, so that a program alarms as on a device."""
-    inside = (slots >= 0) & (slots < len(samples))
-    slots, codes = slots[inside], codes[inside]
-    samples[slots] = np.where(np.isnan(samples[slots]), codes, samples[slots])
+def _mark_faults(samples: Floats, slots: Integers) -> None:
+    """A tick with a code and no reading is one for the program to reject, so it alarms as on a device."""
+    slots = slots[(slots >= 0) & (slots < len(samples))]
+    samples[slots] = np.where(np.isnan(samples[slots]), REJECTED, samples[slots])
 
 
 def _is_crowded(one: Series) -> bool:
@@ -151,8 +208,6 @@ def _channels(series: list[Series]) -> tuple[Channel, ...]:
 
 
 def _choose(readings: Readings, channels: Sequence[Channel], columns: Sequence[str]) -> list[Series]:
-    if not channels and not columns:
-        return [one for one in readings.series if not np.isnan(one.values).all()]
     names = [one.name for one in readings.series]
     chosen: dict[str, Series] = {}
     for channel in channels:
@@ -168,6 +223,10 @@ def _choose(readings: Readings, channels: Sequence[Channel], columns: Sequence[s
     for name in columns:
         found = _named(readings, name)
         chosen.setdefault(found.name, found)
+    if not channels and not columns:
+        chosen = {one.name: one for one in readings.series if not np.isnan(one.values).all()}
+    if not any(len(one.times) for one in chosen.values()):
+        raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
     return list(chosen.values())
 
 

@@ -3,7 +3,7 @@
 Whether a code is a reading depends only on what came before it, so later rows change no earlier sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +25,10 @@ CODES = (
 DOUBTFUL_CODES = (-99, -99.9, -99.99, -127, -200, -327.68, -888, 327.67, 655.35, 888.8, 999, 999.9, 999.99)
 """A load or a pressure may well read these, so they need more evidence."""
 FAULT_CODES = (-32768, 32767, 65535, -3276.8, 3276.7, 6553.5, -327.68, 327.67, 655.35, -9999, 9999, -999)
-"""Those that a trained program knows too, and answers with its sensor alarm."""
+"""Those that every trained program knows, whether or not its history held them."""
 OVERFLOW = 1e30
+REJECTED = 1e20
+"""Stands for a code on its way to a program. It is beyond the limits of any channel, in any unit."""
 
 _ALL = (*CODES, *DOUBTFUL_CODES)
 _DOUBTFUL = np.array(DOUBTFUL_CODES, np.float32)
@@ -42,20 +44,37 @@ def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str
             raise unknown("column", name, suspects)
     counts = {}
     for one in series:
-        entries = [entry.rpartition("=") for entry in missing]
-        given = [code for name, _, code in entries if not name or one.name in namesakes(name, suspects)]
-        codes = [next(iter(spelling.values.values())) for code in given if (spelling := spell(code))]
-        found = _among(one.values, codes) | (np.abs(one.values) >= OVERFLOW)
+        given = _given(one.name, suspects, missing)
+        found = _among(one.values, _numbers(given)) | (np.abs(one.values) >= OVERFLOW)
         rows = suspects[one.name]
         if len(rows) and "keep" not in given:
             found[rows] |= _are_codes(one, rows, found, shared)
         if found.any():
             values, numbers = np.unique(one.values[found], return_counts=True)
             counts[one.name] = dict(zip(values.tolist(), numbers.tolist(), strict=True))
-            faults = rows[found[rows] & _among(one.values[rows], FAULT_CODES)]
-            one.faults = Series(one.name, None, one.times[faults], one.values[faults])
+            one.faults = Series(one.name, None, one.times[found], one.values[found])
             one.values[found] = np.nan
     return counts
+
+
+def known_codes(one: Series, names: Collection[str], missing: tuple[str, ...], until: int) -> list[float]:
+    """The user's codes for this one of `names`, and those that it held by then, clear of its readings."""
+    codes = _numbers(_given(one.name, names, missing))
+    if one.faults:
+        real = one.values[: np.searchsorted(one.times, until, "right")]
+        low, high = np.fmin.reduce(real, initial=np.inf), np.fmax.reduce(real, initial=-np.inf)
+        held = np.unique(one.faults.values[one.faults.times <= until]).tolist()
+        codes += [code for code in held if not low <= code <= high]
+    return sorted({code for code in codes if abs(code) < REJECTED})
+
+
+def _given(name: str, names: Collection[str], missing: tuple[str, ...]) -> list[str]:
+    entries = [entry.rpartition("=") for entry in missing]
+    return [code for owner, _, code in entries if not owner or name in namesakes(owner, names)]
+
+
+def _numbers(texts: list[str]) -> list[float]:
+    return [next(iter(spelling.values.values())) for text in texts if (spelling := spell(text))]
 
 
 def _among(values: Doubles, codes: Sequence[float]) -> Mask:

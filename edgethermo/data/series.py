@@ -1,7 +1,7 @@
 """One table's readings, signal by signal."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from edgethermo.data.names import fold, namesakes, one_line, split_unit, words
 from edgethermo.data.numbers import decimal_mark, holds_numbers, read_numbers, spell
 from edgethermo.data.options import ReadOptions
+from edgethermo.data.recall import missing_entries, recalled
 from edgethermo.data.stamps import looks_like_time, names_time
 from edgethermo.data.table import Account, Column, Doubles, Integers, Table, mask, most
 from edgethermo.data.tags import Form, find_form, find_quality, good_rows, group_rows
@@ -51,23 +52,27 @@ class Part:
     series: list[Series]
     ignored: list[str] = field(default_factory=list)
     """Columns of text."""
+    offsets: dict[int, float] = field(default_factory=dict)
+    """Some of those that the stamps state, by time."""
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """How the caller needs times."""
+    """How the caller needs times and readings."""
 
     timed: bool = True
     """False reads a wide table row by row, whatever times it has."""
     zone: str | None = None
     """For stamps that name none."""
     wall_clock: bool = False
+    units: Mapping[str, str | None] = field(default_factory=dict)
+    """Of a model's channels."""
 
 
 def side_by_side(table: Table, options: ReadOptions) -> list[Table]:
     """Trend exports give every signal its own time column: `Oil Time, Oil Value, Load Time, Load Value`."""
     pairs = [table.columns[at : at + 2] for at in range(0, len(table.columns), 2)]
-    if len(pairs) < 2 or len(pairs[-1]) < 2 or options.time_column:
+    if len(pairs) < 2 or len(pairs[-1]) < 2 or recalled(table, options).time_column:
         return [table]
     times = [time for time, _ in pairs]
     is_time = set.intersection(*(set(filter(names_time, words(time.name))) for time in times))
@@ -80,7 +85,7 @@ def side_by_side(table: Table, options: ReadOptions) -> list[Table]:
 
 def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
     table = _where(table, options)
-    account = table.account
+    options, account = recalled(table, options), table.account
     account.facts["rows"] = f"{len(table):,}"
     time = find_time(table, options)
     rest = [column for column in table.columns if column not in (*time.chosen, *time.others)]
@@ -126,7 +131,8 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
     if ignored:
         account.facts["not read"] = ", ".join(ignored)
     axis: Axis = "rows" if timeline is None else "elapsed" if timeline.is_elapsed else "dates"
-    return Part(account, axis, timeline.zone if timeline else None, series, ignored)
+    zone, offsets = (timeline.zone, timeline.stated_offsets()) if timeline else (None, {})
+    return Part(account, axis, zone, series, ignored, offsets)
 
 
 def _split(
@@ -163,7 +169,7 @@ def _where(table: Table, options: ReadOptions) -> Table:
 
 def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
     """Each column of values as numbers, with its unit."""
-    shared_mark = options.decimal or decimal_mark(form.values)
+    shared_mark = options.decimal or decimal_mark(form.values) or _open_mark(table, form.values, options)
     if shared_mark == ",":
         table.account.facts["decimal mark"] = "comma"
     readings = {}
@@ -176,9 +182,39 @@ def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
     return readings
 
 
+def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str | None:
+    """The decimal mark of a table in which no number shows it, such as one of 1.796 and 52."""
+    earlier, separator = options.earlier.decimal, table.account.facts.get("separator")
+    doubtful = {
+        column: text
+        for column in columns
+        for text in (column.sample if column.is_text else ())
+        if (spelling := spell(text)) and spelling.is_ambiguous
+    }
+    if not doubtful:
+        return None
+    column, text = next(iter(doubtful.items()))
+    if earlier and ("," in text or separator != ","):
+        table.account.warn(
+            f"{text!r} has the decimal mark of the model's history, {earlier!r}. See --decimal."
+        )
+        return earlier
+    if separator == ";":
+        for mixed, example in doubtful.items():
+            # Whatever writes three decimals writes them after 950 too.
+            if len({cell for cell in mixed.sample if re.fullmatch(r"-?[1-9]\d\d", cell)}) > 3:
+                raise BadInput(
+                    f"{table.origin}: in {mixed.name!r}, {example!r} stands among whole hundreds, and could "
+                    "be thousands. Settle it with --decimal . or --decimal ,"
+                )
+    if "." in text and (separator == ";" or earlier == ","):
+        table.account.warn(f"{text!r} in {column.name!r} is read with a decimal point. See --decimal.")
+    return None
+
+
 def _without_words(column: Column, options: ReadOptions) -> Column:
     """The user's words for a missing reading. Numbers that mean the same are dealt with as sentinels."""
-    entries = [entry.rpartition("=") for entry in options.missing]
+    entries = [entry.rpartition("=") for entry in missing_entries(options, [column.name])]
     given = [
         word for name, _, word in entries if not spell(word) and (not name or namesakes(name, [column.name]))
     ]

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from edgethermo.data.names import words
+from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Cells, Doubles, Integers, Mask, Table, distinct, mask, most
 from edgethermo.data.zones import offset_of
 from edgethermo_runtime.errors import BadInput
@@ -78,10 +79,11 @@ def parse_clock(texts: Cells) -> Stamps:
     return Stamps(time.wall(hours[codes]), valid & (hours >= 0)[codes], offsets)
 
 
-def parse_stamps(table: Table, texts: Cells, order: str | None, clock: Stamps | None = None) -> Stamps:
-    """Dates, with a time in the same cell or in `clock`. Without `order`, the whole column decides it."""
+def parse_stamps(table: Table, texts: Cells, options: ReadOptions, clock: Stamps | None = None) -> Stamps:
+    """Dates, with a time in the same cell or in `clock`. Unless given, the column decides their order."""
+    order, earlier = options.date_order, options.earlier.date_order
     heads, codes, time, valid, offsets = _split(texts)
-    parsed = [_parse_head(head, order) for head in heads]
+    parsed = [_parse_head(head, order or earlier) for head in heads]
     within_day = time.wall(np.array([hour for _, hour in parsed])[codes])
     if clock:
         within_day, valid, offsets = within_day + clock.wall, valid & clock.valid, clock.offsets
@@ -109,9 +111,11 @@ def parse_stamps(table: Table, texts: Cells, order: str | None, clock: Stamps | 
         row, text = first(differing[0])
         running = [candidate for candidate in fitting if _runs_through_midnight(wall(candidate)[valid])]
         if len(running) == 1:
-            fitting = running
+            fitting, reason = running, "so that one day runs into the next"
+        elif earlier and earlier in fitting:
+            fitting, reason = [earlier], "as in the model's history"
         elif re.search(r"\d\.\d\d?\.\d", heads[differing[0]]) and "dmy" in fitting:
-            fitting = ["dmy"]
+            fitting, reason = ["dmy"], "as is usual with dots"
         else:
             meanings = {date.fromordinal(days[differing[0]][c] + _EPOCH): c for c in reversed(fitting)}
             raise AmbiguousDates(
@@ -121,7 +125,6 @@ def parse_stamps(table: Table, texts: Cells, order: str | None, clock: Stamps | 
                 + " or ".join(f"--date-order {candidate}" for candidate in reversed(meanings.values()))
                 + "."
             )
-        reason = "so that one day runs into the next" if len(running) == 1 else "as is usual with dots"
         table.account.warn(f"dates such as {text!r} are read as {fitting[0]}, {reason}. See --date-order.")
     chosen = wall(fitting[0])
     if open_heads and any("any" in choices for choices in days):

@@ -68,6 +68,15 @@ class Timeline:
                 times[~stated] = to_utc(table, wall[~stated], rows[~stated], zone)
         return to_wall(times, zone) if wall_clock and zone else times
 
+    def stated_offsets(self) -> dict[int, float]:
+        """Seconds ahead of UTC by time in UTC, around each change and at some rows all along."""
+        if (offsets := self.stamps.offsets) is None:
+            return {}
+        rows = np.flatnonzero(np.isfinite(offsets) & self.stamps.valid)
+        changes = np.flatnonzero(np.diff(offsets[rows]))[:100]
+        rows = np.concatenate([rows[changes], rows[changes + 1], rows[:: len(rows) // 50 + 1]])
+        return {int(self.stamps.wall[row]) - round(offsets[row] * SECOND): offsets[row] for row in rows}
+
 
 class TimeColumns(NamedTuple):
     chosen: list[Column]
@@ -96,7 +105,7 @@ def find_time(table: Table, options: ReadOptions) -> TimeColumns:
 
 
 def read_timeline(table: Table, columns: list[Column], options: ReadOptions) -> Timeline:
-    first, form = columns[0], options.time_format
+    first, form = columns[0], options.time_format or _earlier_format(columns, options)
     calendar = _calendar(columns)
     table.account.facts["time"] = " + ".join(column.name for column in columns)
     zone = zone_in_header(" ".join(f"{column.name} {column.unit or ''}" for column in columns))
@@ -125,15 +134,25 @@ def read_timeline(table: Table, columns: list[Column], options: ReadOptions) -> 
         texts = first.texts()
         for column in filter(_holds_zones, table.columns):
             texts = pc.binary_join_element_wise(texts, column.texts().fill_null(""), " ")
-        stamps = parse_stamps(table, texts, options.date_order)
+        stamps = parse_stamps(table, texts, options)
     if stamps.offsets is not None:
         stated = stamps.offsets[np.isfinite(stamps.offsets) & stamps.valid]
         zone = zone_at(stated[0]) if len(stated) else zone
-        if len(stated) and stated.min() < stated.max() and not options.zone:
-            table.account.facts["offsets"] = "change along the file; --zone names the place"
     if stamps.order:
         table.account.facts["date order"] = stamps.order
     return Timeline(stamps, zone)
+
+
+def _earlier_format(columns: list[Column], options: ReadOptions) -> str | None:
+    """The format of a model's history, unless these times are plainly in another."""
+    form, first = options.earlier.time_format, columns[0]
+    if form is None or pa.types.is_temporal(first.cells.type):
+        return None
+    if "%" in form:
+        is_iso = not form.startswith("%Y") and most(re.match(r"\d{4}-\d\d-", text) for text in first.sample)
+        return form if not is_iso and _formatted(columns, form).valid.mean() > 0.5 else None
+    is_epoch = most(re.match(r"\d{10}", text) for text in first.sample)
+    return None if is_epoch or first.unit or split_unit(first.name)[1] else form
 
 
 def require_times(table: Table, column: Column, timeline: Timeline, has_readings: Mask) -> None:
@@ -284,7 +303,7 @@ def _date_and_time(table: Table, day: Column, time: Column, options: ReadOptions
         days = _counted(table, day, "excel", None).stamps
     else:
         # A spreadsheet may give each date once, on the first of its rows.
-        return parse_stamps(table, pc.fill_null_forward(day.texts()), options.date_order, clock)
+        return parse_stamps(table, pc.fill_null_forward(day.texts()), options, clock)
     return clock._replace(wall=days.wall + clock.wall, valid=days.valid & clock.valid)
 
 

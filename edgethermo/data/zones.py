@@ -2,7 +2,10 @@
 
 import math
 import re
-from zoneinfo import available_timezones
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from importlib import resources
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pandas as pd
@@ -16,6 +19,12 @@ _ABBREVIATIONS = {
     "EEST": 3, "MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12,
     "NZDT": 13, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
 }  # fmt: skip
+# Of the many places that share a clock, these are the likeliest to share its past and future too.
+_PLACES = (
+    "Europe/Berlin", "Europe/London", "Europe/Athens", "America/New_York", "America/Chicago",
+    "America/Denver", "America/Los_Angeles", "America/Halifax", "Australia/Sydney", "Australia/Adelaide",
+    "Pacific/Auckland",
+)  # fmt: skip
 _OFFSET = r"([-+−]) ?([01]?\d)(?::?([0-5]\d))?h?"
 _MISSING = np.iinfo(np.int64).min
 
@@ -33,6 +42,20 @@ def offset_of(text: str) -> float | None:
 def zone_at(offset: float) -> str:
     hours, minutes = divmod(round(abs(offset) / 60), 60)
     return f"{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}" if offset else "UTC"
+
+
+def place_with(offsets: Mapping[int, float]) -> str | None:
+    """An IANA zone that is these seconds ahead of UTC at these times."""
+    # This table leaves out the old aliases, which a device may lack.
+    table = resources.files("tzdata.zoneinfo").joinpath("zone1970.tab").read_text(encoding="utf-8")
+    for place in (*_PLACES, *(line.split("\t")[2] for line in table.splitlines() if line[0] != "#")):
+        zone = ZoneInfo(place)
+        if all(
+            datetime.fromtimestamp(time // 1_000_000, zone).utcoffset() == timedelta(seconds=offset)
+            for time, offset in offsets.items()
+        ):
+            return place
+    return None
 
 
 def zone_named(text: str) -> str:

@@ -139,7 +139,7 @@ def evaluate(
     units = {output.name: output.unit for output in interface.outputs}
     channels |= {goal.column: Channel(goal.column, units[goal.name]) for goal in goals}
     like = interface._replace(channels=tuple(channels.values()))
-    history = read_history(data, reading_of(config, reading), like=like)
+    history = read_history(data, reading_of(config, reading).recalling(loaded.provenance), like=like)
     sensors = Sensors({name: training.limits.get(name, Limits()) for name in history.names}, hold=0)
     trusted, left_out = screen(history, sensors, training.excluded)
     backtest = Backtest.run(loaded.program, history, trusted)

@@ -234,3 +234,18 @@ def test_a_loggers_layout_needs_no_options(logger, read):
     history = read(text)
     assert (history.names, history.timing.period_s) == ([name], 3600)
     assert history.column(name).tolist() == list(range(30))
+
+
+def test_a_last_number_is_left_out_only_if_it_lacks_decimals_that_all_others_have(read):
+    values = np.random.default_rng(0).uniform(40, 50, 300).round(2)
+    fixed, free = ("oil\n" + "".join(f"{value:{form}}\n" for value in values) for form in (".2f", "g"))
+    assert len(read(fixed + "4", period="1h")) == 300
+    for text in (fixed + "41.50", fixed + "41.5\n", free + "41.5"):
+        assert read(text, period="1h").column("oil")[300] == 41.5
+
+
+def test_a_point_among_whole_hundreds_is_refused_and_three_decimals_are_not(read, capsys):
+    with pytest.raises(BadInput, match=r"'1.796' stands among whole hundreds.*--decimal"):
+        read("load;oil\n950;40\n870;41\n910;41\n990;42\n1.796;43\n", period="1h")
+    assert read("load;oil\n950.000;40\n1.750;43\n", period="1h").column("load").tolist() == [950, 1.75]
+    assert "read with a decimal point" in capsys.readouterr().err

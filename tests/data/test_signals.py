@@ -6,6 +6,7 @@ import pytest
 
 from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.names import split_unit
+from edgethermo.data.sentinels import REJECTED
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel, Interface, Output, Timing
 
@@ -157,7 +158,7 @@ def test_the_user_can_add_codes_or_keep_them_all(clean, read):
 def test_a_model_with_a_sensor_alarm_sees_a_lone_fault_code_as_a_device_does(clean):
     like = model(["oil", "K"])._replace(outputs=(Output("alarm_sensor", "alarm"),))
     frame = clean.loc[[0, 1, 2, 2, 3, 4], ["time"]].assign(**{"oil (°C)": [20, -3276.8, -9999, 22, -200, 23]})
-    expected = np.float32([293.15, -3276.8, 295.15, np.nan, 296.15])
+    expected = np.float32([293.15, REJECTED, 295.15, REJECTED, 296.15])
     np.testing.assert_array_equal(read_history(frame, like=like).column("oil"), expected)
     assert np.isnan(read_history(frame, ReadOptions(period="1h")).samples[1, 0])
 
@@ -299,3 +300,19 @@ def test_operating_points_keep_their_rows_whatever_their_dates(read):
         timed=False,
     )
     assert (history.timing, history.samples.tolist()) == (None, [[800, 31], [400, 9], [900, 40]])
+
+
+def test_recalled_columns_and_formats_apply_only_where_they_fit(clean, assert_reads_as):
+    kept = {"time_column": ["at"], "time_format": "%H %j %Y", "quality_column": "q", "good_quality": ["7"]}
+    options = ReadOptions().recalling({"reading": kept | {"missing": ["gone=1"]}})
+    same = clean.assign(at=clean["time"].dt.strftime("%H %j %Y"), q=[7] * 5 + [3] * 66 + [7])
+    history = read_history(same.drop(columns="time"), options, like=model(["oil"]))
+    np.testing.assert_array_equal(history.column("oil"), np.float32(same["oil"].where(same["q"] == 7)))
+    assert_reads_as(read_history(clean.astype({"time": str}), options), clean)
+
+
+def test_a_recalled_code_is_a_reading_in_another_unit(clean):
+    options, like = ReadOptions().recalling({"reading": {"missing": ["oil=86"]}}), model(["oil", "°C"])
+    for name, expected in (("oil (°C)", np.nan), ("oil (°F)", 30)):
+        frame = clean[["time"]].assign(**{name: 86.0})
+        np.testing.assert_array_equal(read_history(frame, options, like=like).column("oil"), expected)

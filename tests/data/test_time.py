@@ -255,3 +255,22 @@ def test_what_is_no_duration_is_refused(text):
 @given(st.integers(1, 10**10))
 def test_a_formatted_duration_reads_back(milliseconds):
     assert parse_duration(format_duration(milliseconds / 1000)) == milliseconds / 1000
+
+
+def test_jitter_about_a_models_ticks_is_named_and_can_be_snapped(read, capsys):
+    jitter = pd.to_timedelta(np.random.default_rng(0).integers(-2, 3, 400), unit="s")
+    frame, like = ramp(pd.date_range("2024-01-01", periods=400, freq="h") + jitter), model(Timing(3600))
+    assert read(frame).column("oil").tolist() == list(range(400))
+    assert read(frame, like=like, snap=True).column("oil").tolist() == list(range(400))
+    assert "--snap" not in capsys.readouterr().err
+    read(frame, like=like)
+    assert "--snap" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("place", ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe"])
+def test_offsets_that_change_give_a_place_and_not_the_first_offset(place, read, capsys):
+    frame = ramp(pd.date_range("2024-10-01", periods=1000, freq="h", tz=place))
+    assert read(frame).timing.zone == place
+    assert f"as they do in {place}" in capsys.readouterr().err
+    clock = Clock(read(frame[:50], frame[-50:]).timing)
+    assert clock.stamp(frame["time"].iloc[-1].timestamp()) == frame["time"].iloc[-1].isoformat()
