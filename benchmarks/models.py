@@ -15,6 +15,8 @@ from edgethermo.training import train
 from edgethermo_export.model import Model
 
 KEPT = Path("build/benchmarks").resolve()
+MODELS = KEPT / "models"
+HORIZONS = ["1h", "6h"]
 FAMILIES = built_in()
 
 
@@ -26,7 +28,7 @@ def ett():
 
 
 def folder_of(family):
-    folder = KEPT / "models" / family
+    folder = MODELS / family
     if not folder.is_dir():
         data, options = _task(family)
         train(data, model=family, output=folder, **options)
@@ -47,8 +49,8 @@ def _task(family):
         return relay / "chamber.csv", options | {"simulated": relay / "simulation.csv"}
     if family == "thermal":
         options = {"predict": "top_oil", "load": "load", "ambient": "ambient", "virtual": True, "limit": 95}
-        return _simulated("transformer", "transformer.csv"), options | {"horizon": ["1h", "6h"]}
-    return ett(), {"predict": "OT", "horizon": ["1h", "6h"], "limit": 45}
+        return _simulated("transformer", "transformer.csv"), options | {"horizon": HORIZONS}
+    return ett(), {"predict": "OT", "horizon": HORIZONS}
 
 
 def _simulated(asset, name):

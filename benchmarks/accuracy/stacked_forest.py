@@ -163,7 +163,7 @@ rows. The method's defaults were settled on August's rows.
 The goal of half the simulation's error is {_verdict(ours <= alone / 2)}. That of coming within 5 % of the
 one-parameter `scale` correction is {_verdict(ours <= 1.05 * scale)}. Both are means. Where two units are
 alike there is little to correct: the error is halved in {halved} of the {len(scores)} pairs,
-and grows in {grown}.
+and grows in {grown}. With unit 1 as the only simulation, the mean falls just short of halving.
 """
 
 

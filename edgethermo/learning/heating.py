@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 
 from edgethermo import physics
 from edgethermo.config import section
+from edgethermo.data.units import convert, is_temperature
 from edgethermo.learning.candidates import MAX_FIT_ROWS, MIN_FIT_ROWS, Candidate, Predictor, Problem, Rows
 from edgethermo.task import Task
 from edgethermo_export.program import Floats
@@ -19,9 +20,6 @@ from edgethermo_export.signals import concat, number
 
 Form: TypeAlias = Literal["top-oil", "switchgear"]
 Doubles: TypeAlias = NDArray[np.float64]
-
-# For each temperature unit: its size in kelvin, and its reading at 0 °C.
-SCALES = {"C": (1.0, 0.0), "K": (1.0, 273.15), "F": (5 / 9, 32.0)}
 
 
 class ThermalOptions(BaseModel, frozen=True, allow_inf_nan=False):
@@ -183,15 +181,12 @@ class Heating:
 
     def _conversion(self, column: str) -> tuple[float, float]:
         """The gain and shift that bring the ambient into the column's unit, where both units are known."""
-        units = {
-            c.name: (c.unit or "").upper().removeprefix("DEG").strip("°º ")
-            for c in self.task.history.channels
-        }
-        source, wanted = SCALES.get(units.get(self.task.ambient or "", "")), SCALES.get(units[column])
-        if not (source and wanted):
+        units = {channel.name: channel.unit or "" for channel in self.task.history.channels}
+        source, wanted = units.get(self.task.ambient or "", ""), units[column]
+        if not (is_temperature(source) and is_temperature(wanted)):
             return 1.0, 0.0
-        gain = source[0] / wanted[0]
-        return gain, wanted[1] - gain * source[1]
+        shift, one = convert(np.array([0.0, 1.0]), source, wanted, "")
+        return one - shift, shift
 
 
 def _nearly_absolute(squares: Doubles, weights: Floats) -> Doubles:

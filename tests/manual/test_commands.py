@@ -46,7 +46,7 @@ def given(tmp_path_factory, installed):
     """What the pages take for granted."""
     folder = tmp_path_factory.mktemp("given")
     history = folder / "history.csv"
-    edgethermo.simulate("transformer", history, days=40)
+    edgethermo.simulate("transformer", history, days=20)
     edgethermo.train(history, predict="top_oil", model="linear", output=folder / "model")
     edgethermo.export(folder / "model", folder / "oil.etb")
     edgethermo.export(folder / "model", folder / "released/oil.etb", target="aarch64")
