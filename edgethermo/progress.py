@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import Progress
 
 Item = TypeVar("Item")
 
@@ -18,6 +17,7 @@ def note(message: str) -> None:
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
     """Yields the items under a progress bar, which shows on a terminal only."""
     from rich.markup import escape
+    from rich.progress import Progress
 
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         yield from bar.track(items, total, description=escape(description))

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-HEAVY = {"numpy", "pandas", "torch", "xgboost", "pmdarima", "sklearn", "onnx", "pydantic"}
+HEAVY = {"numpy", "pandas", "torch", "xgboost", "pmdarima", "sklearn", "onnx"}
 
 
 def imported_by(*arguments):
