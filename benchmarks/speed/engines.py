@@ -155,9 +155,10 @@ def openvino(model, rows):
 
 def tl2cgen_trees(trees, rows):
     """A large forest takes minutes to build, so the library is kept."""
-    path = _cached(trees.serialize_bytes(), ".so")
+    content = trees.serialize_bytes()
+    path = _cached(content, ".so")
     if not path.exists():
-        pieces = {"parallel_comp": trees.num_tree // 10} if trees.num_tree > 200 else {}
+        pieces = {"parallel_comp": trees.num_tree} if len(content) > 4 << 20 else {}
         tl2cgen.export_lib(trees, "gcc", path, pieces, nthread=1, options=["-march=native"])
     entries = rows.astype(trees.input_type)
     entries.view(f"i{entries.itemsize}")[np.isnan(rows)] = -1

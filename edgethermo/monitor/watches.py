@@ -14,7 +14,9 @@ from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, isnan, maximum, number, setting, where
 from edgethermo_runtime.errors import BadInput
 
-SMALLEST_RESIDUAL_LEVEL = 2.0
+SMALLEST_RESIDUAL_LEVEL, MOST_SEASONAL_GAIN = 2.0, 1.5
+# Of the history that the user gave as healthy, this share may raise the residual alarm.
+TOLERATED_SHARE = 0.0005
 LONGEST_DELAY_HOURS, LONGEST_PAUSE_HOURS, CLEAR_HOURS = 4, 5, 6
 
 
@@ -56,7 +58,7 @@ class Watches:
         """The model's residuals and the fallback's are `[rows, goals]`, over training and validation."""
         answers, options = self.answers, self.options
         levels = {
-            index: self._residual_level(goal.column, residuals[validation, index])
+            index: self._residual_level(goal.column, residuals[:, index], validation)
             for index, goal in enumerate(answers.goals)
             if not goal.ticks
         }
@@ -118,15 +120,18 @@ class Watches:
         )
         return where(applies, answers.measured[index] - answers.fallback[index], math.nan)
 
-    def _residual_level(self, column: str, residuals: Floats) -> float:
+    def _residual_level(self, column: str, residuals: Floats, validation: slice) -> float:
         if self.options.residual_level is not None:
             return self.options.residual_level
-        if math.isnan(level := self._noise_level(residuals)):
+        if math.isnan(level := self._noise_level(residuals[validation])):
             raise BadInput(
                 f"Validation has too few estimates of {column!r} to calibrate alarm_residual. "
                 "Give more rows, or set residual_level or residual = false in [alarms]."
             )
-        return level
+        # Validation is one season. Others may raise the level, but too little for a fault in them to hide.
+        spells = _sustained(residuals, LONGEST_DELAY_HOURS * self.hour)
+        seasonal = float(np.quantile(spells, 1 - TOLERATED_SHARE)) if len(spells) else level
+        return round(min(max(level, seasonal), MOST_SEASONAL_GAIN * level), 2)
 
     def _noise_level(self, residuals: Floats) -> float:
         """From quantiles, so that a short fault in validation does not set the level meant to catch it."""
@@ -142,7 +147,7 @@ class Watches:
         """The shortest that outlasts the history's own spells above the level, such as sun on the tank."""
         for hours in range(1, LONGEST_DELAY_HOURS):
             sustained = _sustained(residuals, hours * self.hour)
-            if np.sum(sustained > level) <= len(sustained) / 2000:
+            if np.sum(sustained > level) <= TOLERATED_SHARE * len(sustained):
                 return hours * self.hour
         return LONGEST_DELAY_HOURS * self.hour
 

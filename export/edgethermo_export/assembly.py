@@ -42,7 +42,7 @@ def _build(
     settling: int,
 ) -> ir.Program:
     signals = list(_operands_first(result))
-    settings = tuple(dict.fromkeys(s.details["setting"] for s in signals if s.kind == "setting"))
+    settings = tuple(sorted({s.details["setting"] for s in signals if s.kind == "setting"}))
     reach: dict[Signal, int] = {}
     for signal in signals:
         reach[signal] = (

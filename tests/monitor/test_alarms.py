@@ -91,3 +91,16 @@ def test_the_residual_delay_outlasts_a_daily_spell_of_sun_seen_in_training(full,
     assert (settings(full)["residual_delay_s"], settings(monitor)["residual_delay_s"]) == (3600, 3 * 3600)
     assert settings(monitor)["residual_level"] == settings(full)["residual_level"]
     assert monitor.run(sunny).alarm_residual.mean() < 0.01
+
+
+@pytest.mark.parametrize("extra", [1, 20])
+def test_a_warm_spell_in_training_raises_the_residual_level_by_half_at_most(full, year, extra):
+    def level(monitor):
+        return {setting.name: setting.default for setting in monitor.program.interface.settings}[
+            "residual_level"
+        ]
+
+    spell = slice(3000, 3400)
+    warm = changed(year, "top_oil", spell, year.column("top_oil")[spell] + level(full) / 2 + extra)
+    raised = level(rig(warm)) / level(full)
+    assert raised == pytest.approx(1.5, abs=0.01) if extra == 20 else 1 < raised < 1.5
