@@ -19,7 +19,7 @@ from edgethermo.data.recall import worth_keeping
 from edgethermo.durations import format_duration
 from edgethermo.evaluation import Assessment, assess
 from edgethermo.families import built_in, family_name, load_family
-from edgethermo.features import FeatureOptions
+from edgethermo.learning.features import FeatureOptions
 from edgethermo.monitor.options import SensorOptions
 from edgethermo.planning import Plan, make_plan
 from edgethermo.progress import note

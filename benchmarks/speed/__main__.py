@@ -56,6 +56,9 @@ def chart(bare):
 
 def main():
     status, results = measure(sys.argv[1:])
+    if missing := {"bare", "shipped", "footprint", "neon", "parity"} - results.keys():
+        print(f"The page still needs {', '.join(sorted(missing))}.")
+        return status
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"digits": lambda value: f"{float(f'{value:.3g}'):g}", "bytes": format_bytes}
     page = environment.from_string((HERE / "performance.md.jinja").read_text(encoding="utf-8"))

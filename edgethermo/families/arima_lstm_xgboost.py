@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import BaseModel, Field
 from sklearn.linear_model import LinearRegression
 
-from edgethermo.boosting import Boosting, fit_booster
 from edgethermo.config import section
 from edgethermo.families.arima import ArimaOptions, fit_filters
-from edgethermo.features import Features, Kind, Matrix
+from edgethermo.learning.boosting import Boosting, fit_booster
 from edgethermo.learning.candidates import importance
+from edgethermo.learning.features import Features, Kind, Matrix
 from edgethermo.nets.architectures import Lstm
 from edgethermo.nets.family import Sizes
 from edgethermo.nets.fitting import NetOptions, fit_net

@@ -1,6 +1,6 @@
 """Boosted trees on the change from the present reading, or for an estimate on the rise above ambient."""
 
-from edgethermo.boosting import Boosting
+from edgethermo.learning.boosting import Boosting
 from edgethermo.learning.candidates import Candidate, Problem, fit_goals
 from edgethermo.learning.ridge import rough_line
 from edgethermo.learning.trees import trees

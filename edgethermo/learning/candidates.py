@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from edgethermo.features import Features
+from edgethermo.learning.features import Features
 from edgethermo.progress import track
 from edgethermo.task import Fit, Goal, Task
 from edgethermo_export.program import Floats

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from edgethermo.config import section
-from edgethermo.features import Kind, Matrix
 from edgethermo.learning.candidates import (
     Candidate,
     Predictor,
@@ -18,6 +17,7 @@ from edgethermo.learning.candidates import (
     corrected,
     importance,
 )
+from edgethermo.learning.features import Kind, Matrix
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, clip
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from edgethermo.boosting import Booster, Boosting, fit_booster
 from edgethermo.config import section
-from edgethermo.features import Kind, Matrix
+from edgethermo.learning.boosting import Booster, Boosting, fit_booster
 from edgethermo.learning.candidates import (
     Candidate,
     Fold,
@@ -17,6 +16,7 @@ from edgethermo.learning.candidates import (
     corrected,
     importance,
 )
+from edgethermo.learning.features import Kind, Matrix
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import forest
 

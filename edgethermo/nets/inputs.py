@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgethermo.config import section
-from edgethermo.features import DAY_S, FeatureOptions, Spans
+from edgethermo.learning.features import DAY_S, FeatureOptions, Spans
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
 from edgethermo_export.signals import (

@@ -5,12 +5,12 @@ HEAVY = {"numpy", "pandas", "torch", "xgboost", "pmdarima", "sklearn", "onnx"}
 
 
 def imported_by(*arguments):
-    script = "import sys\nfrom edgethermo.cli import app\napp(standalone_mode=False)\nprint(*sys.modules, file=sys.stderr)"
-    return set(
-        subprocess.run(
-            [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True
-        ).stderr.split()
+    script = (
+        "import sys, edgethermo.cli as cli; cli.app(standalone_mode=False); sys.exit(' '.join(sys.modules))"
     )
+    result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert "Usage" in result.stdout
+    return set(result.stderr.split())
 
 
 def test_help_loads_no_heavy_library():

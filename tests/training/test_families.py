@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgethermo.boosting import OBJECTIVES, Boosting, fit_booster
 from edgethermo.config import Options
 from edgethermo.data import ReadOptions
 from edgethermo.families import auto, linear, xgboost
-from edgethermo.features import Features, Kind
+from edgethermo.learning.boosting import OBJECTIVES, Boosting, fit_booster
 from edgethermo.learning.candidates import Problem
+from edgethermo.learning.features import Features, Kind
 from edgethermo.planning import make_plan
 from edgethermo_export.assembly import tracing
 from edgethermo_export.reference import Reference

@@ -5,8 +5,8 @@ import pytest
 from scipy.signal import lfilter
 
 from edgethermo.families import auto, thermal, xgboost
-from edgethermo.features import Features
 from edgethermo.learning.candidates import Problem
+from edgethermo.learning.features import Features
 from edgethermo.learning.heating import Heating
 from tests.training.rig import answers, task_of, unit
 
