@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = {
     page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-RUN = re.compile(r"edgethermo|mkdir|echo|cd |cc |arm-none|qemu|\./")
+RUN = re.compile(r"edgethermo|mkdir|echo|cd |cc |arm-none|qemu|unzip|native/")
 # These need a gateway, a broker or a cluster, or take long. Their own tests provide that, so here only
 # their options are checked.
 ELSEWHERE = re.compile(
@@ -38,7 +38,7 @@ def blocks(page, language):
 def commands(page):
     lines = "".join(blocks(page, ("sh", ""))).replace("\\\n", " ").splitlines()
     lines += re.findall(r"^\$ (.*)", "".join(blocks(page, ("console",))), re.MULTILINE)
-    return [line for line in lines if re.match(RUN.pattern + "|unzip", line) and "DATA..." not in line]
+    return [line for line in lines if RUN.match(line) and "DATA..." not in line]
 
 
 @pytest.fixture(scope="module")
