@@ -1,7 +1,7 @@
 """Whole fleets, by the `edgethermo fleet` command. Every bundle must come out verified and signed.
 
 `python -m benchmarks.fleet inverters` builds the twelve real inverters in $EDGETHERMO_DATA.
-`python -m benchmarks.fleet simulated [--assets 300]` compares one worker with two, and watches memory.
+`python -m benchmarks.fleet simulated [--assets 300] [--workers 1 2]` compares their time and memory.
 """
 
 import argparse
@@ -63,28 +63,32 @@ def inverters(folder: Path, count: int) -> None:
     print((folder / "table.txt").read_text(), f"{count} inverters, two workers: {seconds:.0f} s", sep="")
 
 
-def simulated(folder: Path, count: int) -> None:
+def simulated(folder: Path, count: int, teams: list[int]) -> None:
     for seed in range(count):
         transformer.history(days=30, seed=seed).to_csv(folder / f"t{seed:03}.csv", index=False)
     (folder / "fleet.toml").write_text(SIMULATED)
     taken = {}
-    for workers in (1, 2):
+    for workers in teams:
         taken[workers], sizes = build(folder / "fleet.toml", count, workers)
         memory = ", ".join(f"{size:.0f}" for size in sizes)
         print(
             f"{count} simulated assets, --workers {workers}: {taken[workers]:.0f} s; MiB by thirds: {memory}"
         )
-    print(f"Two workers are {taken[1] / taken[2]:.2f} times as fast as one.")
+    if teams == [1, 2]:
+        print(f"Two workers are {taken[1] / taken[2]:.2f} times as fast as one.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fleet", choices=["inverters", "simulated"])
     parser.add_argument("--assets", type=int)
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     arguments = parser.parse_args()
-    run, count = (inverters, 12) if arguments.fleet == "inverters" else (simulated, 300)
     with tempfile.TemporaryDirectory() as folder:
-        run(Path(folder), arguments.assets or count)
+        if arguments.fleet == "inverters":
+            inverters(Path(folder), arguments.assets or 12)
+        else:
+            simulated(Path(folder), arguments.assets or 300, arguments.workers)
 
 
 if __name__ == "__main__":
