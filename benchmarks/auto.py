@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 
 from edgethermo.data import ReadOptions, read_history
+from edgethermo.data.sentinels import REJECTED
 from edgethermo.durations import parse_duration
 from edgethermo.training import train
 from edgethermo_export.replay import replay
@@ -103,6 +104,8 @@ def measure(case: Case) -> Iterator[tuple[str, bool]]:
     interface = program.interface
     history = read_history(case.data, case.reading, like=interface)
     outputs = replay(program, history.inputs(interface.channels))
+    # A tick with only a fault code reaches the program as a value that it rejects. It is no reading.
+    history.samples[history.samples == np.float32(REJECTED)] = np.nan
     first_test = int(0.85 * len(history))
     present = np.isfinite(history.inputs(interface.channels))
     read = present[:, present[first_test:].any(axis=0)].all(axis=1)
