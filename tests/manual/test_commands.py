@@ -24,9 +24,7 @@ PAGES = {
 RUN = re.compile(r"edgethermo|mkdir|echo|cd |cc |arm-none|qemu|unzip|native/")
 # These need a gateway, a broker or a cluster, or take long. Their own tests provide that, so here only
 # their options are checked.
-ELSEWHERE = re.compile(
-    r"edgethermo (deploy|fleet|demo)|.* (serve|probe) |.*(/var/lib|stacked-forest|relay[-/])"
-)
+ELSEWHERE = re.compile(r"edgethermo (deploy|fleet|demo)|.* (serve|probe) |.*(stacked-forest|relay[-/])")
 
 
 def blocks(page, language):
@@ -48,15 +46,15 @@ def given(tmp_path_factory, installed):
     history = folder / "history.csv"
     edgethermo.simulate("transformer", history, days=20)
     edgethermo.train(history, predict="top_oil", model="linear", output=folder / "model")
-    edgethermo.export(folder / "model", folder / "oil.etb")
+    subprocess.run(
+        [installed("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", folder / "release-key"], check=True
+    )
+    edgethermo.export(folder / "model", folder / "oil.etb", sign=folder / "release-key")
     edgethermo.export(folder / "model", folder / "released/oil.etb", target="aarch64")
     (folder / "logs").mkdir()
     for copy in ("samples.csv", "june.csv", "logs/2024.csv"):
         shutil.copy(history, folder / copy)
     (folder / "net.onnx").write_bytes(to_onnx(Lstm(2, 1, (4,)), 6, 2).SerializeToString())
-    subprocess.run(
-        [installed("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", folder / "release-key"], check=True
-    )
     return folder
 
 
