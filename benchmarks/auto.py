@@ -21,10 +21,10 @@ import numpy as np
 import pandas as pd
 
 from edgethermo.data import ReadOptions, read_history
+from edgethermo.data.durations import parse_duration
 from edgethermo.data.sentinels import REJECTED
-from edgethermo.durations import parse_duration
 from edgethermo.training import train
-from edgethermo_export.replay import replay
+from edgethermo_export.build.replay import replay
 
 PAGE = Path(__file__).parent.parent / "docs" / "auto.md"
 SLACK = 1.02

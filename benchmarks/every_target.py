@@ -16,10 +16,10 @@ import time
 from pathlib import Path
 
 from benchmarks.models import folder_of
-from edgethermo_export.benchmarking import Count, bench
+from edgethermo_export.build.targets import HOST, format_bytes, load_target, target_names
 from edgethermo_export.exporting import export
-from edgethermo_export.junit import Check
-from edgethermo_export.targets import HOST, format_bytes, load_target, target_names
+from edgethermo_export.verify.benchmarking import Count, bench
+from edgethermo_export.verify.junit import Check
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import CheckFailed
 

@@ -11,11 +11,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from edgethermo_export import toolchain
-from edgethermo_export.benchmarking import bench
-from edgethermo_export.verification import BundledCode
+from edgethermo_export.build import toolchain
+from edgethermo_export.verify.benchmarking import bench
+from edgethermo_export.verify.verification import BundledCode
 from edgethermo_runtime.bundle import Bundle, pack
-from edgethermo_runtime.manifest import SHARED_LIBRARY, SOURCES
+from edgethermo_runtime.bundle.manifest import SHARED_LIBRARY, SOURCES
 
 SLOWED = """
 #define model_replay original_replay

@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 
 from edgethermo.data import read_history
-from edgethermo.families import built_in
+from edgethermo.models.families import built_in
 from edgethermo.simulation import simulate
 from edgethermo.training import train
-from edgethermo_export.model import Model
+from edgethermo_export.program.model import Model
 
 KEPT = Path("build/benchmarks").resolve()
 MODELS = KEPT / "models"

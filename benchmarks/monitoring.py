@@ -18,15 +18,15 @@ import numpy as np
 import pandas as pd
 
 from edgethermo.data import ReadOptions, read_history
-from edgethermo.evaluation.alarms import episodes
-from edgethermo.history import History
+from edgethermo.data.history import History
 from edgethermo.progress import console
+from edgethermo.report.alarms import episodes
 from edgethermo.running import Replayed
 from edgethermo.simulation import transformer
 from edgethermo.training import Trained, train
-from edgethermo_export.reference import Reference
-from edgethermo_export.replay import compiled, replay
-from edgethermo_export.targets import load_target
+from edgethermo_export.build.replay import compiled, replay
+from edgethermo_export.build.targets import load_target
+from edgethermo_export.program.reference import Reference
 
 PAGE = Path(__file__).parent.parent / "docs" / "monitoring.md"
 HEADING = "| Data | Measure | Result | Bound | Met |"

@@ -18,14 +18,14 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
-from edgethermo.importing.opsets import at_opset
+from edgethermo.models.imported.opsets import at_opset
 from edgethermo.progress import note, track
 from edgethermo_export.backends import native
+from edgethermo_export.build.replay import shared_library
+from edgethermo_export.build.targets import load_target
 from edgethermo_export.program import IR_VERSION, OPSET, OUTPUTS, Delay, Floats, Graph, Program
-from edgethermo_export.replay import shared_library
-from edgethermo_export.targets import load_target
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Interface, Output
+from edgethermo_runtime.interface import Durable, Interface, Output
 from edgethermo_runtime.runners.native import NativeRunner
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -101,7 +101,7 @@ def prepare(case: TestCase) -> Trial:
     converted = at_opset(model, OPSET)
     converted.ir_version = IR_VERSION
     net = Graph(converted, tuple(delay.output for delay in delays), (case.name,), is_net=len(delays) == 1)
-    result = Delay(np.zeros_like(expected), case.name, f"{case.name}/kept", durable=case.name)
+    result = Delay(np.zeros_like(expected), case.name, f"{case.name}/kept", durable=Durable(case.name))
     trial = Trial(case, (*delays, net, result), expected)
     native.generate(program_of([trial]), native.Options())
     return trial
@@ -125,7 +125,7 @@ def misses(trials: list[Trial]) -> Iterator[float | None]:
         )
         runner = NativeRunner([library], program.interface, state)
         runner.step(0)
-        results.append(runner.durable())
+        results.append({key.role: values for key, values in runner.durable().items()})
     for case, _, expected in trials:
         actual = np.array([each[case.name] for each in results])
         close = np.isclose(actual, expected, case.rtol, case.atol, equal_nan=True)

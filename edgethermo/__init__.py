@@ -12,32 +12,32 @@ from edgethermo_runtime.version import __version__ as __version__
 if TYPE_CHECKING:
     from edgethermo.data import ReadOptions as ReadOptions
     from edgethermo.demonstration import demo as demo
-    from edgethermo.deployment import deploy as deploy
-    from edgethermo.evaluation import evaluate as evaluate
     from edgethermo.fleet import build_fleet as build_fleet
-    from edgethermo.importing import import_model as import_model
+    from edgethermo.fleet.deployment import deploy as deploy
     from edgethermo.inspection import inspect as inspect
+    from edgethermo.report import evaluate as evaluate
     from edgethermo.running import run as run
     from edgethermo.simulation import simulate as simulate
     from edgethermo.training import train as train
-    from edgethermo_export.benchmarking import bench as bench
+    from edgethermo.training.importing import import_model as import_model
     from edgethermo_export.exporting import export as export
-    from edgethermo_export.verification import verify as verify
+    from edgethermo_export.verify.benchmarking import bench as bench
+    from edgethermo_export.verify.verification import verify as verify
 
 _HOMES = {
     "ReadOptions": "edgethermo.data",
-    "bench": "edgethermo_export.benchmarking",
+    "bench": "edgethermo_export.verify.benchmarking",
     "build_fleet": "edgethermo.fleet",
     "demo": "edgethermo.demonstration",
-    "deploy": "edgethermo.deployment",
-    "evaluate": "edgethermo.evaluation",
+    "deploy": "edgethermo.fleet.deployment",
+    "evaluate": "edgethermo.report",
     "export": "edgethermo_export.exporting",
-    "import_model": "edgethermo.importing",
+    "import_model": "edgethermo.training.importing",
     "inspect": "edgethermo.inspection",
     "run": "edgethermo.running",
     "simulate": "edgethermo.simulation",
     "train": "edgethermo.training",
-    "verify": "edgethermo_export.verification",
+    "verify": "edgethermo_export.verify.verification",
 }
 
 __all__ = ["BadInput", "CheckFailed", "EdgethermoError"]

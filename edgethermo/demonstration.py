@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 from rich.console import RenderableType
 from rich.text import Text
 
-from edgethermo.evaluation.plots import ALARM, MEASURED, PREDICTED, show_dates, style
+from edgethermo.report.plots import ALARM, MEASURED, PREDICTED, show_dates, style
 from edgethermo.running import run
 from edgethermo.simulation import simulate
 from edgethermo.training import train
-from edgethermo_export.benchmarking import bench
+from edgethermo_export.atomic import atomic_folder
 from edgethermo_export.exporting import export
-from edgethermo_export.verification import verify
-from edgethermo_export.whole import whole_folder
+from edgethermo_export.verify.benchmarking import bench
+from edgethermo_export.verify.verification import verify
 from edgethermo_runtime.errors import CheckFailed
 
 PICTURE = "fault-caught.png"
@@ -41,7 +41,7 @@ def demo(
     def step(title: str) -> None:
         show(Text(f"\n{title}", "bold"))
 
-    with whole_folder(folder, PICTURE) as draft:
+    with atomic_folder(folder, PICTURE) as draft:
         history, model, bundle = draft / "history.csv", draft / "model", draft / "transformer.etb"
         show(Text("Train on a simulated year of a transformer's load, ambient and top oil", "bold"))
         simulate("transformer", history, days=HISTORY_DAYS)

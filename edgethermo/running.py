@@ -11,15 +11,15 @@ import numpy as np
 import edgethermo_runtime
 from edgethermo.config import Config, reading_of
 from edgethermo.data import Data, ReadOptions, read_history
+from edgethermo.data.history import History
 from edgethermo.data.sources import expand
-from edgethermo.history import History
 from edgethermo.progress import note, track
+from edgethermo_export.atomic import atomic_file
 from edgethermo_export.program import Floats
-from edgethermo_export.whole import whole_file
-from edgethermo_runtime.clock import find_zone
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import STATUSES, Interface
-from edgethermo_runtime.rows import RowFormat
+from edgethermo_runtime.stepping.clock import find_zone
+from edgethermo_runtime.stepping.rows import RowFormat
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +37,7 @@ class Replayed:
     def write(self, path: Path) -> None:
         """The same CSV text as `edgethermo-device run` gives."""
         form = RowFormat(self.interface)
-        with whole_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             file.write(form.header())
             for start in range(0, len(self.outputs), BLOCK_ROWS):
                 rows = slice(start, start + BLOCK_ROWS)
@@ -47,7 +47,7 @@ class Replayed:
         import pandas as pd
 
         frame = pd.DataFrame(self.outputs, columns=[output.name for output in self.interface.outputs])
-        for name, kind, _ in self.interface.outputs:
+        for name, kind, *_ in self.interface.outputs:
             if kind != "value":
                 codes = frame[name].to_numpy(int)
                 frame[name] = np.array(STATUSES)[codes] if kind == "status" else codes
@@ -104,8 +104,8 @@ def _on_runtime(bundle: Path, data: Data, settings: Mapping[str, float], reading
 
 def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], reading: ReadOptions) -> Replayed:
     # Imported here, since a bundle needs neither onnxruntime nor treelite.
-    from edgethermo_export.model import Model
-    from edgethermo_export.reference import Reference
+    from edgethermo_export.program.model import Model
+    from edgethermo_export.program.reference import Reference
 
     model = Model.load(folder)
     program = model.program

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from edgethermo.history import History
+from edgethermo.data.history import History
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.accuracy import cooling, stacked_forest, transformer, turbine
 from benchmarks.accuracy.study import Goals
-from edgethermo_export.whole import whole_file
+from edgethermo_export.atomic import atomic_file
 
 PAGE = Path(__file__).parents[2] / "docs" / "accuracy.md"
 
@@ -50,7 +50,7 @@ def main() -> int:
             stacked_forest.section(),
         ]
     summary = "\n".join(goals.lines)
-    with whole_file(PAGE) as draft:
+    with atomic_file(PAGE) as draft:
         draft.write_text("\n".join([INTRODUCTION, f"## Goals\n\n{summary}\n", *sections]), encoding="utf-8")
     print(summary)
     return 0 if goals.met and stacked_forest.MISSED not in sections[-1] else 1

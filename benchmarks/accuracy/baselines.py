@@ -13,9 +13,9 @@ from sklearn.svm import SVR
 from torch import Tensor, nn
 
 from benchmarks.accuracy.study import Study
-from edgethermo.families.graph_lstm import GraphOptions, adjacency, denoised_channels, membership
-from edgethermo.nets.architectures import GraphConvolution, GraphLstm, Lstm, NodeEmbedding
-from edgethermo.nets.family import fit_family, inputs_of
+from edgethermo.models.families.graph_lstm import GraphOptions, adjacency, denoised_channels, membership
+from edgethermo.models.nets.architectures import GraphConvolution, GraphLstm, Lstm, NodeEmbedding
+from edgethermo.models.nets.family import fit_family, inputs_of
 from edgethermo.task import Fit, Task
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import concat

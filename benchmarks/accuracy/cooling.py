@@ -6,9 +6,9 @@ from typing import get_args
 
 from benchmarks.accuracy import baselines, papers
 from benchmarks.accuracy.study import SHORT, STEPS, Goals, Scores, Study, table
-from edgethermo.families.graph_lstm import GraphOptions
+from edgethermo.models.families.graph_lstm import GraphOptions
 from edgethermo.simulation import valve
-from edgethermo_export.model import Model
+from edgethermo_export.program.model import Model
 
 FAMILY = "graph-lstm"
 INPUTS = [

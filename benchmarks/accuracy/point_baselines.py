@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
-from edgethermo.transfer.points import Numbers, Points, Range
+from edgethermo.models.transfer.points import Numbers, Points, Range
 
 Predictor = Callable[[Numbers], Numbers]
 

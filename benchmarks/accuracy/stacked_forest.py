@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.accuracy import point_baselines
-from edgethermo.families.stacked_forest import FAMILY, PointsRequest, train_points
+from edgethermo.models.families.stacked_forest import FAMILY, PointsRequest, train_points
+from edgethermo.models.transfer.corrections import NAMES, Contest
+from edgethermo.models.transfer.gan import GanOptions
+from edgethermo.models.transfer.points import Numbers, Points
+from edgethermo.models.transfer.stack import Stack, StackOptions
 from edgethermo.progress import track
 from edgethermo.simulation import relay
-from edgethermo.transfer.corrections import NAMES, Contest
-from edgethermo.transfer.gan import GanOptions
-from edgethermo.transfer.points import Numbers, Points
-from edgethermo.transfer.stack import Stack, StackOptions
-from edgethermo_export.replay import replay
+from edgethermo_export.build.replay import replay
 
 VARIANTS = {
     "`stacked-forest`": ({}, ""),

@@ -11,15 +11,15 @@ import numpy as np
 from edgethermo import monitor
 from edgethermo.config import Options
 from edgethermo.data import Data, ReadOptions
-from edgethermo.evaluation.scores import Outcome, score
-from edgethermo.history import History
+from edgethermo.data.history import History
 from edgethermo.monitor.screening import screen
-from edgethermo.planning import make_plan
 from edgethermo.progress import note
+from edgethermo.report.scores import Outcome, score
 from edgethermo.task import Fit, Task
 from edgethermo.training import train
+from edgethermo.training.dataset import read_dataset
+from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats, Program
-from edgethermo_export.replay import replay
 
 Scores = dict[str, dict[str, Any]]
 """By output name, as in metrics.json."""
@@ -36,7 +36,7 @@ class Study:
 
     def __init__(self, folder: Path, data: Data, **options: Any) -> None:
         self.folder, self.data, self.options = folder, data, options
-        self.plan = make_plan(data, Options(**options), ReadOptions(period=options.get("period")))
+        self.plan = read_dataset(data, Options(**options), ReadOptions(period=options.get("period")))
         self.history, self.goals = self.plan.history, self.plan.goals
         seen = self.history[: self.plan.seen_rows]
         self.screening = monitor.check_sensors(seen, self.plan.train_rows, self.plan.predict)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks.accuracy import baselines, papers
 from benchmarks.accuracy.study import Goals, Scores, Study, table
-from edgethermo.families.arima_lstm_xgboost import StackOptions, fit_members, stack
+from edgethermo.models.families.arima_lstm_xgboost import StackOptions, fit_members, stack
 from edgethermo_export.program import Floats
 
 STACK, NETS = "arima-lstm-xgboost", ("cnn", "lstm", "cnn-lstm", "graph-lstm")

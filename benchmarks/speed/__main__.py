@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from benchmarks.models import KEPT
 from benchmarks.speed.race import OURS
 from benchmarks.speed.test_latency import FLOORS, HOST
-from edgethermo_export.targets import format_bytes
+from edgethermo_export.build.targets import format_bytes
 
 HERE = Path(__file__).parent
 DOCS = HERE.parents[1] / "docs"

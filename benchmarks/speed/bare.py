@@ -7,8 +7,8 @@ import xgboost
 from sklearn.ensemble import RandomForestRegressor
 from torch import nn
 
-from edgethermo.nets.architectures import GraphLstm, Lstm
-from edgethermo.nets.export import to_onnx
+from edgethermo.models.nets.architectures import GraphLstm, Lstm
+from edgethermo.models.nets.export import to_onnx
 from edgethermo_export import signals as s
 from edgethermo_export.assembly import build
 from edgethermo_runtime.interface import Output

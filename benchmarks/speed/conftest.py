@@ -5,7 +5,7 @@ import pytest
 from benchmarks.models import KEPT, ett
 from benchmarks.speed.bare import MODELS
 from edgethermo.data import read_history
-from edgethermo_export.model import GoldenTrace, Model
+from edgethermo_export.program.model import GoldenTrace, Model
 
 ROWS = 2000
 

@@ -16,8 +16,8 @@ from onnx import helper
 
 from edgethermo_export.assembly import tracing
 from edgethermo_export.backends.onnx import emit
+from edgethermo_export.build.replay import shared_library
 from edgethermo_export.program import IR_VERSION, declared_shape
-from edgethermo_export.replay import shared_library
 from edgethermo_export.signals import channel, concat, forest
 from edgethermo_runtime.interface import Channel
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.speed import engines
 from edgethermo_export.program import Forest, Graph
-from edgethermo_export.reference import Reference
+from edgethermo_export.program.reference import Reference
 
 OURS = "edgethermo"
 NET_PEERS = {"ONNX Runtime": engines.onnx_runtime, "OpenVINO": engines.openvino}

@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 from edgethermo_runtime.bundle import Bundle
-from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.interface import STATUSES
 from edgethermo_runtime.parity import compare
-from edgethermo_runtime.rows import number_cells, text_cell
+from edgethermo_runtime.stepping.clock import Clock
+from edgethermo_runtime.stepping.rows import number_cells, text_cell
 
 RUNTIME = Path(__file__).parents[2] / "runtime"
 
@@ -23,7 +23,7 @@ from datetime import datetime
 from itertools import starmap
 from edgethermo_runtime import load
 from edgethermo_runtime.interface import STATUSES
-from edgethermo_runtime.samples import read_samples
+from edgethermo_runtime.stepping.samples import read_samples
 
 assert importlib.util.find_spec("numpy") is None
 stream = load(sys.argv[1])

@@ -9,11 +9,11 @@ import pytest
 from benchmarks.every_target import REFERENCE_MODELS, build_seconds
 from benchmarks.models import folder_of
 from benchmarks.speed.startup import added_us, golden_lines, install_alone, one_start
-from edgethermo_export.artefacts import compile_to_fit
-from edgethermo_export.model import Model
-from edgethermo_export.targets import load_target
+from edgethermo_export.build.artefacts import compile_to_fit
+from edgethermo_export.build.targets import load_target
+from edgethermo_export.program.model import Model
 from edgethermo_runtime.bundle import Bundle
-from edgethermo_runtime.manifest import STATIC_PROGRAM
+from edgethermo_runtime.bundle.manifest import STATIC_PROGRAM
 
 LIMITS = {"compile_s": 3, "export_s": 10, "static_ms": 2, "static_mib": 3}
 LIMITS |= {"python_ms": 60, "python_mib": 15, "added_us": 5}

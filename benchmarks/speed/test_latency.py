@@ -10,8 +10,8 @@ from benchmarks.speed import engines
 from benchmarks.speed.bare import MODELS
 from benchmarks.speed.race import BATCH, OURS, Race
 from edgethermo_export.backends import native
-from edgethermo_export.model import Model
-from edgethermo_export.targets import load_target
+from edgethermo_export.build.targets import load_target
+from edgethermo_export.program.model import Model
 
 HOST = load_target()
 # The least speed-up over the fastest peer, with AVX2 and with AVX-512.

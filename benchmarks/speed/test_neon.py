@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.speed.bare import MODELS
-from edgethermo_export.benchmarking import bench
+from edgethermo_export.build.targets import load_target
 from edgethermo_export.exporting import export
-from edgethermo_export.model import GoldenTrace
-from edgethermo_export.targets import load_target
+from edgethermo_export.program.model import GoldenTrace
+from edgethermo_export.verify.benchmarking import bench
 
 NEON = load_target("aarch64")
 SCALAR = NEON.model_copy(update={"lanes": 1, "flags": (*NEON.flags, "-fno-vectorize", "-fno-slp-vectorize")})

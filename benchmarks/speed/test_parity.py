@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.models import FAMILIES, folder_of, inputs_of
 from edgethermo_export.exporting import export
-from edgethermo_export.model import Model
-from edgethermo_export.reference import Reference
+from edgethermo_export.program.model import Model
+from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.parity import compare
 from edgethermo_runtime.runners import open_runner

@@ -7,8 +7,8 @@ from edgethermo.data.stamps import DAY, HOUR, SECOND
 from edgethermo.data.table import Doubles, Integers
 from edgethermo.data.zones import to_wall
 from edgethermo_export.program import Floats
-from edgethermo_runtime.clock import MONDAY_TO_EPOCH_S, WEEK_S
 from edgethermo_runtime.interface import Timing
+from edgethermo_runtime.stepping.clock import MONDAY_TO_EPOCH_S, WEEK_S
 
 _ROUND_PERIODS = np.array(
     [step * decade for decade in (1, 10, 100, 1000, 10_000, 100_000) for step in (1, 2, 5)]
@@ -86,7 +86,7 @@ def average(values: Doubles, slots: Integers, length: int) -> Floats:
 
 
 def clock_input(times: Doubles, zone: str | None) -> Floats:
-    """`edgethermo_runtime.clock.Clock.input` for many ticks at once."""
+    """`edgethermo_runtime.stepping.clock.Clock.input` for many ticks at once."""
     if zone:
         moments = np.round(times * SECOND).astype(np.int64)
         times = times + (to_wall(moments, zone) - moments) / SECOND

@@ -17,9 +17,9 @@ from edgethermo.data.stamps import DAY, SECOND, AmbiguousDates
 from edgethermo.data.table import Account, Integers
 from edgethermo.data.units import convert, convertible, symbol
 from edgethermo.data.zones import place_with, zone_named
-from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Timing
+from edgethermo_runtime.stepping.clock import Clock
 
 _AXES = {"dates": "dates", "elapsed": "elapsed time", "rows": "no time column"}
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgethermo.data import limits
+from edgethermo.data.durations import format_duration, parse_duration
 from edgethermo.data.grid import (
     average,
     clock_input,
@@ -15,6 +16,7 @@ from edgethermo.data.grid import (
     just_misses_ticks,
     ticks_of,
 )
+from edgethermo.data.history import History
 from edgethermo.data.names import match_column, namesakes
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.readings import Readings, all_times, read_readings
@@ -23,8 +25,6 @@ from edgethermo.data.series import Series, Wanted
 from edgethermo.data.stamps import SECOND
 from edgethermo.data.table import Account, Integers
 from edgethermo.data.units import convert, convertible
-from edgethermo.durations import format_duration, parse_duration
-from edgethermo.history import History
 from edgethermo.progress import note
 from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
@@ -53,12 +53,11 @@ def read_history(
     wanted = Wanted(timed, timing.zone if timing else None, timing is not None and not timing.zone, units)
     readings = read_readings(sources, options, wanted)
     chosen = _choose(readings, like.channels if like else (), columns or ())
-    outputs = {output.name for output in like.outputs} if like else set()
-    if "alarm_sensor" not in outputs:
+    if not (like and like.with_role("alarm_sensor")):
         chosen = [replace(one, faults=None) for one in chosen]
     absent = units.keys() - {one.name for one in chosen}
     # The other optional channels are those that the program does not read.
-    if estimated := sorted(name for name in absent if f"{name}_estimate" in outputs):
+    if estimated := like and sorted(absent & {output.column for output in like.with_role("estimate")}):
         readings.overall.warn(
             f"no column {' or '.join(map(repr, estimated))}, so the estimate is compared with no reading."
         )

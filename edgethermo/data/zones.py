@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from edgethermo.data.table import Integers, Mask, Table
-from edgethermo_runtime.clock import find_zone
+from edgethermo_runtime.stepping.clock import find_zone
 
 # CST, IST and BST each mean several things, and so are not here.
 _ABBREVIATIONS = {

@@ -7,17 +7,17 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgethermo.fleet.job import Inputs
+from edgethermo.fleet.fleet_file import SUMMARY, Asset, Fleet, read_fleet
+from edgethermo.fleet.job import AssetFiles
 from edgethermo.fleet.outcome import RECORD, AssetFolder, AssetOutcome
 from edgethermo.fleet.overview import Overview
-from edgethermo.fleet.plan import SUMMARY, Asset, Plan, read_plan
 from edgethermo.fleet.workers import ClusterWorkers, LocalWorkers, Workers
 from edgethermo.progress import note, track
-from edgethermo_export.whole import require_replaceable
-from edgethermo_runtime import signing
-from edgethermo_runtime.archive import write_archive
+from edgethermo_export.atomic import require_replaceable
+from edgethermo_runtime.bundle import signing
+from edgethermo_runtime.bundle.archive import write_archive
+from edgethermo_runtime.bundle.manifest import MANIFEST
 from edgethermo_runtime.errors import BadInput, EdgethermoError, unknown
-from edgethermo_runtime.manifest import MANIFEST
 
 __all__ = ["AssetOutcome", "Overview", "build_fleet"]
 
@@ -38,7 +38,7 @@ def build_fleet(
     `output` and `sign` override the file's. `rebuild` names assets to build anyway, or is `["*"]`.
     An asset that fails stops no other and raises nothing: see `Overview.failures` and `Overview.require`.
     """
-    plan = read_plan(Path(fleet))
+    plan = read_fleet(Path(fleet))
     plan = replace(plan, output=Path(output or plan.output), sign=Path(sign) if sign else plan.sign)
     names = [asset.name for asset in plan.assets]
     for name in set(rebuild) - {*names, "*"}:
@@ -70,14 +70,14 @@ def build_fleet(
 
 @dataclass(frozen=True)
 class _Run:
-    plan: Plan
+    plan: Fleet
     workers: Workers
     forced: set[str]
 
     def settle(self, asset: Asset) -> AssetOutcome:
         folder, key = AssetFolder(self.plan.output, asset.name), self.plan.sign
         try:
-            inputs = Inputs(asset, self.plan.folder)
+            inputs = AssetFiles(asset, self.plan.folder)
             if key and any(path.samefile(key) for path in inputs.paths.values()):
                 raise BadInput(f"Its files include the signing key, {key}. Narrow its `history`.")
             fingerprint = inputs.fingerprint()

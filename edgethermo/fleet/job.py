@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from edgethermo.config import options_of
+from edgethermo.data.durations import parse_duration
 from edgethermo.data.sources import expand
-from edgethermo.durations import parse_duration
-from edgethermo.fleet.plan import Asset
+from edgethermo.fleet.fleet_file import Asset
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.version import __version__
 
@@ -39,7 +39,7 @@ class Built:
     """Why the bundle's code could not be run, as for a target with no emulator on the worker."""
 
 
-class Inputs:
+class AssetFiles:
     """The files that one asset needs, each under a name that works in any folder."""
 
     def __init__(self, asset: Asset, folder: Path) -> None:

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from edgethermo.fleet.job import Built, digest
-from edgethermo_export.whole import whole_file, whole_folder
-from edgethermo_runtime import signing
-from edgethermo_runtime.bundle import Bundle
+from edgethermo_export.atomic import atomic_file, atomic_folder
+from edgethermo_runtime.bundle import Bundle, signing
 from edgethermo_runtime.errors import BadInput
 
 FORMAT_VERSION = 1
@@ -76,15 +75,15 @@ class AssetFolder:
         except (OSError, ValueError, LookupError, TypeError):
             return None
         if key and record["key"] != digest(key):
-            with whole_file(self.bundle) as draft:
+            with atomic_file(self.bundle) as draft:
                 draft.write_bytes(signing.sign(self.bundle.read_bytes(), key))
             record |= {"key": digest(key), "sha256": digest(self.bundle)}
-            with whole_file(self.path / RECORD) as draft:
+            with atomic_file(self.path / RECORD) as draft:
                 draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
         return replace(outcome, status="unchanged", signed=record["key"] is not None)
 
     def store(self, built: Built, fingerprint: str, key: Path | None) -> AssetOutcome:
-        with whole_folder(self.path, RECORD) as draft:
+        with atomic_folder(self.path, RECORD) as draft:
             bundle = draft / self.bundle.name
             bundle.write_bytes(built.bundle)
             release = Bundle(bundle, label=str(self.bundle)).manifest.release

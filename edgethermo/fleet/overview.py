@@ -9,11 +9,11 @@ from pathlib import Path
 import jinja2
 from rich.console import Group, RenderableType
 
-from edgethermo.evaluation.wording import figure, percent
+from edgethermo.fleet.fleet_file import OVERVIEW, SUMMARY
 from edgethermo.fleet.outcome import FORMAT_VERSION, AssetOutcome
-from edgethermo.fleet.plan import OVERVIEW, SUMMARY
 from edgethermo.inspection.display import grid, plain
-from edgethermo_export.whole import whole_file
+from edgethermo.report.wording import figure, percent
+from edgethermo_export.atomic import atomic_file
 from edgethermo_runtime.errors import CheckFailed
 
 
@@ -65,7 +65,7 @@ class Overview:
             OVERVIEW: environment.get_template("overview.html.jinja").render(fleet=self),
         }
         for name, text in documents.items():
-            with whole_file(self.folder / name) as draft:
+            with atomic_file(self.folder / name) as draft:
                 draft.write_text(text, encoding="utf-8")
 
     def __rich__(self) -> RenderableType:

@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from edgethermo.durations import format_duration
+from edgethermo.data.durations import format_duration
 from edgethermo.fleet.job import Built, Job
 from edgethermo_runtime.errors import BadInput
 

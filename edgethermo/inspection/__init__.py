@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from edgethermo.data.options import Data, ReadOptions
-from edgethermo_runtime.archive import Archive
 from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.archive import Archive
+from edgethermo_runtime.bundle.manifest import MANIFEST
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.manifest import MANIFEST
 
 
 def inspect(source: Data, reading: ReadOptions | None = None) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def _bundle(path: Path) -> dict[str, Any]:
 
 
 def _model(path: Path) -> dict[str, Any]:
-    from edgethermo_export.model import Model
+    from edgethermo_export.program.model import Model
 
     model = Model.load(path)
     try:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from edgethermo.data.history import History
 from edgethermo.data.names import stem
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.readings import Readings, read_readings
@@ -15,11 +16,10 @@ from edgethermo.data.sampling import sample, sample_points
 from edgethermo.data.series import Series, Wanted
 from edgethermo.data.table import Mask
 from edgethermo.data.units import is_temperature
-from edgethermo.history import History
 from edgethermo.monitor.limits import frozen_rows, learn_limits
 from edgethermo_export.program import Floats
-from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.stepping.clock import Clock
 
 ALIKE = 0.98
 """The correlation from which two channels look like copies."""

@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from edgethermo.durations import format_duration
+from edgethermo.data.durations import format_duration
 
 Document = Mapping[str, Any]
 _SHOWN = 5
@@ -176,7 +176,7 @@ def _program(document: Document) -> Iterator[RenderableType]:
             yield ""
             yield grid(headings, rows, words=3)
     if (metrics := document.get("metrics")) and metrics.get("outputs"):
-        from edgethermo.evaluation.summary import summarise
+        from edgethermo.report.summary import summarise
 
         yield ""
         yield summarise(metrics)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from edgethermo.data.durations import format_duration
 from edgethermo.data.options import ReadOptions
-from edgethermo.durations import format_duration
-from edgethermo_export.whole import whole_file
+from edgethermo_export.atomic import atomic_file
 from edgethermo_runtime.errors import BadInput
 
 _AMBIENT = re.compile(r"(?i:ambient|outside|outdoor|air[ _]?temp|t_?amb|ext(?![a-z]))|^ATI?$|环境")
@@ -21,7 +21,7 @@ def write_starter(data: Mapping[str, Any], reading: ReadOptions, path: Path) -> 
         raise BadInput(f"--write-config needs data, and this is a {data['kind']}.")
     if path.exists():
         raise BadInput(f"{path} exists. Remove it, or give --write-config another name.")
-    with whole_file(path) as draft:
+    with atomic_file(path) as draft:
         draft.write_text(_starter(data, reading), encoding="utf-8")
 
 

@@ -26,9 +26,7 @@ class Watch:
 def latch(watches: Sequence[Watch], period_s: float) -> list[tuple[Output, Signal]]:
     """A latch changes once the evidence against its state has lasted for longer than its delay."""
     alarms = [watch.alarm for watch in watches]
-    latches = [
-        Feedback(0.0, f"alarm_{w.alarm}:{w.column}" if w.column else f"alarm_{w.alarm}") for w in watches
-    ]
+    latches = [Feedback(0.0, f"alarm_{w.alarm}", w.column) for w in watches]
     was_on = concat(latches)
     known = concat([watch.known for watch in watches])
     pressing = where(was_on, concat([w.clears for w in watches]), concat([w.raises for w in watches]))
@@ -42,5 +40,5 @@ def latch(watches: Sequence[Watch], period_s: float) -> list[tuple[Output, Signa
     for alarm in dict.fromkeys(alarms):
         own = [state for state, name in zip(states, alarms, strict=True) if name == alarm]
         state = own[0] if len(own) == 1 else number(any_of(concat(own)))
-        outputs.append((Output(f"alarm_{alarm}", "alarm"), state))
+        outputs.append((Output(f"alarm_{alarm}", "alarm", role=f"alarm_{alarm}"), state))
     return outputs

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from edgethermo.history import History
-from edgethermo_export.model import GoldenTrace
+from edgethermo.data.history import History
+from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats, Program
-from edgethermo_export.replay import replay
+from edgethermo_export.program.model import GoldenTrace
 from edgethermo_runtime.interface import Interface
 
 # The trace sits in a microcontroller's flash, beside the model.

@@ -33,7 +33,17 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
         ends["_low"], ends["_high"] = bounds(answers, start, intervals.coverage, period_s)
     units = {channel.name: channel.unit for channel in history.channels}
     outputs = [
-        (Output(goal.name + suffix, unit=units[goal.column]), vector[index])
+        (
+            Output(
+                goal.name + suffix,
+                "value",
+                units[goal.column],
+                suffix[1:] or ("forecast" if goal.ticks else "estimate"),
+                goal.column,
+                goal.ticks * period_s,
+            ),
+            vector[index],
+        )
         for index, goal in enumerate(answers.goals)
         for suffix, vector in ends.items()
     ]

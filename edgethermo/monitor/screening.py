@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from edgethermo.data.durations import parse_duration
+from edgethermo.data.history import History
 from edgethermo.data.names import match_column
-from edgethermo.durations import parse_duration
-from edgethermo.history import History
 from edgethermo.monitor.limits import FAR, Limits, frozen_rows, learn_limits
 from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate, SensorOptions
 from edgethermo.monitor.sensors import Sensors

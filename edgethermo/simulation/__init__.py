@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, get_args
 
 import pandas as pd
 
-from edgethermo.durations import parse_duration
+from edgethermo.data.durations import parse_duration
 from edgethermo.simulation.valve import Stress
-from edgethermo_export.whole import require_replaceable, whole_file, whole_folder
+from edgethermo_export.atomic import atomic_file, atomic_folder, require_replaceable
 from edgethermo_runtime.errors import BadInput, unknown
 
 TRAINING = {
@@ -65,7 +65,7 @@ def _history(kind: str, path: Path, seed: int, options: dict[str, Any]) -> Simul
     table = asset.history(seed=seed, **options).assign(source="simulated")
     if path.is_file() and not _is_simulated(path):
         raise BadInput(f"{path} exists and is not simulated data. Choose another name.")
-    with whole_file(path) as draft:
+    with atomic_file(path) as draft:
         _write(table, draft)
     return Simulation({path: table}, _train_command(kind, path))
 
@@ -79,7 +79,7 @@ def _relay(folder: Path, seed: int) -> Simulation:
         if path.is_file() and not _is_simulated(path):
             raise BadInput(f"{path} exists and is not simulated data. Choose another folder.")
     tables = {folder / name: make(seed).assign(source="simulated") for name, make in makers.items()}
-    with whole_folder(folder, "chamber.csv") as draft:
+    with atomic_folder(folder, "chamber.csv") as draft:
         for path, table in tables.items():
             _write(table, draft / path.name)
     return Simulation(

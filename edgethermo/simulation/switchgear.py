@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from edgethermo.simulation.site import HOUR, Site
+from edgethermo.simulation.surroundings import HOUR, Surroundings
 
 RATED_CURRENT = 3150.0
 """A."""
@@ -24,7 +24,7 @@ def history(
 
     From `fault_from_day` the contact's rise is 25 % higher, as with a loose joint.
     """
-    site = Site(days, period_s, seed)
+    site = Surroundings(days, period_s, seed)
     outdoors = site.weather()
     room = 8 + 0.8 * site.lagged(outdoors, 8 * HOUR)
     humidity = np.clip(55 - 2.5 * (room - site.lagged(room, 72 * HOUR)) + 8 * site.wander(48 * HOUR), 15, 95)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from edgethermo.simulation.site import HOUR, Series, Site
+from edgethermo.simulation.surroundings import HOUR, Series, Surroundings
 
 RATED_CURRENT = 1000.0
 """A."""
@@ -32,7 +32,7 @@ def history(
 
     From `fault_from_day` the rise is 25 % higher. Load, weather and noise are the same with it or without.
     """
-    site = Site(days, period_s, seed)
+    site = Surroundings(days, period_s, seed)
     ambient = site.weather()
     load = site.demand(ambient)
     # No sensor sees these two, so no model can be perfect.

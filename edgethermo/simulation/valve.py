@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from edgethermo.simulation.site import HOUR, Series, Site
+from edgethermo.simulation.surroundings import HOUR, Series, Surroundings
 
 Stress = Literal["high-load", "low-temperature", "disturbances"]
 
@@ -32,7 +32,7 @@ def history(
     From `fault_from_day` the cooler needs 25 % more rise for the same heat. Until a stress case begins, the
     rows are the same with it or without.
     """
-    site = Site(days, period_s, seed)
+    site = Surroundings(days, period_s, seed)
     voltage = 500 + 48 * np.tanh(0.3 * site.daily(3) + 0.4 * site.wander(8 * HOUR))
     current = 300 + 48 * np.tanh(
         0.6 * site.daily(16) + 0.4 * site.wander(12 * HOUR) + 0.15 * site.wander(HOUR)
@@ -71,6 +71,6 @@ def history(
     return site.logged(channels, dropouts)
 
 
-def _jolts(site: Site) -> list[Series]:
+def _jolts(site: Surroundings) -> list[Series]:
     """Three series that are 0 but for steps of ±1 at random times, about a tenth of the time in all."""
     return [np.sign(w) * (np.abs(w) > 1.65) for w in (site.wander(3 * HOUR) for _ in range(3))]

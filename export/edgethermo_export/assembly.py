@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgethermo_export import program as ir
-from edgethermo_export.checker import check
+from edgethermo_export.program.checker import check
 from edgethermo_export.signals import Feedback, Signal, concat
 from edgethermo_runtime.errors import unknown
 from edgethermo_runtime.interface import Channel, Interface, Output, Setting, Timing

@@ -5,25 +5,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from edgethermo_export import elf, toolchain
-from edgethermo_export.artefacts import Compiled, Footprint, compile_to_fit
+from edgethermo_export.atomic import Location, atomic_file, atomic_folder, require_apart, require_replaceable
 from edgethermo_export.backends import native
-from edgethermo_export.junit import Check
-from edgethermo_export.model import Model
-from edgethermo_export.packed_trace import PackedTrace
+from edgethermo_export.build import elf, toolchain
+from edgethermo_export.build.artefacts import Compiled, Footprint, compile_to_fit
+from edgethermo_export.build.packed_trace import PackedTrace
+from edgethermo_export.build.sdk import MARKER, default_prefix, require_prefix, sdk_files
+from edgethermo_export.build.selftest import bootable_image
+from edgethermo_export.build.static_program import static_program
+from edgethermo_export.build.targets import Target, load_target, target_file
 from edgethermo_export.program import Graph, Program
-from edgethermo_export.sdk import MARKER, default_prefix, require_prefix, sdk_files
-from edgethermo_export.selftest import bootable_image
-from edgethermo_export.static_program import static_program
-from edgethermo_export.targets import Target, load_target, target_file
-from edgethermo_export.verification import check_code
-from edgethermo_export.whole import Location, require_apart, require_replaceable, whole_file, whole_folder
-from edgethermo_runtime import manifest as members
-from edgethermo_runtime import signing
-from edgethermo_runtime.bundle import Bundle, pack
+from edgethermo_export.program.model import Model
+from edgethermo_export.verify.junit import Check
+from edgethermo_export.verify.verification import check_code
+from edgethermo_runtime.bundle import Bundle, pack, signing
+from edgethermo_runtime.bundle import manifest as members
+from edgethermo_runtime.bundle.manifest import Hardware, Manifest
 from edgethermo_runtime.errors import BadInput, CheckFailed, unknown
 from edgethermo_runtime.interface import StateLayout
-from edgethermo_runtime.manifest import Hardware, Manifest
 from edgethermo_runtime.parity import Tolerance
 from edgethermo_runtime.version import __version__
 
@@ -122,7 +121,7 @@ def export(
         _write_sdk(
             Path(sdk), sdk_files(model.program, contents.compiled, contents.files, golden, target, prefix)
         )
-    with whole_file(output) as draft:
+    with atomic_file(output) as draft:
         draft.write_bytes(bundle)
     warnings = [*contents.warnings, *(f"A check was not run: {reason}." for reason in not_run)]
     return Exported(output, target, backend, manifest.release, contents.footprint, checks, tuple(warnings))
@@ -247,7 +246,7 @@ def _check(bundle: bytes, output: Path, float16: bool) -> tuple[Check, ...]:
 
 
 def _write_sdk(folder: Path, files: Mapping[str, bytes]) -> None:
-    with whole_folder(folder, MARKER) as draft:
+    with atomic_folder(folder, MARKER) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)
             if content.startswith(b"\x7fELF"):

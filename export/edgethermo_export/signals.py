@@ -24,7 +24,7 @@ import treelite
 from numpy.typing import NDArray
 
 from edgethermo_export.program import Shape, declared_shape
-from edgethermo_runtime.interface import Setting
+from edgethermo_runtime.interface import Durable, Setting
 
 Operand: TypeAlias = "Signal | float | NDArray[Any]"
 
@@ -124,12 +124,16 @@ class Signal:
 class Feedback(Signal):
     """What `feed` was given, one tick late, and `initial` at the first tick.
 
-    A `durable` name keeps the value across releases on a device.
+    A `durable` role keeps the value across releases on a device. `column` tells apart those of one role.
     """
 
-    def __init__(self, initial: float | NDArray[Any], durable: str | None = None) -> None:
+    def __init__(
+        self, initial: float | NDArray[Any], durable: str | None = None, column: str | None = None
+    ) -> None:
         start = np.asarray(initial, np.float32)
-        super().__init__("delay", [], start.shape, initial=start, durable=durable)
+        super().__init__(
+            "delay", [], start.shape, initial=start, durable=durable and Durable(durable, column)
+        )
         self.source: Signal | None = None
 
     def feed(self, value: Signal) -> Signal:

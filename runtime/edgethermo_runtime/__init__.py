@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
 
 if TYPE_CHECKING:
-    from edgethermo_runtime.stream import Stream
+    from edgethermo_runtime.stepping.stream import Stream
 
 __all__ = ["BadInput", "CheckFailed", "EdgethermoError", "load"]
 
@@ -21,7 +21,7 @@ DEFAULT_ROOT = "/var/lib/edgethermo"
 def load(path: str | os.PathLike[str], settings: Mapping[str, float] | None = None) -> "Stream":
     """Checks a bundle and starts its code. Like any program that is run by path, it needs no signature."""
     from edgethermo_runtime.bundle import Bundle
-    from edgethermo_runtime.stream import Stream
+    from edgethermo_runtime.stepping.stream import Stream
 
     stream = Stream(Bundle(path, quick=True))
     stream.runner.configure(settings or {})

@@ -14,13 +14,13 @@ from edgethermo_runtime.errors import BadInput, EdgethermoError
 from edgethermo_runtime.version import __version__
 
 if TYPE_CHECKING:
-    from edgethermo_runtime.slots import Root
+    from edgethermo_runtime.install.slots import Root
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
 def run(options: argparse.Namespace) -> None:
-    from edgethermo_runtime.piping import Pipe
+    from edgethermo_runtime.stepping.piping import Pipe
 
     stream = load(options.bundle, dict(options.set))
     _note(stream.runner.notice)
@@ -46,7 +46,7 @@ def install(options: argparse.Namespace) -> None:
 def set_up(options: argparse.Namespace) -> None:
     from pathlib import Path
 
-    from edgethermo_runtime import kit
+    from edgethermo_runtime.install import kit
 
     print(*kit.set_up(Path(options.kit), Path(options.root), options.allow_downgrade), sep="\n")
 
@@ -68,7 +68,7 @@ def status(options: argparse.Namespace) -> None:
 
 
 def bench(options: argparse.Namespace) -> None:
-    from edgethermo_runtime.latency import measure
+    from edgethermo_runtime.runners.latency import measure
 
     stream = load(options.bundle or _root(options).open_current().path)
     _note(stream.runner.notice)
@@ -156,7 +156,7 @@ def _seconds(text: str) -> float:
 def _root(options: argparse.Namespace) -> "Root":
     from pathlib import Path
 
-    from edgethermo_runtime.slots import Root
+    from edgethermo_runtime.install.slots import Root
 
     return Root(Path(options.root))
 

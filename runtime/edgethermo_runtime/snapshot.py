@@ -9,7 +9,8 @@ from pathlib import Path
 
 from edgethermo_runtime.disk import write_durably
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.stream import Stream
+from edgethermo_runtime.migration import durable
+from edgethermo_runtime.stepping.stream import Stream
 
 FORMAT_VERSION = 1
 
@@ -21,7 +22,7 @@ def save(stream: Stream, path: str | os.PathLike[str]) -> None:
         "bundle": stream.bundle.identity,
         "backend": stream.runner.backend,
         "tick": stream.tick,
-        "durable": stream.runner.durable(),
+        "durable": {":".join(filter(None, key)): v for key, v in stream.runner.durable().items()},
     }
     content = json.dumps(header).encode() + b"\n" + stream.runner.save()
     write_durably(Path(path), content + zlib.crc32(content).to_bytes(4, "little"))
@@ -38,7 +39,7 @@ def restore(stream: Stream, path: str | os.PathLike[str]) -> bool:
     if header["format_version"] != FORMAT_VERSION:
         raise BadInput(f"{path} was written by a newer runtime. Upgrade this one.")
     if (header["bundle"], header["backend"]) != (stream.bundle.identity, stream.runner.backend):
-        stream.runner.set_durable(header["durable"])
+        stream.runner.set_durable({durable(k): v for k, v in header["durable"].items()})
         return False
     stream.runner.restore(state)
     stream.tick = header["tick"]

@@ -9,9 +9,9 @@ import numpy as np
 from edgethermo_export import signals as s
 from edgethermo_export.assembly import build
 from edgethermo_export.exporting import export
-from edgethermo_export.model import GoldenTrace, Model
+from edgethermo_export.program.model import GoldenTrace, Model
+from edgethermo_runtime.install.slots import Root
 from edgethermo_runtime.interface import STATUSES, Channel, Output, Timing
-from edgethermo_runtime.slots import Root
 
 
 def program(period_s, window, watchful, channels):

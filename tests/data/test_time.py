@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgethermo.data import ReadOptions, read_history
-from edgethermo.durations import format_duration, parse_duration
-from edgethermo_runtime.clock import Clock
+from edgethermo.data.durations import format_duration, parse_duration
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel, Interface, Timing
+from edgethermo_runtime.stepping.clock import Clock
 
 
 def spelled(frame, form):

@@ -13,15 +13,15 @@ import pytest
 from rich.console import Console
 
 from edgethermo.fleet import build_fleet
+from edgethermo.fleet.fleet_file import read_fleet
 from edgethermo.fleet.job import Inputs
-from edgethermo.fleet.plan import read_plan
 from edgethermo.inspection import inspect
 from edgethermo.inspection.display import display
 from edgethermo.simulation import transformer
-from edgethermo_export.verification import verify
+from edgethermo_export.verify.verification import verify
 from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.errors import BadInput, CheckFailed
-from edgethermo_runtime.signing import require_trusted
 
 DEFAULTS = """
 sign = "key"
@@ -148,7 +148,7 @@ def test_an_asset_that_takes_too_long_fails(site):
 
 
 def test_a_job_carries_its_files_and_never_the_key(site):
-    plan = read_plan(site / "fleet.toml")
+    plan = read_fleet(site / "fleet.toml")
     sent = pickle.dumps(Inputs(plan.assets[0], plan.folder).job())
     assert (site / "logs/north.csv").read_bytes() in sent
     assert b"PRIVATE KEY" not in sent
@@ -159,9 +159,9 @@ def test_a_job_carries_its_files_and_never_the_key(site):
 
 def test_assets_are_found_from_their_files_and_tables_merge(site):
     (site / "fleet.toml").write_text(DEFAULTS)
-    assert [asset.name for asset in read_plan(site / "fleet.toml").assets] == ["north", "south"]
+    assert [asset.name for asset in read_fleet(site / "fleet.toml").assets] == ["north", "south"]
     (site / "fleet.toml").write_text(DEFAULTS + 'data.where.bay = "{asset}"\n[assets.a]\ndata.zone = "UTC"\n')
-    assert read_plan(site / "fleet.toml").assets[0].config["data"] == {"where": {"bay": "a"}, "zone": "UTC"}
+    assert read_fleet(site / "fleet.toml").assets[0].config["data"] == {"where": {"bay": "a"}, "zone": "UTC"}
 
 
 @pytest.mark.parametrize(
@@ -208,7 +208,7 @@ def test_inspect_shows_a_fleets_model_and_bundle(first_run, tmp_path):
 
 STALLS_ONCE = """
 import os, pathlib, time
-from edgethermo.families import persistence
+from edgethermo.models.families import persistence
 
 def fit(task):
     marker, worker = pathlib.Path({marker!r}), os.getppid()

@@ -13,18 +13,18 @@ import pytest
 
 import edgethermo
 import edgethermo_runtime
-from edgethermo_export.model import Model
-from edgethermo_export.reference import Reference
+from edgethermo_export.program.model import Model
+from edgethermo_export.program.reference import Reference
 from edgethermo_runtime import snapshot
 from edgethermo_runtime.agent.release import Release
 from edgethermo_runtime.agent.sampling import Readings
 from edgethermo_runtime.agent.site import read_site
 from edgethermo_runtime.agent.station import Station
 from edgethermo_runtime.agent.uptime import Now
-from edgethermo_runtime.machine import this_machine
+from edgethermo_runtime.bundle.machine import this_machine
+from edgethermo_runtime.bundle.signing import require_trusted
+from edgethermo_runtime.install.slots import Root
 from edgethermo_runtime.parity import compare
-from edgethermo_runtime.signing import require_trusted
-from edgethermo_runtime.slots import Root
 
 STORED = Path(__file__).with_name("version-1")
 HOUR = 3600
@@ -52,7 +52,8 @@ def test_the_bundle_is_still_trusted_and_runs_on_the_standard_library_alone(devi
     assert require_trusted(device.open_current(), device.allowed_signers) == "releases"
     check = (
         "import sys; sys.path.insert(0, sys.argv[1])\n"
-        "from edgethermo_runtime import bundle, runners, selftest\n"
+        "from edgethermo_runtime import bundle, runners\n"
+        "from edgethermo_runtime.runners import selftest\n"
         "stored = bundle.Bundle(sys.argv[2])\n"
         "print(selftest.golden_parity(stored, runners.open_runner(stored)).passed)"
     )

@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 import edgethermo
 from edgethermo.cli import app
-from edgethermo.nets.architectures import Lstm
-from edgethermo.nets.export import to_onnx
+from edgethermo.models.nets.architectures import Lstm
+from edgethermo.models.nets.export import to_onnx
 
 ROOT = Path(__file__).parents[2]
 PAGES = {

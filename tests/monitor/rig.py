@@ -10,8 +10,8 @@ from edgethermo.monitor import Screening, build_program, check_sensors
 from edgethermo.physics import oil_rise, relax
 from edgethermo.simulation import transformer
 from edgethermo.task import Fit, Goal
+from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Program
-from edgethermo_export.replay import replay
 from edgethermo_export.signals import lag
 from edgethermo_runtime.interface import STATUSES
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgethermo.evaluation.alarms import episodes
+from edgethermo.report.alarms import episodes
 from edgethermo_export.program import Delay
 from edgethermo_runtime.errors import BadInput
 from tests.monitor.rig import changed, rig, simulated
@@ -18,11 +18,7 @@ def test_which_alarms_exist_follows_the_options(full, forecaster, year):
 
 
 def test_every_latch_is_durable(full):
-    durable = {
-        node.durable.partition(":")[0]
-        for node in full.program.nodes
-        if isinstance(node, Delay) and node.durable
-    }
+    durable = {node.durable.role for node in full.program.nodes if isinstance(node, Delay) and node.durable}
     assert durable == set(alarms_of(full))
 
 

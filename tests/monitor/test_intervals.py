@@ -3,7 +3,7 @@ import pytest
 
 from edgethermo.monitor import golden_trace
 from edgethermo_runtime.interface import STATUSES
-from tests.backends.engines import assert_all_agree
+from tests.export.backends.engines import assert_all_agree
 from tests.monitor.rig import PLATE, changed, rig, simulated
 
 GOALS = {"top_oil+1h": 1, "top_oil+6h": 6, "top_oil_estimate": 0}

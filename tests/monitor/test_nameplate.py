@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 
 from edgethermo.monitor import check_sensors
-from edgethermo_export.reference import Reference
-from edgethermo_export.replay import compiled
-from edgethermo_export.targets import load_target
+from edgethermo_export.build.replay import compiled
+from edgethermo_export.build.targets import load_target
+from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.errors import BadInput
-from tests.backends.engines import ENGINES
+from edgethermo_runtime.interface import Durable
+from tests.export.backends.engines import ENGINES
 from tests.monitor.rig import PLATE, rig, simulated
 
 ONAF = {**PLATE, "top_oil_rise": 38.3, "hot_spot_gradient": 20.3, "loss_ratio": 1000}
@@ -111,7 +112,7 @@ def test_an_outage_uses_no_life_and_loses_none(of):
 
 def test_life_keeps_counting_after_forty_years(of):
     runner = compiled(of, load_target())
-    runner.set_durable({"life_used": [350_000, 0]})
+    runner.set_durable({Durable("life_used"): [350_000, 0]})
     outputs = np.reshape(
         runner.replay(np.tile(np.float32([0, 800, 20, np.nan]), (200_000, 1))), (200_000, -1)
     )

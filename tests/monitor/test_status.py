@@ -6,7 +6,7 @@ import pytest
 
 from edgethermo.monitor import build_program
 from edgethermo.task import Fit, Goal
-from edgethermo_export.reference import Reference
+from edgethermo_export.program.reference import Reference
 from edgethermo_export.signals import lag
 from tests.monitor.rig import PLATE, Rig, changed, rig
 

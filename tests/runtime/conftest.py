@@ -12,17 +12,17 @@ import numpy as np
 import pytest
 
 from edgethermo_export import signals as s
-from edgethermo_export import toolchain
 from edgethermo_export.assembly import build
 from edgethermo_export.backends import native, onnx
-from edgethermo_export.reference import Reference
-from edgethermo_export.targets import load_target
+from edgethermo_export.build import toolchain
+from edgethermo_export.build.targets import load_target
+from edgethermo_export.program.reference import Reference
 from edgethermo_runtime import cli as device_cli
-from edgethermo_runtime import manifest as names
+from edgethermo_runtime.bundle import manifest as names
 from edgethermo_runtime.bundle import pack
+from edgethermo_runtime.bundle.manifest import Hardware, Manifest
+from edgethermo_runtime.bundle.signing import sign
 from edgethermo_runtime.interface import Channel, Output, Timing
-from edgethermo_runtime.manifest import Hardware, Manifest
-from edgethermo_runtime.signing import sign
 
 HOURLY = Timing(3600)
 CRASHES = """

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from edgethermo_runtime import BadInput, CheckFailed, EdgethermoError, load
-from edgethermo_runtime import manifest as names
 from edgethermo_runtime.bundle import Bundle, pack
-from edgethermo_runtime.clock import Clock
-from edgethermo_runtime.rows import RowFormat
+from edgethermo_runtime.bundle import manifest as names
+from edgethermo_runtime.stepping.clock import Clock
+from edgethermo_runtime.stepping.rows import RowFormat
 
 
 def members_of(path):

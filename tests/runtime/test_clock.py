@@ -3,8 +3,8 @@ from datetime import datetime
 import pytest
 
 from edgethermo_runtime import BadInput
-from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.interface import Timing
+from edgethermo_runtime.stepping.clock import Clock
 
 
 def test_a_tick_holds_the_period_up_to_and_including_it():

@@ -10,8 +10,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from edgethermo.deployment import deploy
-from edgethermo_runtime import BadInput, CheckFailed, kit
+from edgethermo.fleet.deployment import deploy
+from edgethermo_runtime import BadInput, CheckFailed
+from edgethermo_runtime.install import kit
 from edgethermo_runtime.interface import Timing
 
 SITE = """

@@ -5,10 +5,11 @@ from functools import partial
 
 import pytest
 
-from edgethermo_runtime import CheckFailed, selftest
-from edgethermo_runtime import manifest as names
-from edgethermo_runtime.manifest import Hardware
-from edgethermo_runtime.slots import Root
+from edgethermo_runtime import CheckFailed
+from edgethermo_runtime.bundle import manifest as names
+from edgethermo_runtime.bundle.manifest import Hardware
+from edgethermo_runtime.install.slots import Root
+from edgethermo_runtime.runners import selftest
 
 
 @pytest.fixture

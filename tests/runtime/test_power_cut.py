@@ -14,9 +14,9 @@ from edgethermo_runtime import EdgethermoError, disk
 from edgethermo_runtime.agent.checkpoint import Checkpoint, Store
 from edgethermo_runtime.agent.journal import Journal
 from edgethermo_runtime.agent.progress import Progress
+from edgethermo_runtime.install.slots import Root
 from edgethermo_runtime.runners import open_runner
-from edgethermo_runtime.selftest import golden_parity
-from edgethermo_runtime.slots import Root
+from edgethermo_runtime.runners.selftest import golden_parity
 
 STEPS = {"open", "write", "flush", "close", "fchmod", "fsync", "mkdir", "replace", "rename", "unlink"}
 # The journal commits only when asked, and ext4 does not make up for a rename without an fsync.

@@ -10,7 +10,7 @@ import pytest
 
 from edgethermo.running import run
 from edgethermo_runtime.interface import STATUSES, Interface, Output, Timing
-from edgethermo_runtime.rows import RowFormat, number_cells
+from edgethermo_runtime.stepping.rows import RowFormat, number_cells
 
 HEADER = "time,oil+1h,life,alarm_hot,status\n"
 

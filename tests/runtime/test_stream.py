@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from edgethermo_export.reference import Reference
+from edgethermo_export.program.reference import Reference
 from edgethermo_runtime import BadInput, CheckFailed, load, snapshot
-from edgethermo_runtime import manifest as names
+from edgethermo_runtime.bundle import manifest as names
+from edgethermo_runtime.bundle.machine import this_machine
+from edgethermo_runtime.bundle.manifest import Hardware
 from edgethermo_runtime.interface import STATUSES
-from edgethermo_runtime.machine import this_machine
-from edgethermo_runtime.manifest import Hardware
 
 MONDAY = datetime(2024, 1, 1)
 READINGS = {"oil": 60, "load": 0}

@@ -6,7 +6,7 @@ import pytest
 
 from edgethermo.simulation import relay, simulate, switchgear, transformer, valve
 from edgethermo.simulation.plate import Plate
-from edgethermo.simulation.site import Site
+from edgethermo.simulation.surroundings import Site
 from edgethermo_runtime.errors import BadInput
 
 

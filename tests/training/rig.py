@@ -6,7 +6,7 @@ import pandas as pd
 from edgethermo import monitor
 from edgethermo.config import options_of
 from edgethermo.data import ReadOptions
-from edgethermo.planning import make_plan
+from edgethermo.training.dataset import read_dataset
 from edgethermo_export.signals import concat
 
 
@@ -28,7 +28,7 @@ def unit(rows=900, period="1h", noise=0.1, load=None, seed=0):
 
 def task_of(frame, config=None, **given):
     """The only task for these options, and the whole history with its test part."""
-    plan = make_plan(frame, options_of({"predict": "oil"}, given), ReadOptions())
+    plan = read_dataset(frame, options_of({"predict": "oil"}, given), ReadOptions())
     screening = monitor.check_sensors(
         plan.history[: plan.seen_rows], plan.train_rows, plan.predict, load=plan.load, ambient=plan.ambient
     )

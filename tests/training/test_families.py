@@ -5,15 +5,15 @@ import pytest
 
 from edgethermo.config import Options
 from edgethermo.data import ReadOptions
-from edgethermo.families import auto, linear, xgboost
-from edgethermo.learning.boosting import OBJECTIVES, Boosting, fit_booster
-from edgethermo.learning.candidates import Problem
-from edgethermo.learning.features import Features, Kind
-from edgethermo.planning import make_plan
+from edgethermo.models.families import auto, linear, xgboost
+from edgethermo.models.learners.boosting import OBJECTIVES, Boosting, fit_booster
+from edgethermo.models.learners.candidates import Problem
+from edgethermo.models.learners.features import Features, Kind
+from edgethermo.training.dataset import read_dataset
 from edgethermo_export.assembly import tracing
-from edgethermo_export.reference import Reference
+from edgethermo_export.program.reference import Reference
 from edgethermo_export.signals import channel, concat, forest
-from tests.backends.engines import assert_all_agree, program_of, stream
+from tests.export.backends.engines import assert_all_agree, program_of, stream
 from tests.training.rig import answers, task_of, unit
 
 FEW_TREES = {"xgboost": {"trees": 30, "learning_rate": 0.2}}
@@ -167,7 +167,7 @@ def test_an_estimate_holds_in_a_season_that_the_history_lacks():
 
 def test_an_input_that_gives_the_estimate_away_is_named(capsys):
     frame = unit(100)
-    make_plan(frame.assign(peak=frame["oil"] + 0.5), Options(predict="oil", virtual=True), ReadOptions())
+    read_dataset(frame.assign(peak=frame["oil"] + 0.5), Options(predict="oil", virtual=True), ReadOptions())
     assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == ["peak"]
 
 

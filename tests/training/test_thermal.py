@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from edgethermo.families import auto, thermal, xgboost
-from edgethermo.learning.candidates import Problem
-from edgethermo.learning.features import Features
-from edgethermo.learning.heating import Heating
+from edgethermo.models.families import auto, thermal, xgboost
+from edgethermo.models.learners.candidates import Problem
+from edgethermo.models.learners.features import Features
+from edgethermo.models.learners.heating import Heating
 from tests.training.rig import answers, task_of, unit
 
 PHYSICS = {"load": "load", "ambient": "ambient"}

@@ -5,10 +5,10 @@ import pytest
 
 from edgethermo.running import run
 from edgethermo.training import train
-from edgethermo_export.artefacts import footprint
+from edgethermo_export.build.artefacts import footprint
+from edgethermo_export.build.replay import replay
+from edgethermo_export.build.targets import load_target, target_file
 from edgethermo_export.exporting import export
-from edgethermo_export.replay import replay
-from edgethermo_export.targets import load_target, target_file
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from tests.training.rig import unit
 

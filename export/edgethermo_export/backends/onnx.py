@@ -10,9 +10,9 @@ import onnx
 from onnx import compose, helper, numpy_helper
 
 from edgethermo_export import program as ir
-from edgethermo_export.checker import check
-from edgethermo_export.trees import ensemble
-from edgethermo_runtime.interface import StateLayout
+from edgethermo_export.program.checker import check
+from edgethermo_export.program.trees import ensemble
+from edgethermo_runtime.interface import Durable, StateLayout
 
 ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
 
@@ -70,7 +70,7 @@ class _StepGraph:
         self.opsets = {"": ir.OPSET}
         self.initial: list[ir.Floats] = []
         self.carried: list[str] = []
-        self.durable: dict[str, tuple[int, int]] = {}
+        self.durable: dict[Durable, tuple[int, int]] = {}
         self._numbers = count()
 
     def add(self, operator: str, inputs: Sequence[str], output: str | None = None, **attributes: Any) -> str:

@@ -6,13 +6,13 @@ from dataclasses import replace
 import onnx
 from onnx import TensorProto, helper
 
-from edgethermo_export import toolchain
 from edgethermo_export.backends import native
+from edgethermo_export.build import toolchain
+from edgethermo_export.build.targets import Target
 from edgethermo_export.program import IR_VERSION, OPSET, Graph, Program
-from edgethermo_export.targets import Target
+from edgethermo_runtime.bundle.manifest import TENSORRT_LIBRARY, TENSORRT_NET
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import StateLayout
-from edgethermo_runtime.manifest import TENSORRT_LIBRARY, TENSORRT_NET
 
 ARCHITECTURES = ("aarch64", "x86_64")
 

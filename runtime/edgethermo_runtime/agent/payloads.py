@@ -8,8 +8,8 @@ from typing import Any
 
 from edgethermo_runtime.agent.sampling import Readings
 from edgethermo_runtime.agent.site import Subscribed
-from edgethermo_runtime.clock import parse_stamp
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.stepping.clock import parse_stamp
 
 MAX_BYTES = 1 << 16
 # As seconds this is the year 5138, and as milliseconds 1973.

@@ -10,7 +10,7 @@ from edgethermo_runtime.agent.registers import encode
 from edgethermo_runtime.agent.results import Result
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import STATUSES, Interface
-from edgethermo_runtime.rows import text_cell
+from edgethermo_runtime.stepping.rows import text_cell
 
 FIRST_ALARM, FIRST_VALUE, REGISTERS = 10, 200, 4096
 UNKNOWN = 0xFFFF

@@ -9,10 +9,10 @@ from pathlib import Path
 from edgethermo_runtime.agent.sampling import Sample
 from edgethermo_runtime.agent.site import Site
 from edgethermo_runtime.bundle import Bundle
-from edgethermo_runtime.clock import Clock, find_zone
 from edgethermo_runtime.interface import Timing
 from edgethermo_runtime.runners import open_runner
-from edgethermo_runtime.samples import read_samples
+from edgethermo_runtime.stepping.clock import Clock, find_zone
+from edgethermo_runtime.stepping.samples import read_samples
 
 
 class Release:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from edgethermo_runtime.interface import STATUSES, Output
-from edgethermo_runtime.rows import number_cells
+from edgethermo_runtime.stepping.rows import number_cells
 
 Alarms = dict[str, bool | None]
 """None for an alarm that the running release does not watch, or has not judged yet."""

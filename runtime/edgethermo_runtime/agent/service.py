@@ -21,7 +21,7 @@ from edgethermo_runtime.agent.station import Station
 from edgethermo_runtime.agent.succession import Succession
 from edgethermo_runtime.agent.uptime import Now, read_clocks, uptime
 from edgethermo_runtime.errors import BadInput, CheckFailed
-from edgethermo_runtime.slots import Root
+from edgethermo_runtime.install.slots import Root
 
 if TYPE_CHECKING:
     from edgethermo_runtime.agent.broker import Broker

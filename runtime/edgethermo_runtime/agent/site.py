@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from edgethermo_runtime.agent import registers
 from edgethermo_runtime.agent.registers import Scaling
 from edgethermo_runtime.agent.table import Table
-from edgethermo_runtime.clock import find_zone
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import Interface, Timing
+from edgethermo_runtime.stepping.clock import find_zone
 
 if sys.version_info >= (3, 11):
     import tomllib

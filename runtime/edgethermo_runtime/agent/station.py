@@ -19,6 +19,7 @@ from edgethermo_runtime.agent.site import Site
 from edgethermo_runtime.agent.timekeeping import LiveTime, ReplayTime
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.errors import BadInput, CheckFailed
+from edgethermo_runtime.migration import durable
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,8 @@ class Station:
     def take_up(self, release: Release, now: Now) -> None:
         """Carries on with this release where the last one stopped, or raises and changes nothing."""
         progress, checkpoint = self.progress, self._checkpoint
-        for name, (_, count) in release.runner.layout.durable.items():
+        for key, (_, count) in release.runner.layout.durable.items():
+            name = ":".join(filter(None, key))
             if name in progress.durable and len(progress.durable[name]) != count:
                 raise CheckFailed(
                     f"Release {release.number} keeps {name!r} in another form than this device has stored, "
@@ -135,7 +137,9 @@ class Station:
         """Makes all progress durable, and only then shows it."""
         progress = self.progress
         progress.bundle, progress.step = self.release.identity, self.release.last
-        progress.durable.update(self.release.runner.durable())
+        progress.durable.update(
+            {":".join(filter(None, key)): v for key, v in self.release.runner.durable().items()}
+        )
         progress.present, progress.timekeeping = list(self._latest), self.timekeeper.to_json()
         self.journal.commit(progress)
         self.present = self._latest
@@ -155,7 +159,7 @@ class Station:
 
     def _carry_on_with(self, release: Release, now: Now) -> None:
         # Stepping through old samples has counted their ageing again. This puts the true figures back.
-        release.runner.set_durable(self.progress.durable)
+        release.runner.set_durable({durable(k): v for k, v in self.progress.durable.items()})
         self.release, self._running = release, True
         self.checkpoint(now)
 

@@ -8,8 +8,8 @@ from edgethermo_runtime.agent.station import Station
 from edgethermo_runtime.agent.uptime import read_clocks
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, EdgethermoError
-from edgethermo_runtime.selftest import require_self_test
-from edgethermo_runtime.slots import Root, Slot, Slots
+from edgethermo_runtime.install.slots import Root, Slot, Slots
+from edgethermo_runtime.runners.selftest import require_self_test
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from edgethermo_runtime.agent.sampling import Readings, Sample, Sampler
 from edgethermo_runtime.agent.uptime import Now
-from edgethermo_runtime.clock import Clock
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.stepping.clock import Clock
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,9 @@
 """Starts a bundle's back end, or falls back to its native code."""
 
 from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.machine import require_fit
+from edgethermo_runtime.bundle.manifest import ONNX_MODEL, ONNX_STATE, SHARED_LIBRARY
 from edgethermo_runtime.errors import CheckFailed
-from edgethermo_runtime.machine import require_fit
-from edgethermo_runtime.manifest import ONNX_MODEL, ONNX_STATE, SHARED_LIBRARY
 from edgethermo_runtime.runners.runner import Runner
 
 __all__ = ["Runner", "open_runner", "start"]
@@ -19,7 +19,7 @@ def open_runner(bundle: Bundle) -> Runner:
     backend = bundle.manifest.backend
     if backend == "native":
         return start(bundle, backend)
-    from edgethermo_runtime.selftest import failure_in_child
+    from edgethermo_runtime.runners.selftest import failure_in_child
 
     failure = failure_in_child(bundle, backend)
     if failure is None:

@@ -5,9 +5,9 @@ from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from edgethermo_runtime.bundle.manifest import FLOAT32_MAX
 from edgethermo_runtime.errors import BadInput, unknown
-from edgethermo_runtime.interface import Interface, StateLayout
-from edgethermo_runtime.manifest import FLOAT32_MAX
+from edgethermo_runtime.interface import Durable, Interface, StateLayout, carried_over
 
 
 class Runner(ABC):
@@ -57,17 +57,18 @@ class Runner(ABC):
             raise BadInput(f"The saved state has {len(saved)} bytes; this model's has {self.layout.saved}.")
         self._state[: len(saved)] = saved
 
-    def durable(self) -> dict[str, list[float]]:
+    def durable(self) -> dict[Durable, list[float]]:
         """The values that outlive a release, such as life used."""
         return {name: list(self._place(name)) for name in self.layout.durable}
 
-    def set_durable(self, values: Mapping[str, Sequence[float]]) -> None:
-        """Takes over those of another release's durable values that have the same name and length here."""
+    def set_durable(self, values: Mapping[Durable, Sequence[float]]) -> None:
+        """Takes over those of another release's durable values that this one has too, at the same length."""
+        values = carried_over(values, self.layout.durable)
         for name, (_, count) in self.layout.durable.items():
             if name in values and len(values[name]) == count:
                 self._place(name)[:] = array("f", values[name])
 
-    def _place(self, name: str) -> "memoryview[float]":
+    def _place(self, name: Durable) -> "memoryview[float]":
         offset, count = self.layout.durable[name]
         return self._state[4 * offset : 4 * (offset + count)].cast("f")
 

@@ -6,13 +6,13 @@ from itertools import count, takewhile
 from typing import Any
 
 from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.manifest import TENSORRT_LIBRARY, TENSORRT_NET
 from edgethermo_runtime.errors import CheckFailed
-from edgethermo_runtime.manifest import TENSORRT_LIBRARY, TENSORRT_NET
 from edgethermo_runtime.runners.cuda import Gpu
 from edgethermo_runtime.runners.engine import Engine, build_engine
 from edgethermo_runtime.runners.engine_cache import EngineCache
 from edgethermo_runtime.runners.native import NativeRunner
-from edgethermo_runtime.selftest import golden_parity
+from edgethermo_runtime.runners.selftest import golden_parity
 
 OLDEST_VERSION = (8, 6)
 

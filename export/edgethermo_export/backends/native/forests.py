@@ -16,7 +16,7 @@ from edgethermo_export.backends.native.loops import formula, reduction
 from edgethermo_export.backends.native.text import c_fields
 from edgethermo_export.backends.native.unsupported import Unsupported
 from edgethermo_export.program import Floats
-from edgethermo_export.trees import Tree, ensemble
+from edgethermo_export.program.trees import Tree, ensemble
 
 MAX_FEATURES = 2048
 # A block names a key in one byte, and each feature has two keys.

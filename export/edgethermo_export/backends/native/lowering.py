@@ -15,8 +15,8 @@ from edgethermo_export.backends.native.forests import forest
 from edgethermo_export.backends.native.function import Function
 from edgethermo_export.backends.native.operator import Operator
 from edgethermo_export.backends.native.options import Options
-from edgethermo_export.checker import check
-from edgethermo_export.reference import plain_session
+from edgethermo_export.program.checker import check
+from edgethermo_export.program.reference import plain_session
 
 RULES = arithmetic.RULES | layers.RULES | movement.RULES | recurrent.RULES
 

@@ -85,7 +85,7 @@ class _State:
             floats += ticks * buffer.size
         for delay, (held, following) in delays.items():
             name = step.buffers[_number(held)].name.removeprefix("state->")
-            note = f" /* {c_string(delay.durable)} */" if delay.durable else ""
+            note = f" /* {c_string(delay.durable.role)} */" if delay.durable else ""
             self.members.append(f"float {name}[{held.size}];{note}")
             self.tables.append(c_table(f"{name}_initial", delay.initial))
             self.reset.append(f"et_copy(state->{name}, {name}_initial, {held.size});")

@@ -1,0 +1,74 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgethermo.cli.reading import reads_data
+from edgethermo_runtime import DEFAULT_ROOT
+from edgethermo_runtime.errors import CheckFailed
+
+if TYPE_CHECKING:
+    from edgethermo.data import ReadOptions
+
+
+@reads_data
+def command(
+    reading: "ReadOptions",
+    bundle: Annotated[Path, typer.Argument(help="A bundle from `export --sign KEY`.")],
+    hosts: Annotated[
+        list[str] | None, typer.Argument(help="HOST, USER@HOST or ssh://USER@HOST:PORT.", show_default=False)
+    ] = None,
+    folder: Annotated[Path | None, typer.Option(help="Write the same files here, for a USB stick.")] = None,
+    root: Annotated[str, typer.Option(help="The device's folder.")] = DEFAULT_ROOT,
+    trust: Annotated[
+        list[Path] | None, typer.Option(help="A public key, for a device that trusts none yet. Repeats.")
+    ] = None,
+    site: Annotated[Path | None, typer.Option(help="The agent's site file.")] = None,
+    service: Annotated[bool, typer.Option("--service", help="Set up and start the systemd unit.")] = False,
+    history: Annotated[
+        list[str] | None, typer.Option(help="Recent data to prime the model with. Repeats.")
+    ] = None,
+    allow_downgrade: Annotated[
+        bool, typer.Option("--allow-downgrade", help="Accept a release older than the installed one.")
+    ] = False,
+    sudo: Annotated[bool, typer.Option("--sudo", help="Become root there, without a password.")] = False,
+    python: Annotated[str, typer.Option(help="The device's Python, 3.10 or later.")] = "python3",
+    ssh_config: Annotated[Path | None, typer.Option(help="A configuration file for ssh.")] = None,
+    ssh_option: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option for ssh. Repeats.")
+    ] = None,
+    jobs: Annotated[int, typer.Option(help="Hosts to serve at once.")] = 8,
+    timeout: Annotated[float, typer.Option(min=1, help="Seconds to allow each host.")] = 1800,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Install a signed bundle and the runtime on gateways, over ssh or from a USB stick."""
+    from edgethermo.fleet.deployment import deploy
+
+    outcomes = deploy(
+        bundle,
+        hosts or (),
+        folder=folder,
+        root=root,
+        trust=trust or (),
+        site=site,
+        service=service,
+        history=history or None,
+        reading=reading,
+        allow_downgrade=allow_downgrade,
+        sudo=sudo,
+        python=python,
+        ssh_config=ssh_config,
+        ssh_options=ssh_option or (),
+        jobs=jobs,
+        timeout_s=timeout,
+    )
+    if as_json:
+        print(json.dumps([asdict(outcome) for outcome in outcomes]))
+    else:
+        width = max(len(outcome.host) for outcome in outcomes)
+        for outcome in outcomes:
+            print(f"{outcome.host:{width}}  {'ok    ' if outcome.succeeded else 'FAILED'}  {outcome.message}")
+    if failed := [outcome.host for outcome in outcomes if not outcome.succeeded]:
+        raise CheckFailed(f"{len(failed)} of {len(outcomes)} failed: {', '.join(failed)}.")

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgethermo.cli.reading import reads_data
+
+if TYPE_CHECKING:
+    from edgethermo.data import ReadOptions
+
+
+@reads_data
+def command(
+    file: Annotated[
+        Path, typer.Argument(help="An ONNX, XGBoost or LightGBM model, or a treelite checkpoint.")
+    ],
+    inputs: Annotated[
+        list[str], typer.Option("--input", metavar="NAME", help="A channel, in the model's order. Repeats.")
+    ],
+    predict: Annotated[
+        list[str],
+        typer.Option(metavar="NAME", help="Gives the output NAME_estimate, in the model's order. Repeats."),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model folder to write.")],
+    reading: "ReadOptions",
+    window: Annotated[
+        int | None, typer.Option(min=1, help="Ticks that a net reads, where its input's shape does not say.")
+    ] = None,
+    channels_first: Annotated[
+        bool, typer.Option("--channels-first", help="The net's input is (1, channels, window).")
+    ] = False,
+    data: Annotated[
+        list[Path] | None, typer.Option(help="Real samples for the golden trace. Repeats.")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A TOML file with sensor checks or reading options.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Fixes the made-up samples of the golden trace.")] = 0,
+) -> None:
+    """Make a model from one that was trained elsewhere. --period is the time between its samples."""
+    import shlex
+
+    from edgethermo.training.importing import import_model
+
+    imported = import_model(
+        file,
+        inputs=inputs,
+        predict=predict,
+        output=output,
+        window=window,
+        channels_first=channels_first,
+        data=data or None,
+        reading=reading,
+        config=config,
+        seed=seed,
+    )
+    print(imported)
+    print(f"\nTry next:\n  edgethermo export {shlex.quote(str(output))} -o model.etb")

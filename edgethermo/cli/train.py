@@ -1,0 +1,84 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from edgethermo.cli.reading import reads_data
+
+if TYPE_CHECKING:
+    from edgethermo.data import ReadOptions
+
+Repeated = list[str] | None
+
+
+def _option(metavar: str, text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, show_default=False)
+
+
+@reads_data
+def command(
+    data: Annotated[list[str], typer.Argument(help="Files, folders or patterns with the history.")],
+    output: Annotated[Path, _option("MODEL", "The folder to write.", "--output", "-o")],
+    reading: "ReadOptions",
+    predict: Annotated[Repeated, _option("COLUMN", "The column to predict. Repeats.")] = None,
+    model: Annotated[
+        Repeated,
+        _option(
+            "NAME",
+            "auto (the default), persistence, linear, xgboost, thermal, arima, arima-lstm-xgboost, cnn-lstm, "
+            "cnn, lstm, graph-lstm, stacked-forest, or your own FILE.py. Of several, the best on validation "
+            "is kept.",
+        ),
+    ] = None,
+    horizon: Annotated[
+        Repeated, _option("DURATION", "How far ahead to forecast, such as 6h. Repeats. Default: one period.")
+    ] = None,
+    virtual: Annotated[
+        bool, typer.Option("--virtual", help="Estimate the column now, from the other channels alone.")
+    ] = False,
+    inputs: Annotated[
+        Repeated, _option("COLUMN", "A column to learn from. Repeats. Default: every other one.", "--input")
+    ] = None,
+    load: Annotated[Repeated, _option("COLUMN", "The load or current. Repeat it for each phase.")] = None,
+    ambient: Annotated[str | None, _option("COLUMN", "The ambient temperature.")] = None,
+    simulated: Annotated[
+        str | None, _option("TABLE", "Simulated operating points, for stacked-forest.")
+    ] = None,
+    limit: Annotated[float | None, _option("DEGREES", "The temperature that raises an alarm.")] = None,
+    split: Annotated[
+        str | None, _option("A/B/C", "Train/validation/test in per cent, in time order. Default: 70/15/15.")
+    ] = None,
+    seed: Annotated[int | None, _option("N", "Fixes every random choice. Default: 0.")] = None,
+    target: Annotated[
+        str | None, _option("NAME", "The board whose flash and RAM the model must fit.")
+    ] = None,
+    config: Annotated[
+        Path | None, _option("FILE.toml", "These options and the models' own. The command line wins.")
+    ] = None,
+) -> None:
+    """Train a model on a history, and score it beside persistence."""
+    import rich
+
+    from edgethermo.progress import note
+    from edgethermo.training import train
+
+    trained = train(
+        data,
+        output=output,
+        predict=predict or (),
+        model=model or (),
+        horizon=horizon or (),
+        virtual=virtual or None,
+        inputs=inputs or (),
+        load=load or (),
+        ambient=ambient,
+        simulated=simulated,
+        limit=limit,
+        split=split,
+        seed=seed,
+        target=target,
+        config=config,
+        reading=reading,
+    )
+    rich.print(trained.summary)
+    note(f"Wrote {output}. Its report is {output / 'report.html'}.")

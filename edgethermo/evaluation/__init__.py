@@ -1,6 +1,0 @@
-"""Scores a program beside its baselines, and writes that up as metrics.json, report.html and a table."""
-
-from edgethermo.evaluation.assessment import Assessment, assess, assess_points, evaluate
-from edgethermo.evaluation.scores import Outcome
-
-__all__ = ["Assessment", "Outcome", "assess", "assess_points", "evaluate"]

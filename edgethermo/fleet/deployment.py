@@ -1,0 +1,199 @@
+"""Takes a signed bundle to gateways, over the system's ssh or on a USB stick. Both carry the same kit."""
+
+import re
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgethermo.fleet.runtime_zipapp import build_zipapp
+from edgethermo.progress import track
+from edgethermo_export.atomic import atomic_folder
+from edgethermo_runtime import DEFAULT_ROOT
+from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.archive import write_archive
+from edgethermo_runtime.bundle.manifest import Manifest
+from edgethermo_runtime.bundle.signing import NAMESPACE, require_trusted
+from edgethermo_runtime.errors import BadInput, CheckFailed
+from edgethermo_runtime.install import kit
+from edgethermo_runtime.stepping.clock import Clock
+from edgethermo_runtime.stepping.rows import number_cells, text_cell
+
+if TYPE_CHECKING:
+    from edgethermo.data import Data, ReadOptions
+
+SCRIPT = "install.sh"
+# Beyond the model's memory, for its intervals to adapt to.
+EXTRA_PRIMING_TICKS = 1000
+
+_HOST = re.compile(r"(ssh://)?[\w\[][\w.@:%\[\]-]*", re.ASCII)
+_PUBLIC_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+ [A-Za-z0-9+/=]+)(?: (.*))?")
+# Hosts are served side by side, so none can prompt. ssh keeps the first value it sees, which is the user's.
+_SSH_DEFAULTS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "Compression=yes")
+
+
+@dataclass(frozen=True)
+class HostOutcome:
+    """What happened at one host, or in the folder for a USB stick."""
+
+    host: str
+    succeeded: bool
+    message: str
+
+
+def deploy(
+    bundle: str | Path,
+    hosts: Sequence[str] = (),
+    *,
+    folder: str | Path | None = None,
+    root: str = DEFAULT_ROOT,
+    trust: Sequence[str | Path] = (),
+    site: str | Path | None = None,
+    service: bool = False,
+    history: "Data | None" = None,
+    reading: "ReadOptions | None" = None,
+    allow_downgrade: bool = False,
+    sudo: bool = False,
+    python: str = "python3",
+    ssh_config: str | Path | None = None,
+    ssh_options: Sequence[str] = (),
+    jobs: int = 8,
+    timeout_s: float = 1800,
+) -> list[HostOutcome]:
+    """Installs a bundle and the runtime under `root` on each host, and writes the kit to `folder` if given.
+
+    `trust` names public keys for a device that trusts none yet. `history` primes the model. A host that
+    fails stops no other and raises nothing: look at each outcome.
+    """
+    _check_request(hosts, folder, root, service, jobs)
+    files = _kit(Path(bundle), [Path(key) for key in trust], history, reading)
+    if site is not None:
+        files[kit.SITE] = Path(site).read_bytes()
+    if service:
+        files[kit.UNIT] = resources.files("edgethermo_targets").joinpath(kit.UNIT).read_bytes()
+    files[SCRIPT] = _script(python, root, allow_downgrade).encode()
+
+    outcomes = [] if folder is None else [_write_folder(files, Path(folder))]
+    settings = [word for option in (*ssh_options, *_SSH_DEFAULTS) for word in ("-o", option)]
+    ssh = ["ssh", "-T", *(["-F", str(ssh_config)] if ssh_config else []), *settings, "--"]
+    receiver, packed = _receiver(python, sudo), write_archive(files)
+    with ThreadPoolExecutor(jobs) as pool:
+        unique = list(dict.fromkeys(hosts))
+        sent = pool.map(lambda host: _send(host, [*ssh, host, receiver], packed, timeout_s), unique)
+        return [*outcomes, *track(sent, "Deploying", len(unique))]
+
+
+def _check_request(
+    hosts: Sequence[str], folder: str | Path | None, root: str, service: bool, jobs: int
+) -> None:
+    if isinstance(hosts, str) or (not hosts and folder is None):
+        raise BadInput("Name one or more hosts, or a folder for a USB stick with --folder.")
+    for host in hosts:
+        if not _HOST.fullmatch(host):
+            raise BadInput(f"{host!r} is not a host. Write HOST, USER@HOST or ssh://USER@HOST:PORT.")
+    if service and not re.fullmatch(r"(?!/home/|/root/|/tmp/|/var/tmp/)(/[\w.-]+)+", root, re.ASCII):
+        raise BadInput(f"The service cannot use --root {root!r}. Give a plain path such as {DEFAULT_ROOT}.")
+    if jobs < 1:
+        raise BadInput("--jobs must be at least 1.")
+
+
+def _kit(
+    path: Path, trust: Sequence[Path], history: "Data | None", reading: "ReadOptions | None"
+) -> dict[str, bytes]:
+    bundle = Bundle(path)
+    if bundle.signature is None:
+        raise CheckFailed(f"{path} has no signature, so no device would take it. Export it with --sign KEY.")
+    if bundle.manifest.target.architecture == "cortex-m":
+        raise BadInput(f"{path} is for a microcontroller. Build it into firmware with `export --sdk`.")
+    files = {kit.BUNDLE: path.read_bytes(), kit.RUNTIME: build_zipapp()}
+    if trust:
+        files[kit.SIGNERS] = "".join(map(_signer_lines, trust)).encode()
+        with tempfile.NamedTemporaryFile(buffering=0) as signers:
+            signers.write(files[kit.SIGNERS])
+            require_trusted(bundle, Path(signers.name), described="the keys given with --trust")
+    if history is not None:
+        files[kit.HISTORY] = _priming_rows(bundle.manifest, history, reading).encode()
+    return files
+
+
+def _signer_lines(path: Path) -> str:
+    """A file of public keys as lines of allowed_signers. Nothing else gets through, such as a secret."""
+    lines = path.read_text(encoding="utf-8", errors="replace").strip().splitlines()
+    keys = [key for line in lines if (key := _PUBLIC_KEY.fullmatch(line.strip()))]
+    if not keys or len(keys) < len(lines):
+        raise BadInput(f"{path} is not an OpenSSH public key. Give the .pub file of the signing key.")
+    principals = [re.sub(r"[^\w@.-]+", "-", key[2] or "releases", flags=re.ASCII) for key in keys]
+    return "".join(
+        f'{principal} namespaces="{NAMESPACE}" {key[1]}\n'
+        for principal, key in zip(principals, keys, strict=True)
+    )
+
+
+def _priming_rows(manifest: Manifest, data: "Data", reading: "ReadOptions | None") -> str:
+    from edgethermo.data import ReadOptions, read_history
+
+    interface, options = manifest.interface, (reading or ReadOptions()).recalling(manifest.provenance)
+    if interface.timing is None:
+        raise BadInput("A model of operating points has no state to prime. Leave out --history.")
+    history = read_history(data, options, like=interface)
+    recent = history[-(interface.memory + EXTRA_PRIMING_TICKS) :]
+    stamps = map(Clock(interface.timing).stamp, recent.times.tolist())
+    columns = map(number_cells, recent.inputs(interface.channels)[:, 1:].T.tolist())
+    header = ["time", *(text_cell(channel.name) for channel in interface.channels)]
+    return "".join(",".join(cells) + "\n" for cells in (header, *zip(stamps, *columns, strict=True)))
+
+
+def _script(python: str, root: str, allow_downgrade: bool) -> str:
+    return (
+        "#!/bin/sh\n"
+        "# Checks and installs the bundle beside this script.\n"
+        'kit=$(dirname "$0")\n'
+        "umask 022\n"
+        f'exec {shlex.quote(python)} -I "$kit/{kit.RUNTIME}" {shlex.quote(f"--root={root}")} set-up "$kit"'
+        f'{" --allow-downgrade" * allow_downgrade} "$@"\n'
+    )
+
+
+def _receiver(python: str, sudo: bool) -> str:
+    """The remote command, which takes the kit on its standard input."""
+    steps = (
+        "kit=$(mktemp -d)",
+        "trap 'rm -rf \"$kit\"' EXIT",
+        'cat > "$kit/kit.zip"',
+        f'{shlex.quote(python)} -I -m zipfile -e "$kit/kit.zip" "$kit"',
+        f'sh "$kit/{SCRIPT}"',
+    )
+    return shlex.join([*(["sudo", "-n"] if sudo else []), "sh", "-c", " && ".join(steps)])
+
+
+def _send(host: str, command: list[str], packed: bytes, timeout_s: float) -> HostOutcome:
+    try:
+        result = subprocess.run(command, input=packed, capture_output=True, timeout=timeout_s)
+    except FileNotFoundError:
+        raise BadInput("Deploying needs ssh. Install the OpenSSH client.") from None
+    except subprocess.TimeoutExpired:
+        return HostOutcome(
+            host, False, f"No answer in {timeout_s:g} s. Check its status, or raise --timeout."
+        )
+    lines = (result.stderr if result.returncode else result.stdout).decode(errors="replace").splitlines()
+    told = " ".join(lines[-1:] if result.returncode else lines).removeprefix("Error: ")
+    # A host's words must not reach the terminal as control codes.
+    message = "".join(filter(str.isprintable, told))[:2000] or f"It ended with status {result.returncode}."
+    if message == "Host key verification failed.":
+        message += f" Connect once with `ssh {host}` and check its fingerprint."
+    return HostOutcome(host, result.returncode == 0, message)
+
+
+def _write_folder(files: Mapping[str, bytes], folder: Path) -> HostOutcome:
+    with atomic_folder(folder, kit.RUNTIME) as draft:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+    # An earlier kit's keys, site or history would be installed along with this one.
+    for name in {kit.SIGNERS, kit.HISTORY, kit.SITE, kit.UNIT} - files.keys():
+        (folder / name).unlink(missing_ok=True)
+    return HostOutcome(str(folder), True, f"Copy it to the gateway, and run `sudo sh {SCRIPT}` in it.")

@@ -1,0 +1,72 @@
+"""For each output, the simplest of the quick models and their blends that is as good as any other."""
+
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from edgethermo.config import section
+from edgethermo.models.learners.candidates import Candidate, Problem, blend, fit_goals
+from edgethermo.models.learners.heating import Heating
+from edgethermo.models.learners.ridge import linear, rough_line
+from edgethermo.models.learners.trees import trees
+from edgethermo.task import Fit, Task
+
+SHARES = (0.25, 0.5, 0.75)
+# Errors come in spells, so their spread is judged between long stretches and not between rows.
+STRETCHES = 12
+
+
+class AutoOptions(BaseModel, frozen=True):
+    consider: tuple[Literal["thermal", "linear", "xgboost"], ...] = ("thermal", "linear", "xgboost")
+    folds: int = Field(3, ge=1, le=10)
+    tie: float = Field(0.02, ge=0, le=1)
+
+
+OPTIONS = AutoOptions
+
+
+def fit(task: Task) -> Fit:
+    options = section(task.config, "auto", AutoOptions)
+    heating = Heating(task) if task.load and "thermal" in options.consider else None
+
+    def rank(problem: Problem) -> list[Candidate]:
+        problem.allow_for_drift(rough_line)
+        smooth = [problem.floor]
+        if heating and heating.has_rows_for(problem):
+            smooth.append(heating.candidate(problem))
+        if "linear" in options.consider:
+            smooth += [linear(problem, base) for base in smooth]
+        wooded = []
+        if "xgboost" in options.consider:
+            bases = [problem.floor, problem.best(smooth[1:])] if smooth[1:] else smooth
+            wooded = trees(problem, *bases)
+        # No blend holds two forests, which keeps the default model small enough for a microcontroller.
+        pairs = [*combinations(smooth, 2), *((one, other) for one in wooded for other in smooth)]
+        blends = [problem.best([blend(*pair, share) for share in SHARES]) for pair in pairs]
+        return _ranked(problem, [*smooth, *wooded], blends, options.tie)
+
+    return fit_goals(task, rank, options.folds)
+
+
+def _ranked(problem: Problem, plain: list[Candidate], blends: list[Candidate], tie: float) -> list[Candidate]:
+    """The choice, and after it those that the report compares it with."""
+    # The latest fold is the most like the future, so nothing is chosen that loses to the floor there.
+    floor = problem.errors(problem.floor)[-1].mean()
+    safe = [c for c in (*plain, *blends) if problem.errors(c)[-1].mean() <= floor]
+    best = problem.best(safe)
+    tied = [candidate for candidate in safe if _is_tie(problem, candidate, best, tie)]
+    choice = min(tied, key=lambda candidate: (candidate.cost, problem.error(candidate)))
+    return [choice, *sorted([*plain, *sorted(blends, key=problem.error)[:2]], key=problem.error)]
+
+
+def _is_tie(problem: Problem, candidate: Candidate, best: Candidate, tie: float) -> bool:
+    """Whether it trails the best by at most one standard error, and by at most the share `tie`."""
+    behind = np.concatenate(problem.errors(candidate)) - np.concatenate(problem.errors(best))
+    stretches = [part.mean() for part in np.array_split(behind, min(STRETCHES, len(behind)))]
+    chance = max(float(np.std(stretches)) / len(stretches) ** 0.5, 0.002 * problem.error(best))
+    if candidate is problem.floor or (candidate.name == "thermal" and not problem.goal.ticks):
+        # The best of many is ahead by some luck, and no fold shows how it fares in an overload.
+        chance, tie = 2 * chance, 5 * tie
+    return bool(behind.mean() <= min(chance, tie * problem.error(best)))

@@ -1,0 +1,18 @@
+"""Boosted trees on the change from the present reading, or for an estimate on the rise above ambient."""
+
+from edgethermo.models.learners.boosting import Boosting
+from edgethermo.models.learners.candidates import Candidate, Problem, fit_goals
+from edgethermo.models.learners.ridge import rough_line
+from edgethermo.models.learners.trees import trees
+from edgethermo.task import Fit, Task
+
+OPTIONS = Boosting
+
+
+def fit(task: Task) -> Fit:
+    return fit_goals(task, _rank)
+
+
+def _rank(problem: Problem) -> list[Candidate]:
+    problem.allow_for_drift(rough_line)
+    return [*trees(problem, problem.floor), problem.floor]

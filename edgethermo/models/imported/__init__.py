@@ -1,0 +1,1 @@
+"""Models that were trained elsewhere, as formulas over signals."""

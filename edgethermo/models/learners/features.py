@@ -1,0 +1,327 @@
+"""What the linear model and the trees see. Each feature is a signal, so training and devices share it.
+
+A forecast reads windows alone, so a bad reading ages out for good. An estimate reads running means, since
+heat follows its causes with a lag. Every span is a number of ticks that follows from the period and from
+the length of the history.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from edgethermo.config import section
+from edgethermo.data.durations import format_duration
+from edgethermo.task import Goal, Task
+from edgethermo_export import signals as sg
+from edgethermo_export.program import Floats
+from edgethermo_export.signals import Signal
+
+DAY_S = 86400
+MAX_DAYS = 21
+MAX_INPUT_WINDOW = 128
+# A running mean starts afresh once a gap has left it this share of its weight, after three time constants.
+FORGOTTEN = math.exp(-3)
+
+
+class FeatureOptions(BaseModel, frozen=True):
+    window: int = Field(2048, ge=2, le=100_000)
+    inputs: int = Field(12, ge=0, le=200)
+    calendar: bool = True
+    full: bool | None = None
+
+
+class Kind(Flag):
+    STEADY = auto()
+    """Keeps its range from one season to the next."""
+    LEVEL = auto()
+    """May drift with the seasons, so validation decides whether it helps."""
+    LAGGED = auto()
+    """An input's running mean, which helps an estimate unless the heat follows within a tick."""
+    WAVE = auto()
+    """Gives a linear model the time of day. Not exact, so not for trees."""
+    DATE = auto()
+    """Gives trees the time of day and of the week."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Features that are computed together, as one vector. With `ticks`, they suit that horizon alone."""
+
+    kind: Kind
+    names: list[str]
+    signal: Signal
+    ticks: int | None = None
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Features with none missing: the vector in a program, and its `[rows, features]` over the history."""
+
+    names: list[str]
+    signal: Signal
+    values: Floats
+    memory: int
+    """Ticks until they are as good as they get."""
+
+
+class Features:
+    """Every feature for one column's goals, traced once over the task's history."""
+
+    def __init__(self, task: Task, column: str) -> None:
+        goals = [goal for goal in task.goals if goal.column == column]
+        options = section(task.config, "features", FeatureOptions)
+        spans = Spans(task, options)
+        inputs = _best_inputs(task, goals[0], options.inputs)
+        if goals[0].ticks:
+            self.blocks = [*_for_forecasts(task, goals, inputs, spans)]
+            lean, self._memory = Kind.STEADY | Kind.WAVE | Kind.DATE, spans.reach
+            anchor, needed = task.signals[column], [column]
+        else:
+            ambient = task.ambient if task.ambient in inputs and _rides_on_ambient(task, column) else None
+            anchor = task.signals[ambient] if ambient else sg.number(0)
+            self.blocks = [*_for_estimates(task, inputs, ambient, spans)]
+            lean, self._memory = Kind.STEADY, 3 * spans.time_constants[-1] + 1
+            needed = [name for name in inputs if _coverage(task, name, column) > 0.9] or inputs[:1]
+        self.sets = {None: [lean, ~Kind(0)], False: [lean], True: [~Kind(0)]}[options.full]
+        """The sets of features for validation to choose between."""
+        blind = sg.any_of(sg.isnan(sg.concat([task.signals[name] for name in needed])))
+        self.anchor = anchor if goals[0].ticks else sg.where(blind, math.nan, anchor)
+        """What a model adds to: the present reading for a forecast, the ambient or zero for an estimate.
+
+        It is NaN while a channel is missing that no answer can do without.
+        """
+        parts = [self.anchor, *(block.signal for block in self.blocks)]
+        traced = task.history.trace(sg.concat(parts))
+        now, *self._values = np.split(traced, np.cumsum([part.size for part in parts[:-1]]), axis=1)
+        self.now: Floats = now[:, 0]
+        """The anchor at each row."""
+        self._train_rows = task.train_rows
+
+    def matrix(self, goal: Goal, kinds: Kind) -> Matrix:
+        """A missing feature takes its usual value, so that a gap costs only the features that it touches."""
+        chosen = [i for i, b in enumerate(self.blocks) if b.kind in kinds and b.ticks in (None, goal.ticks)]
+        values = np.concatenate([self._values[index] for index in chosen], axis=1)
+        usual = np.array([_median(feature) for feature in values[: self._train_rows].T], np.float32)
+        return Matrix(
+            [name for index in chosen for name in self.blocks[index].names],
+            sg.fill(sg.concat([self.blocks[index].signal for index in chosen]), usual),
+            np.where(np.isnan(values), usual, values),
+            self._memory if goal.ticks or Kind.LAGGED in kinds else 0,
+        )
+
+
+class Spans:
+    """How far back the features look, in ticks."""
+
+    def __init__(self, task: Task, options: FeatureOptions) -> None:
+        self.period_s = task.history.period_s
+        longest = max(min(options.window - 1, task.train_rows // 4), 1)
+        history_days = task.train_rows * self.period_s / DAY_S
+        self.day = round(DAY_S / self.period_s)
+        self.hours = options.calendar and self.day >= 4 and history_days >= 3
+        """Whether the history can show what the time of day means, and `weekdays` the day of the week."""
+        self.weekdays = options.calendar and self.day >= 1 and history_days >= 28
+        self.days = min(longest // self.day, MAX_DAYS) if options.calendar and self.day >= 1 else 0
+        self.reach = min(longest, self.day if self.days and self.day >= 4 else 96)
+        self.lags = _spread(self.reach, 1.5)
+        self.time_constants = _spread(min(max(self.day // 2, 4), max(task.train_rows // 30, 1), 512), 2.5)
+
+    def text(self, ticks: int) -> str:
+        return format_duration(ticks * self.period_s)
+
+
+def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: Spans) -> Iterator[Block]:
+    column = goals[0].column
+    now = task.signals[column]
+    length = max(spans.reach, spans.days * spans.day) + 1
+    past = sg.window(now, length)
+
+    def ago(ticks: NDArray[np.int_]) -> Signal:
+        return past[length - 1 - ticks]
+
+    names = [f"{column} change over {spans.text(lag)}" for lag in spans.lags]
+    changes = now - _across_gaps(now, past, spans.lags)
+    yield Block(Kind.STEADY, names, changes)
+    yield Block(Kind.LEVEL, [column], now)
+
+    samples = ago(np.linspace(0, spans.reach, min(spans.reach, 24) + 1).round().astype(int))
+    unrest = _mean(abs(samples[1:] - samples[:-1]))
+    reach = spans.text(spans.reach)
+    recent = [f"{column} above its {reach} mean", f"{column} unrest over {reach}"]
+    summary = sg.concat([now - _mean(samples[:-1]), unrest])
+    yield Block(Kind.STEADY, recent, summary)
+
+    if spans.days:
+        # Row d is what happened d days ago: in the hours before this time of day, then up to each horizon.
+        starts = spans.day * np.arange(1, spans.days + 1)[:, None]
+        behind = [0, *dict.fromkeys(max(spans.day * hours // 24, 1) for hours in (1, 3, 6, 12))]
+        offsets = np.array([*behind, *(-goal.ticks for goal in goals)])
+        ends = starts + offsets
+        unknown = np.where((ends < 0) | (ends >= length), math.nan, 0)
+        moves = ago(ends.clip(0, length - 1)) - ago(starts) + unknown
+        # Against itself a day does not move, so the first column compares it with today.
+        moves = moves + sg.where(sg.number(offsets == 0), ago(starts) - now, 0)
+        for label, days in _kinds_of_day(spans):
+            usual = _mean(moves[days])
+            names = [f"{column} {label}, at this time"]
+            names += [f"{column} {label}, {spans.text(ticks)} earlier" for ticks in behind[1:]]
+            yield Block(Kind.STEADY, names, usual[: len(behind)])
+            for place, goal in enumerate(goals, len(behind)):
+                name = f"{column} {label}, {spans.text(goal.ticks)} later"
+                yield Block(Kind.STEADY, [name], usual[place], goal.ticks)
+
+    if inputs:
+        readings = sg.concat([task.signals[name] for name in inputs])
+        lags = _spread(min(spans.reach, MAX_INPUT_WINDOW - 1), 3)
+        earlier = _across_gaps(readings, sg.window(readings, lags[-1] + 1), lags)
+        names = [f"{name} change over {spans.text(lag)}" for lag in lags for name in inputs]
+        yield Block(Kind.STEADY, names, readings - earlier)
+        yield Block(Kind.LEVEL, inputs, readings)
+    if task.ambient in inputs:
+        yield Block(Kind.LEVEL, [f"{column} above {task.ambient}"], now - task.signals[task.ambient])
+    if load := _load_squared(task, inputs):
+        yield Block(Kind.LEVEL, ["load squared"], load[0])
+
+    yield from _calendar(spans)
+    if spans.hours:
+        # A rise in the morning carries on, where the same rise in the afternoon turns.
+        swayed = [*(f"{column} change over {spans.text(lag)}" for lag in spans.lags[::2]), *recent]
+        names = [f"{name} by time of day" for name in swayed for _ in range(4)]
+        yield Block(Kind.WAVE, names, sg.concat([changes[::2], summary]).reshape(-1, 1) * _waves(2))
+
+
+def _for_estimates(task: Task, inputs: list[str], ambient: str | None, spans: Spans) -> Iterator[Block]:
+    """An `ambient` is the anchor, so only its recent changes count here: its level drifts with the season."""
+    causes = {name: task.signals[name] for name in inputs}
+    causes |= dict(zip(["load squared"], _load_squared(task, inputs), strict=False))
+    if not task.load:
+        # Losses grow with the square of a current, and any input may be one.
+        causes |= {f"{name} squared": causes[name] * causes[name] for name in inputs if name != task.ambient}
+    readings = sg.concat(list(causes.values()))
+    means = _running_means(readings, spans.time_constants)
+    names = [f"{name} mean over {spans.text(ticks)}" for ticks in spans.time_constants for name in causes]
+    if ambient:
+        level = sg.where(sg.number(np.array([name == ambient for name in causes])), readings, 0)
+        readings, means = readings - level, means - level
+    yield Block(Kind.STEADY, list(causes), readings)
+    yield Block(Kind.LAGGED, names, means)
+    yield from _calendar(spans)
+
+
+def _rides_on_ambient(task: Task, column: str) -> bool:
+    """Whether the rise above ambient is steadier than the temperature. A regulated one's is not."""
+    training = task.trusted[: task.train_rows]
+    units = {channel.unit for channel in training.channels if channel.name in (column, task.ambient)}
+    readings = training.column(column)
+    rises = readings - training.column(task.ambient or column)
+    known = np.isfinite(rises)
+    return len(units - {None}) < 2 and known.mean() > 0 and rises[known].std() < readings[known].std()
+
+
+def _calendar(spans: Spans) -> Iterator[Block]:
+    weekday = sg.floor(sg.clock() / DAY_S)
+    if spans.hours:
+        yield Block(Kind.DATE, ["time of day"], sg.clock() - weekday * DAY_S)
+        yield Block(Kind.WAVE, ["time of day"] * 8, _waves(4))
+    if spans.weekdays:
+        yield Block(Kind.DATE, ["day of the week"], weekday)
+
+
+def _waves(harmonics: int) -> Signal:
+    days = sg.clock() / DAY_S
+    angles = (days - sg.floor(days)) * (2 * math.pi * np.arange(1, harmonics + 1))
+    return sg.concat([sg.sin(angles), sg.cos(angles)])
+
+
+def _kinds_of_day(spans: Spans) -> Iterator[tuple[str, slice]]:
+    yield "yesterday", slice(1)
+    for days in dict.fromkeys((min(spans.days, 7), spans.days)):
+        if days > 1:
+            yield f"over the last {days} days", slice(days)
+    if spans.days >= 7:
+        yield "on this weekday", slice(6, None, 7)
+
+
+def _load_squared(task: Task, inputs: list[str]) -> list[Signal]:
+    """The mean square of the phases, if they are all among the inputs."""
+    if not task.load or not set(task.load) <= set(inputs):
+        return []
+    phases = sg.concat([task.signals[name] for name in task.load])
+    return [sg.total(phases * phases) / len(task.load)]
+
+
+def _across_gaps(now: Signal, past: Signal, lags: Sequence[int]) -> Signal:
+    """The values at these lags, on a new leading axis. One that fell in a gap takes the next newer one."""
+    values = [now]
+    for lag in lags:
+        values.append(sg.fill(past[-1 - lag], values[-1]))
+    return sg.concat(values[1:]).reshape(len(lags), *now.shape)
+
+
+def _mean(values: Signal) -> Signal:
+    """Over the leading axis, of those that are not missing."""
+    if values.shape[0] == 1:
+        return values[0]
+    return sg.total(sg.fill(values, 0)) / sg.total(sg.number(~sg.isnan(values)))
+
+
+def _running_means(readings: Signal, time_constants: Sequence[int]) -> Signal:
+    """`[time constants, readings]`, each over the readings that exist, the older weighing less."""
+    share = -np.expm1(-1 / np.array(time_constants))[:, None]
+    shape = (len(time_constants), readings.size)
+    missing = sg.isnan(readings)
+    old_weight, old_mean = sg.Feedback(np.zeros(shape)), sg.Feedback(np.zeros(shape))
+    faded = old_weight * (1 - share)
+    weight = old_weight.feed(sg.where(missing, sg.where(faded < FORGOTTEN, 0, faded), faded + share))
+    mean = sg.where(missing, old_mean, old_mean + (readings - old_mean) * (share / weight))
+    # A mean of zeros would sink into the subnormal numbers, which some processors flush and others keep.
+    return sg.where(weight > 0, old_mean.feed(sg.where(abs(mean) < 1e-20, 0, mean)), math.nan)
+
+
+def _best_inputs(task: Task, goal: Goal, limit: int) -> list[str]:
+    """At most `limit` channels, in their own order. The load and the ambient come first."""
+    others = [name for name in task.signals if name != goal.column]
+    # A sensor that died before validation would leave the device flagged for good.
+    others = [
+        name for name in others if np.isfinite(task.history.column(name)[task.train_rows :]).any()
+    ] or others
+    training = task.trusted[: task.train_rows]
+    truth = training.column(goal.column)
+
+    def worth(name: str) -> float:
+        reading = training.column(name)
+        likeness = _likeness(reading, truth) + _likeness(np.diff(reading), np.diff(truth))
+        return (
+            math.inf if name in (*task.load, task.ambient) else likeness * _coverage(task, name, goal.column)
+        )
+
+    best = sorted(others, key=worth, reverse=True)[: limit if goal.ticks else max(limit, 1)]
+    return [name for name in others if name in best]
+
+
+def _coverage(task: Task, name: str, column: str) -> float:
+    """The share of the training rows with `column` that have this channel too."""
+    training = task.history[: task.train_rows]
+    return float(np.isfinite(training.column(name))[np.isfinite(training.column(column))].mean())
+
+
+def _likeness(first: Floats, second: Floats) -> float:
+    """The size of Pearson's correlation, and zero where it is undefined."""
+    pairs = np.array([first, second], float)[:, np.isfinite(first) & np.isfinite(second)]
+    return abs(float(np.corrcoef(pairs)[0, 1])) if pairs.size and np.ptp(pairs, axis=1).all() else 0.0
+
+
+def _median(values: Floats) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if len(known) else 0.0
+
+
+def _spread(last: int, ratio: float) -> list[int]:
+    """Whole numbers from 1 to `last`, each about `ratio` times the one before."""
+    count = math.ceil(math.log(last) / math.log(ratio)) + 1
+    return sorted({round(value) for value in np.geomspace(1, last, count)})

@@ -1,0 +1,104 @@
+"""The stacked ensemble: a smooth trend, random forests on what it leaves, and a linear SVM over them."""
+
+import copy
+from typing import Literal
+
+import numpy as np
+import treelite
+from pydantic import BaseModel, Field
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import KFold
+from sklearn.svm import LinearSVR
+
+from edgethermo.models.transfer.points import Numbers, Points, Range
+from edgethermo_export import signals
+from edgethermo_export.signals import Signal
+
+MAX_ROWS_PER_TREE = 2000
+
+
+class StackOptions(BaseModel, frozen=True):
+    folds: int = Field(default=5, ge=2, le=10)
+    trees: int = Field(default=100, ge=1, le=1000)
+    """In each fold's forest."""
+    depth: int = Field(default=10, ge=1, le=20)
+    leaf_rows: int = Field(default=3, ge=1)
+    trend: Literal["quadratic", "linear", "none"] = "quadratic"
+
+
+class Trend:
+    """A polynomial of the inputs. Its curved terms stop at the table's edge, and beyond it is straight."""
+
+    def __init__(self, table: Points, kind: str) -> None:
+        self.range = Range.of(table.inputs)
+        count = table.inputs.shape[1]
+        self.left, self.right = np.triu_indices(count if kind == "quadratic" else 0)
+        terms = self._terms(table.inputs)
+        self.weights = np.zeros((terms.shape[1], table.temperatures.shape[1]))
+        self.constant = table.temperatures.mean(axis=0)
+        if kind != "none":
+            ridge = RidgeCV(alphas=np.logspace(-4, 2, 7)).fit(terms, table.temperatures)
+            self.weights, self.constant = np.atleast_2d(ridge.coef_).T, ridge.intercept_
+
+    def predict(self, inputs: Numbers) -> Numbers:
+        return np.asarray(self._terms(inputs) @ self.weights + self.constant)
+
+    def signal(self, inputs: Signal) -> Signal:
+        terms = scaled = (inputs - self.range.centre) * self.range.gain
+        if len(self.left):
+            inside = signals.clip(scaled, -1, 1)
+            terms = signals.concat([scaled, inside[self.left] * inside[self.right]])
+        return terms @ self.weights + signals.number(self.constant)
+
+    def _terms(self, inputs: Numbers) -> Numbers:
+        scaled = self.range.scaled(inputs)
+        inside = scaled.clip(-1, 1)
+        return np.hstack([scaled, inside[:, self.left] * inside[:, self.right]])
+
+
+class Stack:
+    """Each fold's forest answers for the rows it did not see, and the SVM learns from that."""
+
+    def __init__(self, table: Points, options: StackOptions, seed: int) -> None:
+        self.trend = Trend(table, options.trend)
+        left = table.temperatures - self.trend.predict(table.inputs)
+        unseen = np.empty_like(left)
+        forests = []
+        for fold, (fit, check) in enumerate(
+            KFold(options.folds, shuffle=True, random_state=seed).split(left)
+        ):
+            forest = RandomForestRegressor(
+                options.trees,
+                max_depth=options.depth,
+                min_samples_leaf=options.leaf_rows,
+                max_samples=min(len(fit), MAX_ROWS_PER_TREE),
+                random_state=seed + fold,
+            )
+            forests.append(forest.fit(table.inputs[fit], left[fit] if left.shape[1] > 1 else left[fit, 0]))
+            unseen[check] = forest.predict(table.inputs[check]).reshape(len(check), -1)
+        # The mean of equal forests is one forest with all their trees.
+        self.forest = copy.copy(forests[0])
+        self.forest.estimators_ = [tree for forest in forests for tree in forest.estimators_]
+        self.forest.n_estimators = len(self.forest.estimators_)
+        self.weights, self.constant = _linear_svm(unseen, left)
+
+    def predict(self, inputs: Numbers) -> Numbers:
+        """`[rows, components]`."""
+        votes = self.forest.predict(inputs).reshape(len(inputs), -1)
+        return np.asarray(self.trend.predict(inputs) + votes @ self.weights + self.constant)
+
+    def signal(self, inputs: Signal) -> Signal:
+        """`predict` as a formula, from a vector of inputs to a vector of components."""
+        votes = signals.forest(treelite.sklearn.import_model(self.forest), inputs)
+        return self.trend.signal(inputs) + votes @ self.weights + self.constant
+
+
+def _linear_svm(votes: Numbers, truth: Numbers) -> tuple[Numbers, Numbers]:
+    """The weights and constants that give each component from the votes for all of them."""
+    spread = float(truth.std()) or 1.0
+    machines = [
+        LinearSVR(epsilon=0.01, loss="squared_epsilon_insensitive", dual=False).fit(votes / spread, column)
+        for column in (truth / spread).T
+    ]
+    return np.array([m.coef_ for m in machines]).T, spread * np.array([m.intercept_[0] for m in machines])

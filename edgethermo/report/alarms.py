@@ -1,0 +1,103 @@
+"""How the alarms behaved over a history, and how soon they catch a fault that is added to it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from edgethermo.report.backtest import DAY_S, Backtest
+from edgethermo.task import Goal
+from edgethermo_export.build.replay import replay
+from edgethermo_export.program import Floats
+from edgethermo_runtime.interface import Timing
+from edgethermo_runtime.stepping.clock import Clock
+
+YEAR_S = 365.25 * DAY_S
+EPISODES_LISTED, FAULT_TRIALS = 20, 12
+RESIDUAL = "alarm_residual"
+
+
+def episodes(alarm: Floats) -> list[tuple[int, int]]:
+    """The row at which the alarm rises each time, and the row after its last one on."""
+    edges = np.flatnonzero(np.diff(alarm, prepend=0, append=0)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def alarm_counts(backtest: Backtest, goals: Sequence[Goal], timing: Timing) -> dict[str, Any]:
+    """The history is taken as healthy: a residual alarm is false, as is a warning that did not come true."""
+    times, clock = backtest.history.times[backtest.first :], Clock(timing)
+    # Time without readings can raise no false alarm, and would flatter the rate.
+    years = (
+        np.isfinite(backtest.history.samples[backtest.first :]).any(axis=1).sum() * timing.period_s / YEAR_S
+    )
+    horizon = max((goal.ticks for goal in goals), default=0)
+    counts = {}
+    for name in (output.name for output in backtest.program.interface.outputs if output.kind == "alarm"):
+        raised = episodes(backtest.outputs[name])
+        false = len(raised) if name == RESIDUAL else None
+        if name == "alarm_forecast":
+            false = sum(not backtest.outputs["alarm_limit"][on : off + horizon].any() for on, off in raised)
+        counts[name] = {
+            "raised": len(raised),
+            "share_on": float(backtest.outputs[name].mean()),
+            "false_per_year": float(false / years) if false is not None and years else None,
+            "episodes": [
+                [clock.stamp(times[on]), clock.stamp(times[off - 1])] for on, off in raised[:EPISODES_LISTED]
+            ],
+        }
+    return counts
+
+
+def injected_faults(
+    backtest: Backtest, goals: Sequence[Goal], timing: Timing, ambient: str | None
+) -> list[dict[str, Any]]:
+    """Makes each estimated column read too hot, as a step at several times, and times `alarm_residual`."""
+    if RESIDUAL not in backtest.outputs:
+        return []
+    history, results = backtest.history, []
+    for column in (goal.column for goal in goals if not goal.ticks):
+        faults = {"+10 degrees": np.full(len(history), 10, np.float32)}
+        if ambient in history.names:
+            rise = backtest.trusted.column(column) - backtest.trusted.column(str(ambient))
+            faults = {"+25 % rise": np.nan_to_num(np.maximum(rise, 0)) / 4, **faults}
+        for fault, extra in faults.items():
+            results.append({"column": column, "fault": fault, **_detection(backtest, column, extra, timing)})
+    return results
+
+
+def _detection(backtest: Backtest, column: str, extra: Floats, timing: Timing) -> dict[str, Any]:
+    """All trials go through one replay, each after enough healthy rows to forget the one before."""
+    interface, history = backtest.program.interface, backtest.history
+    length = min(max(math.ceil(DAY_S / timing.period_s), 8), (len(history) - backtest.first) // 4 + 1)
+    lead = interface.memory + 400
+    inputs = history.inputs(interface.channels)
+    position = 1 + [channel.name for channel in interface.channels].index(column)
+    readable = backtest.first + np.flatnonzero(
+        np.isfinite(backtest.trusted.column(column))[backtest.first :] & (backtest.outputs["status"] == 0)
+    )
+    candidates = readable[(readable > 0) & (readable + length <= len(history))]
+    trials = []
+    for onset in (part[0] for part in np.array_split(candidates, FAULT_TRIALS) if len(part)):
+        trial = inputs[max(onset - lead, 0) : onset + length].copy()
+        trial[-length:, position] += extra[onset : onset + length]
+        trials.append(trial)
+    delays = []
+    if trials:
+        names = [output.name for output in interface.outputs]
+        alarm = replay(backtest.program, np.concatenate(trials))[:, names.index(RESIDUAL)]
+        for end in np.cumsum([len(trial) for trial in trials]):
+            before, *during = alarm[end - length - 1 : end]
+            if not before:
+                delays.append((during.index(1) + 1) * timing.period_s if 1 in during else math.inf)
+    return {
+        "trials": len(delays),
+        "caught": sum(delay < math.inf for delay in delays),
+        "within_s": length * timing.period_s,
+        "median_s": _finite(np.median, delays),
+        "worst_s": _finite(max, delays),
+    }
+
+
+def _finite(summarise: Callable[[list[float]], Any], delays: list[float]) -> float | None:
+    return float(summary) if delays and (summary := summarise(delays)) < math.inf else None

@@ -1,0 +1,202 @@
+"""Judges a model: as training ends, and later on new data."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import RenderableType
+
+from edgethermo.config import Config, reading_of
+from edgethermo.data import Data, ReadOptions, read_history
+from edgethermo.data.history import History
+from edgethermo.monitor.limits import Limits
+from edgethermo.monitor.screening import Screening, screen
+from edgethermo.monitor.sensors import Sensors
+from edgethermo.report.alarms import alarm_counts, injected_faults
+from edgethermo.report.backtest import Backtest, goals_of
+from edgethermo.report.page import render_report
+from edgethermo.report.record import (
+    FORMAT_VERSION,
+    METRICS,
+    REPORT,
+    TrainingRecord,
+    moments_of,
+    read_record,
+)
+from edgethermo.report.scores import Outcome, score
+from edgethermo.report.summary import summarise
+from edgethermo.task import Fit
+from edgethermo_export.atomic import atomic_folder, require_replaceable
+from edgethermo_export.program import Program
+from edgethermo_export.program.model import INDEX, Model
+from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import Channel
+from edgethermo_runtime.stepping.clock import Clock
+
+
+@dataclass(frozen=True)
+class Assessment:
+    metrics: dict[str, Any]
+    """The content of metrics.json."""
+    outcomes: Sequence[Outcome]
+    readings: History | None
+    """The rows whose correlations the report shows."""
+
+    @cached_property
+    def documents(self) -> dict[str, str]:
+        """The text of metrics.json and report.html, by file name."""
+        return {METRICS: self.json, REPORT: render_report(self.metrics, self.outcomes, self.readings)}
+
+    @property
+    def json(self) -> str:
+        # Reading the text back turns whatever is NaN or infinite in a family's details into null.
+        plain = json.loads(json.dumps(self.metrics), parse_constant=lambda _: None)
+        return json.dumps(plain, indent=1)
+
+    @property
+    def summary(self) -> RenderableType:
+        """For the terminal: print it with rich."""
+        return summarise(self.metrics)
+
+
+def assess(
+    program: Program, history: History, screening: Screening, fits: Sequence[Fit], *, family: str
+) -> Assessment:
+    """Scores a new program on the rows of `history` past the screening's, or else on validation."""
+    seen, training_rows = screening.history, screening.trusted[: screening.train_rows]
+    training = TrainingRecord(
+        moments_of(training_rows),
+        dict(screening.sensors.limits),
+        screening.excluded,
+        (float(seen.times[0]), float(seen.times[-1])),
+        screening.ambient,
+    )
+    tested = len(history) > len(seen)
+    history = replace(history, channels=seen.channels, samples=history.inputs(seen.channels)[:, 1:])
+    trusted, left_out = screen(history, screening.sensors, screening.excluded)
+    backtest = Backtest.run(program, history, trusted, len(seen) if tested else screening.train_rows)
+    outcomes = [backtest.outcome(goal, training) for goal in goals_of(program.interface)]
+    if not tested:
+        # The final fit may have seen these rows, and the intervals start from them.
+        held_out = {goal.name: values for fit in fits for goal, values in fit.held_out.items()}
+        outcomes = [
+            replace(
+                o,
+                predicted=held_out[o.name][backtest.first :] if o.name in held_out else o.predicted,
+                interval=None,
+            )
+            for o in outcomes
+        ]
+    metrics = _metrics(family, "test" if tested else "validation", outcomes, training, _merged(fits))
+    return Assessment(
+        {**metrics, **_behaviour(backtest, training), "left_out": left_out}, outcomes, training_rows
+    )
+
+
+def assess_points(
+    outcomes: Sequence[Outcome],
+    readings: History | None = None,
+    *,
+    family: str,
+    part: str,
+    details: Mapping[str, Any] | None = None,
+) -> Assessment:
+    """For a model that is scored some other way, or with no outcomes, not at all.
+
+    `readings` are the rows that it learnt from. `part` names the scored rows, as in "left-out measurements".
+    """
+    training = TrainingRecord(moments_of(readings) if readings else {})
+    return Assessment(_metrics(family, part, outcomes, training, details or {}), outcomes, readings)
+
+
+def evaluate(
+    model: str | PathLike[str],
+    data: Data,
+    *,
+    output: str | PathLike[str] | None = None,
+    config: Config | None = None,
+    reading: ReadOptions | None = None,
+) -> Assessment:
+    """Scores a model on all of the data. `output` is a folder for metrics.json and report.html.
+
+    Of `config`, only the `[data]` table counts.
+    """
+    loaded = Model.load(Path(model))
+    training, earlier = read_record(Path(model))
+    if output is not None:
+        if (Path(output) / INDEX).exists():
+            raise BadInput(f"{output} is a model, whose own report must stay. Name another folder.")
+        require_replaceable(Path(output), METRICS)
+    interface = loaded.program.interface
+    goals = goals_of(interface)
+    # Scoring needs the columns that a virtual sensor runs without.
+    channels = {channel.name: channel for channel in interface.channels}
+    units = {output.name: output.unit for output in interface.outputs}
+    channels |= {goal.column: Channel(goal.column, units[goal.name]) for goal in goals}
+    like = interface._replace(channels=tuple(channels.values()))
+    history = read_history(data, reading_of(config, reading).recalling(loaded.provenance), like=like)
+    sensors = Sensors({name: training.limits.get(name, Limits()) for name in history.names}, hold=0)
+    trusted, left_out = screen(history, sensors, training.excluded)
+    backtest = Backtest.run(loaded.program, history, trusted)
+    outcomes = [backtest.outcome(goal, training) for goal in goals]
+    metrics = _metrics(loaded.provenance["family"], "given", outcomes, training, {})
+    if not any(scores["rows"] for scores in metrics["outputs"].values()):
+        raise BadInput(
+            f"None of the {len(history):,} rows has both an answer and a reading to compare it with. "
+            "Give a longer history, with the predicted column filled in."
+        )
+    for name, scores in metrics["outputs"].items():
+        scores["earlier_mae"] = earlier.get(name)
+    first, last = training.span or (np.inf, np.inf)
+    overlap = int(np.sum((first <= history.times) & (history.times <= last)))
+    metrics |= {**_behaviour(backtest, training), "left_out": left_out, "rows_in_training_period": overlap}
+    assessment = Assessment(metrics, outcomes, trusted)
+    if output is not None:
+        with atomic_folder(Path(output), METRICS) as draft:
+            for name, text in assessment.documents.items():
+                (draft / name).write_text(text, encoding="utf-8")
+    return assessment
+
+
+def _metrics(
+    family: str, part: str, outcomes: Sequence[Outcome], training: TrainingRecord, details: Mapping[str, Any]
+) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "family": family,
+        "part": part,
+        "outputs": {outcome.name: score(outcome) for outcome in outcomes},
+        "details": dict(details),
+        "training": training.to_json(),
+    }
+
+
+def _behaviour(backtest: Backtest, training: TrainingRecord) -> dict[str, Any]:
+    """Everything but the scores: the rows, status, drift, settings and alarms."""
+    interface, scored = backtest.program.interface, backtest.trusted[backtest.first :]
+    behaviour = {
+        "rows": len(scored),
+        "status": backtest.statuses(),
+        "drift": training.drift(scored),
+        "settings": {setting.name: setting.default for setting in interface.settings},
+    }
+    if timing := interface.timing:
+        goals, clock = goals_of(interface), Clock(timing)
+        behaviour["start"], behaviour["end"] = clock.stamp(scored.times[0]), clock.stamp(scored.times[-1])
+        behaviour["alarms"] = alarm_counts(backtest, goals, timing)
+        behaviour["injected_faults"] = injected_faults(backtest, goals, timing, training.ambient)
+    return behaviour
+
+
+def _merged(fits: Sequence[Fit]) -> dict[str, Any]:
+    """The fits' details as one. Forecasts and estimates fill the same tables, each under its own goals."""
+    merged: dict[str, Any] = {}
+    for key, value in (item for fit in fits for item in fit.details.items()):
+        joins = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = {**merged[key], **value} if joins else value
+    return merged

@@ -1,0 +1,68 @@
+"""report.html: one page that needs no network and runs no script."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from edgethermo.data.history import History
+from edgethermo.report import wording
+from edgethermo.report.scores import Outcome
+
+PLOTTED_OUTPUTS, CORRELATED_CHANNELS, CORRELATED_ROWS = 12, 14, 20_000
+DRAWN_DETAILS = ("importance", "attention", "candidates", "chosen")
+
+
+def render_report(metrics: Mapping[str, Any], outcomes: Sequence[Outcome], readings: History | None) -> str:
+    from edgethermo.report.plots import plot_outcome  # matplotlib takes half a second to import.
+
+    details = metrics["details"]
+    scored = [outcome for outcome in outcomes if metrics["outputs"][outcome.name]["rows"]]
+    return _template().render(
+        metrics=metrics,
+        details=details,
+        plots=[(outcome, plot_outcome(outcome)) for outcome in scored[:PLOTTED_OUTPUTS]],
+        correlations=_correlations(readings, outcomes) if readings else None,
+        attention=_attention(**details["attention"]) if "attention" in details else None,
+        facts={key: value for key, value in details.items() if key not in DRAWN_DETAILS},
+    )
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("edgethermo.report", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for name in ("figure", "percent", "scope", "cautions", "detection"):
+        environment.filters[name] = getattr(wording, name)
+    return environment.get_template("report.html.jinja")
+
+
+def _correlations(readings: History, outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
+    """Pearson's r between the channels. Of very many, those that follow the predicted column most closely."""
+    frame = pd.DataFrame(readings.samples[:: len(readings) // CORRELATED_ROWS + 1], columns=readings.names)
+    frame = frame.loc[:, frame.nunique() > 1]
+    if frame.shape[1] < 2:
+        return None
+    if frame.shape[1] > CORRELATED_CHANNELS:
+        named = [name for name in frame.columns if any(o.name.startswith(name) for o in outcomes)]
+        with np.errstate(all="ignore"):
+            strength = frame.corrwith(frame[max(named, key=len, default=frame.columns[0])]).abs()
+        frame = frame[strength.nlargest(CORRELATED_CHANNELS).index]
+    return {"channels": list(frame.columns), "weights": frame.corr().fillna(0).to_numpy().tolist()}
+
+
+def _attention(channels: Sequence[str], weights: Sequence[Sequence[float]]) -> dict[str, Any]:
+    """The channels on a unit circle, and for each pair an edge as strong as their mutual attention."""
+    angles = [2 * math.pi * index / len(channels) for index in range(len(channels))]
+    places = [(round(math.sin(angle), 3), round(-math.cos(angle), 3)) for angle in angles]
+    mutual = np.triu(np.add(weights, np.transpose(weights)), 1)
+    edges = [(places[i], places[j], mutual[i, j] / mutual.max()) for i, j in np.argwhere(mutual > 0)]
+    return {"channels": channels, "weights": weights, "places": places, "edges": edges}

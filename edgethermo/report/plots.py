@@ -1,0 +1,98 @@
+"""The report's plots. Names go in the page instead, where any alphabet and any `$` is just text."""
+
+import base64
+import io
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from edgethermo.report.scores import Outcome
+
+MEASURED, PREDICTED, ALARM = "#222831", "#1f6fd0", "#d1342f"
+CLOSE_UP_ROWS, DRAWN_ERRORS = 240, 3000
+
+
+def plot_outcome(outcome: Outcome) -> str:
+    """A PNG as a data URI: the prediction beside the truth, and its errors. Some row must have both."""
+    figure = Figure(figsize=(10, 4.6), dpi=110)
+    grid = figure.add_gridspec(
+        2,
+        2,
+        width_ratios=(5, 1),
+        height_ratios=(3, 2),
+        left=0.07,
+        right=0.99,
+        top=0.93,
+        bottom=0.1,
+        hspace=0.4,
+        wspace=0.03,
+    )
+    above, below = figure.add_subplot(grid[0, :]), figure.add_subplot(grid[1, 0])
+    spread = figure.add_subplot(grid[1, 1], sharey=below)
+    errors = outcome.predicted - outcome.truth
+    known = np.flatnonzero(np.isfinite(errors))
+    # Of each group of neighbours the largest error is drawn, so that thinning hides no outlier.
+    groups = np.array_split(known, min(len(known), DRAWN_ERRORS))
+    drawn = [group[np.abs(errors[group]).argmax()] for group in groups]
+    if outcome.times is None:
+        _against_truth(above, outcome, drawn)
+        below.plot(outcome.truth[drawn], errors[drawn], "o", color=PREDICTED, markersize=4, alpha=0.7)
+        below.set_xlabel("measured", fontsize=9)
+    else:
+        _close_up(above, outcome, outcome.times, known[outcome.truth[known].argmax()])
+        below.plot(dates(outcome.times[drawn]), errors[drawn], ".", color=PREDICTED, markersize=2)
+        show_dates(below)
+    below.axhline(0, color=MEASURED, linewidth=0.6)
+    style(below, "Predicted minus measured")
+    spread.hist(
+        errors[known], bins=40, orientation="horizontal", histtype="stepfilled", color=PREDICTED, alpha=0.5
+    )
+    spread.set_axis_off()
+    image = io.BytesIO()
+    figure.savefig(image, format="png", metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def dates(seconds: NDArray[np.float64]) -> NDArray[np.datetime64]:
+    return (seconds * 1000).astype("datetime64[ms]")
+
+
+def show_dates(axes: Axes) -> None:
+    locator = AutoDateLocator(minticks=3, maxticks=9)  # type: ignore[no-untyped-call]
+    labels = ["%Y", "%b %Y", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
+    firsts = ["%Y", "%b %Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"]
+    formatter = ConciseDateFormatter(locator, formats=labels, zero_formats=firsts, show_offset=False)  # type: ignore[no-untyped-call]
+    axes.xaxis.set(major_locator=locator, major_formatter=formatter)
+
+
+def style(axes: Axes, title: str) -> None:
+    axes.set_title(title, loc="left", fontsize=10, y=1)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=9)
+    axes.locator_params("y", nbins=5)
+
+
+def _close_up(axes: Axes, outcome: Outcome, times: NDArray[np.float64], hottest: int) -> None:
+    first = max(min(hottest - CLOSE_UP_ROWS // 2, len(times) - CLOSE_UP_ROWS), 0)
+    rows = slice(first, first + CLOSE_UP_ROWS)
+    when = dates(times[rows])
+    axes.plot(when, outcome.truth[rows], color=MEASURED, linewidth=1.2, label="measured")
+    axes.plot(when, outcome.predicted[rows], color=PREDICTED, linewidth=1.2, label="predicted")
+    if outcome.interval:
+        low, high = outcome.interval
+        axes.fill_between(
+            when, low[rows], high[rows], color=PREDICTED, alpha=0.15, linewidth=0, label="interval"
+        )
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False, fontsize=9)
+    show_dates(axes)
+    style(axes, "Around the hottest reading")
+
+
+def _against_truth(axes: Axes, outcome: Outcome, rows: list[int]) -> None:
+    truth = outcome.truth[rows]
+    axes.plot(*2 * [[truth.min(), truth.max()]], color=MEASURED, linewidth=0.6)
+    axes.plot(truth, outcome.predicted[rows], "o", color=PREDICTED, markersize=4, alpha=0.7)
+    style(axes, "Predicted against measured")

@@ -1,0 +1,77 @@
+"""What a model remembers of its training in metrics.json, so that later data can be judged against it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgethermo.data.history import History
+from edgethermo.monitor.limits import Limits
+from edgethermo_export.program import Floats
+from edgethermo_runtime.errors import BadInput
+
+FORMAT_VERSION = 1
+METRICS, REPORT = "metrics.json", "report.html"
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    """Empty for a model that was trained elsewhere."""
+
+    moments: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """Each channel's mean and standard deviation."""
+    limits: Mapping[str, Limits] = field(default_factory=dict)
+    excluded: tuple[tuple[float, float], ...] = ()
+    span: tuple[float, float] | None = None
+    """The first and last time that a fit or a choice saw."""
+    ambient: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def drift(self, trusted: History) -> dict[str, dict[str, float | None]]:
+        """How each channel has moved: its mean, in training's standard deviations, and beyond its range."""
+        drift = {}
+        for name, (mean, _) in moments_of(trusted).items():
+            if name in self.moments:
+                before, deviation = self.moments[name]
+                drift[name] = {
+                    "training_mean": before,
+                    "mean": mean,
+                    "shift": (mean - before) / deviation if deviation else None,
+                    "outside": _outside(trusted.column(name), self.limits.get(name)),
+                }
+        return drift
+
+
+def _outside(readings: Floats, limits: Limits | None) -> float | None:
+    known = readings[np.isfinite(readings)]
+    return float(np.mean((known < limits.usual_low) | (known > limits.usual_high))) if limits else None
+
+
+def moments_of(history: History) -> dict[str, tuple[float, float]]:
+    known = {
+        name: c[np.isfinite(c)].astype(float)
+        for name, c in zip(history.names, history.samples.T, strict=True)
+    }
+    return {name: (float(c.mean()), float(c.std())) for name, c in known.items() if len(c)}
+
+
+def read_record(model: Path) -> tuple[TrainingRecord, dict[str, float | None]]:
+    """A model's record, and the MAE that each output scored when it was made."""
+    path = model / METRICS
+    if not path.is_file():
+        raise BadInput(f"{model} has no {METRICS}, which holds what training saw. Restore it or train again.")
+    try:
+        metrics = json.loads(path.read_bytes())
+        if metrics["format_version"] != FORMAT_VERSION:
+            raise BadInput(f"{path} has format {metrics['format_version']}, which needs a newer edgethermo.")
+        stored = metrics["training"]
+        limits = {name: Limits(**fields) for name, fields in stored["limits"].items()}
+        errors = {name: scores["mae"] for name, scores in metrics["outputs"].items()}
+        return TrainingRecord(**{**stored, "limits": limits}), errors
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise BadInput(f"{path} is damaged ({error}). Restore it or train the model again.") from error

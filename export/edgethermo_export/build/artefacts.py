@@ -1,0 +1,65 @@
+"""Compiles a program for a target, and measures what it needs there."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from edgethermo_export.backends import native
+from edgethermo_export.build import elf, toolchain
+from edgethermo_export.build.targets import Target, format_bytes, load_target
+from edgethermo_export.program import Program
+
+
+class Footprint(NamedTuple):
+    flash: int
+    """Bytes of code and weights."""
+    ram: int
+    """Bytes of state and stack."""
+
+    def fits(self, target: Target) -> bool:
+        budgets = target.flash, target.ram
+        return all(budget is None or used <= budget for used, budget in zip(self, budgets, strict=True))
+
+    def describe(self, target: Target) -> str:
+        def share(used: int, budget: int | None) -> str:
+            return format_bytes(used) + ("" if budget is None else f" of {format_bytes(budget)}")
+
+        return f"flash {share(self.flash, target.flash)}, RAM {share(self.ram, target.ram)}"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program as C, and as the object file that every other artefact links."""
+
+    options: native.Options
+    sources: native.Sources
+    code: bytes
+    stack: int
+    """A bound in bytes."""
+    footprint: Footprint
+
+
+def compile_program(program: Program, target: Target, options: native.Options) -> Compiled:
+    sources = native.generate(program, options)
+    code = toolchain.compile_object(sources.files, target)
+    functions = [f"{options.prefix}_{verb}" for verb in ("step", "replay", "reset")]
+    linked = elf.sizes(toolchain.linked_alone(code, functions, target))
+    stack = elf.stack_bound([code, toolchain.memory_functions(target)], functions)
+    used = Footprint(linked.stored, linked.writable + sources.state.size + stack)
+    return Compiled(options, sources, code, stack, used)
+
+
+def compile_to_fit(program: Program, target: Target, float16: bool = False) -> Compiled:
+    """The fastest code, or if that is over budget, code that repeats work in place of keeping it."""
+    options = native.Options(lanes=target.lanes, registers=target.registers, float16=float16)
+    fastest = compile_program(program, target, options)
+    if fastest.footprint.fits(target):
+        return fastest
+    frugal = compile_program(program, target, replace(options, streaming=False))
+    return (
+        frugal if frugal.footprint.fits(target) or frugal.footprint.ram < fastest.footprint.ram else fastest
+    )
+
+
+def footprint(program: Program, target: Target | str, float16: bool = False) -> Footprint:
+    """The flash and RAM that an export for this target would use, whether or not they fit."""
+    return compile_to_fit(program, load_target(target), float16).footprint

@@ -1,0 +1,65 @@
+"""Runs a program over a whole history, as the compiled code that ships. For training and scoring."""
+
+import sys
+from functools import lru_cache
+
+import numpy as np
+
+from edgethermo_export.backends import native
+from edgethermo_export.build import toolchain
+from edgethermo_export.build.targets import Target, load_target
+from edgethermo_export.program import Floats, Forest, Graph, Program
+from edgethermo_export.program.reference import Reference
+from edgethermo_runtime.interface import StateLayout
+from edgethermo_runtime.runners.native import NativeRunner
+
+# Unoptimised code gives the same bits, compiles ten times as fast and runs a tenth as fast. It wins below
+# this much work, which is counted in trees walked.
+OPTIMISE_FROM, ARITHMETIC_WORK, NET_WORK = 5_000_000, 100, 10_000
+
+
+def compiled(
+    program: Program, target: Target, options: native.Options | None = None, optimise: bool = True
+) -> NativeRunner:
+    """The program, built for a target that this machine runs, loaded, and in a fresh state."""
+    library, layout = shared_library(program, target, options, optimise)
+    return NativeRunner([library], program.interface, layout)
+
+
+# Training replays one program several times.
+@lru_cache(maxsize=2)
+def shared_library(
+    program: Program, target: Target, options: native.Options | None = None, optimise: bool = True
+) -> tuple[bytes, StateLayout]:
+    sources = native.generate(
+        program, options or native.Options(lanes=target.lanes, registers=target.registers)
+    )
+    return toolchain.shared_library(
+        toolchain.compile_object(sources.files, target, optimise), target
+    ), sources.state
+
+
+def replay(program: Program, inputs: Floats, settings: Floats | None = None) -> Floats:
+    """From a fresh state, steps through `[ticks, 1 + channels]`, and returns `[ticks, outputs]`.
+
+    The reference stands in where compiled code cannot run: off Linux, or for an imported net's odd operator.
+    """
+    optimise = len(inputs) * _work(program) > OPTIMISE_FROM
+    try:
+        runner = compiled(program, load_target(), optimise=optimise) if sys.platform == "linux" else None
+    except native.Unsupported:
+        runner = None
+    if runner is None:
+        return Reference(program, settings).replay(inputs)
+    if settings is not None:
+        runner.configure(
+            {s.name: value for s, value in zip(program.interface.settings, settings, strict=True)}
+        )
+    outputs = runner.replay(np.ascontiguousarray(inputs, np.float32))
+    return np.frombuffer(outputs, np.float32).reshape(len(inputs), len(program.interface.outputs))
+
+
+def _work(program: Program) -> int:
+    trees = sum(int(node.model.num_tree) for node in program.nodes if isinstance(node, Forest))
+    nets = sum(isinstance(node, Graph) and node.is_net for node in program.nodes)
+    return ARITHMETIC_WORK + trees + NET_WORK * nets

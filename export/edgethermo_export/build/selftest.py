@@ -1,0 +1,50 @@
+"""The golden trace as C, and the bootable image that replays it on a Cortex-M."""
+
+import textwrap
+from array import array
+from string import Template
+
+from edgethermo_export.build import toolchain
+from edgethermo_export.build.packed_trace import PackedTrace
+from edgethermo_export.build.targets import Target
+
+# The frames of the image's own functions, apart from the row of inputs that one of them holds.
+_HARNESS_STACK_BYTES = 256
+
+
+def selftest_sources(golden: PackedTrace) -> dict[str, str]:
+    """selftest.c, and the header with its trace."""
+    exact = ", ".join(str(int(output.kind != "value")) for output in golden.interface.outputs)
+    ticks = len(golden.rows)
+    header = f"""\
+#define GOLDEN_TICKS {ticks}
+#define GOLDEN_ABSOLUTE_TOLERANCE {float(golden.tolerance.absolute)!r}f
+#define GOLDEN_RELATIVE_TOLERANCE {float(golden.tolerance.relative)!r}f
+
+/* Alarms and the status have no tolerance. */
+static const unsigned char golden_is_exact[MODEL_OUTPUTS] = {{{exact}}};
+
+static const uint32_t golden_inputs[GOLDEN_TICKS][MODEL_INPUTS] = {_bits(golden.inputs, ticks)};
+
+static const uint32_t golden_outputs[GOLDEN_TICKS][MODEL_OUTPUTS] = {_bits(golden.outputs, ticks)};
+"""
+    return toolchain.sources("selftest.c") | {"golden.h": header}
+
+
+def bootable_image(library: bytes, header: str, golden: PackedTrace, stack: int, target: Target) -> bytes:
+    """An ELF file with no more stack than the model's bound allows, so that booting it tests the bound."""
+    files = toolchain.sources("cortex_m.c", "cortex_m.ld") | selftest_sources(golden) | {"model.h": header}
+    script = Template(files["cortex_m.ld"]).substitute(
+        flash_origin=target.flash_origin,
+        ram_origin=target.ram_origin,
+        stack_bytes=stack + golden.row_bytes + _HARNESS_STACK_BYTES,
+    )
+    return toolchain.executable([toolchain.compile_object(files, target), library], target, script)
+
+
+def _bits(values: bytes, ticks: int) -> str:
+    words = [f"{word:#010x}" for word in array("I", values)]
+    width = len(words) // ticks
+    rows = ("{" + ", ".join(words[at : at + width]) + "}," for at in range(0, len(words), width))
+    lines = (textwrap.fill(row, 110, initial_indent=" " * 4, subsequent_indent=" " * 5) for row in rows)
+    return "{\n" + "\n".join(lines) + "\n}"

@@ -1,0 +1,146 @@
+"""Targets: the hardware that a bundle is built for. Each is one TOML file."""
+
+import os
+import platform
+import sys
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError
+
+import edgethermo_targets
+from edgethermo_runtime.bundle.machine import misfit, this_machine
+from edgethermo_runtime.bundle.manifest import Hardware
+from edgethermo_runtime.errors import BadInput, unknown
+
+DATA = Path(edgethermo_targets.__file__).parent
+HOST = "host"
+
+Architecture = Literal["x86_64", "aarch64", "armv7", "riscv64", "cortex-m"]
+
+# Fastest first. Boards are left out: a host build must not depend on which board happens to match.
+_HOST_LEVELS = ("x86-64-v4", "x86-64-v3", "x86-64-v2", "aarch64", "armv7", "riscv64")
+
+
+class Target(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str = Field(pattern=r"^[\w.+-]+$")
+    description: str = ""
+    architecture: Architecture
+    flags: tuple[Annotated[str, Field(pattern=r"^-[mf][\w=+.,-]+$")], ...]
+    """Clang's options that choose the CPU."""
+    features: tuple[str, ...] = ()
+    """What the code needs of the CPU, as /proc/cpuinfo spells it."""
+    lanes: Literal[1, 4, 8, 16]
+    """Float32 values in a vector register."""
+    registers: int = Field(ge=8, le=64)
+    flash: ByteSize | None = None
+    """The budget for code and weights, in bytes. None is no limit."""
+    ram: ByteSize | None = None
+    """The budget for state and stack, in bytes. None is no limit."""
+    flash_origin: int = Field(default=0, ge=0, lt=2**32, multiple_of=128)
+    ram_origin: int = Field(default=0x2000_0000, ge=0, lt=2**32, multiple_of=64)
+    emulated_cpu: str | None = Field(default=None, pattern=r"^[\w.-]+$")
+    """The CPU model under which qemu-user runs a Linux target's code."""
+    emulated_board: str | None = Field(default=None, pattern=r"^[\w.-]+$")
+    """The machine on which qemu-system-arm boots a Cortex-M image."""
+
+    @property
+    def bare_metal(self) -> bool:
+        return self.architecture == "cortex-m"
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.name, self.architecture, self.features)
+
+    def as_emulated(self) -> "Target":
+        """The same target, but with the addresses of qemu's MPS2 boards if one of those emulates it."""
+        on_mps2 = (self.emulated_board or "").startswith("mps2")
+        return self.model_copy(update={"flash_origin": 0, "ram_origin": 0x2000_0000}) if on_mps2 else self
+
+    def runs_here(self) -> bool:
+        """Whether this machine can run the target's code without an emulator."""
+        return sys.platform == "linux" and misfit(self.hardware, this_machine()) is None
+
+
+def target_names() -> list[str]:
+    return [HOST, *sorted(path.stem for path in (DATA / "boards").glob("*.toml"))]
+
+
+def load_target(name_or_path: str | os.PathLike[str] | Target = HOST) -> Target:
+    """A built-in target by name, or a TOML file. `host` is the best built-in level that this CPU runs."""
+    if isinstance(name_or_path, Target):
+        return name_or_path
+    return _host() if name_or_path == HOST else _read(target_file(name_or_path))
+
+
+def target_file(name_or_path: str | os.PathLike[str]) -> Path:
+    name, path = os.fspath(name_or_path), Path(name_or_path)
+    if name in target_names():
+        return DATA / "boards" / f"{_host().name if name == HOST else name}.toml"
+    if path.is_file():
+        return path
+    if path.suffix == ".toml":
+        raise BadInput(f"There is no target file {path}. `edgethermo targets` lists the built-in targets.")
+    raise unknown("target", name, target_names())
+
+
+def describe_targets() -> str:
+    """A table of the built-in targets."""
+    rows = [("Target", "Architecture", "Flash", "RAM", "Description")]
+    for name in target_names():
+        try:
+            target = load_target(name)
+        except BadInput:
+            rows.append((name, "", "", "", "This machine, which no target matches"))
+            continue
+        flash, ram = (
+            "no limit" if size is None else format_bytes(size) for size in (target.flash, target.ram)
+        )
+        about = f"This machine: {target.name}" if name == HOST else target.description
+        rows.append((name, target.architecture, flash, ram, about))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def format_bytes(size: int) -> str:
+    if size < 1 << 10:
+        return f"{size} B"
+    amount, unit = (size / (1 << 10), "KiB") if size < 1 << 20 else (size / (1 << 20), "MiB")
+    return f"{amount:.4g} {unit}"
+
+
+@cache
+def _host() -> Target:
+    for name in _HOST_LEVELS:
+        if (target := load_target(name)).runs_here():
+            return target
+    raise BadInput(
+        f"No target matches this machine ({sys.platform}, {platform.machine()}). "
+        "Name the device's with --target; `edgethermo targets` lists them."
+    )
+
+
+def _read(path: Path) -> Target:
+    try:
+        keys: dict[str, Any] = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise BadInput(f"The target file {path} is not TOML: {error}.") from error
+    inherited = {}
+    if "extends" in keys:
+        parent = str(keys.pop("extends"))
+        if parent not in target_names():
+            raise BadInput(f"{path}: extends: {unknown('target', parent, target_names())}")
+        inherited = load_target(parent).model_dump(exclude={"name", "description"})
+    for key in sorted(keys.keys() - Target.model_fields.keys()):
+        raise BadInput(f"{path}: {unknown('key', key, [*Target.model_fields, 'extends'])}")
+    try:
+        return Target(**{"name": "-".join(path.stem.split()), **inherited, **keys})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise BadInput(
+            f"{path}: {fault['loc'][0]}: {fault['msg']}. `edgethermo targets NAME` prints an example."
+        ) from error

@@ -1,0 +1,78 @@
+"""A program: the step function that every family builds and every back end compiles.
+
+Nodes are joined by named signals and listed in the order they run. Two signals exist from the start,
+`inputs` and `settings`, and the nodes must produce `outputs`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import treelite
+from numpy.typing import NDArray
+
+from edgethermo_runtime.interface import Durable, Interface
+
+Floats = NDArray[np.float32]
+Shape = tuple[int, ...]
+
+INPUTS, SETTINGS, OUTPUTS = "inputs", "settings", "outputs"
+
+# The newest that the TensorRT of JetPack 5.1 and 6.0 reads.
+OPSET, IR_VERSION = 17, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A stateless ONNX graph with static shapes. Its inputs and outputs bind to signals by position."""
+
+    model: onnx.ModelProto
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    is_net: bool = False
+    """A trained net, with one input and one output, which a back end may hand to an accelerator."""
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """A stateless tree ensemble, from a vector of features to a vector with one value per target."""
+
+    model: treelite.Model
+    input: str
+    output: str
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """The last `length` values of a signal, oldest first, on a new leading axis. It starts full of NaN."""
+
+    length: int
+    input: str
+    output: str
+
+
+@dataclass(frozen=True, eq=False)
+class Delay:
+    """A signal's value at the previous tick. Its input may come from a later node, which forms a cycle."""
+
+    initial: Floats
+    input: str
+    output: str
+    durable: Durable | None = None
+    """The identity under which a device carries the value over to another release."""
+
+
+Node = Graph | Forest | Window | Delay
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    interface: Interface
+    nodes: tuple[Node, ...]
+
+    def default_settings(self) -> Floats:
+        return np.array([setting.default for setting in self.interface.settings], np.float32)
+
+
+def declared_shape(value: onnx.ValueInfoProto) -> Shape:
+    return tuple(dimension.dim_value for dimension in value.type.tensor_type.shape.dim)

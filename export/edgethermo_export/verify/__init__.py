@@ -1,0 +1,1 @@
+"""Runs built code, natively or under emulation, to check its answers and to measure it."""

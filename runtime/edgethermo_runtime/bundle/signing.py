@@ -1,0 +1,63 @@
+"""Signs and verifies a manifest with OpenSSH, as git does a commit."""
+
+import io
+import subprocess
+import tempfile
+import zipfile
+from pathlib import Path
+
+from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.archive import write_archive
+from edgethermo_runtime.bundle.manifest import MANIFEST, SIGNATURE
+from edgethermo_runtime.errors import BadInput, CheckFailed
+
+NAMESPACE = "edgethermo"
+
+
+def sign(bundle: bytes, key: Path) -> bytes:
+    """The bundle signed with an OpenSSH private key, or with the public half of one that ssh-agent holds."""
+    if not key.is_file():
+        raise BadInput(f"There is no key file {key}. `ssh-keygen -t ed25519 -f {key}` makes one.")
+    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    signed = _ssh_keygen("sign", "-n", NAMESPACE, "-f", key, message=members[MANIFEST])
+    if signed.returncode:
+        raise BadInput(f"Cannot sign with {key} ({_complaint(signed)}). Give an OpenSSH private key.")
+    return write_archive(members | {SIGNATURE: signed.stdout})
+
+
+def require_trusted(bundle: Bundle, allowed_signers: Path, described: str | None = None) -> str:
+    """The principal in `allowed_signers` who signed the bundle. Raises CheckFailed if there is none."""
+    if bundle.signature is None:
+        raise CheckFailed(f"{bundle.label} has no signature. Export it with --sign KEY.")
+    with tempfile.NamedTemporaryFile() as signature:
+        signature.write(bundle.signature)
+        signature.flush()
+        files = ("-f", allowed_signers, "-s", signature.name)
+        principals = _ssh_keygen("find-principals", *files).stdout.decode(errors="replace").splitlines()
+        if not principals:
+            raise CheckFailed(
+                f"The signature of {bundle.label} is by an unknown key, which is not in "
+                f"{described or allowed_signers}. Sign it with a trusted key, or add the signer's there."
+            )
+        for principal in principals:
+            verdict = _ssh_keygen(
+                "verify", "-n", NAMESPACE, "-I", principal, *files, message=bundle.manifest_bytes
+            )
+            if verdict.returncode == 0:
+                return principal
+    raise CheckFailed(
+        f"The signature of {bundle.label} is not valid ({_complaint(verdict)}). "
+        "The bundle may have been altered: export and sign it again."
+    )
+
+
+def _ssh_keygen(*arguments: str | Path, message: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
+    try:
+        return subprocess.run(["ssh-keygen", "-Y", *arguments], input=message, capture_output=True)
+    except FileNotFoundError:
+        raise BadInput("Signatures need ssh-keygen. Install the OpenSSH client, 8.2 or later.") from None
+
+
+def _complaint(result: "subprocess.CompletedProcess[bytes]") -> str:
+    return result.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")

@@ -1,0 +1,1 @@
+"""A device's root folder, and what puts a release into it."""

@@ -1,0 +1,74 @@
+"""Runs a bundle's golden trace, here or in a child process that is free to crash."""
+
+import signal
+import subprocess
+import sys
+
+from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.machine import require_fit
+from edgethermo_runtime.bundle.manifest import SHARED_LIBRARY
+from edgethermo_runtime.errors import CheckFailed
+from edgethermo_runtime.parity import Parity, compare
+from edgethermo_runtime.runners import Runner, start
+
+# Seconds. A Jetson can take minutes to build its engines.
+TIME_LIMITS = {"native": 60, "onnx": 300, "tensorrt": 1800}
+
+_CHILD = (
+    "import sys; sys.path[:] = sys.argv[3:]; from edgethermo_runtime.runners.selftest import _child; _child()"
+)
+_PASSED = "the golden trace passed"
+
+
+def golden_parity(bundle: Bundle, runner: Runner) -> Parity:
+    """Replays the golden trace on a runner that has its default settings, and leaves it fresh."""
+    inputs, expected = bundle.golden()
+    runner.reset()
+    actual = runner.replay(inputs)
+    runner.reset()
+    return compare(bundle.manifest.interface.outputs, expected, actual, bundle.manifest.tolerance)
+
+
+def require_self_test(bundle: Bundle) -> str | None:
+    """Raises CheckFailed unless the code that would run here passes. Gives a notice if that is a fallback."""
+    require_fit(bundle.label, bundle.manifest.target)
+    backend, notice = bundle.manifest.backend, None
+    failure = failure_in_child(bundle, backend)
+    if failure and backend != "native" and SHARED_LIBRARY in bundle.manifest.files:
+        notice = f"The {backend} back end cannot run here: {failure}. The native code runs in its place."
+        failure = failure_in_child(bundle, "native")
+    if failure:
+        raise CheckFailed(f"{bundle.label} fails its golden trace here: {failure}. Export the model again.")
+    return notice
+
+
+def failure_in_child(bundle: Bundle, backend: str) -> str | None:
+    """Why a back end does not pass the golden trace in a child process, or None if it does."""
+    command = [sys.executable, "-c", _CHILD, bundle.path, backend, *sys.path]
+    try:
+        child = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIME_LIMITS[backend],
+        )
+    except subprocess.TimeoutExpired:
+        return f"it gave no answer in {TIME_LIMITS[backend]} s"
+    if child.returncode < 0:
+        return f"it died ({signal.strsignal(-child.returncode)})"
+    if child.returncode == 0 and _PASSED in child.stdout:
+        return None
+    return child.stderr.strip().rpartition("\n")[2].rstrip(".") or "it stopped without an answer"
+
+
+def _child() -> None:
+    try:
+        bundle = Bundle(sys.argv[1])
+        parity = golden_parity(bundle, start(bundle, sys.argv[2]))
+    except Exception as error:
+        sys.exit(" ".join(str(error).split()))
+    if not parity.passed:
+        sys.exit(str(parity))
+    print(_PASSED)

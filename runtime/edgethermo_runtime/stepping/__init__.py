@@ -1,0 +1,1 @@
+"""From times and named readings to ticks, and from outputs to text."""

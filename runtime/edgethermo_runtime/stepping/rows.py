@@ -1,0 +1,56 @@
+"""Outputs as CSV text. Both `run` commands write through here, so they agree to the character."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import compress
+from operator import ne
+
+from edgethermo_runtime.interface import STATUSES, Interface
+from edgethermo_runtime.stepping.clock import Clock
+
+_WORDS: dict[str, dict[float, str]] = {"alarm": {0: "0", 1: "1"}, "status": dict(enumerate(STATUSES))}
+
+
+class RowFormat:
+    """`time` unless rows are operating points, then the outputs. Lines end in a line feed."""
+
+    def __init__(self, interface: Interface) -> None:
+        self._outputs = interface.outputs
+        self._clock = Clock(interface.timing) if interface.timing else None
+
+    def header(self) -> str:
+        names = ["time"] * bool(self._clock) + [output.name for output in self._outputs]
+        return ",".join(map(text_cell, names)) + "\n"
+
+    def rows(self, times: Iterable[float], outputs: Sequence[float]) -> str:
+        """The lines for a flat sequence of output rows. Blocks of some thousand rows are quickest."""
+        width = len(self._outputs)
+        columns = [list(map(self._clock.stamp, times))] if self._clock else []
+        for index, output in enumerate(self._outputs):
+            values = outputs[index::width]
+            words = _WORDS.get(output.kind)
+            columns.append([words.get(value, "") for value in values] if words else number_cells(values))
+        return "".join([",".join(cells) + "\n" for cells in zip(*columns, strict=True)])
+
+
+def number_cells(values: Sequence[float]) -> list[str]:
+    """Short text that reads back as the same float32, and nothing for NaN.
+
+    Seven digits without trailing zeros, or eight or nine where the value needs them.
+    """
+    cells = [""] * len(values)
+    places = [place for place, value in enumerate(values) if value == value]
+    for form in ("%.7g ", "%.8g ", "%.9g "):
+        wanted = tuple(map(values.__getitem__, places))
+        texts = (form * len(wanted) % wanted).split()
+        for place, text in zip(places, texts, strict=True):
+            cells[place] = text
+        places = list(compress(places, map(ne, array("f", map(float, texts)), wanted)))
+    return cells
+
+
+def text_cell(text: str) -> str:
+    """Quotes a name for CSV, and keeps a spreadsheet from taking it for a formula."""
+    if text.startswith(("=", "+", "-", "@", "\t", "\r")):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in ',"\r\n') else text

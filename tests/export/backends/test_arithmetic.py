@@ -1,0 +1,93 @@
+import math
+
+import numpy as np
+import pytest
+
+from edgethermo_export import signals as s
+from edgethermo_export.assembly import build
+from edgethermo_export.backends import native
+from edgethermo_export.build.replay import compiled
+from edgethermo_export.build.targets import load_target
+from edgethermo_runtime.interface import Channel, Durable, Output
+from tests.export.backends.engines import assert_all_agree, program_of, stream
+
+A, B, C = map(s.channel, ("x0", "x1", "x2"))
+
+
+def random_formula(random, size):
+    """Vectors of three, grown from the channels by exact operations, windows and feedback."""
+    loops = [s.Feedback(random.normal(size=3)) for _ in range(3)]
+    pool = [s.concat([A, B, C]), s.concat([C, 0.25, s.clock() / 1e5]), *loops]
+    forms = [
+        lambda a, b: a + b,
+        lambda a, b: a - b[::-1],
+        lambda a, b: a * b[int(random.integers(3))] - random.normal(size=3),
+        lambda a, b: a / (abs(b) + 1),
+        lambda a, b: s.fill(a, b),
+        lambda a, b: s.fill(a, -1),
+        lambda a, b: s.where((a > b) | ~(a >= 0) & s.equal(b, b), -a, s.floor(b * 3)),
+        lambda a, b: s.minimum(a, s.maximum(b, s.setting("floor", -0.5, ""))),
+        lambda a, b: s.lag(a, int(random.integers(1, 9))) - b,
+        lambda a, b: s.total(s.window(a, int(random.integers(1, 12)))),
+        lambda a, b: s.total(s.fill(s.window(a, 5), 1) * s.window(b, 7)[2:]),
+        lambda a, b: s.window(a[0], 9)[[0, 4, 7]] * s.window(b[1], 6)[[0, 1, 5]],
+        lambda a, b: s.window(s.window(a, 3), 4)[1, :, 2] + s.any_of(s.isnan(s.window(b, 30))),
+        lambda a, b: s.total(s.window(s.concat([a, 2.0]), 150)[::2, [3, 0, 1]]),
+    ]
+    for _ in range(size):
+        a, b = (pool[i] for i in random.integers(len(pool), size=2))
+        pool.append(forms[random.integers(len(forms))](a, b))
+    loops[0].feed(s.clip(s.fill(pool[-1], 0), -5, 5))
+    loops[1].feed(loops[0])
+    loops[2].feed(s.lag(loops[1], 2))
+    return s.concat(pool)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_exact_operations_give_the_same_bits_on_every_back_end(seed):
+    formula = random_formula(np.random.default_rng(seed), 40)
+    inputs = stream(400, 3, seed=seed)
+    inputs[200:] = stream(200, 3, missing=0.05, seed=seed)
+    assert_all_agree(program_of(formula, 3), inputs, engines=["onnx", "avx2", "scalar-whole-window"])
+
+
+def test_elementary_functions_hold_parity_over_their_range_and_at_its_edges():
+    formula = s.concat([s.exp(A), s.log(B), s.sqrt(B), s.tanh(A), s.sin(A), s.cos(A), B**C, A**2, A**-3.0])
+    inputs = stream(3000, 3)
+    inputs[:, 1] *= 25
+    inputs[:, 2] = np.exp(inputs[:, 2] * 2)
+    edges = [0, -1, 1, math.nan, 88.5, 100, -100]
+    inputs[:49, 1:] = [[a, a, b] for a in edges for b in (0, 1, 2, -2, 0.5, 3, math.nan)]
+    assert_all_agree(program_of(formula, 3), inputs, rtol=2e-6, atol=5e-7)
+
+
+@pytest.mark.parametrize("shape", [(1,), (3,), (5, 9), (24, 70)])
+def test_products_with_weights_hold_parity(shape):
+    weights = np.random.default_rng(1).normal(size=(37, shape[-1])) / 6
+    rows = s.window(A, 37) if len(shape) == 1 else s.window(s.window(A, 37) * B, shape[0])
+    assert_all_agree(program_of(rows @ weights, 2), stream(90, 2), atol=1e-5)
+
+
+def test_a_long_window_is_summed_in_logarithmic_work():
+    program = program_of(s.total(s.window(A, 1024)), 1)
+    code = native.generate(program, native.Options()).files["model.c"]
+    assert code.count(" + PAST(") + code.count(")[0] + ") == 10
+    assert_all_agree(program, stream(1100, 1), engines=["avx2"])
+
+
+def test_settings_and_durable_values_are_reachable_by_name():
+    count = s.Feedback(np.zeros(2), durable="life")
+    total = count.feed(count + s.setting("rate", 2, "per tick"))
+    program = build([Channel("x0")], [(Output("life"), total[1]), (Output("old"), s.lag(A, 20))])
+    runner = compiled(program, load_target())
+    assert runner.step(0, 1)[0] == 2
+    runner.configure({"rate": 5})
+    assert runner.step(0, 1)[0] == 7
+    assert runner.durable() == {Durable("life"): [7, 7]}
+
+
+def test_names_stay_text_in_the_header():
+    names = ['*/ #error "out" /*', "??/\n#error", "温度", "clock", "a b", "a-b", "$x"]
+    outputs = [(Output(name, unit=name), s.channel(name) + s.setting(name, 1, name)) for name in names]
+    runner = compiled(build([Channel(name, name) for name in names], outputs), load_target())
+    assert runner.step(0, *range(7)) == list(range(1, 8))

@@ -1,0 +1,101 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from edgethermo.models.nets.architectures import CnnLstm, GraphLstm, Lstm
+from edgethermo.models.nets.export import to_onnx
+from edgethermo_export import signals as s
+from edgethermo_export.backends import native
+from edgethermo_export.program.reference import Reference
+from tests.export.backends.engines import assert_all_agree, on_native, program_of, stream
+
+WINDOW, CHANNELS = 24, 3
+
+
+class Net(nn.Module):
+    def __init__(self, forward, *layers):
+        super().__init__()
+        self.layers, self.function = nn.ModuleList(layers), forward
+
+    def forward(self, windows):
+        return self.function(windows, *self.layers)
+
+
+def over_time(*layers):
+    return Net(lambda x, layers: layers(x.transpose(1, 2)).transpose(1, 2), nn.Sequential(*layers))
+
+
+def last_of(recurrence):
+    return Net(lambda x, layer: layer(x.transpose(0, 1))[0][-1], recurrence)
+
+
+NETS = {
+    "lstm": lambda: Lstm(CHANNELS, 2, (20, 5)),
+    "cnn-lstm": lambda: CnnLstm(WINDOW, CHANNELS, 1, (8, 16), units=(18, 8)),
+    "graph-lstm": lambda: GraphLstm(np.eye(3) * 0.5 + 0.1, np.eye(3, dtype=bool), 1, width=8, units=(8,)),
+    "padded cnn-lstm": lambda: nn.Sequential(
+        over_time(
+            *(nn.Conv1d(CHANNELS, 8, 3, padding=1), nn.ReLU(), nn.MaxPool1d(2)),
+            *(nn.Conv1d(8, 16, 3, padding=1), nn.ReLU(), nn.MaxPool1d(2)),
+        ),
+        last_of(nn.LSTM(16, 9)),
+    ),
+    "two positions arrive at once": lambda: nn.Sequential(
+        over_time(nn.Conv1d(CHANNELS, 8, 5, padding=2)), last_of(nn.LSTM(8, 8))
+    ),
+    "gru": lambda: last_of(nn.GRU(CHANNELS, 10, 2)),
+    "both directions": lambda: last_of(nn.LSTM(CHANNELS, 6, bidirectional=True)),
+    "dilated and grouped": lambda: nn.Sequential(
+        over_time(
+            *(nn.Conv1d(CHANNELS, 8, 3, dilation=2, padding=2), nn.BatchNorm1d(8), nn.GELU()),
+            *(nn.Conv1d(8, 8, 3, stride=2, groups=4), nn.SiLU(), nn.AvgPool1d(2, padding=1)),
+        ),
+        nn.LayerNorm(8),
+        nn.Flatten(),
+    ),
+    "attention over time": lambda: Net(
+        lambda x, layer: (lambda h: torch.softmax(h @ h.transpose(1, 2), -1) @ h)(layer(x)[0]).mean(1),
+        nn.RNN(CHANNELS, 8, batch_first=True),
+    ),
+}
+
+
+def windowed(name):
+    torch.manual_seed(0)
+    module = NETS[name]().eval()
+    samples = s.window(s.concat([s.channel(f"x{i}") for i in range(CHANNELS)]), WINDOW)
+    prediction = s.net(to_onnx(module, WINDOW, CHANNELS), samples)
+    return module, program_of(s.where(s.any_of(s.isnan(samples)), np.nan, prediction), CHANNELS)
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_streamed_nets_equal_torch_on_each_whole_window(name):
+    module, program = windowed(name)
+    inputs = stream(120, CHANNELS)
+    inputs[50, 1] = np.nan
+    expected = assert_all_agree(program, inputs, atol=1e-5)
+    with torch.no_grad():
+        np.testing.assert_allclose(
+            expected[-1], module(torch.tensor(inputs[None, -WINDOW:, 1:])).ravel(), atol=1e-5
+        )
+
+
+@pytest.mark.parametrize("name", ["cnn-lstm", "graph-lstm"])
+def test_layers_before_the_recurrence_work_on_one_sample(name):
+    def most_rows(streaming):
+        code = native.generate(windowed(name)[1], native.Options(streaming=streaming)).files["model.c"]
+        before_lstm = code[: code.index("void lstm_")]
+        return max(map(int, re.findall(r"\.rows = (\d+)", before_lstm)))
+
+    assert most_rows(streaming=True) <= CHANNELS
+    assert most_rows(streaming=False) >= 20
+
+
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_float16_weights_round_but_stay_close(lanes):
+    program, inputs = windowed("lstm")[1], stream(60, CHANNELS)
+    error = on_native(lanes=lanes, float16=True)(program, inputs) - Reference(program).replay(inputs)
+    assert 1e-6 < np.nanmax(abs(error)) < 1e-3

@@ -1,0 +1,184 @@
+import io
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from elftools.elf.elffile import ELFFile
+from onnx import TensorProto, helper
+
+from edgethermo_export import signals as s
+from edgethermo_export.build.artefacts import footprint
+from edgethermo_export.build.targets import load_target, target_names
+from edgethermo_export.exporting import export
+from edgethermo_export.program import IR_VERSION, OPSET
+from edgethermo_export.program.model import GoldenTrace
+from edgethermo_export.verify.verification import verify
+from edgethermo_runtime import load
+from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.signing import require_trusted
+from edgethermo_runtime.errors import BadInput, CheckFailed
+
+MACHINES = {
+    "x86_64": "EM_X86_64",
+    "aarch64": "EM_AARCH64",
+    "armv7": "EM_ARM",
+    "riscv64": "EM_RISCV",
+    "cortex-m": "EM_ARM",
+}
+
+
+def with_budget(name, **budgets):
+    return load_target(name).model_copy(update=budgets)
+
+
+@pytest.mark.parametrize("name", [name for name in target_names() if name != "x86-64-v4"])
+def test_every_target_passes_with_only_its_own_code_and_no_dependency(name, exported):
+    result = exported(name)
+    assert {check.result for check in result.checks} == {"passed"}
+    bundle = Bundle(result.path)
+    assert bundle.manifest.check["result"] == "passed"
+    assert bundle.manifest.release == 1_700_000_000
+    files = [
+        ELFFile(io.BytesIO(data))
+        for data in map(bundle.read, bundle.manifest.files)
+        if data[:4] == b"\x7fELF"
+    ]
+    assert {file["e_machine"] for file in files} == {MACHINES[result.target.architecture]}
+    for file in files:
+        assert not list(file.iter_segments("PT_INTERP"))
+        assert not [
+            tag for dynamic in file.iter_segments("PT_DYNAMIC") for tag in dynamic.iter_tags("DT_NEEDED")
+        ]
+
+
+def test_avx512_is_checked_only_on_a_cpu_that_has_it(small_model, tmp_path):
+    result = export(small_model(), tmp_path / "v4.etb", target="x86-64-v4")
+    expected = "passed" if result.target.runs_here() else "not run"
+    assert Bundle(result.path).manifest.check["result"] == expected
+    assert verify(result.path).passed == (expected == "passed")
+
+
+def test_a_foreign_bundle_is_refused_by_name(exported):
+    with pytest.raises(CheckFailed, match="riscv64"):
+        load(exported("riscv64").path)
+
+
+def test_an_export_elsewhere_gives_the_same_bytes_and_imports_no_training_library(
+    small_model, exported, tmp_path
+):
+    small_model().save(tmp_path / "model")
+    script = (
+        "import sys; from edgethermo.cli import app;"
+        "app(['export', 'model', '-o', 'other.etb', '--target', 'aarch64'], standalone_mode=False);"
+        "assert not {'torch', 'xgboost', 'pmdarima', 'pandas'} & set(sys.modules)"
+    )
+    earlier = exported("aarch64")
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert earlier.footprint.describe(earlier.target) in result.stdout
+    assert (tmp_path / "other.etb").read_bytes() == earlier.path.read_bytes()
+
+
+@pytest.mark.parametrize("options", [{}, {"target": "cortex-m4f"}, {"backend": "onnx"}], ids=str)
+def test_a_mismatch_writes_nothing_and_keeps_the_earlier_bundle(options, small_model, emulator, tmp_path):
+    emulator(options.get("target", "host"))
+    model = small_model()
+    outputs = model.golden.outputs.copy()
+    outputs[40, 0] += 0.002
+    wrong = replace(model, golden=GoldenTrace(model.golden.inputs, outputs))
+    (tmp_path / "oil.etb").write_text("earlier")
+    with pytest.raises(CheckFailed, match=r"'oil\+1h' at row 41"):
+        export(wrong, tmp_path / "oil.etb", sdk=tmp_path / "sdk", **options)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("oil.etb", "earlier")]
+
+
+def test_without_an_emulator_export_warns_and_verify_fails(small_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = export(small_model(), tmp_path / "m.etb", target="cortex-m7")
+    assert "not run" in result.warnings[0]
+    assert Bundle(result.path).manifest.check["result"] == "not run"
+    with pytest.raises(CheckFailed, match="Install the package qemu-system-arm"):
+        verify(result.path, tmp_path / "junit.xml").require()
+    assert 'errors="2"' in (tmp_path / "junit.xml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("budget", "way_out"),
+    [({"flash": 4096}, "of 4 KiB.*--float16"), ({"ram": 1024}, "of 1 KiB.*shorter window")],
+)
+def test_a_model_over_budget_fails_with_the_figures_and_the_way_out(budget, way_out, small_model, tmp_path):
+    with pytest.raises(CheckFailed, match=way_out):
+        export(small_model(), tmp_path / "m.etb", target=with_budget("cortex-m4f", **budget))
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_self_test_image_must_fit_too(small_model, exported, tmp_path):
+    tight = with_budget("cortex-m4f", flash=exported("cortex-m4f").footprint.flash + 100)
+    with pytest.raises(CheckFailed, match="self-test image does not fit"):
+        export(small_model(), tmp_path / "m.etb", target=tight)
+
+
+def test_short_of_ram_the_code_keeps_less_and_still_passes(model_of, tmp_path):
+    weights = np.random.default_rng(0).normal(0, 0.1, (20, 64))
+    model = model_of(lambda x: s.total((s.window(s.concat([x, x * x]), 18) @ weights[:2]) * weights[2:])[0])
+    fastest = footprint(model.program, "host")
+    result = export(model, tmp_path / "m.etb", target=with_budget("host", ram=fastest.ram - 1))
+    assert result.footprint.ram < fastest.ram
+    assert Bundle(result.path).manifest.build["streaming"] is False
+
+
+def test_float16_nearly_halves_flash_and_states_its_tolerance(small_model, emulator, tmp_path):
+    emulator("cortex-m4f")
+    result = export(small_model(64), tmp_path / "m.etb", target="cortex-m4f", float16=True)
+    assert result.footprint.flash < 0.6 * footprint(small_model(64).program, "cortex-m4f").flash
+    assert Bundle(result.path).manifest.tolerance.absolute == 0.05
+
+
+def test_a_signed_release_is_trusted_by_its_key(small_model, installed, tmp_path):
+    subprocess.run(
+        [installed("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True
+    )
+    (tmp_path / "allowed_signers").write_text("builder " + (tmp_path / "key.pub").read_text())
+    bundle = Bundle(export(small_model(), tmp_path / "m.etb", sign=tmp_path / "key", release=7).path)
+    assert require_trusted(bundle, tmp_path / "allowed_signers") == "builder"
+    assert bundle.manifest.release == 7
+
+
+def test_an_onnx_bundle_has_a_native_fallback(small_model, tmp_path):
+    result = export(small_model(), tmp_path / "m.etb", backend="onnx")
+    assert {"ONNX model", "shared library"} <= {c.name for c in result.checks if c.result == "passed"}
+
+
+def test_onnx_is_the_way_out_for_an_unsupported_operator(model_of, tmp_path):
+    x, y = (
+        helper.make_tensor_value_info(n, TensorProto.FLOAT, shape)
+        for n, shape in (("x", [1, 1, 1]), ("y", [1]))
+    )
+    graph = helper.make_graph([helper.make_node("Det", ["x"], ["y"])], "net", [x], [y])
+    net = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+    model = model_of(lambda value: s.net(net, value))
+    with pytest.raises(BadInput, match=r"Det.*--backend onnx"):
+        export(model, tmp_path / "m.etb")
+    result = export(model, tmp_path / "m.etb", backend="onnx")
+    assert "no native fallback" in result.warnings[0]
+    assert load(result.path).step(None, {"x": 3.0}) == {"y": 3.0}
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"backend": "onxx"}, "Did you mean 'onnx'"),
+        ({"backend": "onnx", "target": "cortex-m7"}, "needs Linux"),
+        ({"backend": "onnx", "float16": True}, "float16"),
+        ({"release": -1}, "release"),
+        ({"prefix": "oil"}, "--sdk"),
+        ({"sdk": "sdk", "prefix": "oil-top"}, "--prefix oil_top"),
+        ({"sdk": shutil.which("sh")}, "not an earlier output"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(options, complaint, small_model, tmp_path):
+    with pytest.raises(BadInput, match=complaint):
+        export(small_model(), tmp_path / "m.etb", **options)
