@@ -24,7 +24,7 @@ class Options(BaseModel, frozen=True):
     """What `train` is asked for. Each key is the command-line option of the same name."""
 
     predict: Names = ()
-    model: Names = Field(("auto",), min_length=1)
+    model: Annotated[Names, Field(min_length=1)] = ("auto",)
     horizon: Names = ()
     virtual: bool = False
     input: Names = ()
@@ -34,7 +34,7 @@ class Options(BaseModel, frozen=True):
     limit: FiniteFloat | None = None
     period: str | None = None
     split: str = "70/15/15"
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     target: str | None = None
 
 

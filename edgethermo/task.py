@@ -30,11 +30,17 @@ class Task:
     trusted: History
     """The same rows, with NaN where a sensor check failed or the user excluded the period."""
     train_rows: int
-    load: tuple[str, ...] = ()
-    ambient: str | None = None
     seed: int = 0
     config: Mapping[str, Any] = field(default_factory=dict)
     """The configuration's tables by name. A family reads its own."""
+
+    @property
+    def load(self) -> tuple[str, ...]:
+        return self.history.with_role("load")
+
+    @property
+    def ambient(self) -> str | None:
+        return next(iter(self.history.with_role("ambient")), None)
 
     def truth(self, goal: Goal) -> Floats:
         """What each row should have predicted, and NaN where that is unknown."""
@@ -51,3 +57,7 @@ class Fit:
     """JSON for metrics.json and the report."""
     held_out: Mapping[Goal, Floats] = field(default_factory=dict)
     """For a model that was refitted on the validation rows: per row, what a fit that had not seen it said."""
+    baselines: Mapping[Goal, Mapping[str, Floats]] = field(default_factory=dict)
+    """Per row, simpler answers of the family's own for the report, by name."""
+    filling: Signal | None = None
+    """For a model with no fallback: whether it has no answer only because its window is filling."""

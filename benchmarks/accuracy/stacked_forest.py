@@ -7,19 +7,20 @@ prints the section alone, and exits 1 if a goal is missed.
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.accuracy import point_baselines
-from edgethermo.models.families.stacked_forest import FAMILY, PointsRequest, train_points
 from edgethermo.models.transfer.corrections import NAMES, Contest
 from edgethermo.models.transfer.gan import GanOptions
 from edgethermo.models.transfer.points import Numbers, Points
 from edgethermo.models.transfer.stack import Stack, StackOptions
 from edgethermo.progress import track
 from edgethermo.simulation import relay
+from edgethermo.training import train
 from edgethermo_export.build.replay import replay
 
 VARIANTS = {
@@ -60,10 +61,13 @@ def _relay() -> str:
     )
     rows: dict[str, tuple[Numbers, Numbers, str]] = {}
     for name, (options, paper) in VARIANTS.items():
-        request = PointsRequest(frames[1], frames[0], components, ambient="ambient", config={FAMILY: options})
-        model, assessment = train_points(request)
-        shipped = replay(model.program, np.column_stack([np.zeros(len(field)), field.inputs]))[:, :-1]
-        rows[name] = np.column_stack([outcome.predicted for outcome in assessment.outcomes]), shipped, paper
+        with tempfile.TemporaryDirectory() as folder:
+            given = {"simulated": frames[0], "predict": components, "ambient": "ambient"}
+            trained = train(frames[1], output=folder, config={"stacked-forest": options}, **given)
+        shipped = replay(trained.model.program, np.column_stack([np.zeros(len(field)), field.inputs]))
+        estimates = [output.role == "estimate" for output in trained.model.program.interface.outputs]
+        left_out = np.column_stack([outcome.predicted for outcome in trained.assessment.outcomes])
+        rows[name] = left_out, shipped[:, estimates], paper
 
     simulation = Stack(table, StackOptions(), 0)
     expected, unseen = (points.reading(simulation.predict(points.inputs)) for points in (chamber, field))

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from edgethermo import monitor
-from edgethermo.config import Options
-from edgethermo.data import Data, ReadOptions
+from edgethermo.data import Data
 from edgethermo.data.history import History
+from edgethermo.monitor.program import build_program
 from edgethermo.monitor.screening import screen
 from edgethermo.progress import note
 from edgethermo.report.scores import Outcome, score
 from edgethermo.task import Fit, Task
 from edgethermo.training import train
+from edgethermo.training.configuration import configure
 from edgethermo.training.dataset import read_dataset
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats, Program
@@ -36,17 +36,16 @@ class Study:
 
     def __init__(self, folder: Path, data: Data, **options: Any) -> None:
         self.folder, self.data, self.options = folder, data, options
-        self.plan = read_dataset(data, Options(**options), ReadOptions(period=options.get("period")))
-        self.history, self.goals = self.plan.history, self.plan.goals
-        seen = self.history[: self.plan.seen_rows]
-        self.screening = monitor.check_sensors(seen, self.plan.train_rows, self.plan.predict)
+        self.dataset = read_dataset(data, configure(None, None, options))
+        self.history, self.goals = self.dataset.history, self.dataset.goals
+        self.screening = self.dataset.screening
 
     @cached_property
     def trusted(self) -> History:
         return screen(self.history, self.screening.sensors)[0]
 
     def tasks(self, config: Mapping[str, Any] | None = None) -> list[Task]:
-        return self.plan.tasks(self.screening, 0, config or {})
+        return self.dataset.tasks(0, config or {})
 
     def persistence(self) -> Scores:
         """For an estimate, which has no reading to persist, the mean of the training rows."""
@@ -69,7 +68,7 @@ class Study:
         return self.score(self.once(name, lambda: self.answers([fit(task) for task in self.tasks()])))
 
     def answers(self, fits: Sequence[Fit]) -> Floats:
-        return self.predict(monitor.build_program(self.screening, fits))
+        return self.predict(build_program(self.screening, fits))
 
     def predict(self, program: Program) -> Floats:
         names = [output.name for output in program.interface.outputs]
@@ -88,7 +87,7 @@ class Study:
         return np.asarray(np.load(path))
 
     def score(self, predictions: Floats) -> Scores:
-        scores, test = {}, slice(self.plan.seen_rows, None)
+        scores, test = {}, slice(len(self.screening.history), None)
         for goal, predicted, baseline in zip(self.goals, predictions.T, self._baseline().T, strict=True):
             truth = np.pad(
                 self.trusted.column(goal.column)[goal.ticks :], (0, goal.ticks), constant_values=np.nan
@@ -104,7 +103,9 @@ class Study:
         columns = [self.trusted.column(goal.column) for goal in self.goals]
         return np.column_stack(
             [
-                column if goal.ticks else np.full_like(column, np.nanmean(column[: self.plan.train_rows]))
+                column
+                if goal.ticks
+                else np.full_like(column, np.nanmean(column[: self.screening.train_rows]))
                 for goal, column in zip(self.goals, columns, strict=True)
             ]
         )

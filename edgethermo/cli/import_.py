@@ -30,8 +30,17 @@ def command(
         bool, typer.Option("--channels-first", help="The net's input is (1, channels, window).")
     ] = False,
     data: Annotated[
-        list[Path] | None, typer.Option(help="Real samples for the golden trace. Repeats.")
+        list[Path] | None, typer.Option(help="Real samples to check the model on. Repeats.")
     ] = None,
+    monitor: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HISTORY", help="Learn sensor checks, intervals and alarms from it. Repeats."),
+    ] = None,
+    horizon: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DURATION", help="The model is a forecast this far ahead. Repeats."),
+    ] = None,
+    limit: Annotated[float | None, typer.Option(metavar="DEGREES", help="Raises an alarm.")] = None,
     config: Annotated[
         Path | None, typer.Option(help="A TOML file with sensor checks or reading options.")
     ] = None,
@@ -39,6 +48,8 @@ def command(
 ) -> None:
     """Make a model from one that was trained elsewhere. --period is the time between its samples."""
     import shlex
+
+    import rich
 
     from edgethermo.training.importing import import_model
 
@@ -53,6 +64,11 @@ def command(
         reading=reading,
         config=config,
         seed=seed,
+        monitor=monitor or None,
+        horizon=horizon,
+        limit=limit,
     )
     print(imported)
+    if monitor:
+        rich.print(imported.summary)
     print(f"\nTry next:\n  edgethermo export {shlex.quote(str(output))} -o model.etb")

@@ -57,28 +57,12 @@ def command(
     ] = None,
 ) -> None:
     """Train a model on a history, and score it beside persistence."""
+    arguments: dict[str, Any] = locals() | {"virtual": virtual or None}
     import rich
 
     from edgethermo.progress import note
     from edgethermo.training import train
 
-    trained = train(
-        data,
-        output=output,
-        predict=predict or (),
-        model=model or (),
-        horizon=horizon or (),
-        virtual=virtual or None,
-        inputs=inputs or (),
-        load=load or (),
-        ambient=ambient,
-        simulated=simulated,
-        limit=limit,
-        split=split,
-        seed=seed,
-        target=target,
-        config=config,
-        reading=reading,
-    )
+    trained = train(**arguments)
     rich.print(trained.summary)
     note(f"Wrote {output}. Its report is {output / 'report.html'}.")

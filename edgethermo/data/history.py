@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,20 @@ class History:
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]
 
+    def with_role(self, role: str) -> tuple[str, ...]:
+        return tuple(channel.name for channel in self.channels if channel.role == role)
+
+    def unit(self, name: str) -> str | None:
+        return next((channel.unit for channel in self.channels if channel.name == name), None)
+
+    @staticmethod
+    def of(channels: Sequence[Channel], samples: NDArray[Any], timing: Timing | None = None) -> "History":
+        """Rows that have no times: operating points, or none at all."""
+        rows = np.arange(len(samples), dtype=float)
+        return History(
+            tuple(channels), samples.astype(np.float32), timing, rows, np.zeros(len(rows), np.float32)
+        )
+
     @property
     def period_s(self) -> float:
         if self.timing is None:
@@ -65,5 +80,7 @@ class History:
 
     def trace(self, signal: Signal) -> Floats:
         """A formula's value at every row, `[rows, *signal.shape]`, exactly as a program computes it."""
+        if not len(self):
+            return np.empty((0, *signal.shape), np.float32)
         values = replay(tracing(self.channels, signal), self.inputs(self.channels))
         return values.reshape(len(self), *signal.shape)

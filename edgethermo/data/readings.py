@@ -18,7 +18,7 @@ from edgethermo.data.table import Account, Integers
 from edgethermo.data.units import convert, convertible, symbol
 from edgethermo.data.zones import place_with, zone_named
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Timing
+from edgethermo_runtime.interface import Rules, Timing
 from edgethermo_runtime.stepping.clock import Clock
 
 _AXES = {"dates": "dates", "elapsed": "elapsed time", "rows": "no time column"}
@@ -75,9 +75,12 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
     zone = None if wanted.wall_clock or first.axis != "dates" else wanted.zone or _zone(parts, overall)
     ignored = [name for part in parts for name in part.ignored]
     # A channel's code in training, such as 85, is an ordinary reading in another unit.
-    units = {stem(name): unit for name, unit in wanted.units.items()}
+    units = {stem(channel.name): channel.unit for channel in wanted.channels}
     alike = [one.name for one in series if one.unit in (None, units.get(stem(one.name)) or one.unit)]
-    sentinels = remove_sentinels(series, missing_entries(options, alike))
+    # Where a model has learnt a channel's rules, they alone say what is a code, as they do on a device.
+    learnt = {stem(channel.name) for channel in wanted.channels if channel.rules != Rules()}
+    kept = [f"{name}=keep" for name in alike if stem(name) in learnt]
+    sentinels = remove_sentinels(series, (*missing_entries(options, alike), *kept))
     readings = Readings(series, first.axis, zone, accounts, overall, ignored, sentinels)
     if readings.sentinels:
         codes = sorted({code for counts in readings.sentinels.values() for code in counts})

@@ -1,6 +1,7 @@
 """Readings as a history: the channels that the caller needs, a row per tick."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from edgethermo.data.history import History
 from edgethermo.data.names import match_column, namesakes
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.readings import Readings, all_times, read_readings
-from edgethermo.data.sentinels import REJECTED, known_codes
+from edgethermo.data.sentinels import known_codes, screened
 from edgethermo.data.series import Series, Wanted
 from edgethermo.data.stamps import SECOND
 from edgethermo.data.table import Account, Integers
@@ -28,7 +29,7 @@ from edgethermo.data.units import convert, convertible
 from edgethermo.progress import note
 from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Channel, Interface, Timing
+from edgethermo_runtime.interface import REJECTED, Channel, Interface, Rules, Timing
 
 _DEFAULTS = ReadOptions()
 
@@ -49,19 +50,24 @@ def read_history(
     """
     timing = like.timing if like else None
     timed = timed and (like is None or timing is not None)
-    units = {channel.name: channel.unit for channel in like.channels} if like else {}
-    wanted = Wanted(timed, timing.zone if timing else None, timing is not None and not timing.zone, units)
+    channels = like.channels if like else ()
+    wanted = Wanted(timed, timing.zone if timing else None, timing is not None and not timing.zone, channels)
     readings = read_readings(sources, options, wanted)
-    chosen = _choose(readings, like.channels if like else (), columns or ())
-    if not (like and like.with_role("alarm_sensor")):
-        chosen = [replace(one, faults=None) for one in chosen]
-    absent = units.keys() - {one.name for one in chosen}
-    # The other optional channels are those that the program does not read.
-    if estimated := like and sorted(absent & {output.column for output in like.with_role("estimate")}):
-        readings.overall.warn(
-            f"no column {' or '.join(map(repr, estimated))}, so the estimate is compared with no reading."
-        )
-    history = sample(readings, chosen, options, timing) if timed else sample_points(chosen)
+    chosen = _choose(readings, channels, columns or ())
+    if like:
+        chosen = screened(chosen, channels, readings.overall)
+        # The other optional channels are those that the program does not read.
+        unread = {output.column for output in like.with_role("estimate")} - {one.name for one in chosen}
+        if absent := [repr(channel.name) for channel in channels if channel.name in unread]:
+            readings.overall.warn(
+                f"no column {' or '.join(absent)}, so the estimate is compared with no reading."
+            )
+    rejected = like.rejected if like else math.nan
+    history = (
+        sample(readings, chosen, options, timing, rejected=rejected)
+        if timed
+        else sample_points(chosen, rejected)
+    )
     for warning in readings.warnings:
         note(warning)
     return history
@@ -69,24 +75,41 @@ def read_history(
 
 def read_for_training(
     sources: Data, options: ReadOptions, columns: Sequence[str], share: float
-) -> tuple[History, dict[str, list[float]]]:
-    """A history, and each channel's codes for no reading. Only the first `share` of the time decides them,
-    and the grid."""
+) -> tuple[History, Callable[[Sequence[Channel]], History]]:
+    """A first look at a history, and a way to sample it again once its channels' rules are known.
+
+    The first look's rules hold the codes for no reading. Only the first `share` of the time decides them
+    and the grid.
+    """
     readings = read_readings(sources, options, Wanted())
     chosen = _choose(readings, (), columns)
-    history = sample(readings, [replace(one, faults=None) for one in chosen], options, None, share)
+    history = sample(readings, chosen, options, None, share)
     for warning in readings.warnings:
         note(warning)
+
+    def resample(channels: Sequence[Channel]) -> History:
+        again = sample(readings, screened(chosen, channels), options, None, share, REJECTED)
+        return replace(again, channels=tuple(channels), samples=again.inputs(channels)[:, 1:])
+
     names, until = [one.name for one in readings.series], _end_of(all_times(chosen), share)
-    return history, {one.name: known_codes(one, names, options.missing, until) for one in chosen}
+    channels = tuple(
+        channel._replace(rules=Rules(codes=known_codes(one, names, options.missing, until)))
+        for channel, one in zip(history.channels, chosen, strict=True)
+    )
+    return replace(history, channels=channels), resample
 
 
 def sample(
-    readings: Readings, series: list[Series], options: ReadOptions, timing: Timing | None, share: float = 1
+    readings: Readings,
+    series: list[Series],
+    options: ReadOptions,
+    timing: Timing | None,
+    share: float = 1,
+    rejected: float = math.nan,
 ) -> History:
     """Averages the readings in `(t - period, t]` into tick `t`, on a model's grid or on their own.
 
-    Their own grid follows from the first `share` of the time.
+    Their own grid follows from the first `share` of the time. A tick with only bad readings is `rejected`.
     """
     origin = readings.overall.origin
     period = round(parse_duration(options.period) * SECOND) if options.period else None
@@ -139,7 +162,7 @@ def sample(
             slots = ticks_of(one.times, timing) - first
         samples[:, at] = average(one.values, slots, length)
         if one.faults:
-            _mark_faults(samples[:, at], ticks_of(one.faults.times, timing) - first)
+            _mark_faults(samples[:, at], ticks_of(one.faults.times, timing) - first, rejected)
     ticks = timing.phase_s + np.arange(first, last + 1) * timing.period_s
     return History(_channels(series), samples, timing, ticks, clock_input(ticks, timing.zone))
 
@@ -165,10 +188,10 @@ def _spaced(one: Series, start: int, step: int) -> Series:
     )
 
 
-def _mark_faults(samples: Floats, slots: Integers) -> None:
+def _mark_faults(samples: Floats, slots: Integers, rejected: float) -> None:
     """A tick with a code and no reading is one for the program to reject, so it alarms as on a device."""
     slots = slots[(slots >= 0) & (slots < len(samples))]
-    samples[slots] = np.where(np.isnan(samples[slots]), REJECTED, samples[slots])
+    samples[slots] = np.where(np.isnan(samples[slots]), rejected, samples[slots])
 
 
 def _is_crowded(one: Series) -> bool:
@@ -192,14 +215,16 @@ def _require_grid_fits(readings: Readings, times: Integers, length: int, width: 
         )
 
 
-def sample_points(series: list[Series]) -> History:
+def sample_points(series: list[Series], rejected: float = math.nan) -> History:
     """A row for each distinct time, with no grid."""
     times = all_times(series)
     samples = np.column_stack(
         [average(one.values, np.searchsorted(times, one.times), len(times)) for one in series]
     )
-    rows = np.arange(len(times), dtype=np.float64)
-    return History(_channels(series), samples, None, rows, np.zeros(len(rows), np.float32))
+    for one, column in zip(series, samples.T, strict=True):
+        if one.faults:
+            _mark_faults(column, np.searchsorted(times, one.faults.times), rejected)
+    return History.of(_channels(series), samples)
 
 
 def _channels(series: list[Series]) -> tuple[Channel, ...]:

@@ -4,6 +4,7 @@ Whether a code is a reading depends only on what came before it, so later rows c
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,26 +13,47 @@ import pyarrow.compute as pc
 from edgethermo.data.names import namesakes
 from edgethermo.data.numbers import spell
 from edgethermo.data.series import Series
-from edgethermo.data.table import Doubles, Mask
+from edgethermo.data.table import Account, Doubles, Mask
 from edgethermo.data.units import is_temperature
 from edgethermo_runtime.errors import unknown
+from edgethermo_runtime.interface import FAR, LOGGER_CODES, Channel, Rules
 
-CODES = (
-    -999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -6999, -7999, -8888, -273.15,
-    9999, 9999.9, 9999.99, 99999, 999999, -32768, -32767, 32767, 65535, -3276.8, -3276.7, 3276.7, 6553.5,
-    -2147483648, 2147483647, 4294967295,
-)  # fmt: skip
-"""No reading, unless the signal has already come half of the way to the code."""
 DOUBTFUL_CODES = (-99, -99.9, -99.99, -127, -200, -327.68, -888, 327.67, 655.35, 888.8, 999, 999.9, 999.99)
-"""A load or a pressure may well read these, so they need more evidence."""
-FAULT_CODES = (-32768, 32767, 65535, -3276.8, 3276.7, 6553.5, -327.68, 327.67, 655.35, -9999, 9999, -999)
-"""Those that every trained program knows, whether or not its history held them."""
+"""A load or a pressure may well read these, so they need more evidence than the other `LOGGER_CODES`."""
 OVERFLOW = 1e30
-REJECTED = 1e20
-"""Stands for a code on its way to a program. It is beyond the limits of any channel, in any unit."""
-
-_ALL = (*CODES, *DOUBTFUL_CODES)
+_ALL = (*LOGGER_CODES, *DOUBTFUL_CODES)
 _DOUBTFUL = np.array(DOUBTFUL_CODES, np.float32)
+
+
+def screened(
+    series: Sequence[Series], channels: Sequence[Channel], account: Account | None = None
+) -> list[Series]:
+    """With each reading that breaks its channel's rules moved to the faults, as a device would have it."""
+    rules, result = {channel.name: channel.rules for channel in channels}, []
+    for one in series:
+        if one.name in rules and (bad := _breaking(one.values, rules[one.name])).any():
+            if account:
+                account.warn(
+                    f"{bad.sum():,} readings of {one.name!r}, such as {one.values[bad][0]:g}, are rejected."
+                )
+            times = np.union1d(one.times[bad], one.faults.times) if one.faults else one.times[bad]
+            faults = Series(one.name, None, times, np.full(len(times), np.nan))
+            one = replace(one, values=np.where(bad, np.nan, one.values), faults=faults)
+        result.append(one)
+    return result
+
+
+def _breaking(values: Doubles, rules: Rules) -> Mask:
+    """Only the few readings that a rule could concern are put to it, one by one."""
+    bad = (values < rules.low) | (values > rules.high) | _among(values, (*rules.codes, *rules.doubtful))
+    bad |= (values == 0) & (rules.dropout < FAR)
+    plain = np.flatnonzero(~bad & ~np.isnan(values))
+    suspects, last = np.flatnonzero(bad), -1
+    for row, count in zip(suspects.tolist(), np.searchsorted(plain, suspects).tolist(), strict=True):
+        last = max(last, plain[count - 1] if count else -1)
+        if rules.accepts(values[row], values[last] if last >= 0 else np.nan):
+            bad[row], last = False, row
+    return bad
 
 
 def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str, dict[float, int]]:
@@ -57,7 +79,9 @@ def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str
     return counts
 
 
-def known_codes(one: Series, names: Collection[str], missing: tuple[str, ...], until: int) -> list[float]:
+def known_codes(
+    one: Series, names: Collection[str], missing: tuple[str, ...], until: int
+) -> tuple[float, ...]:
     """The user's codes for this one of `names`, and those that it held by then, clear of its readings."""
     codes = _numbers(_given(one.name, names, missing))
     if one.faults:
@@ -65,7 +89,7 @@ def known_codes(one: Series, names: Collection[str], missing: tuple[str, ...], u
         low, high = np.fmin.reduce(real, initial=np.inf), np.fmax.reduce(real, initial=-np.inf)
         held = np.unique(one.faults.values[one.faults.times <= until]).tolist()
         codes += [code for code in held if not low <= code <= high]
-    return sorted({code for code in codes if abs(code) < REJECTED})
+    return tuple(sorted({code for code in codes if abs(code) < FAR}))
 
 
 def _given(name: str, names: Collection[str], missing: tuple[str, ...]) -> list[str]:

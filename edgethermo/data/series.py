@@ -1,7 +1,7 @@
 """One table's readings, signal by signal."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -18,6 +18,7 @@ from edgethermo.data.tags import Form, find_form, find_quality, good_rows, group
 from edgethermo.data.timeline import Timeline, find_time, read_timeline, require_times
 from edgethermo.data.units import symbol
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import Channel
 
 Axis = Literal["dates", "elapsed", "rows"]
 """What times count: microseconds after 1970, microseconds after a start, or rows."""
@@ -65,8 +66,8 @@ class Wanted:
     zone: str | None = None
     """For stamps that name none."""
     wall_clock: bool = False
-    units: Mapping[str, str | None] = field(default_factory=dict)
-    """Of a model's channels."""
+    channels: tuple[Channel, ...] = ()
+    """A model's."""
 
 
 def side_by_side(table: Table, options: ReadOptions) -> list[Table]:

@@ -40,8 +40,9 @@ class Answers:
         self.measured = sensors.pick(where(sensors.fresh, sensors.reading, math.nan), columns)
         self.model = concat([predictions[goal] for goal in goals])
         regressions = {g: regress(screening, g.column, self.estimated_from) for g in goals if not g.ticks}
+        present = sensors.pick(sensors.bridged, columns)
         self.fallback = concat(
-            [screening.signals[g.column] if g.ticks else regressions[g].estimate for g in goals]
+            [present[index] if g.ticks else regressions[g].estimate for index, g in enumerate(goals)]
         )
         self.minor = [[] if goal.ticks else regressions[goal].minor for goal in goals]
         """For each goal, the inputs that its fallback can do without."""
@@ -50,7 +51,7 @@ class Answers:
             gone = isnan(sensors.bridged)
             self._starved |= concat([sensors.any_of(gone, names) for names in self.minor])
         is_forecast = number(np.array([goal.ticks > 0 for goal in goals]))
-        lost = sensors.pick(sensors.stale | sensors.frozen, columns) & is_forecast
+        lost = sensors.pick(sensors.stale | sensors.frozen, columns, 0) & is_forecast
         self.degraded = lost | isnan(self.model)
         """Whether a simpler answer takes the place of the model's."""
         self.value = where(self.degraded, self.fallback, self.model)
@@ -70,7 +71,10 @@ class Answers:
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),
             ("warming_up", any_of(self.degraded | self.settling())),
             ("held", sensors.any_of(~sensors.sound, self.required)),
-            ("invalid", ~self.valid),
+            (
+                "invalid",
+                ~self.valid & ~any_of(concat([0, *(fit.filling for fit in fits if fit.filling is not None)])),
+            ),
         ):
             self.status = where(holds, STATUSES.index(name), self.status)
 
@@ -80,6 +84,8 @@ class Answers:
         That is so for its memory after a start, and after a gap for twice as long as it had no inputs.
         """
         longest = np.minimum(self.memories, at_most)
+        if not longest.any():
+            return number(longest) > 0
         owed = Feedback(longest)
         owed.feed(clip(owed + where(self._starved, 2, -1), 0, np.maximum(longest, 1)))
         return owed > 0

@@ -21,6 +21,8 @@ from edgethermo_runtime.errors import BadInput
 UPPER_OVER_LOWER = 1.5
 HOT_FACTOR_START, HOT_FACTOR_MOST = 1.25, 3.0
 SEASON_S = 14 * 86400
+# Of fewer measurements than this, even the worst is not worse than nine new ones in ten.
+MIN_POINTS = 9
 
 
 class Start(NamedTuple):
@@ -35,7 +37,12 @@ class Start(NamedTuple):
 
 
 def calibrate(
-    goals: Sequence[Goal], model: Floats, fallback: Floats, truth: Floats, coverage: float, period_s: float
+    goals: Sequence[Goal],
+    model: Floats,
+    fallback: Floats,
+    truth: Floats,
+    coverage: float,
+    period_s: float | None,
 ) -> Start:
     """From `[validation rows, goals]` of the model's answers, the fallback's, and what came true."""
     for goal, errors in zip(goals, (truth - np.fmax(model, fallback)).T, strict=True):
@@ -45,14 +52,16 @@ def calibrate(
                 "Give more rows or another --split, or set enabled = false in [intervals]."
             )
     each = [
-        _calibrate_goal(*columns, coverage, _season_ticks(period_s))
+        _calibrate_goal(*columns, coverage, _season_ticks(period_s or 1))
         for columns in zip(model.T, fallback.T, truth.T, strict=True)
     ]
     return Start(*np.array(each, np.float32).T)
 
 
-def bounds(answers: Answers, start: Start, coverage: float, period_s: float) -> tuple[Signal, Signal]:
-    """The low and the high end of each goal's interval."""
+def bounds(answers: Answers, start: Start, coverage: float, period_s: float | None) -> tuple[Signal, Signal]:
+    """The low and the high end of each goal's interval. That of an operating point has a fixed width."""
+    if period_s is None:
+        return answers.value - start.width, answers.value + UPPER_OVER_LOWER * start.width
     heat = _heat(answers.value, start, _season_ticks(period_s))
     usual, hot_factor = Feedback(start.width), Feedback(np.full(heat.shape, HOT_FACTOR_START))
     width = usual * (1 + heat * (hot_factor - 1)) * where(answers.degraded, start.fallback_factor, 1)
@@ -110,7 +119,7 @@ def _calibrate_goal(
             return math.nan
         out = np.maximum(error / UPPER_OVER_LOWER, -error)
         # A coarse sensor makes most errors zero, and an interval of no width could never grow.
-        return float(max(np.quantile(out, coverage), out.mean(), resolution))
+        return float(max(np.quantile(out, min(coverage * (1 + 1 / len(out)), 1)), out.mean(), resolution))
 
     width = width_for(answer)
     return width, float(np.fmax(width_for(fallback) / width, 1)), level, spread

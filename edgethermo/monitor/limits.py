@@ -9,11 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo.data.sentinels import FAULT_CODES
+from edgethermo.data.sentinels import DOUBTFUL_CODES
 from edgethermo_export.program import Floats
-
-# Beyond any measurement, yet its square fits a float32. As a count of ticks it means never.
-FAR = 1e15
+from edgethermo_runtime.interface import FAR, LOGGER_CODES, Rules
 
 # Margins for a temperature, in its own degrees, and for anything else, as a multiple of its size.
 HOTTER, COLDER, STRAY = 150.0, 75.0, 30.0
@@ -22,15 +20,14 @@ OVERLOAD = 20.0
 
 @dataclass(frozen=True)
 class Limits:
-    """One channel's checks. The defaults reject nothing."""
+    """One channel's checks. The first six are its `Rules`. A count of `FAR` ticks means never."""
 
     low: float = -FAR
     high: float = FAR
     follow: float = 0.0
-    """A reading beyond `low` or `high` stands if it is this near the last: real heat arrives by degrees."""
-    sentinels: tuple[float, ...] = ()
     dropout: float = FAR
-    """A step to exactly zero from further away than this is a dead sensor."""
+    sentinels: tuple[float, ...] = ()
+    doubtful: tuple[float, ...] = LOGGER_CODES
     frozen: float = FAR
     """Ticks of one repeated value that make it frozen."""
     rests: bool = False
@@ -41,13 +38,17 @@ class Limits:
     cadence: int = 1
     """Ticks from one reading to the next, for a channel that is logged less often than the rest."""
 
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.low, self.high, self.follow, self.dropout, self.sentinels, self.doubtful)
+
 
 def learn_limits(
     readings: Floats, period_s: float | None, *, temperature: bool, alarm_limit: float | None = None
 ) -> Limits:
     """`readings` may hold NaN and faults of their own. Without a period nothing counts as frozen."""
     finite = readings[np.abs(readings) < FAR]
-    values = finite[~np.isin(finite, np.array(FAULT_CODES, np.float32))]
+    values = finite[~np.isin(finite, np.array(LOGGER_CODES, np.float32))]
     if not len(values):
         return Limits()
     dropout = FAR
@@ -66,11 +67,18 @@ def learn_limits(
     usual = float(values.min()), float(values.max())
     if alarm_limit is not None:
         high = max(high, alarm_limit + HOTTER)
+    far = 0 if temperature else 2 * (usual[1] - usual[0]) or FAR
+    codes = {
+        *LOGGER_CODES,
+        *(code for code in DOUBTFUL_CODES if not usual[0] - far <= code <= usual[1] + far),
+    }
     return Limits(
         low=low,
         high=high,
         follow=HOTTER / 3 if temperature else max(map(abs, usual)),
-        sentinels=tuple(c for c in FAULT_CODES if low <= c <= high and not usual[0] <= c <= usual[1]),
+        doubtful=tuple(
+            code for code in sorted(codes) if low <= code <= high and not usual[0] <= code <= usual[1]
+        ),
         dropout=dropout,
         frozen=_frozen_ticks(values, period_s) if period_s else FAR,
         rests=not temperature,

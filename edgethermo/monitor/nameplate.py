@@ -59,7 +59,7 @@ class Transformer:
             [plate.top_oil_rise, *(plate.hot_spot_gradient * (cooling.k21 - k) for k in (0, 1))]
         )
         """How far each state rises at rated load."""
-        self.load_unit = screening.history.channels[sensors.names.index(screening.load[0])].unit
+        self.load_unit = screening.history.unit(screening.load[0])
         self.load_read = ~sensors.any_of(isnan(sensors.reading) & ~sensors.sound, screening.load)
         self.ambient = screening.signals[str(screening.ambient)]
 
@@ -93,7 +93,7 @@ class Transformer:
         hot_spot = _hot_spot(self.states)
         rate = ageing_rate(minimum(hot_spot, HOTTEST_AGEING), self.plate.paper == "upgraded")
         half_hour, two_hours = self._permissible_loads()
-        return [
+        outputs = [
             (Output("hot_spot", unit="°C"), hot_spot),
             (Output("ageing_rate"), rate),
             (Output("life_used", unit="h"), self._life_used(rate)),
@@ -101,6 +101,7 @@ class Transformer:
             (Output("permissible_load_30min", unit=self.load_unit), half_hour),
             (Output("permissible_load_2h", unit=self.load_unit), two_hours),
         ]
+        return [(output._replace(role=output.name), signal) for output, signal in outputs]
 
     def _closed(self, minutes: Any) -> Table:
         """`[3, times]`: the share of the way to its target that each state has gone by then."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-from edgethermo.config import section
+from edgethermo.config import Options, section
 from edgethermo.physics import COOLING, Cooling
 
 Amount = Annotated[FiniteFloat, Field(ge=0)]
@@ -35,7 +35,7 @@ class IntervalOptions(BaseModel):
     """The `[intervals]` table."""
 
     enabled: bool = True
-    coverage: float = Field(0.9, ge=0.5, le=0.99)
+    coverage: Annotated[float, Field(ge=0.5, le=0.99)] = 0.9
 
 
 class AlarmOptions(BaseModel):
@@ -85,19 +85,21 @@ class Nameplate(BaseModel):
 
 
 class MonitorOptions(NamedTuple):
-    sensors: SensorOptions
-    intervals: IntervalOptions
-    alarms: AlarmOptions
-    nameplate: Nameplate | None
+    sensors: SensorOptions = SensorOptions()
+    intervals: IntervalOptions = IntervalOptions()
+    alarms: AlarmOptions = AlarmOptions()
+    nameplate: Nameplate | None = None
+    limit: float | None = None
 
     @staticmethod
-    def read(config: Mapping[str, Any]) -> "MonitorOptions":
+    def read(tables: Mapping[str, Any], options: Options) -> "MonitorOptions":
         return MonitorOptions(
-            section(config, "sensors", SensorOptions),
-            section(config, "intervals", IntervalOptions),
-            section(config, "alarms", AlarmOptions),
-            section(config, "nameplate", Nameplate) if "nameplate" in config else None,
+            section(tables, "sensors", SensorOptions),
+            section(tables, "intervals", IntervalOptions),
+            section(tables, "alarms", AlarmOptions),
+            section(tables, "nameplate", Nameplate) if "nameplate" in tables else None,
+            options.limit,
         )
 
 
-TABLES = MonitorOptions._fields
+TABLES = ("sensors", "intervals", "alarms", "nameplate")

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edgethermo.data.history import History
 from edgethermo.monitor.alarms import latch
 from edgethermo.monitor.answers import Answers
-from edgethermo.monitor.intervals import bounds, calibrate
+from edgethermo.monitor.conditions import Conditions
+from edgethermo.monitor.intervals import MIN_POINTS, bounds, calibrate
 from edgethermo.monitor.nameplate import Transformer
 from edgethermo.monitor.screening import Screening
-from edgethermo.monitor.watches import Watches
-from edgethermo.task import Fit
+from edgethermo.task import Fit, Goal
 from edgethermo_export.assembly import build
 from edgethermo_export.program import Floats, Program
 from edgethermo_export.signals import concat, where
@@ -20,33 +21,29 @@ from edgethermo_runtime.interface import Output
 
 def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
     """The whole step, with its intervals and its residual alarm calibrated on the validation rows."""
-    history, (_, intervals, alarms, plate) = screening.history, screening.options
-    period_s = history.period_s
+    history, (_, intervals, alarms, plate, limit) = screening.history, screening.options
+    period_s = history.timing and history.timing.period_s
     answers = Answers(screening, fits, (*screening.load, str(screening.ambient)) if plate else ())
-    model, fallback, truth = _replayed(screening, answers, fits)
-    validation = slice(screening.train_rows, None)
-
+    conditions = Conditions(screening, answers)
+    watched = [*conditions.limit(limit)] if limit is not None else []
     ends = {"": answers.value}
-    if intervals.enabled:
-        checks = model[validation], fallback[validation], truth[validation]
-        start = calibrate(answers.goals, *checks, intervals.coverage, period_s)
-        ends["_low"], ends["_high"] = bounds(answers, start, intervals.coverage, period_s)
-    units = {channel.name: channel.unit for channel in history.channels}
+    # A model that came without a history has nothing to calibrate on.
+    if screening.train_rows:
+        model, fallback, truth = _replayed(screening, answers, fits)
+        validation = slice(screening.train_rows, None)
+        if intervals.enabled and (period_s or len(truth[validation]) >= MIN_POINTS):
+            checks = model[validation], fallback[validation], truth[validation]
+            start = calibrate(answers.goals, *checks, intervals.coverage, period_s)
+            ends["low"], ends["high"] = bounds(answers, start, intervals.coverage, period_s)
+        if alarms.residual and period_s:
+            watched += conditions.residual(truth - model, truth - fallback, validation)
+        watched.append(conditions.sensor())
     outputs = [
-        (
-            Output(
-                goal.name + suffix,
-                "value",
-                units[goal.column],
-                suffix[1:] or ("forecast" if goal.ticks else "estimate"),
-                goal.column,
-                goal.ticks * period_s,
-            ),
-            vector[index],
-        )
+        (_output(history, goal, end), vector[index])
         for index, goal in enumerate(answers.goals)
-        for suffix, vector in ends.items()
+        for end, vector in ends.items()
     ]
+
     settling = max(answers.memories)
     if plate:
         transformer = Transformer(screening, plate, answers.optional)
@@ -54,18 +51,27 @@ def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
             (output, where(answers.valid, value, math.nan)) for output, value in transformer.outputs()
         ]
         settling = max(settling, transformer.memory)
-    watches = Watches(screening, answers)
-    watched = [
-        *(watches.limit(screening.limit) if screening.limit is not None else ()),
-        *(watches.residual(truth - model, truth - fallback, validation) if alarms.residual else ()),
-        watches.sensor(),
-    ]
-    outputs += [*latch(watched, period_s), (Output("status", "status"), answers.status)]
+    outputs += latch(watched, period_s) if watched else []
+    outputs.append((Output("status", "status", role="status"), answers.status))
 
-    channels = [c._replace(optional=c.name not in answers.required) for c in history.channels]
-    # Windows fill with NaN only once the hold has run out, and the sensor alarm's delay starts then too.
-    settling += screening.sensors.hold + 1 + math.ceil(alarms.sensor_delay_s / period_s)
+    limits = screening.sensors.limits
+    channels = [
+        c._replace(optional=c.name not in answers.required, rules=limits[c.name].rules)
+        for c in history.channels
+        if c.name in limits
+    ]
+    if period_s and screening.sensors.hold:
+        # Windows fill with NaN only once the hold has run out, and the sensor alarm's delay starts then too.
+        settling += screening.sensors.hold + 1 + math.ceil(alarms.sensor_delay_s / period_s)
     return build(channels, outputs, history.timing, settling)
+
+
+def _output(history: History, goal: Goal, end: str) -> Output:
+    """A goal's own output, or the "low" or "high" end of its interval."""
+    role = end or ("forecast" if goal.ticks else "estimate")
+    horizon_s = goal.ticks and goal.ticks * history.period_s
+    name = f"{goal.name}_{end}" if end else goal.name
+    return Output(name, "value", history.unit(goal.column), role, goal.column, horizon_s)
 
 
 def _replayed(screening: Screening, answers: Answers, fits: Sequence[Fit]) -> tuple[Floats, Floats, Floats]:

@@ -23,6 +23,8 @@ class Regression(NamedTuple):
 
 def regress(screening: Screening, column: str, inputs: Sequence[str]) -> Regression:
     training = screening.trusted[: screening.train_rows]
+    if training.timing is None or column not in training.names:
+        return Regression(number(math.nan), [])
     rows = np.column_stack([*(_held(screening, name) for name in inputs), training.column(column)])
     rows = rows[np.isfinite(rows).all(axis=1)].astype(float)
     if len(rows) <= len(inputs):

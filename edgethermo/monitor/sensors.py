@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
-from operator import or_
 
 import numpy as np
 
-from edgethermo.monitor.limits import FAR, Limits
+from edgethermo.monitor.limits import Limits
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import (
     Feedback,
@@ -19,26 +17,40 @@ from edgethermo_export.signals import (
     isnan,
     minimum,
     number,
+    total,
     where,
 )
+from edgethermo_runtime.interface import FAR
 
 LARGEST = float(np.finfo(np.float32).max)
 
 
-class Sensors:
-    """Each signal has one element per channel. `hold` is the ticks to bridge once a reading is overdue."""
+class _NoPast(Feedback):
+    """Feedback that stays at its initial value."""
 
-    def __init__(self, limits: Mapping[str, Limits], hold: int) -> None:
+    def feed(self, value: Signal) -> Signal:
+        self.source = number(self.details["initial"])
+        return value
+
+
+class Sensors:
+    """Each signal has one element per channel.
+
+    `hold` is the ticks to bridge once a reading is overdue. None is for operating points, which have no past.
+    """
+
+    def __init__(self, limits: Mapping[str, Limits], hold: int | None) -> None:
         self.names, self.limits = list(limits), limits
         cadence = self._each("cadence")
-        holds = hold + cadence - 1
+        self._state = _NoPast if hold is None else Feedback
+        holds = (hold or 0) + cadence - 1
         self.hold = int(holds.max())
         """The longest gap that is bridged in any channel."""
         raw = concat([channel(name) for name in self.names])
-        last = Feedback(np.full(raw.shape, math.nan))
+        last = self._state(np.full(raw.shape, math.nan))
         accepted = self._plausible(raw, last)
         latest = last.feed(where(accepted, raw, last))
-        age = Feedback(np.zeros(raw.shape))
+        age = self._state(np.zeros(raw.shape))
         missed = age.feed(where(accepted, 0, minimum(age + 1, holds + 1)))
 
         self.reading = where(accepted, raw, math.nan)
@@ -62,8 +74,10 @@ class Sensors:
             latest > self._each("usual_high") + margin
         )
 
-    def pick(self, vector: Signal, names: Sequence[str]) -> Signal:
-        """The elements of these channels."""
+    def pick(self, vector: Signal, names: Sequence[str], absent: float = math.nan) -> Signal:
+        """The elements of these channels, and `absent` for a name that is none."""
+        if not set(names) <= set(self.names):
+            return concat([vector[self.names.index(n)] if n in self.names else absent for n in names])
         return vector if list(names) == self.names else vector[[self.names.index(name) for name in names]]
 
     def any_of(self, condition: Signal, names: Sequence[str]) -> Signal:
@@ -74,17 +88,20 @@ class Sensors:
         return np.array([getattr(limits, field) for limits in self.limits.values()], np.float32)
 
     def _plausible(self, raw: Signal, last: Signal) -> Signal:
+        """`Rules.accepts`, as a formula."""
+        step, limits = abs(raw - last), self.limits.values()
         in_range = (raw >= self._each("low")) & (raw <= self._each("high"))
-        near = abs(raw - last) <= self._each("follow")
-        faults = [equal(raw, 0) & (abs(last) > self._each("dropout"))]
-        sentinels = [limits.sentinels for limits in self.limits.values()]
-        for rank in range(max(map(len, sentinels))):
-            codes = [own[rank] if rank < len(own) else LARGEST for own in sentinels]
-            faults.append(equal(raw, np.array(codes)))
-        return (in_range | near) & ~reduce(or_, faults)
+        accepted = (in_range | (step <= self._each("follow"))) & ~(
+            equal(raw, 0) & (abs(last) > self._each("dropout"))
+        )
+        if any(codes := [own.sentinels for own in limits]):
+            accepted &= ~_among(raw, codes)
+        if any(codes := [own.doubtful for own in limits]):
+            accepted &= ~_among(raw, codes) | (step <= abs(raw) * 0.5)
+        return accepted
 
     def _frozen(self, accepted: Signal, latest: Signal, last: Signal) -> Signal:
-        repeats = Feedback(np.zeros(latest.shape))
+        repeats = self._state(np.zeros(latest.shape))
         count = repeats.feed(where(equal(latest, last), repeats + accepted, 0))
         rests = self._each("rests") > 0
         resting = (
@@ -93,3 +110,10 @@ class Sensors:
             | (latest >= np.where(rests, self._each("usual_high"), FAR))
         )
         return accepted & (count >= self._each("frozen")) & ~resting
+
+
+def _among(raw: Signal, codes: Sequence[Sequence[float]]) -> Signal:
+    """Whether each reading is one of its own channel's codes."""
+    if len(set(map(tuple, codes))) == 1:
+        return total(number(equal(raw, np.array(codes[0])[:, None]))) > 0
+    return concat([any_of(equal(raw[at], np.array(own))) if own else 0 for at, own in enumerate(codes)]) > 0

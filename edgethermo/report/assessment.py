@@ -69,49 +69,30 @@ def assess(
 ) -> Assessment:
     """Scores a new program on the rows of `history` past the screening's, or else on validation."""
     seen, training_rows = screening.history, screening.trusted[: screening.train_rows]
+    if not screening.train_rows:
+        return Assessment(_metrics(family, "none", [], TrainingRecord(), _merged(fits)), [], None)
+    span = (float(seen.times[0]), float(seen.times[-1])) if seen.timing else None
     training = TrainingRecord(
-        moments_of(training_rows),
-        dict(screening.sensors.limits),
-        screening.excluded,
-        (float(seen.times[0]), float(seen.times[-1])),
-        screening.ambient,
+        moments_of(training_rows), dict(screening.sensors.limits), screening.excluded, span, screening.ambient
     )
     tested = len(history) > len(seen)
-    history = replace(history, channels=seen.channels, samples=history.inputs(seen.channels)[:, 1:])
     trusted, left_out = screen(history, screening.sensors, screening.excluded)
     backtest = Backtest.run(program, history, trusted, len(seen) if tested else screening.train_rows)
-    outcomes = [backtest.outcome(goal, training) for goal in goals_of(program.interface)]
-    if not tested:
-        # The final fit may have seen these rows, and the intervals start from them.
-        held_out = {goal.name: values for fit in fits for goal, values in fit.held_out.items()}
-        outcomes = [
-            replace(
-                o,
-                predicted=held_out[o.name][backtest.first :] if o.name in held_out else o.predicted,
-                interval=None,
-            )
-            for o in outcomes
-        ]
-    metrics = _metrics(family, "test" if tested else "validation", outcomes, training, _merged(fits))
+    outcomes = []
+    for fit in fits:
+        for goal in fit.predictions:
+            outcome = backtest.outcome(goal, training)
+            if not tested:
+                # The final fit may have seen these rows, and the intervals start from them.
+                own = {name: said[backtest.first :] for name, said in fit.baselines.get(goal, {}).items()}
+                said = fit.held_out[goal][backtest.first :] if goal in fit.held_out else outcome.predicted
+                outcome = replace(outcome, predicted=said, interval=None, baselines=own or outcome.baselines)
+            outcomes.append(outcome)
+    part = "test" if tested else "validation" if seen.timing else "left-out measurements"
+    metrics = _metrics(family, part, outcomes, training, _merged(fits))
     return Assessment(
         {**metrics, **_behaviour(backtest, training), "left_out": left_out}, outcomes, training_rows
     )
-
-
-def assess_points(
-    outcomes: Sequence[Outcome],
-    readings: History | None = None,
-    *,
-    family: str,
-    part: str,
-    details: Mapping[str, Any] | None = None,
-) -> Assessment:
-    """For a model that is scored some other way, or with no outcomes, not at all.
-
-    `readings` are the rows that it learnt from. `part` names the scored rows, as in "left-out measurements".
-    """
-    training = TrainingRecord(moments_of(readings) if readings else {})
-    return Assessment(_metrics(family, part, outcomes, training, details or {}), outcomes, readings)
 
 
 def evaluate(
@@ -136,11 +117,14 @@ def evaluate(
     goals = goals_of(interface)
     # Scoring needs the columns that a virtual sensor runs without.
     channels = {channel.name: channel for channel in interface.channels}
-    units = {output.name: output.unit for output in interface.outputs}
-    channels |= {goal.column: Channel(goal.column, units[goal.name]) for goal in goals}
+    for said in interface.with_role("forecast", "estimate"):
+        column = channels.get(str(said.column), Channel(str(said.column), said.unit))
+        channels[column.name] = column._replace(optional=False)
     like = interface._replace(channels=tuple(channels.values()))
     history = read_history(data, reading_of(config, reading).recalling(loaded.provenance), like=like)
-    sensors = Sensors({name: training.limits.get(name, Limits()) for name in history.names}, hold=0)
+    sensors = Sensors(
+        {name: training.limits.get(name, Limits()) for name in history.names}, 0 if interface.timing else None
+    )
     trusted, left_out = screen(history, sensors, training.excluded)
     backtest = Backtest.run(loaded.program, history, trusted)
     outcomes = [backtest.outcome(goal, training) for goal in goals]

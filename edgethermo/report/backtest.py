@@ -1,20 +1,17 @@
 """A program's answers over a history, lined up with what came true."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from edgethermo.data.durations import parse_duration
 from edgethermo.data.history import History
 from edgethermo.report.record import TrainingRecord
 from edgethermo.report.scores import Outcome
 from edgethermo.task import Goal
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats, Program
-from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import STATUSES, Interface
 
 DAY_S = 86400
@@ -47,15 +44,21 @@ class Backtest:
                 baselines["same time of day"] = np.where(np.isnan(earlier), readings, earlier)
         elif goal.column in training.moments:
             baselines["training mean"] = np.full_like(readings, training.moments[goal.column][0])
-        low, high = self.outputs.get(f"{goal.name}_low"), self.outputs.get(f"{goal.name}_high")
+        own = next(output for output in self.program.interface.outputs if output.name == goal.name)
+        ends = [
+            self.outputs[end.name]
+            for end in self.program.interface.with_role("low", "high")
+            if (end.column, end.horizon_s) == (own.column, own.horizon_s)
+        ]
         return Outcome(
             goal.name,
             self.trusted.ahead(goal.column, goal.ticks)[self.first :],
             self.outputs[goal.name],
             {name: values[self.first :] for name, values in baselines.items()},
-            next(output.unit for output in self.program.interface.outputs if output.name == goal.name),
-            None if low is None or high is None else (low, high),
+            own.unit,
+            (ends[0], ends[1]) if ends else None,
             self.history.times[self.first :] + goal.ticks * timing.period_s if timing else None,
+            goal.column,
         )
 
     def statuses(self) -> dict[str, Any]:
@@ -64,13 +67,7 @@ class Backtest:
 
 
 def goals_of(interface: Interface) -> list[Goal]:
-    """The forecasts and estimates among a program's outputs, which their names give away."""
-    goals = []
-    for name in (output.name for output in interface.outputs if output.kind == "value"):
-        column, _, horizon = name.rpartition("+")
-        if name.endswith("_estimate"):
-            goals.append(Goal(name, name.removesuffix("_estimate"), 0))
-        elif interface.timing and column in (channel.name for channel in interface.channels):
-            with suppress(BadInput):
-                goals.append(Goal(name, column, round(parse_duration(horizon) / interface.timing.period_s)))
-    return goals
+    """The forecasts and estimates among a program's outputs."""
+    period_s = interface.timing.period_s if interface.timing else 1
+    outputs = interface.with_role("forecast", "estimate")
+    return [Goal(output.name, str(output.column), round(output.horizon_s / period_s)) for output in outputs]

@@ -52,9 +52,9 @@ def _correlations(readings: History, outcomes: Sequence[Outcome]) -> dict[str, A
     if frame.shape[1] < 2:
         return None
     if frame.shape[1] > CORRELATED_CHANNELS:
-        named = [name for name in frame.columns if any(o.name.startswith(name) for o in outcomes)]
+        named = next((o.column for o in outcomes if o.column in frame.columns), frame.columns[0])
         with np.errstate(all="ignore"):
-            strength = frame.corrwith(frame[max(named, key=len, default=frame.columns[0])]).abs()
+            strength = frame.corrwith(frame[named]).abs()
         frame = frame[strength.nlargest(CORRELATED_CHANNELS).index]
     return {"channels": list(frame.columns), "weights": frame.corr().fillna(0).to_numpy().tolist()}
 

@@ -23,6 +23,7 @@ class Outcome:
     interval: tuple[Values, Values] | None = None
     times: NDArray[np.float64] | None = None
     """When each truth was measured, in seconds after 1970. None for operating points."""
+    column: str | None = None
 
 
 def score(outcome: Outcome) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def scope(metrics: Mapping[str, Any]) -> str:
     """Which rows were scored."""
     if not metrics["outputs"]:
         return "Not scored, as it came with no measurements. `edgethermo evaluate` scores it on yours."
-    if "rows" not in metrics:
+    if metrics["part"] == "left-out measurements":
         return f"Scored on {metrics['part']}."
     span = f", {metrics['start']} to {metrics['end']}" if "start" in metrics else ""
     return f"Scored on {metrics['rows']:,} {metrics['part']} rows{span}."

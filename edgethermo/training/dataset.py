@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from edgethermo.config import Options
-from edgethermo.data import Data, ReadOptions, match_column
+from edgethermo.data import Data, match_column
 from edgethermo.data.durations import format_duration, parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.sampling import read_for_training
-from edgethermo.monitor import Screening
+from edgethermo.data.units import is_temperature
+from edgethermo.monitor.screening import Screening, check_sensors, learn_sensors
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
+from edgethermo.training.configuration import Configuration
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import TEMPERATURE, Channel
 
 MAX_TICKS = 2_000_000
 MAX_GOALS = 200
@@ -26,77 +29,84 @@ MIN_TRAINING_ROWS, MIN_VALIDATION_ROWS = 40, 8
 @dataclass(frozen=True)
 class Dataset:
     history: History
-    """Every row, of the channels that the program will have."""
-    train_rows: int
-    seen_rows: int
-    """The training and validation rows together. The rest are the test part."""
-    predict: tuple[str, ...]
-    load: tuple[str, ...]
-    ambient: str | None
+    """Every row: those of the screening, for training and validation, and then the test part."""
+    screening: Screening
     goals: tuple[Goal, ...]
-    codes: Mapping[str, Sequence[float]]
-    """By channel, the numbers that stand for no reading."""
 
-    def tasks(self, screening: Screening, seed: int, tables: Mapping[str, Any]) -> list[Task]:
+    def tasks(self, seed: int, tables: Mapping[str, Any]) -> list[Task]:
         """One for the forecasts and one for the estimates, which get no signal of a predicted column."""
-        inputs = {name: signal for name, signal in screening.signals.items() if name not in self.predict}
+        screening, predicted = self.screening, self.history.with_role("predicted")
+        inputs = {name: signal for name, signal in screening.signals.items() if name not in predicted}
         tasks = [
-            Task(
-                goals,
-                signals,
-                screening.history,
-                screening.trusted,
-                self.train_rows,
-                self.load,
-                self.ambient,
-                seed,
-                tables,
-            )
+            Task(goals, signals, screening.history, screening.trusted, screening.train_rows, seed, tables)
             for goals, signals in (
                 (tuple(goal for goal in self.goals if goal.ticks), screening.signals),
                 (tuple(goal for goal in self.goals if not goal.ticks), inputs),
             )
             if goals
         ]
-        for task in tasks:
+        for task in tasks if self.history.timing else ():
             for goal in task.goals:
                 _require_examples(task, goal)
         return tasks
 
 
-def read_dataset(data: Data, options: Options, reading: ReadOptions) -> Dataset:
+def read_dataset(data: Data, asked: Configuration) -> Dataset:
+    options = asked.options
+    if options.simulated is not None:
+        raise BadInput("Only stacked-forest takes --simulated. Leave it out, or use --model stacked-forest.")
     train_share, seen_share = _shares(options.split)
     horizons = {typed.strip(): parse_duration(typed) for typed in options.horizon}
-    ambient = [options.ambient] if options.ambient else []
-    named = [*options.predict, *options.input, *options.load, *ambient]
-    history, codes = read_for_training(data, reading, named if options.input else (), train_share)
+    named = [*options.predict, *options.input, *options.load, *filter(None, [options.ambient])]
+    history, resample = read_for_training(data, asked.reading, named if options.input else (), train_share)
     if len(history) > MAX_TICKS:
         raise BadInput(
             f"The history spans {len(history):,} ticks, and training takes at most {MAX_TICKS:,}. "
             "Give a longer --period, or a later --start."
         )
-
-    def matched(names: Sequence[str]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(match_column(name, history.names) for name in names))
-
-    predict, load, ambients = matched(options.predict), matched(options.load), matched(ambient)
-    for name in load + ambients:
-        if name in predict or (name in load and name in ambients):
-            raise BadInput(f"{name!r} can be only one of --predict, --load and --ambient.")
     train_rows, seen_rows = (int(len(history) * share + 1e-6) for share in (train_share, seen_share))
-    history = _without_empty(history, train_rows, matched(named))
-    goals = _forecasts(predict, horizons, history.period_s, options.virtual)
+    history = with_roles(history, options)
+    history = _without_empty(history, train_rows, [match_column(name, history.names) for name in named])
+    predict = list(dict.fromkeys(match_column(name, history.names) for name in options.predict))
+    goals = goals_for(predict, horizons, history.period_s, options.virtual)
     if options.virtual:
         if len(history.names) == len(predict):
             raise BadInput("A virtual sensor needs another column to estimate from, and there is none.")
-        goals += [Goal(f"{column}_estimate", column, 0) for column in predict]
-        _note_twins(history[:train_rows], predict, ambients)
-    if len(goals) > MAX_GOALS:
-        raise BadInput(f"That is {len(goals)} outputs, and a model has at most {MAX_GOALS}. Ask for fewer.")
-    codes = {name: codes[name] for name in history.names if codes[name]}
-    return Dataset(
-        history, train_rows, seen_rows, predict, load, next(iter(ambients), None), tuple(goals), codes
+        _note_twins(history[:train_rows], predict, history.with_role("ambient"))
+    note(
+        f"Read {len(history):,} rows, {format_duration(history.period_s)} apart: {train_rows:,} to "
+        f"train on, {seen_rows - train_rows:,} to validate and {len(history) - seen_rows:,} to test."
     )
+    sensors = learn_sensors(history[:train_rows], asked.monitor)
+    history = resample([c._replace(rules=sensors.limits[c.name].rules) for c in history.channels])
+    return Dataset(history, check_sensors(history[:seen_rows], train_rows, asked.monitor, sensors), goals)
+
+
+def with_roles(history: History, options: Options) -> History:
+    """The history with each channel in the role that the options give it."""
+    given = {
+        "predicted": options.predict,
+        "load": options.load,
+        "ambient": [*filter(None, [options.ambient])],
+    }
+    roles: dict[str, Any] = {}
+    for role, names in given.items():
+        for name in (match_column(typed, history.names) for typed in names):
+            if roles.setdefault(name, role) != role:
+                raise BadInput(f"{name!r} can be only one of --predict, --load and --ambient.")
+    return replace(history, channels=tuple(_in_role(c, roles.get(c.name, c.role)) for c in history.channels))
+
+
+def _in_role(channel: Channel, role: Any) -> Channel:
+    # The letter in `Contact temp (A)` names a phase, and not amperes.
+    if (
+        role in ("predicted", "ambient")
+        and len(channel.unit or "") == 1
+        and str(channel.unit).isupper()
+        and not is_temperature(channel.unit)
+    ):
+        channel = channel._replace(unit=None, quantity=TEMPERATURE)
+    return channel._replace(role=role)
 
 
 def _shares(split: str) -> tuple[float, float]:
@@ -151,9 +161,9 @@ def _note_twins(training: History, predict: Sequence[str], ambients: Sequence[st
                 )
 
 
-def _forecasts(
+def goals_for(
     predict: Sequence[str], horizons: Mapping[str, float], period_s: float, virtual: bool
-) -> list[Goal]:
+) -> tuple[Goal, ...]:
     period = format_duration(period_s)
     typed_as: dict[int, str] = {}
     for typed, seconds in (horizons or ({} if virtual else {period: period_s})).items():
@@ -170,9 +180,11 @@ def _forecasts(
             )
         if typed_as.setdefault(ticks, typed) != typed:
             raise BadInput(f"The horizons {typed_as[ticks]} and {typed} are the same. Keep one.")
-    return [
-        Goal(f"{column}+{typed}", column, ticks) for column in predict for ticks, typed in typed_as.items()
-    ]
+    goals = [Goal(f"{name}+{typed}", name, ticks) for name in predict for ticks, typed in typed_as.items()]
+    goals += [Goal(f"{name}_estimate", name, 0) for name in predict if virtual]
+    if len(goals) > MAX_GOALS:
+        raise BadInput(f"That is {len(goals)} outputs, and a model has at most {MAX_GOALS}. Ask for fewer.")
+    return tuple(goals)
 
 
 def _require_examples(task: Task, goal: Goal) -> None:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from edgethermo_runtime.errors import BadInput
@@ -34,23 +34,37 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: Path, marker: str) -> Iterator[Path]:
-    """Yields an empty draft folder, which takes the place of `path` when the block succeeds.
+    """Yields an empty draft folder, whose entries take their places in `path` when the block succeeds.
 
-    An existing folder is replaced only if it holds `marker`, the sign of an earlier output. Entries that the
-    draft has no counterpart for, such as the user's notes, stay.
+    An existing folder is written to only if it holds `marker`, the sign of an earlier output. Entries that
+    the draft has no counterpart for, such as the user's notes, never move.
     """
     require_replaceable(path, marker)
     path = path.resolve()
     with _workspace(path) as workspace:
-        draft, earlier = workspace / "new", workspace / "old"
+        draft = workspace / "new"
         draft.mkdir()
         yield draft
         if path.exists():
-            for entry in list(path.iterdir()):
-                if not (draft / entry.name).exists():
-                    entry.rename(draft / entry.name)
-            path.rename(earlier)
-        draft.rename(path)
+            _exchange(sorted(draft.iterdir(), key=lambda entry: entry.name == marker), path, workspace)
+        else:
+            draft.rename(path)
+
+
+def _exchange(entries: list[Path], folder: Path, workspace: Path) -> None:
+    """Moves the entries into the folder, or if that is interrupted, puts back what they replaced."""
+    try:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                (folder / entry.name).rename(workspace / f"old-{entry.name}")
+            entry.rename(folder / entry.name)
+    except BaseException:
+        for entry in entries:
+            if not entry.exists():
+                (folder / entry.name).rename(entry)
+            with suppress(FileNotFoundError):
+                (workspace / f"old-{entry.name}").rename(folder / entry.name)
+        raise
 
 
 def require_replaceable(path: Path, marker: str) -> None:

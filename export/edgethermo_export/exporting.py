@@ -2,13 +2,14 @@
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgethermo_export.atomic import Location, atomic_file, atomic_folder, require_apart, require_replaceable
 from edgethermo_export.backends import native
 from edgethermo_export.build import elf, toolchain
 from edgethermo_export.build.artefacts import Compiled, Footprint, compile_to_fit
+from edgethermo_export.build.golden import golden_trace
 from edgethermo_export.build.packed_trace import PackedTrace
 from edgethermo_export.build.sdk import MARKER, default_prefix, require_prefix, sdk_files
 from edgethermo_export.build.selftest import bootable_image
@@ -98,6 +99,8 @@ def export(
         require_prefix(prefix)
         require_replaceable(Path(sdk), MARKER)
     model = model if isinstance(model, Model) else Model.load(Path(model))
+    if model.golden.is_measured:
+        model = replace(model, golden=golden_trace(model.program, model.golden.inputs[:, 1:]))
     inputs, outputs = (rows.astype("<f4").tobytes() for rows in (model.golden.inputs, model.golden.outputs))
     golden = PackedTrace(
         model.program.interface, inputs, outputs, FLOAT16_TOLERANCE if float16 else Tolerance()

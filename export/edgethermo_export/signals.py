@@ -152,9 +152,9 @@ def clock() -> Signal:
     return Signal("clock", [], ())
 
 
-def setting(name: str, default: float, description: str) -> Signal:
+def setting(name: str, default: float, description: str, unit: str | None = None) -> Signal:
     """A finite number that a site can change without a new export."""
-    return Signal("setting", [], (), setting=Setting(name, float(default), description))
+    return Signal("setting", [], (), setting=Setting(name, float(default), description, unit))
 
 
 def number(value: Operand) -> Signal:

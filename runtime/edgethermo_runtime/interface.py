@@ -20,6 +20,9 @@ TEMPERATURE, TEMPERATURE_DIFFERENCE = "temperature", "temperature difference"
 FAR = 1e15
 """Beyond any measurement, yet its square fits a float32."""
 
+REJECTED = 1e20
+"""Stands for a bad reading on its way to a program. It is beyond the limits of any channel."""
+
 LOGGER_CODES = (
     -999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -6999, -7999, -8888, -273.15,
     9999, 9999.9, 9999.99, 99999, 999999, -32768, -32767, 32767, 65535, -3276.8, -3276.7, 3276.7, 6553.5,
@@ -92,6 +95,7 @@ class Setting(NamedTuple):
     name: str
     default: float
     description: str = ""
+    unit: str | None = None
 
 
 class Timing(NamedTuple):
@@ -118,7 +122,7 @@ class Interface(NamedTuple):
     @property
     def rejected(self) -> float:
         """The sample of a tick whose readings all broke the rules: one that the program rejects in turn."""
-        return 1e5 * FAR if self.with_role("alarm_sensor") else math.nan
+        return REJECTED if self.with_role("alarm_sensor") else math.nan
 
     def to_json(self) -> dict[str, Any]:
         return {

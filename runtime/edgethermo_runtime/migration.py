@@ -23,7 +23,8 @@ def upgrade_manifest(stored: dict[str, Any]) -> dict[str, Any]:
 
 def upgrade_model(stored: dict[str, Any]) -> dict[str, Any]:
     nodes = [n | {"durable": durable(n["durable"])} if n.get("durable") else n for n in stored["nodes"]]
-    return stored | {"interface": _interface(stored["interface"], stored["provenance"]), "nodes": nodes}
+    interface = _interface(stored["interface"], stored["provenance"])
+    return stored | {"interface": interface, "nodes": nodes, "golden_is_measured": True}
 
 
 def durable(name: str) -> Durable:
@@ -42,7 +43,8 @@ def _interface(stored: dict[str, Any], provenance: dict[str, Any]) -> dict[str, 
     roles = dict.fromkeys(options.get("load", ()), "load") | {options.get("ambient"): "ambient"}
     roles |= {output["column"]: "predicted" for output in outputs if "column" in output}
     channels = [c | {"role": roles.get(c["name"], "input"), "rules": {}} for c in stored["channels"]]
-    return stored | {"channels": channels, "outputs": outputs}
+    settings = [s | {"unit": "s"} if s["name"].endswith("_s") else s for s in stored["settings"]]
+    return stored | {"channels": channels, "outputs": outputs, "settings": settings}
 
 
 def _meaning(name: str, channels: list[str]) -> dict[str, Any]:

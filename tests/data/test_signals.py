@@ -6,9 +6,8 @@ import pytest
 
 from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.names import split_unit
-from edgethermo.data.sentinels import REJECTED
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Channel, Interface, Output, Timing
+from edgethermo_runtime.interface import REJECTED, Channel, Interface, Output, Timing
 
 
 def melted(frame, tag="tag", value="value"):
@@ -156,7 +155,7 @@ def test_the_user_can_add_codes_or_keep_them_all(clean, read):
 
 
 def test_a_model_with_a_sensor_alarm_sees_a_lone_fault_code_as_a_device_does(clean):
-    like = model(["oil", "K"])._replace(outputs=(Output("alarm_sensor", "alarm"),))
+    like = model(["oil", "K"])._replace(outputs=(Output("alarm_sensor", "alarm", role="alarm_sensor"),))
     frame = clean.loc[[0, 1, 2, 2, 3, 4], ["time"]].assign(**{"oil (°C)": [20, -3276.8, -9999, 22, -200, 23]})
     expected = np.float32([293.15, REJECTED, 295.15, REJECTED, 296.15])
     np.testing.assert_array_equal(read_history(frame, like=like).column("oil"), expected)

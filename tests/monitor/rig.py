@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from edgethermo.config import Options
 from edgethermo.data import read_history
-from edgethermo.monitor import Screening, build_program, check_sensors
+from edgethermo.monitor.options import MonitorOptions
+from edgethermo.monitor.program import build_program
+from edgethermo.monitor.screening import Screening, check_sensors
 from edgethermo.physics import oil_rise, relax
 from edgethermo.simulation import transformer
 from edgethermo.task import Fit, Goal
+from edgethermo.training.dataset import with_roles
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Program
 from edgethermo_export.signals import lag
@@ -27,6 +31,11 @@ def changed(history, column, rows, value):
     samples = history.samples.copy()
     samples[rows, slice(None) if column is None else history.names.index(column)] = value
     return replace(history, samples=samples)
+
+
+def screened(history, train_rows, config=None, predict="top_oil", **given):
+    options = Options(predict=predict, **given)
+    return check_sensors(with_roles(history, options), train_rows, MonitorOptions.read(config or {}, options))
 
 
 @dataclass
@@ -47,14 +56,8 @@ class Rig:
 def rig(history, *, forecast=True, virtual=True, limit=None, **config):
     """The first 70 % trains and the next 15 % validates."""
     rows = len(history)
-    screening = check_sensors(
-        history[: rows * 85 // 100],
-        rows * 70 // 100,
-        ["top_oil"],
-        load=["load"],
-        ambient="ambient",
-        limit=limit,
-        config=config,
+    screening = screened(
+        history[: rows * 85 // 100], rows * 70 // 100, config, load=["load"], ambient="ambient", limit=limit
     )
     oil, load, ambient = (screening.signals[name] for name in ("top_oil", "load", "ambient"))
     fits = []

@@ -1,7 +1,9 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
-from edgethermo.monitor import golden_trace
+from edgethermo_export.build.golden import golden_trace
 from edgethermo_runtime.interface import STATUSES
 from tests.export.backends.engines import assert_all_agree
 from tests.monitor.rig import PLATE, changed, rig, simulated
@@ -65,23 +67,31 @@ def test_rounding_differences_do_not_grow(full):
 
 def test_the_golden_trace_exercises_everything_and_all_back_ends_pass_it(year):
     program = rig(year, limit=95, nameplate=PLATE).program
-    golden = golden_trace(program, year)
+    golden = golden_trace(program, year.samples)
     assert program.interface.memory < len(golden.inputs) <= 2000
     assert golden.outputs[:, -5:-1].any(axis=0).all()
     assert set(golden.outputs[:, -1]) == set(range(len(STATUSES)))
     assert_all_agree(program, golden.inputs, engines=["onnx", "avx2", "scalar-whole-window"], atol=1e-3)
 
 
+def test_the_golden_trace_holds_no_reading_of_the_history(full, year):
+    golden = golden_trace(full.program, year.samples)
+    for made_up, real in zip(golden.inputs[:, 1:].T, year.samples.T, strict=True):
+        assert not set(pairwise(made_up)) & set(pairwise(real))
+        stretches = np.lib.stride_tricks.sliding_window_view(real, 100)
+        assert np.nanmin(np.std(stretches - made_up[1:101], axis=1)) > 0.2 * np.nanstd(made_up[1:101])
+
+
 def test_the_golden_trace_of_a_long_memory_fits_a_microcontroller():
     history = simulated(10, period_s=10)
-    golden = golden_trace(rig(history, nameplate=PLATE).program, history)
+    golden = golden_trace(rig(history, nameplate=PLATE).program, history.samples)
     assert golden.inputs.nbytes + golden.outputs.nbytes <= 150_000
 
 
 def test_the_golden_trace_keeps_clear_of_a_level_that_readings_sit_on(year):
     whole_degrees = changed(year, "top_oil", slice(None), year.column("top_oil").round())
     program = rig(whole_degrees, virtual=False, limit=50, alarms={"limit_hysteresis": 0}).program
-    golden = golden_trace(program, whole_degrees)
+    golden = golden_trace(program, whole_degrees.samples)
     forecasts = golden.outputs[:, [0, 3]].max(axis=1)
     assert len(forecasts) > 200
     assert 0.003 < np.nanmin(np.abs(forecasts - 50)) < 0.5

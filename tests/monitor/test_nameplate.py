@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from edgethermo.monitor import check_sensors
 from edgethermo_export.build.replay import compiled
 from edgethermo_export.build.targets import load_target
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Durable
 from tests.export.backends.engines import ENGINES
-from tests.monitor.rig import PLATE, rig, simulated
+from tests.monitor.rig import PLATE, rig, screened, simulated
 
 ONAF = {**PLATE, "top_oil_rise": 38.3, "hot_spot_gradient": 20.3, "loss_ratio": 1000}
 OF = {**PLATE, "cooling": "OF", "top_oil_rise": 56, "hot_spot_gradient": 22, "loss_ratio": 6}
@@ -125,6 +124,6 @@ def test_life_keeps_counting_after_forty_years(of):
 def test_without_a_nameplate_nothing_is_guessed(full, days):
     assert "hot_spot" not in [output.name for output in full.program.interface.outputs]
     with pytest.raises(BadInput, match="--ambient"):
-        check_sensors(days, 200, ["top_oil"], load=["load"], config={"nameplate": PLATE})
+        screened(days, 200, load=["load"], config={"nameplate": PLATE})
     with pytest.raises(BadInput, match="rated_load"):
-        check_sensors(days, 200, ["top_oil"], config={"nameplate": {"cooling": "ONAF"}})
+        screened(days, 200, config={"nameplate": {"cooling": "ONAF"}})

@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 from edgethermo.data import read_history
-from edgethermo.monitor import check_sensors
 from edgethermo.monitor.limits import frozen_rows, learn_limits
 from edgethermo_runtime.errors import BadInput
-from tests.monitor.rig import changed, rig
+from tests.monitor.rig import changed, rig, screened
 
 
 @pytest.mark.parametrize("code", [-3276.8, 6553.5, 850, -127, 0])
@@ -79,7 +78,7 @@ def test_faults_in_training_do_not_stretch_the_limits(year, capsys):
     faulty = changed(
         changed(year, "top_oil", slice(0, None, 20), 6553.5), "top_oil", slice(5, None, 100), 850
     )
-    screening = check_sensors(faulty, 6000, ["top_oil"])
+    screening = screened(faulty, 6000)
     assert np.nanmax(screening.trusted.column("top_oil")) < 100
     assert screening.left_out == {"top_oil": {"implausible": 438 + 88}}
     assert "526 of 8,760 rows" in capsys.readouterr().err
@@ -87,14 +86,14 @@ def test_faults_in_training_do_not_stretch_the_limits(year, capsys):
 
 def test_limits_come_from_training_rows_alone(year):
     later = changed(year, None, slice(6000, None), 1.5 * year.samples[6000:])
-    first, second = (check_sensors(history, 6000, ["top_oil"]).sensors.limits for history in (year, later))
+    first, second = (screened(history, 6000).sensors.limits for history in (year, later))
     assert first == second
 
 
 def test_training_loses_all_of_a_frozen_stretch_and_of_an_excluded_period(year):
     frozen = changed(year, "top_oil", slice(100, 124), 50)
     config = {"sensors": {"exclude": [["2024-02-01", "2024-02-03"]]}}
-    screening = check_sensors(frozen, 6000, ["top_oil"], config=config)
+    screening = screened(frozen, 6000, config=config)
     lost = np.flatnonzero(np.isnan(screening.trusted.column("top_oil")))
     assert lost.tolist() == [*range(101, 124), *range(31 * 24, 33 * 24)]
     assert screening.left_out["top_oil"] == {"excluded": 48, "frozen": 23}
@@ -103,7 +102,7 @@ def test_training_loses_all_of_a_frozen_stretch_and_of_an_excluded_period(year):
 def test_an_excluded_period_is_read_in_the_zone_of_the_history(year):
     zoned = replace(year, timing=year.timing._replace(zone="+08:00"))
     config = {"sensors": {"exclude": [["2024-01-02", "2024-01-02T01:00"]]}}
-    trusted = check_sensors(zoned, 6000, ["top_oil"], config=config).trusted
+    trusted = screened(zoned, 6000, config=config).trusted
     assert np.flatnonzero(np.isnan(trusted.column("load"))).tolist() == [16]
 
 
@@ -129,12 +128,12 @@ def test_configured_limits_replace_the_learnt_ones(year, days):
 )
 def test_a_bad_table_is_refused_before_any_fit(days, config, message):
     with pytest.raises(BadInput, match=message):
-        check_sensors(days, 200, ["top_oil"], config=config)
+        screened(days, 200, config=config)
 
 
 def test_the_frozen_days_of_etth1_are_found(real_data):
     history = read_history(real_data / "data" / "ETTh1.csv")
-    trusted = check_sensors(history, 12_000, ["OT"]).trusted
+    trusted = screened(history, 12_000, predict="OT").trusted
     when = pd.to_datetime(history.times, unit="s")
     lost = np.isnan(trusted.column("OT"))
     assert lost[(when.day == 31) & (when.hour > 0)].all()

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgethermo.monitor import build_program, check_sensors
 from edgethermo.monitor.limits import learn_limits
+from edgethermo.monitor.program import build_program
 from edgethermo.physics import oil_rise, relax
 from edgethermo.task import Fit, Goal
 from edgethermo_runtime.interface import Channel
-from tests.monitor.rig import Rig, changed
+from tests.monitor.rig import Rig, changed, screened
 
 DAYS = slice(2400, 2640)
 
@@ -22,7 +22,7 @@ def with_extra(year, every):
     history = replace(
         year, channels=(*year.channels, Channel("extra")), samples=np.column_stack([year.samples, noise])
     )
-    screening = check_sensors(history[:7400], 6100, ["top_oil"], load=["load"], ambient="ambient")
+    screening = screened(history[:7400], 6100, load=["load"], ambient="ambient")
     load, ambient, extra = (screening.signals[name] for name in ("load", "ambient", "extra"))
     estimate = relax(ambient + oil_rise(load / 1000, 52, 6, 0.8), 75, 3600) + extra / 1000
     fits = [Fit({Goal("top_oil_estimate", "top_oil", 0): estimate}, memory=4)]

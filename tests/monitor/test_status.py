@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from edgethermo.monitor import build_program
+from edgethermo.monitor.program import build_program
 from edgethermo.task import Fit, Goal
 from edgethermo_export.program.reference import Reference
 from edgethermo_export.signals import lag

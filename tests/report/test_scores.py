@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from edgethermo.report import Outcome, assess_points
+from edgethermo.report import Outcome
 from edgethermo.report.scores import score
 from edgethermo.report.wording import cautions
 
@@ -31,7 +31,7 @@ def test_what_is_undefined_is_none():
 def test_a_model_gains_nothing_by_skipping_hard_rows():
     hard = TRUTH > 50
     outcome = Outcome("T", TRUTH, np.where(hard, np.nan, TRUTH + 2), {"persistence": TRUTH + 1 + 9 * hard})
-    assert list(cautions(assess_points([outcome], family="linear", part="points").metrics)) == [
+    assert list(cautions({"part": "test", "outputs": {"T": score(outcome)}})) == [
         "T does not beat persistence: MAE 2.000 against 1.000.",
         "T has an answer for only 50.0 % of the rows.",
     ]

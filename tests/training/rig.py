@@ -3,9 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from edgethermo import monitor
-from edgethermo.config import options_of
-from edgethermo.data import ReadOptions
+from edgethermo.training.configuration import configure
 from edgethermo.training.dataset import read_dataset
 from edgethermo_export.signals import concat
 
@@ -28,12 +26,10 @@ def unit(rows=900, period="1h", noise=0.1, load=None, seed=0):
 
 def task_of(frame, config=None, **given):
     """The only task for these options, and the whole history with its test part."""
-    plan = read_dataset(frame, options_of({"predict": "oil"}, given), ReadOptions())
-    screening = monitor.check_sensors(
-        plan.history[: plan.seen_rows], plan.train_rows, plan.predict, load=plan.load, ambient=plan.ambient
-    )
-    (task,) = plan.tasks(screening, 0, config or {})
-    return task, plan.history
+    asked = configure(config, None, {"predict": "oil", **given})
+    dataset = read_dataset(frame, asked)
+    (task,) = dataset.tasks(0, asked.tables)
+    return task, dataset.history
 
 
 def answers(fit, history):

@@ -3,12 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgethermo.config import Options
-from edgethermo.data import ReadOptions
 from edgethermo.models.families import auto, linear, xgboost
 from edgethermo.models.learners.boosting import OBJECTIVES, Boosting, fit_booster
 from edgethermo.models.learners.candidates import Problem
 from edgethermo.models.learners.features import Features, Kind
+from edgethermo.training.configuration import configure
 from edgethermo.training.dataset import read_dataset
 from edgethermo_export.assembly import tracing
 from edgethermo_export.program.reference import Reference
@@ -167,7 +166,9 @@ def test_an_estimate_holds_in_a_season_that_the_history_lacks():
 
 def test_an_input_that_gives_the_estimate_away_is_named(capsys):
     frame = unit(100)
-    read_dataset(frame.assign(peak=frame["oil"] + 0.5), Options(predict="oil", virtual=True), ReadOptions())
+    read_dataset(
+        frame.assign(peak=frame["oil"] + 0.5), configure(None, None, {"predict": "oil", "virtual": True})
+    )
     assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == ["peak"]
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from edgethermo.config import Options
 from edgethermo.data import ReadOptions
 from edgethermo.fleet.deployment import _priming_rows
 from edgethermo.report.assessment import evaluate
 from edgethermo.running import run
 from edgethermo.training import train
+from edgethermo.training.configuration import configure
 from edgethermo.training.dataset import read_dataset
 from edgethermo_export.exporting import export
 from edgethermo_runtime.bundle import Bundle
@@ -102,5 +102,5 @@ def test_the_test_part_has_no_say_in_the_grid(step):
     early = FRAME.assign(time=FRAME["time"] + pd.Timedelta("20min"))
     times = pd.date_range(early["time"].iloc[-1] + pd.Timedelta("1h"), periods=3000, freq=step)
     late = unit(3000).assign(time=times)[times < times[0] + pd.Timedelta("50h")]
-    plan = read_dataset(pd.concat([early, late]), Options(predict="oil"), ReadOptions())
+    plan = read_dataset(pd.concat([early, late]), configure(None, None, {"predict": "oil"}))
     assert plan.history.timing == Timing(3600, 1200)

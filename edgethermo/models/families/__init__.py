@@ -1,7 +1,7 @@
 """A family is one file with `fit(task: Task) -> Fit`, found by its name and imported on use.
 
-Its `OPTIONS`, if it has any, is the pydantic model of its configuration table. A family of independent
-operating points has `train_points(request)` instead.
+Its `OPTIONS`, if it has any, is the pydantic model of its configuration table. One that sets
+`OPERATING_POINTS` trains on a simulated table and validates on measurements, with no time in either.
 """
 
 import importlib

@@ -29,6 +29,8 @@ class GoldenTrace:
 
     inputs: Floats
     outputs: Floats
+    is_measured: bool = False
+    """Whether the inputs are a user's readings, which no bundle may carry."""
 
     @staticmethod
     def record(program: Program, inputs: Floats) -> "GoldenTrace":
@@ -54,6 +56,7 @@ class Model:
             "interface": self.program.interface.to_json(),
             "provenance": self.provenance,
             "nodes": nodes,
+            "golden_is_measured": self.golden.is_measured,
             "parts": {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()},
         }
         with atomic_folder(folder, INDEX) as draft:
@@ -95,7 +98,7 @@ def _load(folder: Path) -> Model:
     check(program)
     inputs = np.frombuffer(part("golden-inputs.f32"), "<f4").reshape(-1, 1 + len(interface.channels))
     outputs = np.frombuffer(part("golden-outputs.f32"), "<f4").reshape(len(inputs), len(interface.outputs))
-    return Model(program, GoldenTrace(inputs, outputs), index["provenance"])
+    return Model(program, GoldenTrace(inputs, outputs, index["golden_is_measured"]), index["provenance"])
 
 
 def _store(node: Node, number: int, parts: dict[str, bytes]) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 import json
+import tempfile
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from edgethermo.models.families.stacked_forest import PointsRequest, train_points
 from edgethermo.models.transfer.corrections import NAMES, Contest
 from edgethermo.models.transfer.gan import GanOptions
 from edgethermo.models.transfer.points import Points
@@ -35,9 +35,9 @@ def points(table):
 def trained(measured, simulated=None, options=(), **request):
     simulated = device(150, seed=9) if simulated is None else simulated
     config = {"stacked-forest": QUICK | dict(options)}
-    return train_points(
-        PointsRequest(measured, simulated, **{"predict": ["CPU", "MOS"]} | request, config=config)
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        given = {"predict": ["CPU", "MOS"]} | request
+        return train(measured, output=folder, simulated=simulated, config=config, **given)
 
 
 def with_clock(rows):
@@ -89,6 +89,18 @@ def test_outside_the_table_is_extrapolating_and_missing_is_invalid(hotter):
     ]
     assert outputs[2, 0] == pytest.approx(outputs[0, 0] - 40, abs=1)
     assert np.isnan(outputs[3:, :2]).all()
+
+
+def test_points_get_the_monitor_and_their_order_does_not_matter():
+    noisy = device(12, gain=1.3).assign(CPU=lambda rows: rows.CPU + np.tile([-1, 0, 1], 4))
+    program = trained(noisy, predict=["CPU"], limit=90).model.program
+    roles = [output.role for output in program.interface.outputs]
+    assert {"low", "high", "alarm_limit", "alarm_sensor"} <= set(roles)
+    rows = with_clock([[5, 30], [10, 60], [np.nan, 30], [-999.9, 30], [5, 0]])
+    forwards, backwards = Reference(program).replay(rows), Reference(program).replay(rows[::-1])
+    np.testing.assert_array_equal(forwards, backwards[::-1])
+    assert forwards[:, roles.index("alarm_sensor")].tolist() == [0, 0, 1, 1, 0]
+    assert 1 < forwards[0, roles.index("high")] - forwards[0, roles.index("low")] < 4
 
 
 def test_every_back_end_agrees_on_the_golden_trace(hotter):
@@ -155,7 +167,8 @@ def test_the_table_may_have_other_units_order_and_extra_columns():
     )
     export["Power [W]"] = table["power"]
     measured = device(5, gain=1.3).rename(columns={"CPU": "CPU (°C)", "air": "air (°C)"})
-    model, assessment = trained(measured, export, predict=["cpu"])
+    result = trained(measured, export, predict=["cpu"])
+    model, assessment = result.model, result.assessment
     assert [c.name for c in model.program.interface.channels] == ["power", "air (°C)"]
     assert assessment.metrics["outputs"]["CPU (°C)_estimate"]["mae"] < 0.3
 
@@ -175,6 +188,6 @@ def test_many_measurements_are_left_out_in_groups():
         (device(5)[["CPU", "MOS"]], device(50), "no input in common"),
     ],
 )
-def test_unusable_tables_are_refused_with_the_reason(measured, simulated, message):
+def test_unusable_tables_are_refused_with_the_reason(measured, simulated, message, tmp_path):
     with pytest.raises(BadInput, match=message):
-        train_points(PointsRequest(measured, simulated, ["CPU", "MOS"]))
+        train(measured, output=tmp_path, simulated=simulated, model="stacked-forest", predict=["CPU", "MOS"])

@@ -1,17 +1,21 @@
-"""Reads the measurements and the simulated table, and lines up their columns and units."""
+"""Reads operating points: a simulated table to train on, and a few measurements to validate with."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgethermo.config import Options
 from edgethermo.data import Data, ReadOptions, match_column, read_history
 from edgethermo.data.history import History
 from edgethermo.data.names import namesakes
 from edgethermo.data.units import convert, convertible
 from edgethermo.models.transfer.points import Numbers, Points, Range
+from edgethermo.monitor.screening import check_sensors
 from edgethermo.progress import note
+from edgethermo.task import Goal
+from edgethermo.training.configuration import Configuration
+from edgethermo.training.dataset import Dataset, with_roles
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel
 
@@ -21,31 +25,25 @@ MAX_COLUMNS = 32
 """Of inputs, and of components."""
 
 
-@dataclass(frozen=True)
-class Tables:
-    """Names and units are those of the measurements."""
-
-    inputs: tuple[Channel, ...]
-    components: tuple[Channel, ...]
-    measured: Points
-    simulated: Points
-
-    def history(self) -> History:
-        """The simulated table, in the form that reports take."""
-        samples = np.hstack([self.simulated.inputs, self.simulated.temperatures]).astype(np.float32)
-        rows = np.arange(len(samples), dtype=float)
-        return History((*self.inputs, *self.components), samples, None, rows, np.zeros(len(rows), np.float32))
-
-
-def read_tables(
-    data: tuple[Data, ReadOptions],
-    simulation: tuple[Data, ReadOptions],
-    predict: Sequence[str],
-    inputs: Sequence[str],
-    ambient: str | None,
-) -> Tables:
-    """With no `inputs`, they are all the other columns that both tables have."""
-    measured, simulated = read_history(*data, timed=False), read_history(*simulation, timed=False)
+def read_points(data: Data, asked: Configuration) -> Dataset:
+    """Names and units are the measurements'. With no --input, the inputs are all that both tables have."""
+    options, family = asked.options, next(iter(asked.families))
+    if len(asked.families) > 1:
+        raise BadInput("One of the models takes operating points and the others a history. Give it alone.")
+    if options.horizon:
+        raise BadInput(
+            f"{family} takes independent operating points, so it has no horizon. Leave out --horizon."
+        )
+    if options.simulated is None:
+        raise BadInput(
+            f"{family} needs --simulated TABLE: a simulation's results, with the same columns as the "
+            "measurements. `edgethermo simulate relay` writes an example of each."
+        )
+    reading = getattr(asked.tables.get(family), "simulated", ReadOptions())
+    measured = read_history(data, asked.reading, timed=False)
+    simulated = read_history(options.simulated, reading, timed=False)
+    predict, ambient = options.predict, options.ambient
+    inputs = [*options.input, *options.load] if options.input else []
 
     def channels(names: Sequence[str]) -> tuple[Channel, ...]:
         found = [measured.channels[_position(name, measured, "measurements")] for name in names]
@@ -76,7 +74,14 @@ def read_tables(
     )
     _note_strays(conditions, real, table)
     index = conditions.index(channels([ambient])[0]) if ambient else _find_ambient(conditions, table)
-    return Tables(conditions, components, replace(real, ambient=index), replace(table, ambient=index))
+    names = [channel.name for channel in (*conditions, *components)]
+    listed = ", ".join(channel.name for channel in conditions)
+    note(f"Read {len(real):,} measurements and {len(table):,} simulated rows. The inputs are {listed}.")
+    rows = np.block([[part.inputs, part.temperatures] for part in (table, real)])
+    roles = Options(predict=tuple(names[len(conditions) :]), ambient=None if index is None else names[index])
+    history = with_roles(History.of((*conditions, *components), rows), roles)
+    goals = tuple(Goal(f"{name}_estimate", name, 0) for name in roles.predict)
+    return Dataset(history, check_sensors(history, len(table), asked.monitor), goals)
 
 
 def _position(name: str, history: History, what: str) -> int:

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from edgethermo.monitor.alarms import Watch
+from edgethermo.monitor.alarms import Condition
 from edgethermo.monitor.answers import Answers
 from edgethermo.monitor.screening import Screening
 from edgethermo_export.program import Floats
@@ -20,16 +20,16 @@ TOLERATED_SHARE = 0.0005
 LONGEST_DELAY_HOURS, LONGEST_PAUSE_HOURS, CLEAR_HOURS = 4, 5, 6
 
 
-class Watches:
+class Conditions:
     """An hour here is a whole number of ticks, and 60 at most, as a fast asset is sampled fast."""
 
     def __init__(self, screening: Screening, answers: Answers) -> None:
         self.sensors, self.answers = screening.sensors, answers
         self.options = screening.options.alarms
-        self.period_s = screening.history.period_s
+        self.period_s = timing.period_s if (timing := screening.history.timing) else 3600
         self.hour = min(math.ceil(3600 / self.period_s), 60)
 
-    def limit(self, limit: float) -> Iterator[Watch]:
+    def limit(self, limit: float) -> Iterator[Condition]:
         sensors, answers = self.sensors, self.answers
         level = setting("limit", limit, "The temperature above which alarm_limit and alarm_forecast rise")
         safe = level - setting(
@@ -37,9 +37,16 @@ class Watches:
         )
         all_sound = ~sensors.any_of(~sensors.sound, answers.required)
         for column in dict.fromkeys(answers.columns):
+            own = [index for index, goal in enumerate(answers.goals) if goal.column == column]
+            if column not in sensors.names:
+                value = reduce(maximum, [answers.value[index] for index in own])
+                yield Condition(
+                    "limit", column, value > level, value <= safe, ~isnan(value), self._delays("limit", 0, 0)
+                )
+                continue
             channel = sensors.names.index(column)
             reading, fresh = sensors.reading[channel], sensors.fresh[channel]
-            yield Watch(
+            yield Condition(
                 "limit",
                 column,
                 reading > level,
@@ -47,14 +54,13 @@ class Watches:
                 fresh,
                 self._delays("limit", 0, 0),
             )
-            own = [index for index, goal in enumerate(answers.goals) if goal.column == column]
             # With no forecast and perhaps no sensor, the estimate is the only warning.
             watched = [index for index in own if answers.goals[index].ticks] or own
             peak = reduce(maximum, [answers.value[index] for index in watched])
             delays = self._delays("forecast", 0, self.hour)
-            yield Watch("forecast", column, peak > level, all_sound & (peak <= safe), all_sound, delays)
+            yield Condition("forecast", column, peak > level, all_sound & (peak <= safe), all_sound, delays)
 
-    def residual(self, residuals: Floats, of_fallback: Floats, validation: slice) -> Iterator[Watch]:
+    def residual(self, residuals: Floats, of_fallback: Floats, validation: slice) -> Iterator[Condition]:
         """The model's residuals and the fallback's are `[rows, goals]`, over training and validation."""
         answers, options = self.answers, self.options
         levels = {
@@ -86,9 +92,9 @@ class Watches:
                 coarse, fine = (self._noise_level(r[validation, index]) for r in (of_fallback, residuals))
                 rough = self._rough_excess(index) - float(np.fmax(coarse - fine, 0))
                 raises, known = raises | (rough > level), known | ~isnan(rough)
-            yield Watch("residual", column, raises, own <= level - hysteresis, known, delays)
+            yield Condition("residual", column, raises, own <= level - hysteresis, known, delays)
 
-    def sensor(self) -> Watch:
+    def sensor(self) -> Condition:
         sensors, answers = self.sensors, self.answers
         broken, doubtful = sensors.rejected | sensors.frozen | sensors.stale, ~sensors.sound
         if answers.optional:
@@ -98,12 +104,16 @@ class Watches:
             broken, doubtful = broken & expected, doubtful & expected
         names = [name for name in sensors.names if name in (*answers.required, *answers.optional)]
         raises, clears = sensors.any_of(broken, names), ~sensors.any_of(doubtful, names)
-        return Watch("sensor", None, raises, clears, raises | clears, self._delays("sensor", 0, self.hour))
+        return Condition(
+            "sensor", None, raises, clears, raises | clears, self._delays("sensor", 0, self.hour)
+        )
 
     def _delays(self, alarm: str, rise_ticks: int, clear_ticks: int) -> tuple[Signal, Signal]:
         def delay(name: str, ticks: int, description: str) -> Signal:
             configured = getattr(self.options, name)
-            return setting(name, ticks * self.period_s if configured is None else configured, description)
+            return setting(
+                name, ticks * self.period_s if configured is None else configured, description, "s"
+            )
 
         return (
             delay(f"{alarm}_delay_s", rise_ticks, f"Seconds that its cause must last to raise alarm_{alarm}"),

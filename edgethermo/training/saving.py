@@ -1,0 +1,55 @@
+"""The last steps of every model, trained or imported: its golden trace, its report and its folder."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import RenderableType
+
+from edgethermo.data import ReadOptions
+from edgethermo.data.recall import worth_keeping
+from edgethermo.report import Assessment, assess
+from edgethermo.task import Fit
+from edgethermo.training.dataset import Dataset
+from edgethermo_export.build.golden import golden_trace
+from edgethermo_export.program import Floats, Program
+from edgethermo_export.program.model import Model
+
+
+@dataclass(frozen=True)
+class Trained:
+    path: Path
+    model: Model
+    assessment: Assessment
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The content of metrics.json."""
+        return self.assessment.metrics
+
+    @property
+    def summary(self) -> RenderableType:
+        """The scores beside their baselines, for `rich.print`."""
+        return self.assessment.summary
+
+
+def save(
+    folder: Path,
+    program: Program,
+    dataset: Dataset,
+    fits: Sequence[Fit],
+    reading: ReadOptions,
+    provenance: Mapping[str, Any],
+    probes: Floats | None = None,
+) -> Trained:
+    """`provenance` names the `family`. `probes` are made-up samples to add to the golden trace."""
+    channels = program.interface.channels
+    stored = {**provenance, "trained_at": int(time.time())}
+    if kept := worth_keeping(reading, [channel.name for channel in channels]):
+        stored["reading"] = kept
+    model = Model(program, golden_trace(program, dataset.history.inputs(channels)[:, 1:], probes), stored)
+    assessment = assess(program, dataset.history, dataset.screening, fits, family=stored["family"])
+    model.save(folder, assessment.documents)
+    return Trained(folder, model, assessment)
