@@ -23,6 +23,7 @@ from edgethermo.simulation import relay
 from edgethermo.training import train
 from edgethermo_export.build.replay import replay
 
+FAMILY = "stacked-forest"
 VARIANTS = {
     "`stacked-forest`": ({}, ""),
     "The paper's choices: the GAN, no trend": (
@@ -63,7 +64,7 @@ def _relay() -> str:
     for name, (options, paper) in VARIANTS.items():
         with tempfile.TemporaryDirectory() as folder:
             given = {"simulated": frames[0], "predict": components, "ambient": "ambient"}
-            trained = train(frames[1], output=folder, config={"stacked-forest": options}, **given)
+            trained = train(frames[1], output=folder, config={FAMILY: options}, **given)
         shipped = replay(trained.model.program, np.column_stack([np.zeros(len(field)), field.inputs]))
         estimates = [output.role == "estimate" for output in trained.model.program.interface.outputs]
         left_out = np.column_stack([outcome.predicted for outcome in trained.assessment.outcomes])

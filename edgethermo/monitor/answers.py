@@ -46,6 +46,7 @@ class Answers:
         )
         self.minor = [[] if goal.ticks else regressions[goal].minor for goal in goals]
         """For each goal, the inputs that its fallback can do without."""
+        self._has_fallback = bool(screening.train_rows and screening.history.timing)
         self._starved = isnan(self.fallback)
         if any(self.minor):
             gone = isnan(sensors.bridged)
@@ -84,7 +85,7 @@ class Answers:
         That is so for its memory after a start, and after a gap for twice as long as it had no inputs.
         """
         longest = np.minimum(self.memories, at_most)
-        if not longest.any():
+        if not self._has_fallback:
             return number(longest) > 0
         owed = Feedback(longest)
         owed.feed(clip(owed + where(self._starved, 2, -1), 0, np.maximum(longest, 1)))

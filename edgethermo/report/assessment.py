@@ -70,7 +70,7 @@ def assess(
     """Scores a new program on the rows of `history` past the screening's, or else on validation."""
     seen, training_rows = screening.history, screening.trusted[: screening.train_rows]
     if not screening.train_rows:
-        return Assessment(_metrics(family, "none", [], TrainingRecord(), _merged(fits)), [], None)
+        return unscored(family, _merged(fits))
     span = (float(seen.times[0]), float(seen.times[-1])) if seen.timing else None
     training = TrainingRecord(
         moments_of(training_rows), dict(screening.sensors.limits), screening.excluded, span, screening.ambient
@@ -93,6 +93,11 @@ def assess(
     return Assessment(
         {**metrics, **_behaviour(backtest, training), "left_out": left_out}, outcomes, training_rows
     )
+
+
+def unscored(family: str, details: Mapping[str, Any]) -> Assessment:
+    """For a model that came with no measurements."""
+    return Assessment(_metrics(family, "none", [], TrainingRecord(), details), [], None)
 
 
 def evaluate(

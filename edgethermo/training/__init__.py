@@ -53,11 +53,11 @@ def train(
         program = build_program(dataset.screening, fits)
         if not target or (used := footprint(program, target)).fits(target):
             break
-        note(f"Too large for {target.name}: this model needs {used.describe(target)}.")
+        note(excess := f"The model is too large for {target.name}: it needs {used.describe(target)}.")
         families = {"auto": families["auto"]} if "auto" in families else families
     else:
         raise CheckFailed(
-            "The model does not fit the target. Ask for fewer horizons or inputs, choose a smaller --model "
+            f"{excess} Ask for fewer horizons or inputs, choose a smaller --model "
             "or fewer trees, or set `enabled = false` in [intervals]."
         )
     kept = asked.options.model_dump(mode="json", exclude={"simulated", "model", "target"}, exclude_none=True)

@@ -104,6 +104,8 @@ def import_model(
         )
     names = _in_model_order(names, opened.feature_names)
     if monitor is None:
+        if learnt := asked.tables.keys() & {"intervals", "alarms", "nameplate"}:
+            raise BadInput(f"[{min(learnt)}] is for a monitor. Give a history with --monitor.")
         dataset = _without_history(names, data, asked, bridged="sensors" in read_config(config))
     else:
         wanted = asked.options.model_copy(update={"input": tuple(names)})

@@ -160,8 +160,14 @@ def _build(
         from edgethermo_export.backends import tensorrt
 
         options = native.Options(lanes=target.lanes, registers=target.registers)
-        files, contents.accelerated_state = tensorrt.emit(program, target, options)
-        contents.files |= files
+        if target.architecture not in tensorrt.ARCHITECTURES:
+            raise BadInput(
+                f"There is no TensorRT for {target.name}. Use --target jetson-orin, or --backend native."
+            )
+        nets, sources = tensorrt.emit(program, options)
+        library = toolchain.shared_library(toolchain.compile_object(sources.files, target), target)
+        contents.files |= nets | {members.TENSORRT_LIBRARY: library}
+        contents.accelerated_state = sources.state
     try:
         contents.compiled = compile_to_fit(program, target, float16)
     except BadInput as refusal:

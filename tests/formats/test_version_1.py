@@ -9,10 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import edgethermo
 import edgethermo_runtime
+from edgethermo.data.durations import parse_duration
 from edgethermo_export.program.model import Model
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime import snapshot
@@ -21,6 +23,7 @@ from edgethermo_runtime.agent.sampling import Readings
 from edgethermo_runtime.agent.site import read_site
 from edgethermo_runtime.agent.station import Station
 from edgethermo_runtime.agent.uptime import Now
+from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.machine import this_machine
 from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.install.slots import Root
@@ -45,6 +48,21 @@ def test_the_model_keeps_its_meaning_and_still_exports(tmp_path):
     assert compare(model.program.interface.outputs, model.golden.outputs.flat, outputs.flat).passed
     edgethermo.export(STORED / "model", tmp_path / "again.etb")
     edgethermo.verify(tmp_path / "again.etb").require()
+    # Format 1 kept real readings in the golden trace.
+    shipped = np.reshape(Bundle(tmp_path / "again.etb").golden()[0], (-1, model.golden.inputs.shape[1]))
+    assert np.isin(shipped[:, 1:], model.golden.inputs[:, 1:]).mean() < 0.01
+
+
+def test_names_become_roles():
+    interface = Model.load(STORED / "model").program.interface
+    assert {c.name: c.role for c in interface.channels} == {
+        "load": "load",
+        "ambient": "ambient",
+        "top_oil": "predicted",
+    }
+    forecast, low, high = interface.outputs[:3]
+    assert [forecast.role, low.role, high.role] == ["forecast", "low", "high"]
+    assert (high.column, high.horizon_s) == ("top_oil", parse_duration(forecast.name.partition("+")[2]))
 
 
 def test_the_bundle_is_still_trusted_and_runs_on_the_standard_library_alone(device, installed):

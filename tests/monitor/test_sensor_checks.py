@@ -6,6 +6,7 @@ import pytest
 
 from edgethermo.data import read_history
 from edgethermo.monitor.limits import frozen_rows, learn_limits
+from edgethermo.monitor.screening import screen
 from edgethermo_runtime.errors import BadInput
 from tests.monitor.rig import changed, rig, screened
 
@@ -80,7 +81,9 @@ def test_faults_in_training_do_not_stretch_the_limits(year, capsys):
     )
     screening = screened(faulty, 6000)
     assert np.nanmax(screening.trusted.column("top_oil")) < 100
-    assert screening.left_out == {"top_oil": {"implausible": 438 + 88}}
+    assert screen(screening.history, screening.sensors, screening.excluded)[1] == {
+        "top_oil": {"implausible": 438 + 88}
+    }
     assert "526 of 8,760 rows" in capsys.readouterr().err
 
 
@@ -96,7 +99,10 @@ def test_training_loses_all_of_a_frozen_stretch_and_of_an_excluded_period(year):
     screening = screened(frozen, 6000, config=config)
     lost = np.flatnonzero(np.isnan(screening.trusted.column("top_oil")))
     assert lost.tolist() == [*range(101, 124), *range(31 * 24, 33 * 24)]
-    assert screening.left_out["top_oil"] == {"excluded": 48, "frozen": 23}
+    assert screen(screening.history, screening.sensors, screening.excluded)[1]["top_oil"] == {
+        "excluded": 48,
+        "frozen": 23,
+    }
 
 
 def test_an_excluded_period_is_read_in_the_zone_of_the_history(year):

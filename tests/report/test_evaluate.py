@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from edgethermo.report import assess_points, evaluate
+from edgethermo.report import evaluate
+from edgethermo.report.assessment import unscored
 from edgethermo.report.wording import cautions
 from edgethermo.running import run
 from edgethermo.simulation import transformer
@@ -70,10 +71,13 @@ def test_without_a_test_part_the_scores_say_so(table, oil, tmp_path):
 
 
 def test_operating_points_are_scored_against_a_column_that_is_no_channel(tmp_path):
-    outputs = [(Output("chip_estimate"), 2 * channel("power")), (Output("status", "status"), number(0))]
+    outputs = [
+        (Output("chip_estimate", role="estimate", column="chip"), 2 * channel("power")),
+        (Output("status", "status"), number(0)),
+    ]
     program = build([Channel("power")], outputs)
     model = Model(program, GoldenTrace.record(program, np.ones((1, 2))), {"family": "imported"})
-    model.save(tmp_path / "model", assess_points([], family="imported", part="none").documents)
+    model.save(tmp_path / "model", unscored("imported", {}).documents)
     assessment = evaluate(tmp_path / "model", pd.DataFrame({"power": [1, 2, 3], "chip": [3, 5, 7]}))
     assert assessment.metrics["outputs"]["chip_estimate"]["mae"] == 1
     assert "<img" in assessment.documents["report.html"]

@@ -5,6 +5,7 @@ import pytest
 from sklearn import metrics
 
 from edgethermo.report import Outcome
+from edgethermo.report.assessment import unscored
 from edgethermo.report.scores import score
 from edgethermo.report.wording import cautions
 
@@ -43,6 +44,6 @@ def test_coverage_is_counted_overall_and_in_the_hottest_tenth():
 
 
 def test_a_model_without_measurements_gets_a_report_that_says_so():
-    documents = assess_points([], family="imported", part="none", details={"size": float("nan")}).documents
+    documents = unscored("imported", {"size": float("nan")}).documents
     assert "Not scored" in documents["report.html"]
     assert json.loads(documents["metrics.json"])["details"] == {"size": None}

@@ -158,7 +158,7 @@ def test_auto_shrinks_to_a_budget_and_other_families_fail_it(tmp_path):
     config = {"xgboost": {"loss": "squared", "depth": 7, "min_leaf": 1}, "features": {"full": False}}
     config |= {"auto": {"folds": 1}, "intervals": {"enabled": False}}
     options = {"predict": "oil", "virtual": True, "config": config, "output": tmp_path / "model"}
-    with pytest.raises(CheckFailed, match="KiB of flash"):
+    with pytest.raises(CheckFailed, match=r"flash .* KiB of 39"):
         train(stepped, model="xgboost", target=board(40_000), **options)
     assert not (tmp_path / "model").exists()
     shrunk = train(stepped, target=board(40_000), **options)

@@ -7,12 +7,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from edgethermo_export.backends import native
-from edgethermo_export.build import toolchain
-from edgethermo_export.build.targets import Target
 from edgethermo_export.program import IR_VERSION, OPSET, Graph, Program
-from edgethermo_runtime.bundle.manifest import TENSORRT_LIBRARY, TENSORRT_NET
+from edgethermo_runtime.bundle.manifest import TENSORRT_NET
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import StateLayout
 
 ARCHITECTURES = ("aarch64", "x86_64")
 
@@ -39,12 +36,8 @@ CONSTANT_INPUTS = {
 ELEMENT_TYPES = (TensorProto.FLOAT, TensorProto.BOOL, TensorProto.INT32, TensorProto.INT64)
 
 
-def emit(program: Program, target: Target, options: native.Options) -> tuple[dict[str, bytes], StateLayout]:
-    """The bundle's members, and the state's layout in the library that calls out to the nets."""
-    if target.architecture not in ARCHITECTURES:
-        raise BadInput(
-            f"There is no TensorRT for {target.name}. Use --target jetson-orin, or --backend native."
-        )
+def emit(program: Program, options: native.Options) -> tuple[dict[str, bytes], native.Sources]:
+    """The nets as a bundle's members, and the C that calls them."""
     nets = [node.model for node in program.nodes if isinstance(node, Graph) and node.is_net]
     if problems := dict.fromkeys(problem for net in nets for problem in lint(net)):
         raise BadInput(
@@ -52,10 +45,7 @@ def emit(program: Program, target: Target, options: native.Options) -> tuple[dic
         )
     sources = native.generate(program, replace(options, delegate_nets=True))
     files = {TENSORRT_NET.format(i): net.SerializeToString(deterministic=True) for i, net in enumerate(nets)}
-    files[TENSORRT_LIBRARY] = toolchain.shared_library(
-        toolchain.compile_object(sources.files, target), target
-    )
-    return files, sources.state
+    return files, sources
 
 
 def lint(net: onnx.ModelProto) -> Iterator[str]:

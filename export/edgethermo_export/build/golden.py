@@ -103,7 +103,7 @@ def _add_troubles(tail: Floats, interface: Interface, beat: int) -> None:
             samples[4 * beat : 7 * beat] += np.clip(hottest - samples[4 * beat], 25, 100) + 5
             samples[24 * beat : 28 * beat] -= 25
         elif channel.role == "load":
-            samples[5 * beat : 8 * beat] += 0.8 * np.abs(samples).max()
+            samples[5 * beat : 8 * beat] = 1.3 * np.abs(samples).max()
     tail[0, 0] = math.nan
     tail[16 * beat : 18 * beat + 1] = math.nan
 

@@ -1,9 +1,12 @@
 """No output takes the place of something that the command reads, or of a part of a model."""
 
+import itertools
 import shutil
+from pathlib import Path
 
 import pytest
 
+from edgethermo_export.atomic import atomic_folder
 from edgethermo_export.build.targets import target_file
 from edgethermo_export.exporting import export
 from edgethermo_export.verify.benchmarking import bench
@@ -54,3 +57,28 @@ def test_an_output_over_an_input_is_refused(command, folder):
 
 def test_a_bundle_may_lie_beside_the_model_s_files(folder):
     assert export("m", "m/oil.etb").path.is_file()
+
+
+@pytest.mark.parametrize("renames", range(6))
+def test_an_interrupt_while_a_folder_is_replaced_leaves_it_as_it_was(tmp_path, monkeypatch, renames):
+    before = {"marker": "old", "code.c": "old", "library.a": "old", "notes.txt": "mine"}
+    (tmp_path / "sdk").mkdir()
+    for name, text in before.items():
+        (tmp_path / "sdk" / name).write_text(text)
+    rename, calls = Path.rename, itertools.count()
+
+    def interrupted(path, target):
+        assert path.name != "notes.txt"
+        if next(calls) == renames:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    def replace():
+        with atomic_folder(tmp_path / "sdk", "marker") as draft:
+            for name in ("marker", "code.c", "library.a"):
+                (draft / name).write_text("new")
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        replace()
+    assert {path.name: path.read_text() for path in (tmp_path / "sdk").iterdir()} == before

@@ -86,12 +86,10 @@ def test_torchs_default_export_with_weights_in_a_side_file(imported, everywhere,
         imported(tmp_path / "net.onnx", BOTH)
 
 
-@pytest.mark.parametrize("hole", [np.nan, np.inf])
+@pytest.mark.parametrize("hole", [np.nan, np.inf, -3276.8])
 def test_a_gap_empties_the_outputs_until_the_window_is_real_again(imported, everywhere, hole):
-    outputs = everywhere(
-        imported(summing()), [[1, 2, 3], [1, 1, 1], [1, hole, 1], [2, 2, 2], [-3276.8, 0, 0]]
-    )
-    np.testing.assert_allclose(outputs[..., 0], [[np.nan, 9, np.nan, np.nan, -3270.8]] * 3)
+    outputs = everywhere(imported(summing()), [[1, 2, 3], [1, 1, 1], [1, hole, 1], [2, 2, 2], [-3000, 0, 0]])
+    np.testing.assert_allclose(outputs[..., 0], [[np.nan, 9, np.nan, np.nan, -2994]] * 3)
     assert statuses(outputs) == ["warming_up", "good", "invalid", "warming_up", "good"]
 
 
@@ -141,13 +139,15 @@ def test_an_unsupported_operator_is_named_and_runs_on_onnx(imported, tmp_path, m
     assert export(tmp_path / "model", tmp_path / "onnx.etb", backend="onnx").checks[0].result == "passed"
 
 
-def test_data_gives_the_golden_trace_its_rows_and_the_model_its_grid(imported, tmp_path):
+def test_data_gives_the_golden_trace_its_range_and_the_model_its_grid(imported, tmp_path):
     table = pd.DataFrame(SAMPLES + 20, columns=["flow", "Ambient (°C)", "load"])
     table.insert(0, "time", pd.date_range("2024-01-01 00:30", periods=len(table), freq="h", tz="UTC"))
     interface = imported(summing(), data=table).interface
     assert [channel.name for channel in interface.channels] == ["load", "Ambient (°C)", "flow"]
     assert interface.timing.phase_s == 1800
-    np.testing.assert_array_equal(Model.load(tmp_path / "model").golden.inputs[:60, :0:-1], SAMPLES + 20)
+    made_up = Model.load(tmp_path / "model").golden.inputs[:, 1:]
+    assert np.nanmean(made_up) == pytest.approx(20, abs=0.3)
+    assert np.isin(made_up, SAMPLES + 20).mean() < 0.01
 
 
 @pytest.mark.parametrize(

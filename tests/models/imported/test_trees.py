@@ -199,7 +199,7 @@ BY_CATEGORY = 50 + 10 * (CATEGORIES["a"].astype(int) % 2)
         (lambda: ensemble.RandomForestRegressor(), "not fitted"),
         (lambda: LinearRegression().fit(COMPLETE, OIL), "LinearRegression"),
         (lambda: boosted(rows=GAPPY[:, :2]), "2 features, but there are 3"),
-        (lambda: boosted(np.column_stack([OIL, OIL])), "2 values a tick, but there are 1"),
+        (lambda: boosted(np.column_stack([OIL, OIL])), "2 values a tick, but .* make 1"),
     ],
 )
 def test_what_would_be_wrong_is_refused(imported, tmp_path, make, message):

@@ -93,7 +93,7 @@ def test_outside_the_table_is_extrapolating_and_missing_is_invalid(hotter):
 
 def test_points_get_the_monitor_and_their_order_does_not_matter():
     noisy = device(12, gain=1.3).assign(CPU=lambda rows: rows.CPU + np.tile([-1, 0, 1], 4))
-    program = trained(noisy, predict=["CPU"], limit=90).model.program
+    program = trained(noisy, predict=["CPU"], inputs=["power", "air"], limit=90).model.program
     roles = [output.role for output in program.interface.outputs]
     assert {"low", "high", "alarm_limit", "alarm_sensor"} <= set(roles)
     rows = with_clock([[5, 30], [10, 60], [np.nan, 30], [-999.9, 30], [5, 0]])
@@ -156,7 +156,7 @@ def test_an_option_forces_the_gan_and_a_seed_fixes_it():
     first, second = (
         trained(device(4, 1.3), options={"correction": "gan"}, predict=["CPU"]) for _ in range(2)
     )
-    assert first.model.provenance["correction"] == "gan"
+    assert first.metrics["details"]["correction"] == "gan"
     np.testing.assert_array_equal(first.model.golden.outputs, second.model.golden.outputs)
 
 
