@@ -95,7 +95,7 @@ def _on_runtime(bundle: Path, data: Data, settings: Mapping[str, float], reading
     stream = edgethermo_runtime.load(bundle, settings)
     if stream.runner.notice:
         note(stream.runner.notice)
-    history = read_history(data, reading.recalling(stream.bundle.manifest.provenance), like=stream.interface)
+    history = read_history(data, reading.for_model(stream.bundle.manifest.provenance), like=stream.interface)
     outputs = stream.runner.replay(
         np.ascontiguousarray(history.inputs(stream.interface.channels), np.float32)
     )
@@ -114,7 +114,7 @@ def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], readi
         if name not in levels:
             raise unknown("setting", name, levels)
     reference = Reference(program, np.array(list((levels | dict(settings)).values()), np.float32))
-    history = read_history(data, reading.recalling(model.provenance), like=program.interface)
+    history = read_history(data, reading.for_model(model.provenance), like=program.interface)
     blocks = np.array_split(history.inputs(program.interface.channels), len(history) // 256 + 1)
     outputs = [reference.replay(block) for block in track(blocks, "Running")]
     return Replayed(program.interface, history, np.concatenate(outputs))

@@ -22,6 +22,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "decimal": (_ONE, ".|,", "The decimal mark. Settles numbers such as 1,234."),
     "missing": (_MANY, "CODE", "A word or number that means no reading, or COLUMN=CODE. Repeats."),
     "units": (_MANY, "COLUMN=UNIT", "The unit of a column whose header gives none. Repeats."),
+    "quantities": (_MANY, "COLUMN=temperature|difference", "Whether degrees are a rise or a level. Repeats."),
     "where": (_MANY, "COLUMN=TEXT", "Read only the rows with this text in this column. Repeats."),
     "tag_column": (_MANY, "COLUMN", "In a tag/value export, the column that names the signal. Repeats."),
     "value_column": (_ONE, "COLUMN", "In a tag/value export, the column with the readings."),
@@ -39,7 +40,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(command)
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
     for name, (kind, metavar, text) in _OPTIONS.items():
-        flag = "--unit" if name == "units" else "--" + name.replace("_", "-")
+        flag = _flag(name)
         option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading data")
         annotation = Annotated[kind, option]  # type: ignore[valid-type]
         parameters.append(
@@ -61,7 +62,7 @@ def _read_options(given: dict[str, Any]) -> Any:
 
     from edgethermo.data.options import ReadOptions
 
-    for name in given.keys() & {"units", "where"}:
+    for name in given.keys() & {"units", "quantities", "where"}:
         if malformed := [pair for pair in given[name] if "=" not in pair]:
             raise BadInput(f"{malformed[0]!r} must have the form {_OPTIONS[name][1]}.")
         given[name] = dict(pair.rsplit("=", 1) for pair in given[name])
@@ -69,4 +70,8 @@ def _read_options(given: dict[str, Any]) -> Any:
         return ReadOptions(**given)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise BadInput(f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}.") from None
+        raise BadInput(f"{_flag(str(fault['loc'][0]))}: {fault['msg']}.") from None
+
+
+def _flag(key: str) -> str:
+    return "--" + {"units": "unit", "quantities": "quantity"}.get(key, key.replace("_", "-"))

@@ -1,4 +1,4 @@
-"""The cells of a CSV file in any dialect and encoding. charset-normalizer and DuckDB do the work."""
+"""The cells of a CSV file in any dialect and encoding."""
 
 import codecs
 import io
@@ -8,44 +8,44 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import charset_normalizer
+import chardetng_py
 import duckdb
 import numpy as np
 import pyarrow.compute as pc
+import webencodings
 
 from edgethermo.data import limits
 from edgethermo.data.options import ReadOptions
-from edgethermo.data.table import Account, Cells, mask
+from edgethermo.data.table import Cells, ReadLog, mask, most
 from edgethermo_runtime.errors import BadInput
 
-_LATIN = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_SCRIPTS = ["gb18030", "cp932", "cp949", "cp1251"]
 _QUOTED = re.compile(r'"[^"]*"')
 _TAIL = 1 << 18
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def read_cells(blocks: Iterator[bytes], options: ReadOptions, account: Account) -> list[Cells]:
+def read_cells(blocks: Iterator[bytes], options: ReadOptions, log: ReadLog) -> list[Cells]:
     """A text column per cell position and a row per line. Null marks the cells that a line lacks."""
-    texts = _whole_lines(blocks, options.encoding, account)
-    head = next(texts, "")
+    texts = _whole_lines(blocks, options.encoding, log)
+    head = "".join(itertools.islice(texts, 2))
     if not head.strip():
-        raise BadInput(f"{account.origin} is empty. Export it again.")
+        raise BadInput(f"{log.origin} is empty. Export it again.")
+    if len(re.findall(r"[\x01-\x08\x0e-\x19]", head[:4096])) > 8:
+        raise BadInput(f"{log.origin} is not CSV, Excel or Parquet. If it is text, name its --encoding.")
     with tempfile.TemporaryDirectory(prefix="edgethermo-") as folder, duckdb.connect() as database:
         database.execute("set enable_progress_bar = false")
         copy = Path(folder) / "table.csv"
         sample = head.split("\n", 2000)[:-1][:2000]
-        separator = _SEPARATORS.get(options.separator or "", options.separator)
-        separator = separator or _sniff(database, sample, copy)
+        separator = _SEPARATORS.get(options.separator or "", options.separator) or _separator(sample)
         if len(separator.encode()) > 4 or re.search(r'["\r\n]', separator):
             raise BadInput(f"--separator takes one character or 'tab', not {separator!r}.")
-        account.facts["separator"] = {"\t": "tab", " ": "spaces"}.get(separator, separator)
+        log.facts["separator"] = {"\t": "tab", " ": "spaces"}.get(separator, separator)
         width = max(_tidy(line, separator).count(separator) for line in sample) + 1
         lines, spans_lines = 0, False
         with copy.open("wb") as file:
             for text in itertools.chain([head], texts):
                 lines += text.count("\n")
-                limits.require_table_fits(account.origin, lines, width)
+                limits.require_table_fits(log.origin, lines, width)
                 encoded = _tidy(text, separator).encode(errors="replace")
                 spans_lines = spans_lines or _has_cell_across_lines(encoded)
                 file.write(encoded)
@@ -66,51 +66,53 @@ def read_cells(blocks: Iterator[bytes], options: ReadOptions, account: Account) 
             ).to_arrow_table()
         except duckdb.Error as error:
             reason = str(error).splitlines()[0]
-            raise BadInput(
-                f"{account.origin} is not a well-formed table ({reason}). Check its quotes."
-            ) from None
+            raise BadInput(f"{log.origin} is not a well-formed table ({reason}). Check its quotes.") from None
     columns = [column for column in table.columns if column.null_count < len(column)]
     if len(table) != lines:
-        _require_closed_quotes(columns, lines - len(table), separator, account)
+        _require_closed_quotes(columns, lines - len(table), separator, log)
     return columns
 
 
-def _whole_lines(blocks: Iterator[bytes], encoding: str | None, account: Account) -> Iterator[str]:
+def _whole_lines(blocks: Iterator[bytes], encoding: str | None, log: ReadLog) -> Iterator[str]:
     """Decoded blocks that end at the end of a line, every line with a plain newline."""
-    block = next(blocks, b"")
-    encoding = encoding or _encoding(block, account)
+    head = next(blocks)
+    # The domain breaks ties in favour of Windows-1252: a lone ° or ³ passes for a letter in any code page.
+    encoding = encoding or chardetng_py.detect(
+        head[: head.rfind(b"\n", 0, _TAIL)], allow_utf8=True, tld=b"de"
+    )
     try:
         "".encode(encoding)
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
     except LookupError:
-        raise BadInput(
-            f"--encoding {encoding} is not a text encoding. Try utf-8, cp1252 or utf-16."
-        ) from None
-    account.facts["encoding"] = encoding.replace("_", "-")
+        raise BadInput(f"--encoding {encoding} is not a text encoding. Try utf-8 or cp1252.") from None
+    codec = webencodings.Encoding(encoding.lower(), codecs.lookup(encoding))
+    texts, codec = webencodings.iter_decode(itertools.chain([head], blocks), codec)
+    log.facts["encoding"] = codec.name
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
     size, rest, previous = 0, "", ""
-    while block:
-        size += len(block)
-        limits.require_bytes_fit(account.origin, size, limits.FILE_BYTES)
+    for text in texts:
+        size += len(text)
+        limits.require_bytes_fit(log.origin, size, limits.FILE_BYTES)
         # A power cut leaves NULs in a log, and joined files leave byte-order marks.
-        text = rest + decoder.decode(block).replace("\0", "").replace("\ufeff", "")
+        text = rest + newlines.decode(text).replace("\0", "").replace("\ufeff", "")
         end = text.rfind("\n") + 1
         text, rest = text[:end], text[end:]
         if len(rest) > limits.LINE_BYTES:
-            raise BadInput(f"{account.origin} has a line of over 1 MiB, so it is no table of measurements.")
-        block = next(blocks, b"")
+            raise BadInput(f"{log.origin} has a line of over 1 MiB, so it is no table of measurements.")
         previous = (previous + text[-_TAIL:])[-_TAIL:]
-        if not block and (rest := (rest + decoder.decode(b"", final=True)).rstrip("\n")):
-            text += _last_line(rest, previous.split("\n")[-201:-1] or [""], account)
-        yield text
+        if text:
+            yield text
+    if rest:
+        yield (
+            rest + "\n" if newlines.decode("", True) else _last_line(rest, previous.split("\n")[-201:-1], log)
+        )
 
 
-def _last_line(line: str, above: list[str], account: Account) -> str:
+def _last_line(line: str, above: list[str], log: ReadLog) -> str:
     """A last line with no line end, and too few cells or decimals, was cut while it was written."""
-    previous = above[-1]
-    separator = next((mark for mark in "\t;|," if mark in previous), ",")
+    previous, separator = "".join(above[-1:]), _separator(above)
     cells, expected = (_QUOTED.sub("", text).count(separator) for text in (line, previous))
     if line.lstrip('"')[:1].isdigit() and (cells < expected or _lacks_decimals(line, above, separator)):
-        account.warn(f"the last line is cut short, and is left out: {line!r:.60}.")
+        log.warn(f"the last line is cut short, and is left out: {line!r:.60}.")
         return ""
     return line + "\n"
 
@@ -125,39 +127,13 @@ def _lacks_decimals(line: str, above: list[str], separator: str) -> bool:
     return len(set(places[:-1])) == 1 and places[-1] < places[0]
 
 
-def _encoding(block: bytes, account: Account) -> str:
-    # Whole lines, so that no character is cut in two.
-    sample = block[: (block.rfind(b"\n", 0, 1 << 18) + 1) or None]
-    if b"\0" in block[:64]:
-        sample = block[: 1 << 18]
-    # A lone ° or é passes for a letter in any code page, so other scripts need a word to be in the running.
-    candidates = _LATIN + (_SCRIPTS if re.search(rb"[\x80-\xff]{3}", sample) else [])
-    match = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=100).best()
-    if match is None or len(re.findall(r"[\x01-\x08\x0e-\x19]", str(match)[:4096])) > 8:
-        raise BadInput(f"{account.origin} is not CSV, Excel or Parquet. If it is text, name its --encoding.")
-    return match.encoding
-
-
-def _sniff(database: duckdb.DuckDBPyConnection, sample: list[str], scratch: Path) -> str:
-    lines = [line for line in sample if line.strip()]
+def _separator(lines: list[str]) -> str:
+    """The mark that most of the later lines have. Beside another separator, commas are decimal marks."""
+    lines = [_QUOTED.sub("q", line) for line in lines if line.strip()]
     lines = lines[len(lines) // 2 :][:100]
-    text = "\n".join(lines)
-    unquoted = [_QUOTED.sub("", line) for line in lines]
-    # Beside another separator, commas are decimal marks, however evenly they fall.
-    if 2 * sum(bool(re.search(r"[;\t|].", line)) for line in unquoted) > len(lines):
-        text = text.replace(",", ".")
-    elif not any(re.search(r"[,;\t|]", line) for line in unquoted):
-        spaced = sum(bool(re.search(r"\S +[-+]?\d", line)) for line in lines)
-        return " " if 2 * spaced > len(lines) else ","
-    scratch.write_text(text + "\n", encoding="utf-8")
-    try:
-        found = database.execute(
-            "select Delimiter from sniff_csv(?, all_varchar=true, null_padding=true, ignore_errors=true)",
-            [str(scratch)],
-        ).fetchall()
-    except duckdb.Error:
-        return ","
-    return str(found[0][0])
+    marks = {";": ";.", "\t": "\t.", "|": r"\|.", ",": ",", " ": r"\S +[-+]?\d"}
+    found = [mark for mark, form in marks.items() if most(re.search(form, line) for line in lines)]
+    return (found or [mark for mark in ";\t" if mark in "".join(lines)] or [","])[0]
 
 
 def _tidy(text: str, separator: str) -> str:
@@ -175,11 +151,11 @@ def _has_cell_across_lines(encoded: bytes) -> bool:
     return bool((np.searchsorted(quotes, ends) % 2).any())
 
 
-def _require_closed_quotes(columns: list[Cells], lost: int, separator: str, account: Account) -> None:
+def _require_closed_quotes(columns: list[Cells], lost: int, separator: str, log: ReadLog) -> None:
     """A quoted cell may span lines, but a stray quote must not swallow rows of readings."""
     row_like = rf"\n[^\n]*(\d{re.escape(separator)}|{re.escape(separator)}-?\d)"
     swallowed = np.any([mask(pc.match_substring_regex(column, row_like)) for column in columns], axis=0)
     inside = sum(pc.sum(pc.count_substring(column, "\n")).as_py() or 0 for column in columns)
     if np.any(swallowed) or inside != lost:
         line = swallowed.argmax() if np.any(swallowed) else len(columns[0]) if columns else 0
-        raise BadInput(f"{account.origin}, line {line + 1:,}: a quote opens and is not closed. Remove it.")
+        raise BadInput(f"{log.origin}, line {line + 1:,}: a quote opens and is not closed. Remove it.")

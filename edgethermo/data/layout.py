@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from edgethermo.data.names import one_line
 from edgethermo.data.numbers import is_missing_word, spell
 from edgethermo.data.stamps import looks_like_time, names_time
-from edgethermo.data.table import PADDING, Account, Cells, Column, Table, mask, most
+from edgethermo.data.table import PADDING, Cells, Column, ReadLog, Table, mask, most
 from edgethermo.data.units import find_unit, symbol
 from edgethermo_runtime.errors import BadInput
 
@@ -47,13 +47,13 @@ class Body(NamedTuple):
         return self.admits(row) and any(_kind(row[at]) == "number" for at in self.numbers)
 
 
-def lay_out(cells: list[Cells], header_row: int | None, account: Account, line_word: str) -> Table:
+def lay_out(cells: list[Cells], header_row: int | None, log: ReadLog, line_word: str) -> Table:
     """`cells` has a text column per position, from the first line of the file to the last."""
     length = len(cells[0]) if cells else 0
     head = _rows(cells, 0, max(HEAD_ROWS, 2 * (header_row or 0)))
     body = _body(head[header_row or 0 :])
     if not body.numbers and not body.times:
-        raise BadInput(f"{account.origin} has no rows of numbers. Check the export, or name its --separator.")
+        raise BadInput(f"{log.origin} has no rows of numbers. Check the export, or name its --separator.")
     header = _header(head, body) if header_row is None else header_row - 1
     first = next((at for at in range(header + 1, len(head)) if body.opens(head[at])), header + 1)
     if not body.times:
@@ -63,19 +63,19 @@ def lay_out(cells: list[Cells], header_row: int | None, account: Account, line_w
     tail = _rows(cells, max(first, length - 100), length)
     end = length - next((back for back, row in enumerate(reversed(tail)) if body.admits(row)), 0)
     if first >= end:
-        raise BadInput(f"{account.origin} has no rows below its header. Export it again.")
+        raise BadInput(f"{log.origin} has no rows below its header. Export it again.")
 
-    account.facts["header"] = f"{line_word} {header + 1}" if header >= 0 else "none"
+    log.facts["header"] = f"{line_word} {header + 1}" if header >= 0 else "none"
     names = _names(head, header, len(cells))
     units = next((row for row in head[header + 1 : first] if _is_units(row, body)), [""] * len(cells))
     if any(units):
-        account.facts["header"] += f", with units on {line_word} {head.index(units) + 1}"
+        log.facts["header"] += f", with units on {line_word} {head.index(units) + 1}"
     if footer := [row for row in tail[len(tail) - (length - end) :] if any(row)]:
-        account.facts["footer"] = f"{len(footer)} left out, from {' '.join(footer[0]).strip()!r:.50}"
+        log.facts["footer"] = f"{len(footer)} left out, from {' '.join(footer[0]).strip()!r:.50}"
     columns = [
         Column(*parts) for parts in zip(names, (c[first:end] for c in cells), map(_unit, units), strict=True)
     ]
-    table = Table(account, columns, np.arange(first + 1, end + 1), line_word)
+    table = Table(log, columns, np.arange(first + 1, end + 1), line_word)
     if header >= 0:
         table = _within_header(table, sum(column[header].is_valid for column in cells))
         repeats = mask(pc.equal(columns[0].cells, cells[0][header])) if head[header][0] else False
@@ -192,5 +192,5 @@ def _within_header(table: Table, width: int) -> Table:
             mask(named[-1].cells.is_null()) & mask(table.columns[1].cells.is_valid()) if width > 2 else None
         )
         if short is not None and short.any():
-            table.account.warn(f"too few cells on {table.places(short)}. The last columns count as missing.")
+            table.log.warn(f"too few cells on {table.places(short)}. The last columns count as missing.")
     return table

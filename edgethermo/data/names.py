@@ -10,7 +10,6 @@ from edgethermo_runtime.errors import BadInput, unknown
 
 _ENDINGS = [
     re.compile(r"(.+?)\s*[(\[{]\s*(?:in )?([^()\[\]]+?)\s*[)\]}]", re.IGNORECASE),
-    # HOBO loggers add their serial number after the unit.
     re.compile(r"(.+?),\s*([^,()]+?)\s*(?:\(.*\))?"),
     re.compile(r"(.+?)(?:\s+in|\s*/)?[\s_]*([°º][CFK]|%|(?<![a-z])deg(?:rees)?[ _]?[CFK])", re.IGNORECASE),
     re.compile(

@@ -123,15 +123,13 @@ def read_numbers(table: Table, column: Column, mark: str | None) -> tuple[Double
             if not convertible(spelling.unit, unit):
                 problem = f"{column.name!r} has {text!r} among readings in {unit}. Correct the cell."
                 raise table.fault(rows[np.argmax(codes == code)], problem)
-            numbers[code] = convert(numbers[code], spelling.unit, unit, column.name)
+            numbers[code] = convert(numbers[code], spelling.unit, unit, None)
     values[rows] = numbers[codes]
     if garbled.any():
         where = np.zeros(len(values), bool)
         where[rows] = garbled[codes]
         example = spellings[garbled.argmax()]
-        table.account.warn(
-            f"{column.name!r} has text, {example!r:.40}, on {table.places(where)}: no reading."
-        )
+        table.log.warn(f"{column.name!r} has text, {example!r:.40}, on {table.places(where)}: no reading.")
     return values, unit
 
 

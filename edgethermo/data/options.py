@@ -37,6 +37,7 @@ class ReadOptions(BaseModel):
     decimal: Literal[".", ","] | None = None
     missing: Texts = ()
     units: dict[str, str] = {}
+    quantities: dict[str, Literal["temperature", "difference"]] = {}
     where: dict[str, str] = {}
     tag_column: Texts = ()
     value_column: str | None = None
@@ -47,17 +48,17 @@ class ReadOptions(BaseModel):
     separator: str | None = None
     encoding: str | None = None
 
-    _earlier: "ReadOptions | None" = PrivateAttr(None)
+    _saved: "ReadOptions | None" = PrivateAttr(None)
 
     @property
-    def earlier(self) -> "ReadOptions":
+    def saved(self) -> "ReadOptions":
         """How a model's history was read. These settle only what a file and the user leave open."""
-        return self._earlier or ReadOptions()
+        return self._saved or ReadOptions()
 
-    def recalling(self, provenance: Mapping[str, Any]) -> "ReadOptions":
+    def for_model(self, provenance: Mapping[str, Any]) -> "ReadOptions":
         """These options, for the model with this provenance."""
         options = self.model_copy()
-        options._earlier = ReadOptions.model_validate(provenance.get("reading", {}), extra="ignore")
+        options._saved = ReadOptions.model_validate(provenance.get("reading", {}), extra="ignore")
         return options
 
     def overridden_by(self, other: "ReadOptions") -> "ReadOptions":

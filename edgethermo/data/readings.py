@@ -7,20 +7,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from edgethermo.data.conversion import channel_of, in_unit_of
 from edgethermo.data.names import fold, match_column, split_unit, stem
 from edgethermo.data.options import Data, ReadOptions
-from edgethermo.data.recall import missing_entries
+from edgethermo.data.saved import missing_entries
 from edgethermo.data.sentinels import remove_sentinels
 from edgethermo.data.series import Axis, Part, Series, Wanted, read_part, side_by_side
 from edgethermo.data.sources import expand, read_tables
 from edgethermo.data.stamps import DAY, SECOND, AmbiguousDates
-from edgethermo.data.table import Account, Integers
-from edgethermo.data.units import convert, convertible, symbol
+from edgethermo.data.table import Integers, ReadLog
+from edgethermo.data.units import convertible, is_temperature, symbol
 from edgethermo.data.zones import place_with, zone_named
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Rules, Timing
+from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE, Channel, Rules, Timing
 from edgethermo_runtime.stepping.clock import Clock
 
+_QUANTITIES = {"temperature": TEMPERATURE, "difference": TEMPERATURE_DIFFERENCE}
 _AXES = {"dates": "dates", "elapsed": "elapsed time", "rows": "no time column"}
 
 
@@ -30,17 +32,15 @@ class Readings:
     axis: Axis
     zone: str | None
     """With a zone, dates count in UTC. Without one they are on the wall clock."""
-    accounts: list[Account]
-    overall: Account
+    logs: list[ReadLog]
+    overall: ReadLog
     """What concerns the sources together."""
     ignored: list[str]
     sentinels: dict[str, dict[float, int]]
 
     @property
     def warnings(self) -> list[str]:
-        return list(
-            dict.fromkeys(line for account in [*self.accounts, self.overall] for line in account.warnings)
-        )
+        return list(dict.fromkeys(line for log in [*self.logs, self.overall] for line in log.warnings))
 
     def stamp(self, time: int) -> str:
         return Clock(Timing(1.0 if time % SECOND == 0 else 1e-6, 0.0, self.zone)).stamp(time / SECOND)
@@ -56,22 +56,22 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
     for part in parts:
         if part.axis != first.axis:
             raise BadInput(
-                f"{first.account.origin} has {_AXES[first.axis]} and {part.account.origin} has "
+                f"{first.log.origin} has {_AXES[first.axis]} and {part.log.origin} has "
                 f"{_AXES[part.axis]}, so they cannot be read together. Check --time-column."
             )
         if not (wanted.zone or wanted.wall_clock) and bool(part.zone) != bool(first.zone):
             raise BadInput(
-                f"Only one of {first.account.origin} and {part.account.origin} states a time zone. "
+                f"Only one of {first.log.origin} and {part.log.origin} states a time zone. "
                 "Name the other's with --zone."
             )
     for part in parts:
         if wanted.wall_clock and not wanted.zone and part.zone == "UTC":
-            part.account.warn("the times are UTC, and the model's are a local wall clock. See --zone.")
+            part.log.warn("the times are UTC, and the model's are a local wall clock. See --zone.")
     if first.axis != "dates":
         _one_after_another(parts)
-    accounts = list({id(part.account): part.account for part in parts}.values())
-    overall = Account(accounts[0].origin + (f" and {len(accounts) - 1} more" if len(accounts) > 1 else ""))
-    series = _merge(parts, options)
+    logs = list({id(part.log): part.log for part in parts}.values())
+    overall = ReadLog(logs[0].origin + (f" and {len(logs) - 1} more" if len(logs) > 1 else ""))
+    series = _merge(parts, options, wanted)
     zone = None if wanted.wall_clock or first.axis != "dates" else wanted.zone or _zone(parts, overall)
     ignored = [name for part in parts for name in part.ignored]
     # A channel's code in training, such as 85, is an ordinary reading in another unit.
@@ -81,7 +81,7 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
     learnt = {stem(channel.name) for channel in wanted.channels if channel.rules != Rules()}
     kept = [f"{name}=keep" for name in alike if stem(name) in learnt]
     sentinels = remove_sentinels(series, (*missing_entries(options, alike), *kept))
-    readings = Readings(series, first.axis, zone, accounts, overall, ignored, sentinels)
+    readings = Readings(series, first.axis, zone, logs, overall, ignored, sentinels)
     if readings.sentinels:
         codes = sorted({code for counts in readings.sentinels.values() for code in counts})
         total = sum(sum(counts.values()) for counts in readings.sentinels.values())
@@ -94,7 +94,7 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
     return readings
 
 
-def _zone(parts: list[Part], overall: Account) -> str | None:
+def _zone(parts: list[Part], overall: ReadLog) -> str | None:
     """The zone that the files state. Offsets that change are a place's, and one of them would not do."""
     if named := next((part.zone for part in parts if "/" in (part.zone or "")), None):
         return named
@@ -125,7 +125,7 @@ def _parts(sources: Data, options: ReadOptions, wanted: Wanted) -> list[Part]:
         except AmbiguousDates as doubt:
             found.append(doubt)
     settled = [part for parts in found if isinstance(parts, list) for part in parts]
-    orders = {part.account.facts.get("date order") for part in settled} - {None}
+    orders = {part.log.facts.get("date order") for part in settled} - {None}
     ordered = []
     for source, parts in zip(expanded, found, strict=True):
         if isinstance(parts, AmbiguousDates):
@@ -149,7 +149,7 @@ def _one_after_another(parts: list[Part]) -> None:
         elif first <= end:
             # A gap keeps one run from leading into the next, and whole minutes keep the ticks in step.
             shift = -(-(end - first + (end - start) // 4) // (60 * SECOND)) * 60 * SECOND
-            part.account.facts["run"] = f"placed {shift / SECOND:g} s after its own times"
+            part.log.facts["run"] = f"placed {shift / SECOND:g} s after its own times"
         for one in part.series:
             one.times = one.times + shift if shift else one.times
         ends |= dict.fromkeys(names, (first + shift, last + shift))
@@ -157,16 +157,18 @@ def _one_after_another(parts: list[Part]) -> None:
         beside = [{stem(one.name) for one in part.series} for part in parts]
         if not set.intersection(*beside):
             raise BadInput(
-                f"{parts[0].account.origin} and {parts[-1].account.origin} have different columns, different "
+                f"{parts[0].log.origin} and {parts[-1].log.origin} have different columns, different "
                 "lengths and no time column, so their rows cannot be matched. Check --time-column."
             )
 
 
-def _merge(parts: list[Part], options: ReadOptions) -> list[Series]:
+def _merge(parts: list[Part], options: ReadOptions, wanted: Wanted) -> list[Series]:
     """One series per signal, in the unit of its first file. Names may differ in case, spaces and unit."""
     names = list(dict.fromkeys(one.name for part in parts for one in part.series))
     stated = {match_column(name, names): symbol(unit) for name, unit in options.units.items()}
-    earlier_units = {fold(name): symbol(unit) for name, unit in options.earlier.units.items()}
+    quantities = {match_column(name, names): _QUANTITIES[word] for name, word in options.quantities.items()}
+    models = {fold(channel.name): channel for channel in wanted.channels}
+    saved_units = {fold(name): symbol(unit) for name, unit in options.saved.units.items()}
     groups: dict[str, list[tuple[Part, Series]]] = {}
     for part in parts:
         own = {one.name for one in part.series}
@@ -174,8 +176,9 @@ def _merge(parts: list[Part], options: ReadOptions) -> list[Series]:
         for one in part.series:
             if one.unit == split_unit(one.name)[1]:
                 # Only the header speaks of the unit, so the same header needs the same correction.
-                one.unit = earlier_units.get(fold(one.name), one.unit)
-            one.unit = stated.get(one.name, one.unit)
+                one.unit = saved_units.get(fold(one.name), one.unit)
+            one.unit, one.quantity = stated.get(one.name, one.unit), quantities.get(one.name)
+            _correct_unit(one, models.get(fold(one.name)), part.log)
             same = [name for name in earlier if fold(name) == fold(one.name)] or [
                 name
                 for name in earlier
@@ -183,7 +186,19 @@ def _merge(parts: list[Part], options: ReadOptions) -> list[Series]:
             ]
             name = one.name if one.name in groups or len(same) != 1 else same[0]
             groups.setdefault(name, []).append((part, one))
-    return [_stack(group) for group in groups.values()]
+    return [_stack(group, wanted) for group in groups.values()]
+
+
+def _correct_unit(one: Series, channel: Channel | None, log: ReadLog) -> None:
+    """In the header of a temperature, such as `Contact (A)`, another quantity's letter names a phase."""
+    is_known = channel and channel.quantity in _QUANTITIES.values() and split_unit(one.name)[1] == one.unit
+    if (one.quantity or is_known) and one.unit and not is_temperature(one.unit):
+        if len(one.unit) == 1:
+            one.unit = None
+        elif one.quantity:
+            raise BadInput(
+                f"{log.origin}: {one.name!r} is in {one.unit}, so --quantity does not apply to it."
+            )
 
 
 def _continues(earlier: Series, later: Series) -> bool:
@@ -191,31 +206,31 @@ def _continues(earlier: Series, later: Series) -> bool:
     return fits and not _clash(earlier, later) if earlier.unit == later.unit else fits
 
 
-def _stack(group: list[tuple[Part, Series]]) -> Series:
-    (first_part, first), unit = group[0], next((one.unit for _, one in group if one.unit), None)
+def _stack(group: list[tuple[Part, Series]], wanted: Wanted) -> Series:
     if len(group) == 1:
-        return first
+        return group[0][1]
+    first = next((one for _, one in group if one.unit), group[0][1])
+    channel = channel_of(first)._replace(name=group[0][1].name)
+    stated = next((one.quantity for _, one in group if one.quantity), None)
+    recorded = next((c.quantity for c in wanted.channels if stem(c.name) == stem(first.name)), None)
+    channel = channel._replace(quantity=recorded or channel.quantity)
     for part, one in group:
-        if unit and one.unit and one.unit != unit:
-            if not convertible(one.unit, unit):
-                raise BadInput(
-                    f"{first.name!r} is in {unit} in {first_part.account.origin} and in {one.unit} in "
-                    f"{part.account.origin}. Export them in one unit, or correct it with --unit."
-                )
+        if one.unit not in (None, channel.unit):
             # A code for no reading is only recognisable before conversion.
             remove_sentinels([one], ())
-            one.values = convert(one.values, one.unit, unit, first.name)
-            part.account.warn(f"{one.name!r} is converted from {one.unit} to {unit}.")
+            one.values = in_unit_of(channel, replace(one, quantity=stated), part.log.origin)
+            part.log.warn(f"{one.name!r} is converted from {one.unit} to {channel.unit}.")
     ordered = sorted(group, key=lambda entry: entry[1].times[0])
     for (part, one), (next_part, following) in pairwise(ordered):
         if _clash(one, following):
             raise BadInput(
-                f"{part.account.origin} and {next_part.account.origin} give different readings of "
+                f"{part.log.origin} and {next_part.log.origin} give different readings of "
                 f"{first.name!r} for the same times. If they are different assets, read one at a time."
             )
     times = np.concatenate([one.times for _, one in ordered])
     order = np.argsort(times, kind="stable")
-    return Series(first.name, unit, times[order], np.concatenate([one.values for _, one in ordered])[order])
+    values = np.concatenate([one.values for _, one in ordered])
+    return Series(channel.name, channel.unit, times[order], values[order], quantity=stated)
 
 
 def _clash(one: Series, other: Series) -> bool:
@@ -244,6 +259,7 @@ def _keep_between(readings: Readings, start: int | None, end: int | None) -> Non
         first = 0 if start is None else np.searchsorted(one.times, start)
         last = len(one.times) if end is None else np.searchsorted(one.times, end, "right")
         one.times, one.values = one.times[first:last], one.values[first:last]
+        one.raw = None if one.raw is None else one.raw[first:last]
     if not any(len(one.times) for one in readings.series):
         raise BadInput(f"{readings.overall.origin} has no readings between --start and --end.")
 

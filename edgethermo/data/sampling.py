@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgethermo.data import limits
+from edgethermo.data.conversion import channel_of, in_unit_of
 from edgethermo.data.durations import format_duration, parse_duration
 from edgethermo.data.grid import (
     average,
@@ -18,17 +19,16 @@ from edgethermo.data.grid import (
     ticks_of,
 )
 from edgethermo.data.history import History
-from edgethermo.data.names import match_column, namesakes
+from edgethermo.data.names import fold, match_column, namesakes, split_unit
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.readings import Readings, all_times, read_readings
 from edgethermo.data.sentinels import known_codes, screened
 from edgethermo.data.series import Series, Wanted
 from edgethermo.data.stamps import SECOND
-from edgethermo.data.table import Account, Integers
-from edgethermo.data.units import convert, convertible
+from edgethermo.data.table import Integers, ReadLog
 from edgethermo.progress import note
 from edgethermo_export.program import Floats
-from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import REJECTED, Channel, Interface, Rules, Timing
 
 _DEFAULTS = ReadOptions()
@@ -124,7 +124,7 @@ def sample(
             readings.overall.warn(
                 f"no time column, so the rows count as {format_duration(step / SECOND)} apart."
             )
-        series = [_spaced(one, start, period or step) for one in series]
+        series = [replace(one, times=start + one.times * (period or step)) for one in series]
     elif timing and period and period != round(timing.period_s * SECOND):
         raise BadInput(f"The model's period is {format_duration(timing.period_s)}. Leave out --period.")
     times = all_times(series)
@@ -146,7 +146,8 @@ def sample(
             f"{format_duration(timing.period_s)}, so many ticks have none."
         )
     if options.snap:
-        series, times = [_snapped(one, timing) for one in series], times - from_nearest_tick(times, timing)
+        series = [replace(one, times=one.times - from_nearest_tick(one.times, timing)) for one in series]
+        times = all_times(series)
     elif just_misses_ticks(times, timing):
         readings.overall.warn(
             "some stamps come just after a tick, and so count for the next one, as they do on a device. "
@@ -160,11 +161,9 @@ def sample(
     for at, one in enumerate(series):
         if at == 0 or one.times is not series[at - 1].times:
             slots = ticks_of(one.times, timing) - first
-        samples[:, at] = average(one.values, slots, length)
-        if one.faults:
-            _mark_faults(samples[:, at], ticks_of(one.faults.times, timing) - first, rejected)
+        samples[:, at] = _samples(one, slots, length, rejected)
     ticks = timing.phase_s + np.arange(first, last + 1) * timing.period_s
-    return History(_channels(series), samples, timing, ticks, clock_input(ticks, timing.zone))
+    return History(tuple(map(channel_of, series)), samples, timing, ticks, clock_input(ticks, timing.zone))
 
 
 def _end_of(times: Integers, share: float) -> int:
@@ -177,21 +176,13 @@ def _up_to(one: Series, end: int) -> Series:
     return replace(one, times=one.times[:count], values=one.values[:count])
 
 
-def _snapped(one: Series, timing: Timing) -> Series:
-    times = one.times - from_nearest_tick(one.times, timing)
-    return replace(one, times=times, faults=one.faults and _snapped(one.faults, timing))
-
-
-def _spaced(one: Series, start: int, step: int) -> Series:
-    return replace(
-        one, times=start + one.times * step, faults=one.faults and _spaced(one.faults, start, step)
-    )
-
-
-def _mark_faults(samples: Floats, slots: Integers, rejected: float) -> None:
-    """A tick with a code and no reading is one for the program to reject, so it alarms as on a device."""
-    slots = slots[(slots >= 0) & (slots < len(samples))]
-    samples[slots] = np.where(np.isnan(samples[slots]), rejected, samples[slots])
+def _samples(one: Series, slots: Integers, length: int, rejected: float) -> Floats:
+    """A tick with only rejected readings is one for the program to reject, so it alarms as on a device."""
+    samples = average(one.values, slots, length)
+    if one.raw is not None:
+        filled = slots[~np.isnan(one.raw)]
+        samples[filled[np.isnan(samples[filled])]] = rejected
+    return samples
 
 
 def _is_crowded(one: Series) -> bool:
@@ -218,25 +209,21 @@ def _require_grid_fits(readings: Readings, times: Integers, length: int, width: 
 def sample_points(series: list[Series], rejected: float = math.nan) -> History:
     """A row for each distinct time, with no grid."""
     times = all_times(series)
-    samples = np.column_stack(
-        [average(one.values, np.searchsorted(times, one.times), len(times)) for one in series]
-    )
-    for one, column in zip(series, samples.T, strict=True):
-        if one.faults:
-            _mark_faults(column, np.searchsorted(times, one.faults.times), rejected)
-    return History.of(_channels(series), samples)
-
-
-def _channels(series: list[Series]) -> tuple[Channel, ...]:
-    return tuple(Channel(one.name, one.unit) for one in series)
+    samples = [_samples(one, np.searchsorted(times, one.times), len(times), rejected) for one in series]
+    return History.of(list(map(channel_of, series)), np.column_stack(samples))
 
 
 def _choose(readings: Readings, channels: Sequence[Channel], columns: Sequence[str]) -> list[Series]:
     names = [one.name for one in readings.series]
     chosen: dict[str, Series] = {}
     for channel in channels:
-        if channel.optional and not namesakes(channel.name, names):
+        # Where the header's ending names a phase, another ending is another channel.
+        is_phase = not channel.unit and channel.quantity and split_unit(channel.name)[1]
+        own = [name for name in names if not is_phase or fold(name) == fold(channel.name)]
+        if channel.optional and not namesakes(channel.name, own):
             continue
+        if is_phase and not own:
+            raise BadInput(f"{readings.overall.origin}: {unknown('column', channel.name, names)}")
         found = _named(readings, channel.name)
         if found.name in chosen:
             raise BadInput(
@@ -266,22 +253,16 @@ def _named(readings: Readings, name: str) -> Series:
         raise BadInput(f"{readings.overall.origin}: {error}") from None
 
 
-def _as_channel(found: Series, channel: Channel, account: Account) -> Series:
+def _as_channel(found: Series, channel: Channel, log: ReadLog) -> Series:
     """Under the name of a model's channel, and in its unit."""
-    values = found.values
+    values = in_unit_of(channel, found, log.origin)
     if channel.unit and found.unit and found.unit != channel.unit:
-        if not convertible(found.unit, channel.unit):
-            raise BadInput(
-                f"{account.origin}: {found.name!r} is in {found.unit}, but the model needs {channel.unit}. "
-                "Export it in that unit, or correct the header with --unit."
-            )
-        values = convert(values, found.unit, channel.unit, channel.name)
-        account.warn(f"{found.name!r} is converted from {found.unit} to the model's {channel.unit}.")
+        log.warn(f"{found.name!r} is converted from {found.unit} to the model's {channel.unit}.")
     elif channel.unit and not found.unit:
-        account.warn(f"{found.name!r} states no unit, and counts as the model's {channel.unit}. See --unit.")
+        log.warn(f"{found.name!r} states no unit, and counts as the model's {channel.unit}. See --unit.")
     elif found.unit not in (None, "°C") and not channel.unit:
         raise BadInput(
-            f"{account.origin}: {found.name!r} is in {found.unit}, but the model's history stated no unit. "
+            f"{log.origin}: {found.name!r} is in {found.unit}, but the model's history stated no unit. "
             f"If that was {found.unit} too, add --unit '{found.name}='. If not, train again with --unit."
         )
-    return replace(found, name=channel.name, unit=channel.unit, values=values)
+    return replace(found, name=channel.name, unit=channel.unit, values=values, quantity=channel.quantity)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from edgethermo.data.names import namesakes
 from edgethermo.data.numbers import spell
 from edgethermo.data.series import Series
-from edgethermo.data.table import Account, Doubles, Mask
+from edgethermo.data.table import Doubles, Mask, ReadLog
 from edgethermo.data.units import is_temperature
 from edgethermo_runtime.errors import unknown
 from edgethermo_runtime.interface import FAR, LOGGER_CODES, Channel, Rules
@@ -26,19 +26,18 @@ _DOUBTFUL = np.array(DOUBTFUL_CODES, np.float32)
 
 
 def screened(
-    series: Sequence[Series], channels: Sequence[Channel], account: Account | None = None
+    series: Sequence[Series], channels: Sequence[Channel], log: ReadLog | None = None
 ) -> list[Series]:
-    """With each reading that breaks its channel's rules moved to the faults, as a device would have it."""
+    """With each reading that breaks its channel's rules rejected, as a device would have it."""
     rules, result = {channel.name: channel.rules for channel in channels}, []
     for one in series:
         if one.name in rules and (bad := _breaking(one.values, rules[one.name])).any():
-            if account:
-                account.warn(
+            if log:
+                log.warn(
                     f"{bad.sum():,} readings of {one.name!r}, such as {one.values[bad][0]:g}, are rejected."
                 )
-            times = np.union1d(one.times[bad], one.faults.times) if one.faults else one.times[bad]
-            faults = Series(one.name, None, times, np.full(len(times), np.nan))
-            one = replace(one, values=np.where(bad, np.nan, one.values), faults=faults)
+            raw = one.values if one.raw is None else one.raw
+            one = replace(one, values=np.where(bad, np.nan, one.values), raw=raw)
         result.append(one)
     return result
 
@@ -74,7 +73,7 @@ def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str
         if found.any():
             values, numbers = np.unique(one.values[found], return_counts=True)
             counts[one.name] = dict(zip(values.tolist(), numbers.tolist(), strict=True))
-            one.faults = Series(one.name, None, one.times[found], one.values[found])
+            one.raw = one.values.copy()
             one.values[found] = np.nan
     return counts
 
@@ -84,10 +83,10 @@ def known_codes(
 ) -> tuple[float, ...]:
     """The user's codes for this one of `names`, and those that it held by then, clear of its readings."""
     codes = _numbers(_given(one.name, names, missing))
-    if one.faults:
+    if one.raw is not None:
         real = one.values[: np.searchsorted(one.times, until, "right")]
         low, high = np.fmin.reduce(real, initial=np.inf), np.fmax.reduce(real, initial=-np.inf)
-        held = np.unique(one.faults.values[one.faults.times <= until]).tolist()
+        held = np.unique(one.raw[: len(real)][np.isnan(real)]).tolist()
         codes += [code for code in held if not low <= code <= high]
     return tuple(sorted({code for code in codes if abs(code) < FAR}))
 

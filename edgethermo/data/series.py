@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from edgethermo.data.names import fold, namesakes, one_line, split_unit, words
 from edgethermo.data.numbers import decimal_mark, holds_numbers, read_numbers, spell
 from edgethermo.data.options import ReadOptions
-from edgethermo.data.recall import missing_entries, recalled
+from edgethermo.data.saved import missing_entries, with_saved_columns
 from edgethermo.data.stamps import looks_like_time, names_time
-from edgethermo.data.table import Account, Column, Doubles, Integers, Table, mask, most
+from edgethermo.data.table import Column, Doubles, Integers, ReadLog, Table, mask, most
 from edgethermo.data.tags import Form, find_form, find_quality, good_rows, group_rows
 from edgethermo.data.timeline import Timeline, find_time, read_timeline, require_times
 from edgethermo.data.units import symbol
@@ -39,15 +39,17 @@ class Series:
     """In order. The series of a wide table share one array."""
     values: Doubles
     """NaN where there is no reading."""
-    faults: "Series | None" = None
-    """The codes for a failed sensor that were taken out of the values."""
+    raw: Doubles | None = None
+    """The values before any were rejected, if some were."""
+    quantity: str | None = None
+    """As the user or a model states it."""
 
 
 @dataclass
 class Part:
     """What one table adds to the readings."""
 
-    account: Account
+    log: ReadLog
     axis: Axis
     zone: str | None
     series: list[Series]
@@ -73,7 +75,7 @@ class Wanted:
 def side_by_side(table: Table, options: ReadOptions) -> list[Table]:
     """Trend exports give every signal its own time column: `Oil Time, Oil Value, Load Time, Load Value`."""
     pairs = [table.columns[at : at + 2] for at in range(0, len(table.columns), 2)]
-    if len(pairs) < 2 or len(pairs[-1]) < 2 or recalled(table, options).time_column:
+    if len(pairs) < 2 or len(pairs[-1]) < 2 or with_saved_columns(table, options).time_column:
         return [table]
     times = [time for time, _ in pairs]
     is_time = set.intersection(*(set(filter(names_time, words(time.name))) for time in times))
@@ -86,8 +88,8 @@ def side_by_side(table: Table, options: ReadOptions) -> list[Table]:
 
 def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
     table = _where(table, options)
-    options, account = recalled(table, options), table.account
-    account.facts["rows"] = f"{len(table):,}"
+    options, log = with_saved_columns(table, options), table.log
+    log.facts["rows"] = f"{len(table):,}"
     time = find_time(table, options)
     rest = [column for column in table.columns if column not in (*time.chosen, *time.others)]
     qualities = find_quality(table, rest, options)
@@ -117,23 +119,21 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
 
     series = list(_split(table, form, timeline, rows, readings, wanted))
     if form.keys:
-        account.facts["signals"] = "named by " + " and ".join(key.name for key in form.keys)
+        log.facts["signals"] = "named by " + " and ".join(key.name for key in form.keys)
     unread = [column for column in rest if column not in (*readings, *form.keys, form.unit)]
     for column in unread:
         if not (form.is_long or holds_numbers(column)) and most(
             map(_NEARLY_A_NUMBER.fullmatch, column.sample)
         ):
-            account.warn(
-                f"{column.name!r} is not read: cells such as {column.sample[0]!r:.40} are no numbers."
-            )
+            log.warn(f"{column.name!r} is not read: cells such as {column.sample[0]!r:.40} are no numbers.")
         elif form.is_long and holds_numbers(column) and any(not text.isdigit() for text in column.sample):
-            account.warn(f"{column.name!r} is not read, as the readings are in {form.values[0].name!r}.")
+            log.warn(f"{column.name!r} is not read, as the readings are in {form.values[0].name!r}.")
     ignored = [column.name for column in unread]
     if ignored:
-        account.facts["not read"] = ", ".join(ignored)
+        log.facts["not read"] = ", ".join(ignored)
     axis: Axis = "rows" if timeline is None else "elapsed" if timeline.is_elapsed else "dates"
     zone, offsets = (timeline.zone, timeline.stated_offsets()) if timeline else (None, {})
-    return Part(account, axis, zone, series, ignored, offsets)
+    return Part(log, axis, zone, series, ignored, offsets)
 
 
 def _split(
@@ -142,8 +142,7 @@ def _split(
     """A series for each column of values and each owner among the rows."""
     for texts, members in group_rows(table, [*form.keys, *([form.unit] if form.unit else [])], rows).items():
         owner = list(filter(None, texts[: len(form.keys)]))
-        # WinCC marks the ends of a recording with tags such as $RT_OFF$.
-        if form.is_long and (not owner or owner[0].startswith("$RT_")):
+        if form.is_long and not owner:
             continue
         times, members = _in_order(table, timeline, members, wanted)
         is_whole = len(members) == len(table) and bool((np.diff(members) > 0).all())
@@ -172,7 +171,7 @@ def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
     """Each column of values as numbers, with its unit."""
     shared_mark = options.decimal or decimal_mark(form.values) or _open_mark(table, form.values, options)
     if shared_mark == ",":
-        table.account.facts["decimal mark"] = "comma"
+        table.log.facts["decimal mark"] = "comma"
     readings = {}
     for column in form.values:
         mark = options.decimal or decimal_mark([column]) or shared_mark
@@ -185,7 +184,7 @@ def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
 
 def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str | None:
     """The decimal mark of a table in which no number shows it, such as one of 1.796 and 52."""
-    earlier, separator = options.earlier.decimal, table.account.facts.get("separator")
+    earlier, separator = options.saved.decimal, table.log.facts.get("separator")
     doubtful = {
         column: text
         for column in columns
@@ -196,9 +195,7 @@ def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str
         return None
     column, text = next(iter(doubtful.items()))
     if earlier and ("," in text or separator != ","):
-        table.account.warn(
-            f"{text!r} has the decimal mark of the model's history, {earlier!r}. See --decimal."
-        )
+        table.log.warn(f"{text!r} has the decimal mark of the model's history, {earlier!r}. See --decimal.")
         return earlier
     if separator == ";":
         for mixed, example in doubtful.items():
@@ -209,7 +206,7 @@ def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str
                     "be thousands. Settle it with --decimal . or --decimal ,"
                 )
     if "." in text and (separator == ";" or earlier == ","):
-        table.account.warn(f"{text!r} in {column.name!r} is read with a decimal point. See --decimal.")
+        table.log.warn(f"{text!r} in {column.name!r} is read with a decimal point. See --decimal.")
     return None
 
 
@@ -246,7 +243,7 @@ def _in_order(
     if (steps >= 0).all():
         return times, rows
     if (steps > 0).sum() < (steps < 0).sum():
-        table.account.facts["order"] = "newest first"
+        table.log.facts["order"] = "newest first"
         times, rows, steps = times[::-1], rows[::-1], -steps[::-1]
     restarts = -steps > np.ptp(times) / 4
     if timeline.is_elapsed and 0 < restarts.sum() < len(steps) / 20:

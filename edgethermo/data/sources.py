@@ -18,7 +18,7 @@ from edgethermo.data.layout import lay_out, name_columns
 from edgethermo.data.numbers import holds_numbers
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.stamps import looks_like_time
-from edgethermo.data.table import Account, Cells, Column, Table, most
+from edgethermo.data.table import Cells, Column, ReadLog, Table, most
 from edgethermo.data.workbook import read_sheets
 from edgethermo_runtime.errors import BadInput, unknown
 
@@ -44,7 +44,7 @@ def read_tables(source: Path | pd.DataFrame, options: ReadOptions) -> list[Table
     """One table, or one for each sheet of readings in a workbook."""
     if isinstance(source, pd.DataFrame):
         return [_from_frame(source)]
-    account = Account(str(source))
+    log = ReadLog(str(source))
     with source.open("rb") as file:
         compression = _COMPRESSIONS.get(source.suffix.lower())
         stream = pa.CompressedInputStream(file, compression) if compression else file
@@ -52,17 +52,17 @@ def read_tables(source: Path | pd.DataFrame, options: ReadOptions) -> list[Table
             blocks = iter(lambda: stream.read(4 << 20), b"")
             head = next(blocks, b"")
             if head.startswith(b"PAR1"):
-                return [_from_parquet(source, account)]
+                return [_from_parquet(source, log)]
             if head.startswith(_WORKBOOK_MAGIC):
                 return list(_from_workbook(source, options))
             if not head:
                 raise BadInput(f"{source} is empty. Export it again.")
             limits.require_bytes_fit(str(source), source.stat().st_size, limits.FILE_BYTES)
-            account.facts["format"] = "text"
-            cells = read_cells(itertools.chain([head], blocks), options, account)
+            log.facts["format"] = "text"
+            cells = read_cells(itertools.chain([head], blocks), options, log)
         except (pa.ArrowException, OSError) as error:
             raise BadInput(f"{source} cannot be read ({error}). Copy or export it again.") from None
-    return [lay_out(cells, options.header_row, account, "line")]
+    return [lay_out(cells, options.header_row, log, "line")]
 
 
 def _paths(source: Path) -> list[Path]:
@@ -85,10 +85,10 @@ def _from_workbook(path: Path, options: ReadOptions) -> Iterator[Table]:
     sheets = read_sheets(path, options.sheet)
     tables, faults = [], []
     for name, cells in sheets.items():
-        account = Account(f"{path} [{name.strip()}]" if len(sheets) > 1 else str(path))
-        account.facts |= {"format": "workbook", "sheet": name.strip()}
+        log = ReadLog(f"{path} [{name.strip()}]" if len(sheets) > 1 else str(path))
+        log.facts |= {"format": "workbook", "sheet": name.strip()}
         try:
-            tables.append(lay_out(cells, options.header_row, account, "row"))
+            tables.append(lay_out(cells, options.header_row, log, "row"))
         except BadInput as fault:
             faults.append(fault)
     if not tables:
@@ -100,25 +100,25 @@ def _from_workbook(path: Path, options: ReadOptions) -> Iterator[Table]:
         if same_header or (_has_times(table) and _has_times(largest) and 20 * len(table) > len(largest)):
             yield table
         elif len(table) > 20:
-            largest.account.warn(f"sheet {table.account.facts['sheet']!r} is left out. --sheet reads it.")
+            largest.log.warn(f"sheet {table.log.facts['sheet']!r} is left out. --sheet reads it.")
 
 
 def _has_times(table: Table) -> bool:
     return any(most(map(looks_like_time, column.sample)) for column in table.columns)
 
 
-def _from_parquet(path: Path, account: Account) -> Table:
-    account.facts["format"] = "Parquet"
+def _from_parquet(path: Path, log: ReadLog) -> Table:
+    log.facts["format"] = "Parquet"
     with path.open("rb") as file:
         stored = pq.ParquetFile(file)
         limits.require_table_fits(str(path), stored.metadata.num_rows, len(stored.schema_arrow))
         table = stored.read()
-    return _typed(account, table.column_names, table.columns)
+    return _typed(log, table.column_names, table.columns)
 
 
 def _from_frame(frame: pd.DataFrame) -> Table:
-    account = Account("the data frame", {"format": "data frame"})
-    limits.require_table_fits(account.origin, *frame.shape)
+    log = ReadLog("the data frame", {"format": "data frame"})
+    limits.require_table_fits(log.origin, *frame.shape)
     names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
     columns: list[pd.Series | pd.Index] = [values for _, values in frame.items()]
     for level in reversed(range(frame.index.nlevels)):
@@ -127,12 +127,12 @@ def _from_frame(frame: pd.DataFrame) -> Table:
             names.insert(0, str(index.name or "index"))
             columns.insert(0, index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index)
     cells = [pa.array(column.astype("string") if column.dtype.kind in "Oc" else column) for column in columns]
-    return _typed(account, names, cells)
+    return _typed(log, names, cells)
 
 
-def _typed(account: Account, names: list[str], cells: list[Cells]) -> Table:
+def _typed(log: ReadLog, names: list[str], cells: list[Cells]) -> Table:
     if not cells or not len(cells[0]):
-        raise BadInput(f"{account.origin} has no rows.")
+        raise BadInput(f"{log.origin} has no rows.")
     plain = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in cells]
     columns = [
         Column(name, column)
@@ -141,4 +141,4 @@ def _typed(account: Account, names: list[str], cells: list[Cells]) -> Table:
             pa.types.is_nested(column.type) or "binary" in str(column.type) or "extension" in str(column.type)
         )
     ]
-    return name_columns(Table(account, columns, np.arange(1, len(cells[0]) + 1)))
+    return name_columns(Table(log, columns, np.arange(1, len(cells[0]) + 1)))

@@ -1,21 +1,18 @@
-"""Dates and times as text, in the spellings of the world's loggers.
-
-A stamp is split at its first colon. The date and hour before it have few distinct spellings, and each is
-parsed once. Arrow parses what follows.
-"""
+"""Dates and times as text. One stamp shows the `strptime` pattern, and DuckDB parses all that fit it."""
 
 import re
 import unicodedata
-from datetime import date
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from edgethermo.data.names import words
 from edgethermo.data.options import ReadOptions
-from edgethermo.data.table import Cells, Doubles, Integers, Mask, Table, distinct, mask, most
+from edgethermo.data.table import Cells, Doubles, Integers, Mask, Table, mask, most
 from edgethermo.data.zones import offset_of
 from edgethermo_runtime.errors import BadInput
 
@@ -34,17 +31,21 @@ _MONTHS = [
     "jul juil lug", "aug aou ago", "sep set", "oct okt ott out", "nov", "dec dez dic",
 ]  # fmt: skip
 _MONTH = {start: number for number, starts in enumerate(_MONTHS, 1) for start in starts.split()}
-_HALVES = {"上午": 0, "下午": 12, "午前": 0, "午後": 12, "오전": 0, "오후": 12}
-_FILLER = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|t|de|of|at|st|nd|rd|th|[年月日]+")
-_DATE = r"\d{1,4} ?[-/.年] ?\d{1,2} ?[-/.月] ?\d{1,4}(?![\d,])|\d{8}[T _-]\d\d|\d{4}-\d\d$"
-_NAMED_DATE = (
-    r"\d{1,4}[-/. ]*(?P<inner>[^\W\d_]{3,10})[-/., ]*\d\d|(?P<outer>[^\W\d_]{3,10})[-/. ]+\d{1,2}\D+\d\d"
+_HALF = r"(?i:(?<![a-z])[ap]\.?\s?m\b\.?)|[上下]午|午[前後]|오[전후]"
+_LOOKS = re.compile(
+    r"'?([A-Za-z]{3,9},? +)??(\d{1,4} ?[-/.年] ?\d{1,2} ?[-/.月] ?\d{1,4}(?![\d,])"
+    r"|\d{8}[T _-]\d\d|\d{4}-\d\d$"
+    r"|\d{1,4}[-/. ]*(?P<inner>[^\W\d_]{3,10})[-/., ]*\d\d|(?P<outer>[^\W\d_]{3,10})[-/. ]+\d{1,2}\D+\d\d)"
+    r"|\d{1,4}:\d\d(?!\d)"
 )
-_LOOKS = re.compile(rf"[#']?([A-Za-z]{{3,9}},? +)??({_DATE}|{_NAMED_DATE})|\d{{1,4}}:\d\d(?!\d)")
-_TAIL = (
-    r"(?i)^(?P<minute>[0-5]?\d)(?::(?P<second>[0-6]?\d)(?:[.,:](?P<fraction>\d+))?)?\s*"
-    r"(?:(?P<half>[ap])\.?\s?m\.?)?\s*(?P<zone>\D.*)?$"
-)
+# What a date's fields mean, by their shape: Y is four digits, b a month's name, n another number.
+_DATES = {
+    "Ynn": ["Ymd"], "Yn": ["Ym"], "Ybn": ["Yd"], "nbY": ["dY"], "bnY": ["dY"], "bnn": ["dy"],
+    "nbn": ["dy"], "nnY": ["dmY", "mdY"], "nnn": ["dmy", "mdy", "ymd"],
+}  # fmt: skip
+_MAX_SPELLINGS, _MAX_MISSES = 500, 20
+_CARRIES = {("H", "24"): DAY, ("S", "60"): 60 * SECOND}
+_UNREAD = np.iinfo(np.int64).min
 
 
 class AmbiguousDates(BadInput):
@@ -56,9 +57,22 @@ class Stamps(NamedTuple):
     """The clock as written."""
     valid: Mask
     offsets: Doubles | None = None
-    """Seconds ahead of UTC, NaN where a stamp does not say, and infinite where its zone is not known."""
+    """Seconds ahead of UTC, or NaN where a stamp does not say."""
     order: str | None = None
     """The order of day and month, where the spelling leaves that to the values."""
+
+
+class _Spelling(NamedTuple):
+    """How one stamp is written. Its words stand in the patterns as they are, and their meaning here."""
+
+    patterns: dict[str, str]
+    """By the order of day and month, or under "any" if the spelling fixes that."""
+    month: int
+    half: int | None
+    """The hours before this half of the day, on a 12-hour clock."""
+    offset: float
+    carry: int
+    """What `strptime` cannot count: the day that 24:00 ends, or a leap second."""
 
 
 def names_time(name: str) -> bool:
@@ -73,183 +87,141 @@ def looks_like_time(text: str) -> bool:
 
 def parse_clock(texts: Cells) -> Stamps:
     """Times of day, or hours and minutes since a start, with no date."""
-    heads, codes, time, valid, offsets = _split(texts)
-    found = [re.fullmatch(r"(\D{2})? ?(\d{1,6})", head) for head in heads]
-    hours = np.array([_hour(int(f[2]), f[1]) if f and f[1] in (None, *_HALVES) else -1 for f in found])
-    return Stamps(time.wall(hours[codes]), valid & (hours >= 0)[codes], offsets)
+    is_plain = mask(pc.match_substring_regex(texts, r"^\d{1,6}:[0-5]?\d(:[0-5]?\d([.,]\d+)?)?$"))
+    walls, offsets = _parse(
+        pc.if_else(is_plain, None, pc.binary_join_element_wise("1970-1-1", texts, " ")), None
+    )
+    wall = walls.get("any", np.full(len(texts), _UNREAD))
+    with duckdb.connect() as database:
+        spans = database.from_arrow(pa.table({"text": texts.filter(is_plain)}))
+        wall[is_plain] = spans.select("epoch_us(replace(text, ',', '.')::interval)").to_arrow_table()[0]
+    return Stamps(wall, wall != _UNREAD, offsets)
 
 
 def parse_stamps(table: Table, texts: Cells, options: ReadOptions, clock: Stamps | None = None) -> Stamps:
     """Dates, with a time in the same cell or in `clock`. Unless given, the column decides their order."""
-    order, earlier = options.date_order, options.earlier.date_order
-    heads, codes, time, valid, offsets = _split(texts)
-    parsed = [_parse_head(head, order or earlier) for head in heads]
-    within_day = time.wall(np.array([hour for _, hour in parsed])[codes])
+    order, saved = options.date_order, options.saved.date_order
+    walls, offsets = _parse(texts, order or saved)
+    fixed = walls.pop("any", np.full(len(texts), _UNREAD))
+    is_open = np.any([wall != _UNREAD for wall in walls.values()] or [np.zeros(len(texts), bool)], axis=0)
+    valid = is_open | (fixed != _UNREAD)
     if clock:
-        within_day, valid, offsets = within_day + clock.wall, valid & clock.valid, clock.offsets
-    days = [choices for choices, _ in parsed]
-    valid = valid & np.array([bool(choices) for choices in days])[codes]
+        valid, offsets = valid & clock.valid, clock.offsets
 
-    def wall(chosen: str) -> Integers:
-        numbers = np.array([choices.get("any", choices.get(chosen, 0)) for choices in days])
-        return np.asarray(numbers[codes] * DAY + within_day)
+    def read_as(candidate: str) -> Integers:
+        wall: Integers = np.where(is_open, walls.get(candidate, fixed), fixed)
+        return wall + clock.wall if clock else wall
 
-    def first(code: int) -> tuple[int, str]:
-        row = int(np.argmax(codes == code))
-        return row, texts[row].as_py()
-
-    open_heads = [code for code, choices in enumerate(days) if choices and "any" not in choices]
-    fitting = [order] if order else ["dmy", "mdy", "ymd"]
-    for code in open_heads:
-        if not (left := [candidate for candidate in fitting if candidate in days[code]]):
-            row, text = first(code)
-            basis = f"--date-order {order}" if order else f"the dates above it, which are {fitting[0]}"
-            raise table.fault(row, f"{text!r} does not fit {basis}. Correct the dates or --date-order.")
-        fitting = left
-    differing = [code for code in open_heads if len({days[code][candidate] for candidate in fitting}) > 1]
-    if differing:
-        row, text = first(differing[0])
-        running = [candidate for candidate in fitting if _runs_through_midnight(wall(candidate)[valid])]
+    if not is_open.any():
+        return Stamps(read_as("any"), valid, offsets)
+    first_misfit = {
+        candidate: int(np.append(is_open & (walls.get(candidate, fixed) == _UNREAD), True).argmax())
+        for candidate in ([order] if order else walls)
+    }
+    if not (fitting := [candidate for candidate, row in first_misfit.items() if row == len(texts)]):
+        best = max(first_misfit, key=first_misfit.__getitem__)
+        basis = f"--date-order {order}" if order else f"the dates above it, which are {best}"
+        problem = f"does not fit {basis}. Correct the dates or --date-order."
+        raise table.fault(first_misfit[best], f"{texts[first_misfit[best]].as_py()!r} {problem}")
+    is_settled = len(fitting) == 1
+    if (differing := np.any([walls[other] != walls[fitting[0]] for other in fitting], axis=0)).any():
+        row, is_settled = int(differing.argmax()), True
+        text = texts[row].as_py()
+        running = [candidate for candidate in fitting if _runs_through_midnight(read_as(candidate)[valid])]
         if len(running) == 1:
             fitting, reason = running, "so that one day runs into the next"
-        elif earlier and earlier in fitting:
-            fitting, reason = [earlier], "as in the model's history"
-        elif re.search(r"\d\.\d\d?\.\d", heads[differing[0]]) and "dmy" in fitting:
+        elif saved and saved in fitting:
+            fitting, reason = [saved], "as in the model's history"
+        elif re.search(r"^\D*\d+\.\d\d?\.\d| \d+\.\d\d?\.\d{4}", text) and "dmy" in fitting:
             fitting, reason = ["dmy"], "as is usual with dots"
         else:
-            meanings = {date.fromordinal(days[differing[0]][c] + _EPOCH): c for c in reversed(fitting)}
+            days = {datetime(1970, 1, 1) + timedelta(int(walls[c][row] // DAY)): c for c in reversed(fitting)}
             raise AmbiguousDates(
                 f"{table.origin}, {table.place(row)}: the date order is ambiguous. {text!r} could be "
-                + " or ".join(f"{day.day} {day:%B %Y}" for day in reversed(meanings))
-                + ". Settle it with "
-                + " or ".join(f"--date-order {candidate}" for candidate in reversed(meanings.values()))
-                + "."
+                + " or ".join(f"{day.day} {day:%B %Y}" for day in reversed(days))
+                + f". Settle it with --date-order {' or --date-order '.join(reversed(days.values()))}."
             )
-        table.account.warn(f"dates such as {text!r} are read as {fitting[0]}, {reason}. See --date-order.")
-    chosen = wall(fitting[0])
-    if open_heads and any("any" in choices for choices in days):
-        _require_steady(table, chosen, valid)
-    is_settled = bool(order or differing or len(fitting) == 1)
-    return Stamps(chosen, valid, offsets, fitting[0] if open_heads and is_settled else None)
+        table.log.warn(f"dates such as {text!r} are read as {fitting[0]}, {reason}. See --date-order.")
+    wall = read_as(fitting[0])
+    if (fixed != _UNREAD).any():
+        _require_steady(table, wall, valid)
+    return Stamps(wall, valid, offsets, fitting[0] if is_settled else None)
 
 
-_EPOCH = date(1970, 1, 1).toordinal()
+def _parse(texts: Cells, order: str | None) -> tuple[dict[str, Integers], Doubles | None]:
+    """Each row's time under each order of day and month, and its offset. A column may mix spellings."""
+    walls: dict[str, Integers] = {}
+    offsets, rows = np.full(len(texts), np.nan), np.arange(len(texts))
+    left, misses = mask(texts.is_valid()), 0
+    with duckdb.connect() as database:
+        database.execute("set enable_progress_bar = false")
+        for _ in range(_MAX_SPELLINGS):
+            if not left.any() or misses > _MAX_MISSES:
+                break
+            rows, texts = rows[left], texts.filter(left)
+            if re.search(r"[.,]\d{10}", texts[len(texts) // 2].as_py()):
+                texts = pc.replace_substring_regex(texts, r"([.,]\d{9})\d+", r"\1")
+            example = texts[len(texts) // 2]
+            spelling, left = _spelling(example.as_py(), order), mask(pc.not_equal(texts, example))
+            database.register("stamps", pa.table({"text": texts}))
+            misses += not spelling.patterns
+            for candidate, pattern in spelling.patterns.items():
+                query = "select epoch_us(try_strptime(? || text, ?)::timestamp) from stamps"
+                month = (f"{spelling.month} ", f"%m {pattern}") if spelling.month else ("", pattern)
+                wall = np.asarray(database.sql(query, params=month).to_arrow_table()[0].fill_null(_UNREAD))
+                # DuckDB takes 24 for the year 24, where the pattern asks for four digits.
+                fits = (wall > -300 * 365 * DAY) & (wall < 7000 * 365 * DAY)
+                wall = wall[fits] + spelling.carry
+                if spelling.half is not None:
+                    wall += (spelling.half - 12 * (wall % DAY >= 12 * HOUR)) * HOUR
+                walls.setdefault(candidate, np.full(len(offsets), _UNREAD))[rows[fits]] = wall
+                offsets[rows[fits]], left = spelling.offset, left & ~fits
+    return walls, None if np.isnan(offsets).all() else offsets
 
 
-class _Time(NamedTuple):
-    """What follows the hour."""
-
-    microseconds: Integers
-    halves: Integers | None
-    """0 for am, 12 for pm, and -1 on a 24-hour clock."""
-
-    def wall(self, hours: Integers) -> Integers:
-        if self.halves is not None:
-            hours = np.where(self.halves < 0, hours, hours % 12 + self.halves)
-        return hours * HOUR + self.microseconds
-
-
-def _split(texts: Cells) -> tuple[list[str], Integers, _Time, Mask, Doubles | None]:
-    """The distinct heads, each row's head, and what each row's tail says."""
-    texts = _with_colons(texts)
-    has_time = pc.match_substring(texts, ":")
-    if not pc.all(has_time, skip_nulls=False).as_py():
-        texts = pc.if_else(has_time, texts, pc.binary_join_element_wise(texts, " 0:00", "")).fill_null(":")
-    parts = pc.split_pattern(texts, ":", max_splits=1)
-    codes, heads = distinct(pc.list_element(parts, 0))
-    tails = pc.list_element(parts, 1)
-    spellings = pc.unique(tails)
-    rows = np.asarray(pc.index_in(tails, spellings))
-    found = pc.extract_regex(spellings, _TAIL)
-
-    def part(name: str) -> Cells:
-        return pc.struct_field(found, name).fill_null("")
-
-    def whole(digits: Cells) -> Integers:
-        return np.asarray(pc.utf8_lpad(digits, 1, "0").cast(pa.int64()))
-
-    fraction = whole(pc.utf8_slice_codeunits(pc.utf8_rpad(part("fraction"), 6, "0"), 0, 6))
-    microseconds = (whole(part("minute")) * 60 + whole(part("second"))) * SECOND + fraction
-    half = pc.utf8_lower(part("half"))
-    halves = np.where(mask(pc.equal(half, "p")), 12, np.where(mask(pc.equal(half, "a")), 0, -1))
-    zone_codes, zones = distinct(part("zone"))
-    offsets = np.array([offset_of(zone) if zone else np.nan for zone in zones], object)[zone_codes]
-    valid = mask(found.is_valid()) & np.not_equal(offsets, None)  # type: ignore[call-overload]
-    offsets = np.where(valid, offsets, np.nan).astype(np.float64)
-    time = _Time(microseconds[rows], halves[rows] if (halves >= 0).any() else None)
-    return (
-        heads,
-        codes,
-        time,
-        valid[rows],
-        None if np.isnan(offsets).all() else offsets[rows],
+def _spelling(text: str, order: str | None) -> _Spelling:
+    clock_end = re.search(rf"(?::\d\d?|T\d{{4,6}})(?:[.,:]\d+)*\s*(?:{_HALF})?\s*(.*)", text)
+    rest = clock_end[1] if clock_end else ""
+    zone = next((part for part in (rest, rest.partition(" ")[0]) if offset_of(part) is not None), "")
+    plain = text.removesuffix(rest) + rest.replace(zone, " " * len(zone), 1)
+    number = r"^\d{4}|(?<=[.,])\d+|\d\d" if re.match(r"\d{8}", text) else r"\d+"
+    fields = [f for f in re.finditer(rf"{number}|[^\W\d_]{{3,}}", plain) if f[0].isdigit() or _month(f[0])]
+    # The clock comes last, first, or before the year, as in Mon Mar 11 18:00:00 2024.
+    hour = next((at for at, field in enumerate(fields) if re.match(r"\d\d?:", text[field.start() :])), 3)
+    if hour == 0:
+        date = fields[-3:]
+    elif hour < 3 and text[fields[hour].start() - 1] == " ":
+        date = fields[:2] + [field for field in fields[-1:] if len(field[0]) == 4]
+    else:
+        date = fields[:3]
+    clock = [field for field in fields if field not in date]
+    shape = "".join("b" if not field[0].isdigit() else "Y" if len(field[0]) == 4 else "n" for field in date)
+    meanings = ["yd"] if (shape, order) == ("nbn", "ymd") else _DATES.get(shape, [])
+    # Nobody puts a short year first with dots, or writes it with one digit.
+    if shape == "nnn" and order != "ymd" and not re.match(r"\d\d[^.]", text[date[0].start() :]):
+        meanings = meanings[:2]
+    codes = dict(zip(clock, "HMSn", strict=False))
+    carries = {field: _CARRIES[key] for field in codes if (key := (codes[field], field[0])) in _CARRIES}
+    patterns = {}
+    for meaning in meanings if len(clock) <= 4 and "%" not in text else ():
+        pattern = list(text)
+        for field, code in [*zip((f for f in date if f[0].isdigit()), meaning, strict=True), *codes.items()]:
+            if field not in carries:
+                pattern[field.start() : field.end()] = [f"%{code}"] + [""] * (len(field[0]) - 1)
+        patterns[meaning.lower() if len(meanings) > 1 else "any"] = "".join(pattern)
+    half = re.search(_HALF, plain)
+    return _Spelling(
+        patterns,
+        month=sum(_month(field[0]) or 0 for field in date),
+        half=12 * bool(re.search("[pP下後후]", half[0])) if half else None,
+        offset=(offset_of(zone) or 0) if zone else np.nan,
+        carry=sum(carries.values()),
     )
-
-
-_REWRITES = [
-    (r"^(\d{4})(\d\d)(\d\d)[T _-]?(\d\d)(\d\d)(\d\d(?:\.\d+)?)", r"\1-\2-\3 \4:\5:\6"),
-    (r"^(\d{4})(\d\d)(\d\d)[T _-]?(\d\d):?(\d\d)(\D|$)", r"\1-\2-\3 \4:\5\6"),
-    (r"^(\d{4})(\d\d)(\d\d)[T _-]?(\d\d)$", r"\1-\2-\3 \4:00"),
-    (r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3"),
-    (r"^(\d{4})-(\d\d)$", r"\1-\2-01"),
-    (r"(\d[T _])(\d\d?)[.-](\d\d)[.-](\d\d)", r"\1\2:\3:\4"),
-    (r"(\d[T _])(\d\d?)[.h](\d\d)$", r"\1\2:\3"),
-    (r"(\d+[-/.]\d+[-/.]\d+[T ])(\d\d?) ?([AaPp][Mm])?$", r"\1\2:00\3"),
-    (r"^(.*[A-Za-z]{3} +\d\d?) (\d\d?:\d\d:\d\d)( [A-Z]+)? (\d{4})$", r"\1 \4 \2\3"),
-    (r"^(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?),? +(\d+[-/.]\d+[-/.]\d+)$", r"\2 \1"),
-    (r"^(\d\d[A-Za-z]{3}\d+):", r"\1 "),
-    (r"^#(.*)#$|^'(.*)'$", r"\1\2"),
-    (r"[\x{a0}\x{202f}]", " "),
-]
-
-
-def _with_colons(texts: Cells) -> Cells:
-    """Rewrites rarer spellings, such as 20240131T1800 and 18.00.00, as a date and then a time with colons."""
-    sample = texts[:200].drop_null()
-    for pattern, replacement in _REWRITES:
-        if most(pc.match_substring_regex(sample, pattern).to_pylist()):
-            texts, sample = (pc.replace_substring_regex(t, pattern, replacement) for t in (texts, sample))
-    return texts
 
 
 def _month(word: str) -> int | None:
     plain = unicodedata.normalize("NFKD", word.casefold()).encode("ascii", "ignore").decode()
     return _MONTH.get(plain[:4]) or _MONTH.get(plain[:3])
-
-
-def _hour(hour: int, half: str | None) -> int:
-    return hour % 12 + _HALVES[half] if half else hour
-
-
-def _parse_head(head: str, order: str | None) -> tuple[dict[str, int], int]:
-    """The day under each order that fits, or under "any" if the spelling fixes the order, and the hour."""
-    fields = re.findall(r"[0-9]{1,8}", head)
-    half = next((half for half in _HALVES if half in head), None)
-    names = re.findall(r"[^\W\d_]+", head.casefold().replace(half or "\0", " "))
-    months = [_month(name) for name in names if not _FILLER.fullmatch(name)]
-    if len(fields) + len(months) != 4 or len(months) > 1 or None in months or int(fields[-1]) > 24:
-        return {}, 0
-    *parts, hour = map(int, fields)
-    if months:
-        is_year_first = len(fields[0]) == 4 or (order == "ymd" and len(fields[1]) < 4)
-        year, day = parts if is_year_first else reversed(parts)
-        readings = {"any": (year, months[0] or 0, day)}
-    elif len(fields[0]) == 4:
-        readings = {"any": (parts[0], parts[1], parts[2])}
-    else:
-        readings = {"dmy": (parts[2], parts[1], parts[0]), "mdy": (parts[2], parts[0], parts[1])}
-        # Nobody puts a two-digit year first with dots.
-        if len(fields[2]) <= 2 and len(fields[0]) == 2 and ("." not in head or order == "ymd"):
-            readings["ymd"] = (parts[0], parts[1], parts[2])
-    days = {}
-    for candidate, (year, month, day) in readings.items():
-        if max(map(len, fields)) <= 2:
-            year += 2000 if year < 69 else 1900
-        try:
-            days[candidate] = date(year, month, day).toordinal() - _EPOCH
-        except ValueError:
-            continue
-    return days, _hour(hour, half)
 
 
 def _runs_through_midnight(wall: Integers) -> bool:

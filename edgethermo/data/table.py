@@ -24,7 +24,7 @@ _SAMPLE = 150
 
 
 @dataclass
-class Account:
+class ReadLog:
     """How one source was read, for the person who has to trust it."""
 
     origin: str
@@ -66,7 +66,7 @@ class Column:
 
 @dataclass
 class Table:
-    account: Account
+    log: ReadLog
     columns: list[Column]
     lines: Integers
     """Where each row is in the source, from 1."""
@@ -77,7 +77,7 @@ class Table:
 
     @property
     def origin(self) -> str:
-        return self.account.origin
+        return self.log.origin
 
     def place(self, row: int) -> str:
         return f"{self.line_word} {self.lines[row]:,}"

@@ -143,8 +143,8 @@ def good_rows(table: Table, quality: Column, options: ReadOptions) -> Mask:
             for t, n in zip(texts, numbers, strict=True)
         ]
     rows = np.array(good)[codes]
-    table.account.facts["quality"] = "; ".join(
-        filter(None, [table.account.facts.get("quality"), f"{quality.name}, {np.count_nonzero(~rows):,} bad"])
+    table.log.facts["quality"] = "; ".join(
+        filter(None, [table.log.facts.get("quality"), f"{quality.name}, {np.count_nonzero(~rows):,} bad"])
     )
     if not rows.any() and options.good_quality:
         raise BadInput(
@@ -169,7 +169,7 @@ def _good_codes(table: Table, quality: Column, numbers: list[int | None], counts
                 f"{table.origin}: {quality.name!r} holds the codes {sorted(stated)[:8]}, "
                 "which mean different things in different systems. Name the good ones with --good-quality."
             )
-        table.account.warn(
+        table.log.warn(
             f"in {quality.name!r}, only the usual code {usual} counts as good. See --good-quality."
         )
     return {usual}

@@ -24,11 +24,11 @@ from edgethermo.data.stamps import (
 )
 from edgethermo.data.table import Column, Doubles, Integers, Mask, Table, mask, most
 from edgethermo.data.units import find_unit
-from edgethermo.data.zones import offset_of, to_utc, to_wall, zone_at, zone_in_header, zone_named
+from edgethermo.data.zones import to_utc, to_wall, zone_at, zone_in_header, zone_named
 from edgethermo_runtime.errors import BadInput
 
 _CLOCK = re.compile(
-    r"([上下]午 ?)?\d{1,6}:\d\d(?![\d/-]|.* \d+[-/.]\d+[-/.]\d)|([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"
+    r"([上下]午 ?)?\d{1,6}:\d\d(?![\d/-]|.* \w+[-/. ]+\w+[-/., ]+\d\d)|([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"
 )
 _CALENDAR = {
     "year": "year yr yyyy jahr año", "month": "month mo monat mes", "day": "day dy dd tag dia día",
@@ -105,9 +105,9 @@ def find_time(table: Table, options: ReadOptions) -> TimeColumns:
 
 
 def read_timeline(table: Table, columns: list[Column], options: ReadOptions) -> Timeline:
-    first, form = columns[0], options.time_format or _earlier_format(columns, options)
+    first, form = columns[0], options.time_format or _saved_format(columns, options)
     calendar = _calendar(columns)
-    table.account.facts["time"] = " + ".join(column.name for column in columns)
+    table.log.facts["time"] = " + ".join(column.name for column in columns)
     zone = zone_in_header(" ".join(f"{column.name} {column.unit or ''}" for column in columns))
     if form and "%" in form:
         stamps = _formatted(columns, form)
@@ -139,13 +139,13 @@ def read_timeline(table: Table, columns: list[Column], options: ReadOptions) -> 
         stated = stamps.offsets[np.isfinite(stamps.offsets) & stamps.valid]
         zone = zone_at(stated[0]) if len(stated) else zone
     if stamps.order:
-        table.account.facts["date order"] = stamps.order
+        table.log.facts["date order"] = stamps.order
     return Timeline(stamps, zone)
 
 
-def _earlier_format(columns: list[Column], options: ReadOptions) -> str | None:
+def _saved_format(columns: list[Column], options: ReadOptions) -> str | None:
     """The format of a model's history, unless these times are plainly in another."""
-    form, first = options.earlier.time_format, columns[0]
+    form, first = options.saved.time_format, columns[0]
     if form is None or pa.types.is_temporal(first.cells.type):
         return None
     if "%" in form:
@@ -166,10 +166,10 @@ def require_times(table: Table, column: Column, timeline: Timeline, has_readings
         row = int((misspelled if misspelled.any() else lost).argmax())
         raise table.fault(
             row,
-            f"cannot read the time {texts[row].as_py() or ''!r:.60} in {table.account.facts['time']!r}. "
+            f"cannot read the time {texts[row].as_py() or ''!r:.60} in {table.log.facts['time']!r}. "
             "Correct it, or give --time-column or --time-format.",
         )
-    table.account.warn(f"no time on {table.places(lost)}: left out.")
+    table.log.warn(f"no time on {table.places(lost)}: left out.")
 
 
 def _kind(column: Column) -> str | None:
@@ -187,16 +187,9 @@ def _kind(column: Column) -> str | None:
         return "clock"
     if not most(map(looks_like_time, column.sample)):
         return None
-    times = {
-        found[1]
-        for text in column.sample
-        if (found := re.search(r"\d[T _,-]+\D{0,3}(\d\d?[:.h]?\d\d.*)", text[5:]))
-    }
-    return (
-        "stamp"
-        if any(re.search(r"[1-9]", re.sub(r"12:00(:00)? ?AM", "", time)) for time in times)
-        else "date"
-    )
+    clocks = (re.search(r"\d[T _,-]+\D{0,3}(\d\d?[:.h]?\d\d.*)", text[5:]) for text in column.sample)
+    is_midnight = all(re.fullmatch(r"(12:00(:00)? ?AM)?[^1-9]*", clock[1]) for clock in clocks if clock)
+    return "date" if is_midnight else "stamp"
 
 
 def _is_compact(column: Column) -> bool:
@@ -214,7 +207,7 @@ def _is_epoch(column: Column) -> bool:
 
 def _holds_zones(column: Column) -> bool:
     is_named = fold(column.name) in ("tz", "tzcd", "timezone", "utcoffset") and bool(column.sample)
-    return is_named and all(offset_of(text) is not None for text in column.sample)
+    return is_named and not any(map(str.isdigit, column.sample))
 
 
 def _is_hour(column: Column) -> bool:
@@ -252,7 +245,7 @@ def _best(table: Table, choices: list[list[Column]]) -> list[Column]:
         moving, key=lambda c: (bool(zone_in_header(c[0].name)), bool({"end", "to"} & {*words(c[0].name)}))
     )
     if others := [choice[0].name for choice in moving if choice is not best and len(choice) == 1]:
-        table.account.warn(f"the time is {best[0].name!r}, not {others[0]!r}. --time-column chooses another.")
+        table.log.warn(f"the time is {best[0].name!r}, not {others[0]!r}. --time-column chooses another.")
     return best
 
 
@@ -333,7 +326,7 @@ def _counted(table: Table, column: Column, form: str | None, zone: str | None) -
         )
     is_serial = 30_000 < size < 73_000 and (step < 1 or "date" in fold(column.name))
     if form == "excel" or (is_serial and not unit):
-        table.account.facts["time"] += ", in spreadsheet days"
+        table.log.facts["time"] += ", in spreadsheet days"
         # Serial days are rounded, and a stamp a moment after its tick would fall in the next.
         grain = 60 * SECOND if step > 1e-3 and _decimals(numbers) <= 5 else SECOND if step > 1e-5 else 1000
         wall = (
@@ -343,7 +336,7 @@ def _counted(table: Table, column: Column, form: str | None, zone: str | None) -
     epoch = next((scale for scale in (1, 1e-3, 1e-6, 1e-9) if 3e8 < size * scale < 5e9), None)
     scale = unit.scale if unit and unit.quantity == "time" else epoch or 1.0
     is_epoch = 3e8 < size * scale < 5e9
-    table.account.facts["time"] += f", in units of {scale:g} s since {'1970' if is_epoch else 'the start'}"
+    table.log.facts["time"] += f", in units of {scale:g} s since {'1970' if is_epoch else 'the start'}"
     # Minutes and hours are rounded too.
     grain = SECOND if scale > 1 and step * scale >= 0.99 else 1
     valid &= np.abs(numbers * scale) < 2e11

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE
+
 
 class Unit(NamedTuple):
     symbol: str
@@ -20,7 +22,7 @@ class Unit(NamedTuple):
 
 # Quantity -> spellings, the first being the symbol -> scale.
 _SCALES: dict[str, dict[str, float]] = {
-    "temperature": {
+    TEMPERATURE: {
         "°C C degC degreesC degreeC Celsius degreesCelsius oC *C ?C Â°C �C GradC ℃": 1,
         "°F F degF degreesF degreeF Fahrenheit degreesFahrenheit oF *F ?F Â°F �F": 5 / 9,
         "K °K degK kelvin": 1,
@@ -53,7 +55,6 @@ _SCALES: dict[str, dict[str, float]] = {
     },
 }  # fmt: skip
 _ZEROS = {"°F": 32.0, "K": 273.15}
-_DIFFERENCE = re.compile(r"(?<![a-z])(rise|delta|diff|gradient|dt(?![a-z]))|δ", re.IGNORECASE)
 
 
 def _plain(spelling: str) -> str:
@@ -86,7 +87,7 @@ def symbol(spelling: str | None) -> str | None:
 
 def is_temperature(spelling: str | None) -> bool:
     unit = find_unit(spelling)
-    return unit is not None and unit.quantity == "temperature"
+    return unit is not None and unit.quantity == TEMPERATURE
 
 
 def convertible(source: str, wanted: str) -> bool:
@@ -94,11 +95,22 @@ def convertible(source: str, wanted: str) -> bool:
     return given.quantity == other.quantity if given and other else source.casefold() == wanted.casefold()
 
 
-def convert(values: NDArray[np.float64], source: str, wanted: str, name: str) -> NDArray[np.float64]:
-    """Between `convertible` units. `name` tells a temperature difference, which has no zero to move."""
+def quantity_of(spelling: str | None, values: NDArray[np.float64]) -> str | None:
+    """What readings in this unit measure. Kelvins far below any outdoor temperature are a difference."""
+    if (unit := find_unit(spelling)) is None or unit.symbol != "K":
+        return unit and unit.quantity
+    known = values[np.isfinite(values)]
+    usual = np.median(known) if len(known) else np.nan
+    return TEMPERATURE_DIFFERENCE if usual < 150 else TEMPERATURE if usual > 200 else None
+
+
+def convert(
+    values: NDArray[np.float64], source: str, wanted: str, quantity: str | None
+) -> NDArray[np.float64]:
+    """Between `convertible` units. A temperature difference has no zero to move."""
     given, other = find_unit(source), find_unit(wanted)
     if given is None or other is None or given == other:
         return values
-    if _DIFFERENCE.search(name):
+    if quantity == TEMPERATURE_DIFFERENCE:
         return values * (given.scale / other.scale)
     return (values - given.zero) * (given.scale / other.scale) + other.zero

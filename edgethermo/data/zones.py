@@ -1,6 +1,5 @@
 """Time zones: what stamps and headers say of them, and wall clocks that repeat or skip an hour."""
 
-import math
 import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -30,13 +29,11 @@ _MISSING = np.iinfo(np.int64).min
 
 
 def offset_of(text: str) -> float | None:
-    """Seconds ahead of UTC. Infinite for an abbreviation that is not known, and None for other text."""
+    """Seconds ahead of UTC. None for other text."""
     if found := re.fullmatch(rf"(?:UTC|GMT)? ?{_OFFSET}(?: [A-Z]+| ?[(\[].*[)\]])?", text, re.IGNORECASE):
         seconds = int(found[2]) * 3600 + int(found[3] or 0) * 60
         return seconds if found[1] == "+" else -seconds
-    if text.upper() in _ABBREVIATIONS:
-        return _ABBREVIATIONS[text.upper()] * 3600
-    return math.inf if re.fullmatch("[A-Z]{2,4}T", text) else None
+    return _ABBREVIATIONS[text.upper()] * 3600 if text.upper() in _ABBREVIATIONS else None
 
 
 def zone_at(offset: float) -> str:
@@ -105,7 +102,7 @@ def to_utc(table: Table, wall: Integers, rows: Integers, zone: str) -> Integers:
         second = _second_pass(wall[doubtful[within]])
         times[doubtful[within]] = np.where(second, late[within], early[within])
         if not second.any() and wall.max() > wall[doubtful[within]].max():
-            table.account.warn(
+            table.log.warn(
                 f"the hour from {table.place(rows[doubtful[within[0]]])} happened twice in {zone} but is "
                 "logged once. It counts as the first."
             )

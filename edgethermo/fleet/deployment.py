@@ -137,7 +137,7 @@ def _signer_lines(path: Path) -> str:
 def _priming_rows(manifest: Manifest, data: "Data", reading: "ReadOptions | None") -> str:
     from edgethermo.data import ReadOptions, read_history
 
-    interface, options = manifest.interface, (reading or ReadOptions()).recalling(manifest.provenance)
+    interface, options = manifest.interface, (reading or ReadOptions()).for_model(manifest.provenance)
     if interface.timing is None:
         raise BadInput("A model of operating points has no state to prime. Leave out --history.")
     history = read_history(data, options, like=interface)

@@ -2,7 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,7 @@ from edgethermo_runtime.stepping.clock import Clock
 ALIKE = 0.98
 """The correlation from which two channels look like copies."""
 _LISTED = 10
-_TEMPERATURE = re.compile(
-    r"(?i:temp|oil(?!.*level)|winding|hot.?spot|ambient)|温度|^(T|[OWA]TI?|T[AI]T)(?![A-Za-z])"
-)
+_TEMPERATURE = re.compile(r"(?i:temp|oil(?!.*level)|winding|hot.?spot|ambient)|温度|^[OWA]?TI?(?![A-Za-z])")
 _STATISTIC = re.compile(r"(min|max|ave|avg|mean|average|minimum|maximum)$|^(min|max|avg|mean)", re.IGNORECASE)
 _DEFAULTS = ReadOptions()
 
@@ -92,11 +90,11 @@ class Description:
 def describe(sources: Data, options: ReadOptions = _DEFAULTS) -> Description:
     """How files or data frames are read, and their period, gaps, doubtful stretches and copies."""
     readings = read_readings(sources, options, Wanted())
-    series = [replace(one, faults=None) for one in readings.series if not np.isnan(one.values).all()]
+    series = [one for one in readings.series if not np.isnan(one.values).all()]
     if not series:
         raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
     description = Description(
-        sources=[{"name": account.origin, **account.facts} for account in readings.accounts],
+        sources=[{"name": log.origin, **log.facts} for log in readings.logs],
         channels={one.name: _channel(one, readings) for one in readings.series},
         warnings=readings.warnings,
     )

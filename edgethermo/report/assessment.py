@@ -126,7 +126,7 @@ def evaluate(
         column = channels.get(str(said.column), Channel(str(said.column), said.unit))
         channels[column.name] = column._replace(optional=False)
     like = interface._replace(channels=tuple(channels.values()))
-    history = read_history(data, reading_of(config, reading).recalling(loaded.provenance), like=like)
+    history = read_history(data, reading_of(config, reading).for_model(loaded.provenance), like=like)
     sensors = Sensors(
         {name: training.limits.get(name, Limits()) for name in history.names}, 0 if interface.timing else None
     )

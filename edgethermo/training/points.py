@@ -101,7 +101,7 @@ def _column(wanted: Channel, history: History, what: str) -> Numbers:
             f"{wanted.name!r} is measured in {wanted.unit} but simulated in {unit}. Convert one table."
         )
     note(f"The simulated {wanted.name!r} is converted from {unit} to {wanted.unit}.")
-    return convert(values, unit, wanted.unit, wanted.name)
+    return convert(values, unit, wanted.unit, wanted.quantity)
 
 
 def _complete(rows: Numbers, what: str, allowed: range) -> Numbers:

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from edgethermo.data import ReadOptions
-from edgethermo.data.recall import worth_keeping
+from edgethermo.data.saved import options_to_save
 from edgethermo.report import Assessment, assess
 from edgethermo.task import Fit
 from edgethermo.training.dataset import Dataset
@@ -47,7 +47,7 @@ def save(
     """`provenance` names the `family`. `probes` are made-up samples to add to the golden trace."""
     channels = program.interface.channels
     stored = {**provenance, "trained_at": int(time.time())}
-    if kept := worth_keeping(reading, [channel.name for channel in channels]):
+    if kept := options_to_save(reading, [channel.name for channel in channels]):
         stored["reading"] = kept
     model = Model(program, golden_trace(program, dataset.history.inputs(channels)[:, 1:], probes), stored)
     assessment = assess(program, dataset.history, dataset.screening, fits, family=stored["family"])

@@ -7,7 +7,16 @@ import pytest
 from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.names import split_unit
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import REJECTED, Channel, Interface, Output, Timing
+from edgethermo_runtime.interface import (
+    REJECTED,
+    TEMPERATURE,
+    TEMPERATURE_DIFFERENCE,
+    Channel,
+    Interface,
+    Output,
+    Rules,
+    Timing,
+)
 
 
 def melted(frame, tag="tag", value="value"):
@@ -15,7 +24,9 @@ def melted(frame, tag="tag", value="value"):
 
 
 def model(*channels):
-    return Interface(tuple(Channel(*channel) for channel in channels), (), timing=Timing(3600))
+    return Interface(
+        tuple(c if isinstance(c, Channel) else Channel(*c) for c in channels), (), timing=Timing(3600)
+    )
 
 
 @pytest.mark.parametrize(("tag", "value"), [("TagName", "Value"), ("_field", "_value"), ("what", "howmuch")])
@@ -155,7 +166,9 @@ def test_the_user_can_add_codes_or_keep_them_all(clean, read):
 
 
 def test_a_model_with_a_sensor_alarm_sees_a_lone_fault_code_as_a_device_does(clean):
-    like = model(["oil", "K"])._replace(outputs=(Output("alarm_sensor", "alarm", role="alarm_sensor"),))
+    like = model(Channel("oil", "K", quantity=TEMPERATURE))._replace(
+        outputs=(Output("alarm_sensor", "alarm", role="alarm_sensor"),)
+    )
     frame = clean.loc[[0, 1, 2, 2, 3, 4], ["time"]].assign(**{"oil (°C)": [20, -3276.8, -9999, 22, -200, 23]})
     expected = np.float32([293.15, REJECTED, 295.15, REJECTED, 296.15])
     np.testing.assert_array_equal(read_history(frame, like=like).column("oil"), expected)
@@ -216,21 +229,61 @@ def test_a_model_gets_its_channels_in_its_order_and_units(clean, read, assert_re
         }
     )
     history = read(other, like=like)
-    assert history.channels == like.channels[:3]
+    assert [c[:2] for c in history.channels] == [c[:2] for c in like.channels[:3]]
     np.testing.assert_allclose(history.samples, clean.drop(columns="time"), atol=1e-4)
 
 
-def test_a_temperature_rise_has_no_zero_to_move(clean, read):
-    frame = clean.rename(columns={"oil": "oil rise (K)"})
-    np.testing.assert_array_equal(
-        read(frame, like=model(["oil rise", "°C"])).samples[:, 0], np.float32(clean["oil"])
+@pytest.mark.parametrize("name", ["DT1 oil", "Delta winding", "Riser temp", "TopOilRise", "oil"])
+def test_no_name_decides_a_conversion(name, clean, read):
+    trained = clean[["time"]].assign(**{f"{name} (°C)": 40.0})
+    later = clean[["time"]].assign(**{f"{name} (°F)": 140.0})
+    assert read(later, like=model(*read(trained).channels)).samples[0, 0] == 60
+    assert read(later, like=model([name, "°C"])).samples[0, 0] == 60
+    stated = {"quantities": {name: "difference"}}
+    assert read(later, like=model(*read(trained, **stated).channels)).samples[0, 0] == pytest.approx(
+        77.778, abs=1e-3
     )
+    assert read(later, like=model([name, "°C"]), **stated).samples[0, 0] == pytest.approx(77.778, abs=1e-3)
+
+
+def test_values_tell_what_kelvins_measure(clean, read):
+    frame = clean[["time"]].assign(**{"a (K)": 30.0, "b (K)": 330.0, "c (K)": 170.0, "d (A)": 5.0, "e": 1.0})
+    quantities = [channel.quantity for channel in read(frame).channels]
+    assert quantities == [TEMPERATURE_DIFFERENCE, TEMPERATURE, None, "current", None]
+    np.testing.assert_allclose(read(frame, like=model(["a", "°C"], ["b", "°C"])).samples[0], [30, 56.85])
+
+
+@pytest.mark.parametrize(
+    ("channel", "header", "value"),
+    [
+        (Channel("oil", "K"), "oil (°C)", 40),
+        (Channel("oil", "°C"), "oil (K)", 170),
+        (Channel("oil", "°C", quantity=TEMPERATURE), "oil (K)", 30),
+        (Channel("oil", "°C", quantity=TEMPERATURE_DIFFERENCE), "oil (K)", 330),
+        (Channel("oil", "°C", quantity=TEMPERATURE, rules=Rules(0, 30)), "oil (°F)", 18),
+    ],
+)
+def test_a_conversion_in_doubt_names_the_option(channel, header, value, clean, read):
+    frame = clean[["time"]].assign(**{header: value})
+    with pytest.raises(BadInput, match="--quantity"):
+        read(frame, like=model(channel))
+    assert np.isfinite(read(frame, like=model(channel), quantities={"oil": "difference"}).samples).all()
+
+
+def test_the_letter_of_a_phase_is_no_unit_of_a_temperature(clean, read):
+    frame = clean.rename(columns={"oil": "Contact temp (A)"})
+    (stated, *_) = read(frame, quantities={"Contact temp": "temperature"}).channels
+    assert (stated.unit, stated.quantity) == (None, TEMPERATURE)
+    for channel in (stated, stated._replace(unit="°C")):
+        assert read(frame, like=model(channel)).samples[0, 0] == 40
+    with pytest.raises(BadInput, match="no column 'Contact temp"):
+        read(clean.rename(columns={"oil": "Contact temp (C)"}), like=model(stated))
 
 
 @pytest.mark.parametrize(
     ("channel", "header", "message"),
     [
-        (["oil", "°C"], "oil (kW)", "is in kW, but the model needs °C"),
+        (["oil", "°C"], "oil (kW)", "is in kW, but is needed in °C"),
         (["oil"], "oil (°F)", "stated no unit"),
         (["top oil"], "top oli", "a.csv: There is no column 'top oil'. Did you mean 'top oli'"),
     ],
@@ -243,7 +296,9 @@ def test_a_column_that_a_model_cannot_use_is_refused(channel, header, message, c
 def test_the_unit_option_corrects_a_header(clean, read):
     frame = clean.rename(columns={"oil": "oil (°F)"})
     assert read(frame, like=model(["oil"]), units={"oil": ""}).samples[0, 0] == 40
-    assert read(clean, like=model(["oil", "K"]), units={"oil": "degC"}).samples[0, 0] == np.float32(313.15)
+    assert read(clean, like=model(Channel("oil", "K", quantity=TEMPERATURE)), units={"oil": "degC"}).samples[
+        0, 0
+    ] == np.float32(313.15)
 
 
 def test_a_dead_sensor_is_missing_for_a_model_and_no_input_for_training(clean, read):
@@ -301,17 +356,17 @@ def test_operating_points_keep_their_rows_whatever_their_dates(read):
     assert (history.timing, history.samples.tolist()) == (None, [[800, 31], [400, 9], [900, 40]])
 
 
-def test_recalled_columns_and_formats_apply_only_where_they_fit(clean, assert_reads_as):
+def test_saved_columns_and_formats_apply_only_where_they_fit(clean, assert_reads_as):
     kept = {"time_column": ["at"], "time_format": "%H %j %Y", "quality_column": "q", "good_quality": ["7"]}
-    options = ReadOptions().recalling({"reading": kept | {"missing": ["gone=1"]}})
+    options = ReadOptions().for_model({"reading": kept | {"missing": ["gone=1"]}})
     same = clean.assign(at=clean["time"].dt.strftime("%H %j %Y"), q=[7] * 5 + [3] * 66 + [7])
     history = read_history(same.drop(columns="time"), options, like=model(["oil"]))
     np.testing.assert_array_equal(history.column("oil"), np.float32(same["oil"].where(same["q"] == 7)))
     assert_reads_as(read_history(clean.astype({"time": str}), options), clean)
 
 
-def test_a_recalled_code_is_a_reading_in_another_unit(clean):
-    options, like = ReadOptions().recalling({"reading": {"missing": ["oil=86"]}}), model(["oil", "°C"])
+def test_a_saved_code_is_a_reading_in_another_unit(clean):
+    options, like = ReadOptions().for_model({"reading": {"missing": ["oil=86"]}}), model(["oil", "°C"])
     for name, expected in (("oil (°C)", np.nan), ("oil (°F)", 30)):
         frame = clean[["time"]].assign(**{name: 86.0})
         np.testing.assert_array_equal(read_history(frame, options, like=like).column("oil"), expected)

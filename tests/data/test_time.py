@@ -33,7 +33,9 @@ def model(timing):
         "%b %d, %Y %I:%M %p", "%a %b %d %H:%M:%S %Y", "%a, %d %b %Y %H:%M:%S", "%Y%m%d%H%M%S",
         "%Y%m%d%H%M", "%Y%m%d%H", "%Y%m%dT%H%M%S", "%Y%m%d %H:%M", "%Y-%m-%d_%H-%M-%S",
         "%d/%m/%Y %H.%M.%S", "%d.%m.%Y %H:%M:%S,000", "%Y年%m月%d日 %H:%M", "%H:%M:%S %d/%m/%Y",
-        "%Y-%m-%d %H", "%d. Mär %Y %H:%M", "%d%b%Y:%H:%M:%S", "%Y.%m.%d %H:%M",
+        "%Y-%m-%d %H", "%d. Mär %Y %H:%M", "%d%b%Y:%H:%M:%S", "%Y.%m.%d %H:%M", "%H:%M:%S %d/%b/%Y",
+        "%I:%M %p %m/%d/%Y", "%Y-%m-%d %H:%M:%S.%f000000", "%Y-%m-%d %I %p",
+        "%d/%m/%Y %Hh%M", "%d%b%y:%H:%M:%S",
     ],
 )  # fmt: skip
 def test_a_date_spelling_reads_the_same(form, clean, read, assert_reads_as):
@@ -85,8 +87,9 @@ def test_elapsed_time_counts_from_1970(name, values, read):
     assert (history.times.tolist(), history.names) == ([0, 60, 120], ["run_hours"])
 
 
-def test_a_time_of_day_passes_midnight(read):
-    assert np.diff(read(ramp(["22:00", "23:00", "00:00", "01:00"])).times).tolist() == [3600] * 3
+@pytest.mark.parametrize("times", ["22:00,23:00,00:00,01:00", "10:00 PM,11:00 PM,12:00 AM,1:00 AM"])
+def test_a_time_of_day_passes_midnight(times, read):
+    assert np.diff(read(ramp(times.split(","))).times).tolist() == [3600] * 3
 
 
 @pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"])

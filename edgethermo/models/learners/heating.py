@@ -192,7 +192,7 @@ class Heating:
         source, wanted = units.get(self.task.ambient or "", ""), units[column]
         if not (is_temperature(source) and is_temperature(wanted)):
             return 1.0, 0.0
-        shift, one = convert(np.array([0.0, 1.0]), source, wanted, "")
+        shift, one = convert(np.array([0.0, 1.0]), source, wanted, None)
         return one - shift, shift
 
 

@@ -14,7 +14,7 @@ _COLUMNS = ("time_column", "tag_column", "value_column", "quality_column")
 _KEPT = {*_COLUMNS, "time_format", "date_order", "decimal", "missing", "units", "good_quality"}
 
 
-def worth_keeping(options: ReadOptions, names: Sequence[str]) -> dict[str, Any]:
+def options_to_save(options: ReadOptions, names: Sequence[str]) -> dict[str, Any]:
     """The options that say what cells mean, for a model's provenance. `names` are its channels."""
     kept = options.model_dump(mode="json", include=_KEPT, exclude_defaults=True)
     for typed in options.units:
@@ -25,29 +25,29 @@ def worth_keeping(options: ReadOptions, names: Sequence[str]) -> dict[str, Any]:
     return kept
 
 
-def recalled(table: Table, options: ReadOptions) -> ReadOptions:
+def with_saved_columns(table: Table, options: ReadOptions) -> ReadOptions:
     """With the columns and quality codes that were named in training, where this table has them."""
-    earlier, names = options.earlier, [column.name for column in table.columns]
+    saved, names = options.saved, [column.name for column in table.columns]
     for key in _COLUMNS:
-        if (named := getattr(earlier, key)) and not getattr(options, key):
+        if (named := getattr(saved, key)) and not getattr(options, key):
             with suppress(BadInput):
                 for name in [named] if isinstance(named, str) else named:
                     match_column(name, names)
                 options = options.model_copy(update={key: named})
-    if earlier.good_quality and not options.good_quality:
+    if saved.good_quality and not options.good_quality:
         held = {
             fold(text) for column in find_quality(table, table.columns, options) for text in column.sample
         }
-        if held.intersection(map(fold, earlier.good_quality)):
-            options = options.model_copy(update={"good_quality": earlier.good_quality})
+        if held.intersection(map(fold, saved.good_quality)):
+            options = options.model_copy(update={"good_quality": saved.good_quality})
     return options
 
 
 def missing_entries(options: ReadOptions, names: Sequence[str]) -> tuple[str, ...]:
     """The user's `missing`, and those of training that concern any of these columns."""
-    earlier = [
+    saved = [
         entry
-        for entry in options.earlier.missing
+        for entry in options.saved.missing
         if not (name := entry.rpartition("=")[0]) or namesakes(name, names)
     ]
-    return (*options.missing, *earlier)
+    return (*options.missing, *saved)
