@@ -13,8 +13,8 @@ from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 
-from tests.agent.models import Factory
-from tests.agent.peers import Agent, ControlRoom, Mosquitto, TcpDevice
+from tests.runtime.agent.models import Factory
+from tests.runtime.agent.peers import Agent, ControlRoom, Mosquitto, TcpDevice
 
 PERIOD_S = 0.1
 FRESH_S = 1.2

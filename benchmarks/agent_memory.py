@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.agent.models import Factory
-from tests.agent.peers import Agent, ControlRoom, Mosquitto, free_port, scrape, until
+from tests.runtime.agent.models import Factory
+from tests.runtime.agent.peers import Agent, ControlRoom, Mosquitto, free_port, scrape, until
 
 START, PERIOD_S, BATCH = 1_000_000_020, 60, 500
 SITE = """

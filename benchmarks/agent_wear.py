@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.agent.models import Factory
-from tests.agent.peers import Agent, ControlRoom, Mosquitto, TcpDevice, until
+from tests.runtime.agent.models import Factory
+from tests.runtime.agent.peers import Agent, ControlRoom, Mosquitto, TcpDevice, until
 
 TICKS = 600
 SITE = """

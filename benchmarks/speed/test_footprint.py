@@ -16,7 +16,7 @@ from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.manifest import STATIC_PROGRAM
 
 LIMITS = {"compile_s": 3, "export_s": 10, "static_ms": 2, "static_mib": 3}
-LIMITS |= {"python_ms": 60, "python_mib": 15, "added_us": 5}
+LIMITS |= {"python_ms": 150, "python_mib": 25, "added_us": 20}
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Takes a signed bundle to gateways, over the system's ssh or on a USB stick. Both carry the same kit."""
+"""Takes a signed bundle to gateways, over ssh or on a USB stick. Both carry the same installer."""
 
 import re
 import shlex
@@ -14,13 +14,12 @@ from typing import TYPE_CHECKING
 from edgethermo.fleet.runtime_zipapp import build_zipapp
 from edgethermo.progress import track
 from edgethermo_export.atomic import atomic_folder
-from edgethermo_runtime import DEFAULT_ROOT
+from edgethermo_runtime import DEFAULT_ROOT, installer
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.archive import write_archive
 from edgethermo_runtime.bundle.manifest import Manifest
 from edgethermo_runtime.bundle.signing import NAMESPACE, require_trusted
 from edgethermo_runtime.errors import BadInput, CheckFailed
-from edgethermo_runtime.install import kit
 from edgethermo_runtime.stepping.clock import Clock
 from edgethermo_runtime.stepping.rows import number_cells, text_cell
 
@@ -65,17 +64,17 @@ def deploy(
     jobs: int = 8,
     timeout_s: float = 1800,
 ) -> list[HostOutcome]:
-    """Installs a bundle and the runtime under `root` on each host, and writes the kit to `folder` if given.
+    """Installs a bundle and the runtime under `root` on each host. `folder` gets the installer too.
 
     `trust` names public keys for a device that trusts none yet. `history` primes the model. A host that
     fails stops no other and raises nothing: look at each outcome.
     """
     _check_request(hosts, folder, root, service, jobs)
-    files = _kit(Path(bundle), [Path(key) for key in trust], history, reading)
+    files = _files(Path(bundle), [Path(key) for key in trust], history, reading)
     if site is not None:
-        files[kit.SITE] = Path(site).read_bytes()
+        files[installer.SITE] = Path(site).read_bytes()
     if service:
-        files[kit.UNIT] = resources.files("edgethermo_targets").joinpath(kit.UNIT).read_bytes()
+        files[installer.UNIT] = resources.files("edgethermo_targets").joinpath(installer.UNIT).read_bytes()
     files[SCRIPT] = _script(python, root, allow_downgrade).encode()
 
     outcomes = [] if folder is None else [_write_folder(files, Path(folder))]
@@ -102,7 +101,7 @@ def _check_request(
         raise BadInput("--jobs must be at least 1.")
 
 
-def _kit(
+def _files(
     path: Path, trust: Sequence[Path], history: "Data | None", reading: "ReadOptions | None"
 ) -> dict[str, bytes]:
     bundle = Bundle(path)
@@ -110,14 +109,14 @@ def _kit(
         raise CheckFailed(f"{path} has no signature, so no device would take it. Export it with --sign KEY.")
     if bundle.manifest.target.architecture == "cortex-m":
         raise BadInput(f"{path} is for a microcontroller. Build it into firmware with `export --sdk`.")
-    files = {kit.BUNDLE: path.read_bytes(), kit.RUNTIME: build_zipapp()}
+    files = {installer.BUNDLE: path.read_bytes(), installer.RUNTIME: build_zipapp()}
     if trust:
-        files[kit.SIGNERS] = "".join(map(_signer_lines, trust)).encode()
+        files[installer.SIGNERS] = "".join(map(_signer_lines, trust)).encode()
         with tempfile.NamedTemporaryFile(buffering=0) as signers:
-            signers.write(files[kit.SIGNERS])
+            signers.write(files[installer.SIGNERS])
             require_trusted(bundle, Path(signers.name), described="the keys given with --trust")
     if history is not None:
-        files[kit.HISTORY] = _priming_rows(bundle.manifest, history, reading).encode()
+        files[installer.HISTORY] = _priming_rows(bundle.manifest, history, reading).encode()
     return files
 
 
@@ -152,21 +151,22 @@ def _script(python: str, root: str, allow_downgrade: bool) -> str:
     return (
         "#!/bin/sh\n"
         "# Checks and installs the bundle beside this script.\n"
-        'kit=$(dirname "$0")\n'
+        'here=$(dirname "$0")\n'
         "umask 022\n"
-        f'exec {shlex.quote(python)} -I "$kit/{kit.RUNTIME}" {shlex.quote(f"--root={root}")} set-up "$kit"'
+        f'exec {shlex.quote(python)} -I "$here/{installer.RUNTIME}" {shlex.quote(f"--root={root}")} '
+        'set-up "$here"'
         f'{" --allow-downgrade" * allow_downgrade} "$@"\n'
     )
 
 
 def _receiver(python: str, sudo: bool) -> str:
-    """The remote command, which takes the kit on its standard input."""
+    """The remote command, which takes the installer on its standard input."""
     steps = (
-        "kit=$(mktemp -d)",
-        "trap 'rm -rf \"$kit\"' EXIT",
-        'cat > "$kit/kit.zip"',
-        f'{shlex.quote(python)} -I -m zipfile -e "$kit/kit.zip" "$kit"',
-        f'sh "$kit/{SCRIPT}"',
+        "here=$(mktemp -d)",
+        "trap 'rm -rf \"$here\"' EXIT",
+        'cat > "$here/installer.zip"',
+        f'{shlex.quote(python)} -I -m zipfile -e "$here/installer.zip" "$here"',
+        f'sh "$here/{SCRIPT}"',
     )
     return shlex.join([*(["sudo", "-n"] if sudo else []), "sh", "-c", " && ".join(steps)])
 
@@ -190,10 +190,10 @@ def _send(host: str, command: list[str], packed: bytes, timeout_s: float) -> Hos
 
 
 def _write_folder(files: Mapping[str, bytes], folder: Path) -> HostOutcome:
-    with atomic_folder(folder, kit.RUNTIME) as draft:
+    with atomic_folder(folder, installer.RUNTIME) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)
-    # An earlier kit's keys, site or history would be installed along with this one.
-    for name in {kit.SIGNERS, kit.HISTORY, kit.SITE, kit.UNIT} - files.keys():
+    # An earlier installer's keys, site or history would be installed along with this one.
+    for name in {installer.SIGNERS, installer.HISTORY, installer.SITE, installer.UNIT} - files.keys():
         (folder / name).unlink(missing_ok=True)
     return HostOutcome(str(folder), True, f"Copy it to the gateway, and run `sudo sh {SCRIPT}` in it.")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 LIBRARIES = {
     "paho-mqtt": "paho",
+    "prometheus-client": "prometheus_client",
     "pymodbus": "pymodbus",
     "pyserial": "serial",
     "tomli": "tomli",

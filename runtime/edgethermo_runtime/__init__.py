@@ -23,6 +23,6 @@ def load(path: str | os.PathLike[str], settings: Mapping[str, float] | None = No
     from edgethermo_runtime.bundle import Bundle
     from edgethermo_runtime.stepping.stream import Stream
 
-    stream = Stream(Bundle(path, quick=True))
+    stream = Stream(Bundle(path))
     stream.runner.configure(settings or {})
     return stream

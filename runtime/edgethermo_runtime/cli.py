@@ -1,4 +1,4 @@
-"""The `edgethermo-device` command. Each verb imports only what it needs, to keep `run` quick and small."""
+"""The `edgethermo-device` command. The agent is imported on use, to keep `run` quick and small."""
 
 import argparse
 import io
@@ -6,57 +6,47 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, cast
+from contextlib import nullcontext
+from pathlib import Path
+from typing import cast
 
 from edgethermo_runtime import DEFAULT_ROOT, load
 from edgethermo_runtime.errors import BadInput, EdgethermoError
+from edgethermo_runtime.root import Root
+from edgethermo_runtime.snapshot import kept_in
+from edgethermo_runtime.stepping.piping import Pipe
 from edgethermo_runtime.version import __version__
-
-if TYPE_CHECKING:
-    from edgethermo_runtime.install.slots import Root
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
 def run(options: argparse.Namespace) -> None:
-    from edgethermo_runtime.stepping.piping import Pipe
-
     stream = load(options.bundle, dict(options.set))
     _note(stream.runner.notice)
-    pipe = Pipe(stream, sys.stdout.buffer, _note)
-    source = cast(io.BufferedIOBase, sys.stdin.buffer)
-    if options.state is None:
-        pipe.run(source, "Standard input")
-        return
-    from edgethermo_runtime.snapshot import kept_in
-
-    with kept_in(options.state, stream, _note):
-        pipe.run(source, "Standard input")
+    with kept_in(options.state, stream, _note) if options.state else nullcontext():
+        Pipe(stream, sys.stdout.buffer, _note).run(
+            cast(io.BufferedIOBase, sys.stdin.buffer), "Standard input"
+        )
 
 
 def install(options: argparse.Namespace) -> None:
-    from pathlib import Path
-
-    slot, notice = _root(options).install(Path(options.bundle), options.allow_downgrade)
+    slot, notice = Root(options.root).install(Path(options.bundle), options.allow_downgrade)
     _note(notice)
     print(f"Installed release {slot.release}, signed by {slot.signer}.")
 
 
 def set_up(options: argparse.Namespace) -> None:
-    from pathlib import Path
+    from edgethermo_runtime import installer
 
-    from edgethermo_runtime.install import kit
-
-    print(*kit.set_up(Path(options.kit), Path(options.root), options.allow_downgrade), sep="\n")
+    print(*installer.set_up(Path(options.folder), options.root, options.allow_downgrade), sep="\n")
 
 
 def rollback(options: argparse.Namespace) -> None:
-    print(f"Rolled back to release {_root(options).rollback().release}.")
+    print(f"Rolled back to release {Root(options.root).rollback().release}.")
 
 
 def status(options: argparse.Namespace) -> None:
-    facts = _root(options).status()
+    facts = Root(options.root).status()
     if options.json:
         print(json.dumps(facts))
     elif facts["release"] is None:
@@ -70,7 +60,7 @@ def status(options: argparse.Namespace) -> None:
 def bench(options: argparse.Namespace) -> None:
     from edgethermo_runtime.runners.latency import measure
 
-    stream = load(options.bundle or _root(options).open_current().path)
+    stream = load(options.bundle or Root(options.root).open_current().path)
     _note(stream.runner.notice)
     latency = measure(stream.runner, stream.bundle.golden()[0], options.seconds)
     if options.json:
@@ -84,34 +74,30 @@ def bench(options: argparse.Namespace) -> None:
 
 
 def serve(options: argparse.Namespace) -> None:
-    from pathlib import Path
-
     from edgethermo_runtime.agent import service
 
-    service.serve(Path(options.root), Path(options.site))
+    service.serve(options.root, Path(options.site))
 
 
 def probe(options: argparse.Namespace) -> None:
-    from pathlib import Path
-
     from edgethermo_runtime.agent import probing
 
     probing.probe(Path(options.site))
 
 
 def _parser() -> argparse.ArgumentParser:
-    # With a width, argparse does not import shutil and its three compression libraries.
-    layout = partial(argparse.HelpFormatter, width=100)
     parser = argparse.ArgumentParser(
-        "edgethermo-device", description="Installs and runs bundles on a device.", formatter_class=layout
+        "edgethermo-device", description="Installs and runs bundles on a device."
     )
     parser.add_argument("--version", action="version", version=__version__)
-    parser.add_argument("--root", default=DEFAULT_ROOT, metavar="DIR", help="device folder (%(default)s)")
+    parser.add_argument(
+        "--root", type=Path, default=DEFAULT_ROOT, metavar="DIR", help="device folder (%(default)s)"
+    )
     verbs = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def verb(action: Callable[[argparse.Namespace], None], text: str) -> Callable[..., object]:
         name = action.__name__.replace("_", "-")
-        added = verbs.add_parser(name, help=text, description=text, formatter_class=layout)
+        added = verbs.add_parser(name, help=text, description=text)
         added.set_defaults(action=action)
         return added.add_argument
 
@@ -123,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     add("bundle", metavar="BUNDLE", help="a bundle signed by a key in DIR/allowed_signers")
     add("--allow-downgrade", action="store_true", help="accept a release older than the installed one")
     add = verb(set_up, "install everything in a folder from `edgethermo deploy --folder`")
-    add("kit", metavar="FOLDER", help="the folder, such as a USB stick")
+    add("folder", metavar="FOLDER", help="the folder, such as a USB stick")
     add("--allow-downgrade", action="store_true", help="accept a release older than the installed one")
     verb(rollback, "return to the previous release")
     add = verb(status, "show the installed release")
@@ -151,14 +137,6 @@ def _seconds(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
     return float(text)
-
-
-def _root(options: argparse.Namespace) -> "Root":
-    from pathlib import Path
-
-    from edgethermo_runtime.install.slots import Root
-
-    return Root(Path(options.root))
 
 
 def _note(message: str | None) -> None:

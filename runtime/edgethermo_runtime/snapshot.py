@@ -1,49 +1,68 @@
-"""Keeps a stream's state in a file between runs."""
+"""A stream's state in a file. `run --state`, the Python API and the agent's checkpoints share the format."""
 
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from edgethermo_runtime.disk import write_durably
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.migration import durable
-from edgethermo_runtime.stepping.stream import Stream
+from edgethermo_runtime.interface import Durable
+from edgethermo_runtime.state_migration import upgrade_saved_state
+from edgethermo_runtime.stepping.stream import SavedState, Stream
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+def durable_to_json(values: Mapping[Durable, list[float]]) -> list[Any]:
+    return [[*identity, value] for identity, value in values.items()]
+
+
+def durable_from_json(stored: list[Any]) -> dict[Durable, list[float]]:
+    return {Durable(role, column): value for role, column, value in stored}
+
+
+def encode(saved: SavedState) -> bytes:
+    """A line of JSON, the runner's state, and a CRC-32 of both. A file may hold several, end to end."""
+    header = {"format_version": FORMAT_VERSION, **saved._asdict()}
+    header |= {"durable": durable_to_json(saved.durable), "state": len(saved.state)}
+    content = json.dumps(header).encode() + b"\n" + saved.state
+    return content + zlib.crc32(content).to_bytes(4, "little")
+
+
+def read(path: Path) -> list[SavedState] | None:
+    """The states in a file, or None if it is damaged."""
+    states = []
+    with path.open("rb") as file:
+        while line := file.readline():
+            try:
+                header = json.loads(line)
+                if header["format_version"] == 1:
+                    header = upgrade_saved_state(header, path.stat().st_size - len(line) - 4)
+                state = file.read(min(header["state"], path.stat().st_size))
+                if file.read(4) != zlib.crc32(line + state).to_bytes(4, "little"):
+                    return None
+                if header.pop("format_version") != FORMAT_VERSION:
+                    raise BadInput(f"{path} was written by a newer runtime. Upgrade this one.")
+                durable = durable_from_json(header["durable"])
+                states.append(SavedState(**header | {"durable": durable, "state": state}))
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                return None
+    return states or None
 
 
 def save(stream: Stream, path: str | os.PathLike[str]) -> None:
-    """Writes a line of JSON, the runner's state, and a CRC-32 of both."""
-    header = {
-        "format_version": FORMAT_VERSION,
-        "bundle": stream.bundle.identity,
-        "backend": stream.runner.backend,
-        "tick": stream.tick,
-        "durable": {":".join(filter(None, key)): v for key, v in stream.runner.durable().items()},
-    }
-    content = json.dumps(header).encode() + b"\n" + stream.runner.save()
-    write_durably(Path(path), content + zlib.crc32(content).to_bytes(4, "little"))
+    write_durably(Path(path), encode(stream.save()))
 
 
 def restore(stream: Stream, path: str | os.PathLike[str]) -> bool:
     """Whether all was restored. From another bundle's file, only the durable values are."""
-    stored = Path(path).read_bytes()
-    content = stored[:-4]
-    if not content.startswith(b"{") or stored[-4:] != zlib.crc32(content).to_bytes(4, "little"):
+    if (states := read(Path(path))) is None:
         raise BadInput(f"{path} is damaged or is not a saved state. Remove it to start afresh.")
-    line, _, state = content.partition(b"\n")
-    header = json.loads(line)
-    if header["format_version"] != FORMAT_VERSION:
-        raise BadInput(f"{path} was written by a newer runtime. Upgrade this one.")
-    if (header["bundle"], header["backend"]) != (stream.bundle.identity, stream.runner.backend):
-        stream.runner.set_durable({durable(k): v for k, v in header["durable"].items()})
-        return False
-    stream.runner.restore(state)
-    stream.tick = header["tick"]
-    return True
+    return stream.restore(states[0])
 
 
 @contextmanager

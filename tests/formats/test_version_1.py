@@ -18,16 +18,16 @@ from edgethermo.data.durations import parse_duration
 from edgethermo_export.program.model import Model
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime import snapshot
+from edgethermo_runtime.agent.hub import Hub
+from edgethermo_runtime.agent.protocols import read_site
 from edgethermo_runtime.agent.release import Release
-from edgethermo_runtime.agent.sampling import Readings
-from edgethermo_runtime.agent.site import read_site
-from edgethermo_runtime.agent.station import Station
+from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.machine import this_machine
 from edgethermo_runtime.bundle.signing import require_trusted
-from edgethermo_runtime.install.slots import Root
 from edgethermo_runtime.parity import compare
+from edgethermo_runtime.root import Root
 
 STORED = Path(__file__).with_name("version-1")
 HOUR = 3600
@@ -86,13 +86,24 @@ def test_a_saved_state_and_the_agents_state_both_go_on_where_they_stopped(device
     assert expected["alarm_limit"] == 1
     assert expected["life_used"] == pytest.approx(50.4708 + expected["ageing_rate"], abs=1e-3)
 
-    site, now = read_site(device.folder / "site.toml"), Now(STOPPED_AT + HOUR / 2, 30, "a later boot")
-    station = Station(device.state, site)
-    station.take_up(Release(device.open_current(), site), now)
-    station.advance([Readings(READINGS, now.uptime, None)], now)
+    site, now = read_site(device.folder / "site.toml")[0], Now(STOPPED_AT + HOUR / 2, 30, "a later boot")
+    # The second start finds format 2 alone.
+    for _ in range(2):
+        hub = Hub(device.state, site)
+        asset = hub.assets[""]
+        asset.take_up(Release(device.open_current(), asset.site), now)
+        hub.checkpoint(now)
+        hub.store.close()
+        assert not hub.store.damaged
+    hub.advance(
+        [Reading(asset.site.sources[name], value, now.uptime) for name, value in READINGS.items()], now
+    )
     now = now._replace(wall=now.wall + HOUR / 2 + 1, uptime=now.uptime + HOUR / 2 + 1)
-    station.advance([], now)
-    result = station.present.at(now.uptime)
+    hub.advance([], now)
+    result = asset.present.at(now.uptime)
     assert result.alarms["alarm_limit"]
     assert result.outputs == pytest.approx({name: expected[name] for name in result.outputs})
-    assert sum(message.topic == "result" for message in station.journal.messages(0, 1000)) == 61
+    waiting = hub.backlog("mqtt", 1000).take(1000)
+    assert [entry.body["sequence"] for entry in waiting] == list(range(1, len(waiting) + 1))
+    assert sum(entry.kind == "result" for entry in waiting) == 61
+    assert asset.progress.points["registers"]["life_used"] == 210

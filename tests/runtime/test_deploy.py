@@ -11,8 +11,7 @@ import pandas as pd
 import pytest
 
 from edgethermo.fleet.deployment import deploy
-from edgethermo_runtime import BadInput, CheckFailed
-from edgethermo_runtime.install import kit
+from edgethermo_runtime import BadInput, CheckFailed, installer
 from edgethermo_runtime.interface import Timing
 
 SITE = """
@@ -101,6 +100,7 @@ def test_a_usb_stick_sets_up_a_bare_python_3_10(make_bundle, keys, oldest_python
     assert rows.splitlines()[-1].startswith(times[-1].tz_convert("Europe/Berlin").isoformat())
     (zipapp,) = (root / "runtime").iterdir()
     imports = f"import sys; sys.path[0] = {str(zipapp)!r}; import paho.mqtt.client, pymodbus.server, serial"
+    imports += ", prometheus_client"
     assert "pyz/serial/__init__.pyc" in output_of(python, "-c", f"{imports}; print(serial.__file__)")
 
     command = [root / "edgethermo-device", "serve", root / "site.toml"]
@@ -113,8 +113,8 @@ def test_a_usb_stick_sets_up_a_bare_python_3_10(make_bundle, keys, oldest_python
 
 @pytest.fixture
 def stick(keys, tmp_path, monkeypatch):
-    """Makes a kit. Its runtime is compiled in the tests above, which is too slow to repeat."""
-    monkeypatch.setattr(kit, "_compiled", bytes)
+    """Makes an installer. Its runtime is compiled in the tests above, which is too slow to repeat."""
+    monkeypatch.setattr(installer, "_compiled", bytes)
 
     def make(bundle, **options):
         deploy(bundle, folder=tmp_path / "stick", **{"trust": [f"{keys.trusted}.pub"]} | options)
@@ -125,18 +125,20 @@ def stick(keys, tmp_path, monkeypatch):
 
 def test_a_later_deployment_cannot_widen_trust(stick, releases, make_bundle, keys, tmp_path):
     with pytest.raises(BadInput, match="--trust"):
-        kit.set_up(stick(releases[1], trust=()), tmp_path / "root")
-    kit.set_up(stick(releases[1]), tmp_path / "root")
+        installer.set_up(stick(releases[1], trust=()), tmp_path / "root")
+    installer.set_up(stick(releases[1]), tmp_path / "root")
     with pytest.raises(CheckFailed, match="unknown key"):
-        kit.set_up(stick(make_bundle(2, keys.stranger), trust=[f"{keys.stranger}.pub"]), tmp_path / "root")
+        installer.set_up(
+            stick(make_bundle(2, keys.stranger), trust=[f"{keys.stranger}.pub"]), tmp_path / "root"
+        )
 
 
 def test_a_site_that_cannot_feed_the_model_stops_the_install(stick, releases, site, tmp_path):
-    kit.set_up(stick(releases[1], site=site), tmp_path / "root")
+    installer.set_up(stick(releases[1], site=site), tmp_path / "root")
     sound = site.read_text()
     site.write_text(sound.replace("load =", "lode ="))
     with pytest.raises(BadInput, match=r"^site\.toml: .*load"):
-        kit.set_up(stick(releases[2], site=site), tmp_path / "root")
+        installer.set_up(stick(releases[2], site=site), tmp_path / "root")
     assert (tmp_path / "root/site.toml").read_text() == sound
     assert [path.name[0] for path in (tmp_path / "root/releases").glob("*.etb")] == ["1"]
     assert not (stick(releases[2]) / "site.toml").exists()
@@ -154,7 +156,7 @@ def test_the_service_is_hardened_and_restarts_only_for_more_than_a_release(
     verbs = []
     for number, service, addition in [(1, True, ""), (2, True, ""), (3, False, "# Changed")]:
         site.write_text(site.read_text() + addition)
-        kit.set_up(stick(releases[number], site=site, service=service), root, units=tmp_path)
+        installer.set_up(stick(releases[number], site=site, service=service), root, units=tmp_path)
         verbs.append(log.read_text().split()[-2])
     assert verbs == ["restart", "start", "try-restart"]
     unit = tmp_path / "edgethermo.service"

@@ -8,7 +8,7 @@ import pytest
 from edgethermo_runtime import CheckFailed
 from edgethermo_runtime.bundle import manifest as names
 from edgethermo_runtime.bundle.manifest import Hardware
-from edgethermo_runtime.install.slots import Root
+from edgethermo_runtime.root import Root
 from edgethermo_runtime.runners import selftest
 
 

@@ -11,14 +11,25 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from edgethermo_runtime import EdgethermoError, disk
-from edgethermo_runtime.agent.checkpoint import Checkpoint, Store
-from edgethermo_runtime.agent.journal import Journal
-from edgethermo_runtime.agent.progress import Progress
-from edgethermo_runtime.install.slots import Root
+from edgethermo_runtime.agent.store import Store
+from edgethermo_runtime.root import Root
 from edgethermo_runtime.runners import open_runner
 from edgethermo_runtime.runners.selftest import golden_parity
+from edgethermo_runtime.stepping.stream import SavedState
 
-STEPS = {"open", "write", "flush", "close", "fchmod", "fsync", "mkdir", "replace", "rename", "unlink"}
+STEPS = {
+    "open",
+    "write",
+    "flush",
+    "close",
+    "fchmod",
+    "fsync",
+    "fdatasync",
+    "mkdir",
+    "replace",
+    "rename",
+    "unlink",
+}
 # The journal commits only when asked, and ext4 does not make up for a rename without an fsync.
 UNFORGIVING = "loop,commit=600,noauto_da_alloc"
 
@@ -61,7 +72,7 @@ class Disk:
         def after_call(frame, event, function):
             if event == "c_return" and function.__name__ in STEPS:
                 listings.append({path: path.stat().st_size for path in self.folder.rglob("*")})
-                if function is os.fsync or listings[-1] != listings[-2]:
+                if function in (os.fsync, os.fdatasync) or listings[-1] != listings[-2]:
                     cut()
 
         cut()
@@ -104,13 +115,15 @@ def working_releases(folder):
 
 
 def saved_state(folder):
-    store = Store(folder)
-    checkpoint = store.read()
-    return "broken" if store.damaged else checkpoint.saved[:3]
+    with closing(Store(folder)) as store:
+        return "broken" if store.damaged else store.assets[""].saved.state[:3]
 
 
 def write_state(folder, word):
-    Store(folder).write(Checkpoint(Progress(), word * 2000))
+    with closing(Store(folder)) as store:
+        store.assets[""].progress.revision += 1
+        store.commit([], [""])
+        store.checkpoint({"": SavedState("", "", None, {}, word * 2000)})
 
 
 def assert_old_then_new(outcomes, old, new):
@@ -134,14 +147,16 @@ def test_a_cut_at_any_step_leaves_the_old_or_the_new(flash, releases, eager_jour
 
 def test_a_tick_that_the_agent_has_committed_survives_a_cut(flash):
     def last_step(folder):
-        with closing(Journal(folder / "journal")) as recovered:
-            return "broken" if recovered.damaged else recovered.progress().step
+        with closing(Store(folder)) as recovered:
+            return "broken" if recovered.damaged else recovered.assets[""].progress.step
 
-    with closing(Journal(flash.folder / "journal")) as journal:
-        journal.commit(Progress(step=1))
-        assert_old_then_new(
-            flash.outcomes(lambda _: journal.commit(Progress(step=2)), last_step, False), 1, 2
-        )
+    def commit(step):
+        store.assets[""].progress.step = step
+        store.commit([], [""])
+
+    with closing(Store(flash.folder)) as store:
+        commit(1)
+        assert_old_then_new(flash.outcomes(lambda _: commit(2), last_step, False), 1, 2)
 
 
 def test_the_cuts_catch_a_file_that_is_not_synced(flash, releases, monkeypatch):

@@ -77,8 +77,15 @@ def test_a_refused_step_says_why_and_changes_nothing(bundle, time, readings, rea
 
 @pytest.mark.parametrize("reading", [None, float("nan"), float("inf"), -1e300])
 def test_what_is_no_measurement_counts_as_missing(bundle, reading):
-    outputs = load(bundle).step(MONDAY, {"oil": reading, "load": 1, "unused": "text"})
+    outputs = load(bundle).step(MONDAY, {"oil": reading, "load": 1})
     assert (outputs["status"], outputs["life"]) == ("invalid", 0)
+
+
+def test_a_misspelt_optional_channel_is_said_once(bundle):
+    stream = load(bundle)
+    with pytest.warns(UserWarning, match="no channel 'ambeint'. Did you mean 'ambient'") as said:
+        assert [stream.step(hour * 3600, READINGS | {"ambeint": "x"})["status"] for hour in range(3)]
+    assert len(said) == 1
 
 
 def test_a_site_changes_a_setting_by_name(bundle):

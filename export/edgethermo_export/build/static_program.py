@@ -8,10 +8,10 @@ from edgethermo_export.build import toolchain
 from edgethermo_export.build.packed_trace import PackedTrace
 from edgethermo_export.build.selftest import selftest_sources
 from edgethermo_export.build.targets import Target
-from edgethermo_runtime.interface import STATUSES, Interface, Timing
-from edgethermo_runtime.stepping import clock, stream
+from edgethermo_runtime.interface import Interface, Timing
+from edgethermo_runtime.stepping import clock
 from edgethermo_runtime.stepping.piping import CLOCK_CHANGE_S, MAX_MISSED_ROWS
-from edgethermo_runtime.stepping.rows import RowFormat
+from edgethermo_runtime.stepping.rows import RowFormat, text_cell, words_of
 from edgethermo_runtime.stepping.samples import TIME_NAMES, headings
 
 # A named zone's rules are compiled in for these years, and the program refuses times outside them.
@@ -33,9 +33,13 @@ def _tables(interface: Interface) -> str:
     for (name, _, optional, *_), (stem, endings, missed) in zip(
         interface.channels, headings(interface), strict=True
     ):
-        texts = name, stem, "".join(f"{ending}\n" for ending in endings), missed
-        channels.append(braced(*map(c_string, texts), int(optional)))
+        names = name, stem, "".join(f"{ending}\n" for ending in endings), missed
+        channels.append(braced(*map(c_string, names), int(optional)))
     defaults = [braced(c_string(setting.name), float(setting.default)) for setting in interface.settings]
+    texts = [
+        [c_string(text_cell(word)) for word in words_of(output).values()] for output in interface.outputs
+    ]
+    words = [braced(len(own), f"(const char *const[]){braced(*own)}" if own else 0) for own in texts]
     return f"""\
 #include <stddef.h>
 #define HELP {c_string(_help(interface))}
@@ -45,9 +49,7 @@ def _tables(interface: Interface) -> str:
 #define MAX_MISSED_ROWS {MAX_MISSED_ROWS}
 #define CLOCK_CHANGE_S {CLOCK_CHANGE_S}
 {_calendar(interface.timing or Timing(1))}
-enum {{ VALUE, ALARM, STATUS }};
-static const char output_kinds[] = {braced(*(output.kind.upper() for output in interface.outputs))};
-static const char *const statuses[] = {braced(*map(c_string, STATUSES))};
+static const struct {{ int count; const char *const *cells; }} output_words[] = {braced(*words)};
 static const char *const time_names[] = {braced(*map(c_string, TIME_NAMES))};
 typedef struct {{ const char *name, *stem, *endings, *missed; int optional; }} heading;
 static const heading channels[] = {braced(*channels, "{0}")};
@@ -59,7 +61,7 @@ def _calendar(timing: Timing) -> str:
     grid = clock.Clock(timing)
     zone = grid.zone or UTC
     if isinstance(zone, timezone):
-        years, first, last = (2, 9998), stream.FIRST_TIME, stream.LAST_TIME
+        years, first, last = (2, 9998), clock.FIRST_TIME, clock.LAST_TIME
         offsets = {0: _offset(zone, 0)}
     else:
         years = ZONE_YEARS

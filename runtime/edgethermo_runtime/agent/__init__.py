@@ -1,5 +1,5 @@
-"""The live agent: readings in by Modbus or MQTT, results out by MQTT, Modbus registers and Prometheus.
+"""The live agent: readings come in from sources, and results go out to sinks.
 
-`sampling`, `timekeeping`, `payloads` and `results` decide, and do no I/O. `station` joins them to the model
-and the disk, and `service` joins that to the network. pymodbus and paho load only for a site that uses them.
+An `asset` turns readings into results, and does no I/O. The `hub` holds the assets and commits their work to
+the `store`. The `service` joins the hub to the `protocols`, each of which is one folder.
 """

@@ -1,63 +1,75 @@
 """Forms samples from readings, by the rule that training uses: tick t is the mean of `(t - period, t]`."""
 
+import base64
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-EMPTY_TICKS = 100
-"""Of a longer run of ticks without readings, only this many at its end become samples."""
+from edgethermo_runtime.agent.site import Source
 
 
-class Readings(NamedTuple):
-    """What one poll or one message brought, with NaN for a reading that cannot be used."""
-
-    values: dict[str, float]
+class Reading(NamedTuple):
+    source: Source
+    value: float
+    """NaN if it cannot be used."""
     arrived: float
     """An uptime."""
     stamp: datetime | float | None = None
-    """When the sender says they were taken."""
+    """When the sender says that it was taken."""
     fault: str | None = None
 
 
 class Sample(NamedTuple):
     step: int
     """Counts the periods that really passed, so it runs on evenly when the clock is set."""
-    time: float
+    tick: int
     values: dict[str, float]
-    """A channel without readings is absent."""
+    """A channel without readings is absent, and one whose readings were all rejected is infinite."""
 
 
-@dataclass
-class Sampler:
-    """Sums readings by step, and closes steps in order. Step k is tick `k + shift` of the grid."""
+class RecentSamples:
+    """The samples that warm a new release up, in order. They are kept by column, to take little memory."""
 
-    period_s: float
-    phase_s: float
-    closed: int = 0
-    shift: int = 0
-    sums: dict[int, dict[str, list[float]]] = field(default_factory=dict)
-    """For each open step and channel, the total and the count."""
+    def __init__(self, samples: Iterable[Sample] = ()) -> None:
+        self._steps, self._ticks = array("q"), array("q")
+        self._columns: dict[str, array[float]] = {}
+        for sample in samples:
+            self.append(sample)
 
-    def time(self, step: int) -> float:
-        return self.phase_s + (step + self.shift) * self.period_s
+    def append(self, sample: Sample) -> None:
+        """One that is no later than the last is here already."""
+        if self._steps and sample.step <= self._steps[-1]:
+            return
+        for name in sample.values.keys() - self._columns.keys():
+            self._columns[name] = array("f", [math.nan]) * len(self._steps)
+        self._steps.append(sample.step)
+        self._ticks.append(sample.tick)
+        for name, column in self._columns.items():
+            column.append(sample.values.get(name, math.nan))
 
-    def start_at(self, tick: int) -> None:
-        """Makes `tick` the next to close."""
-        self.shift = tick - 1 - self.closed
+    def keep(self, count: int) -> None:
+        for column in self._arrays():
+            del column[:-count]
 
-    def add(self, step: int, values: dict[str, float]) -> None:
-        for name, value in values.items():
-            if not math.isnan(value):
-                entry = self.sums.setdefault(step, {}).setdefault(name, [0.0, 0])
-                entry[0] += value
-                entry[1] += 1
+    def after(self, step: int | None = None) -> Iterator[Sample]:
+        for at in range(0 if step is None else bisect_right(self._steps, step), len(self._steps)):
+            values = {
+                name: column[at] for name, column in self._columns.items() if not math.isnan(column[at])
+            }
+            yield Sample(self._steps[at], self._ticks[at], values)
 
-    def close(self, through: int) -> Iterator[Sample]:
-        """The samples up to a step. The work is bounded however far off that is."""
-        for last in [*sorted(step for step in self.sums if step < through), through]:
-            for step in range(max(self.closed + 1, last - EMPTY_TICKS), last + 1):
-                self.closed = step
-                means = {name: total / count for name, (total, count) in self.sums.pop(step, {}).items()}
-                yield Sample(step, self.time(step), means)
+    def _arrays(self) -> "list[array[Any]]":
+        return [self._steps, self._ticks, *self._columns.values()]
+
+    def to_json(self) -> list[Any]:
+        return [list(self._columns), *(base64.b64encode(column).decode() for column in self._arrays())]
+
+    @staticmethod
+    def from_json(stored: list[Any]) -> "RecentSamples":
+        samples, (steps, ticks, *columns) = RecentSamples(), map(base64.b64decode, stored[1:])
+        samples._steps, samples._ticks = array("q", steps), array("q", ticks)
+        samples._columns = {name: array("f", column) for name, column in zip(stored[0], columns, strict=True)}
+        return samples

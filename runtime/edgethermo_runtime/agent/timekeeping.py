@@ -8,14 +8,15 @@ In a replay, the readings' own stamps are the clock.
 import logging
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from edgethermo_runtime.agent.sampling import Readings, Sample, Sampler
+from edgethermo_runtime.agent.sampling import Reading, Sample
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import Rules
 from edgethermo_runtime.stepping.clock import Clock
 
 log = logging.getLogger(__name__)
@@ -26,130 +27,148 @@ SETTLING_S = 3600
 """How long after a reboot a step forward is taken for the clock finding the true time."""
 UNKNOWN_OUTAGE = 1 << 30
 """More steps than any model remembers."""
-MAX_DOUBTED = 1000
+EMPTY_TICKS = 100
+"""Of a longer run of ticks without readings, only this many at its end become samples."""
+MAX_DOUBTED = 10_000
 
 
 @dataclass
-class Bearings:
-    """What the timekeeper has learnt of the machine's clocks."""
+class ClockState:
+    """What a timekeeper stores. Step k is tick `k + shift` of the grid."""
 
+    period_s: float
+    phase_s: float
+    closed: int = 0
+    shift: int = 0
+    sums: dict[int, dict[str, list[float]]] = field(default_factory=dict)
+    """For each open step and channel, the total and the count of the accepted readings."""
+    accepted: dict[str, float] = field(default_factory=dict)
+    """Each channel's latest."""
     boot: str | None = None
     offset: float = 0.0
     """The wall clock less the uptime, when last seen."""
     settling_until: float = -math.inf
     started: bool = False
 
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"sums": list(self.sums.items())}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "ClockState":
+        return replace(ClockState(**stored), sums=dict(stored["sums"]))
+
 
 class Timekeeper:
-    """The part that live running and replay share. `outcomes` counts what became of each reading."""
+    """What live running and replay share. `rules` has every channel, and `outcomes` counts its readings."""
 
-    def __init__(self, clock: Clock, stored: dict[str, Any], outcomes: Counter[str]) -> None:
-        self.clock, self._outcomes = clock, outcomes
-        self.sampler, self.bearings = Sampler(clock.period_s, clock.phase_s), Bearings()
-        if stored:
-            self.sampler = Sampler(**stored["sampler"] | {"sums": dict(stored["sampler"]["sums"])})
-            self.bearings = Bearings(**stored["bearings"])
+    def __init__(
+        self,
+        clock: Clock,
+        state: ClockState,
+        rules: Mapping[str, Rules],
+        outcomes: Counter[str],
+        late_s: float,
+    ) -> None:
+        self.clock, self.state = clock, state
+        self._rules, self._outcomes, self._late_s = rules, outcomes, late_s
 
-    def to_json(self) -> dict[str, Any]:
-        sampler = vars(self.sampler) | {"sums": list(self.sampler.sums.items())}
-        return {"sampler": sampler, "bearings": vars(self.bearings)}
+    def _time(self, step: int) -> float:
+        return self.clock.time(step + self.state.shift)
 
-    def _start_at(self, tick: int) -> None:
-        """Names the first tick of a stream that has none yet."""
-        if not self.bearings.started:
-            self.sampler.start_at(tick)
-            self.bearings.started = True
+    def _step(self, time: float) -> int:
+        return self.clock.tick(time) - self.state.shift
 
-    def _stamped(self, readings: Readings, now: Now) -> float | None:
-        """The time that readings claim, or None, counted, if that cannot be."""
-        stamp, after = readings.stamp, self.sampler.time(self.sampler.closed)
+    def _start_at(self, time: float) -> None:
+        """Makes the tick of this time the next to close."""
+        self.state.shift, self.state.started = self.clock.tick(time) - 1 - self.state.closed, True
+
+    def _stamped(self, reading: Reading, now: Now) -> float | None:
+        """The time that a reading claims, or None, counted, if that cannot be."""
+        stamp, after = reading.stamp, self._time(self.state.closed)
         try:
             time = self.clock.seconds(stamp, after) if isinstance(stamp, datetime) else stamp
         except (BadInput, ValueError, OverflowError):
             time = None
         if time is None or time < 0:
-            self._count("unreadable", readings)
+            self._outcomes["unreadable"] += 1
         elif time > now.wall + max(SKEW_S, self.clock.period_s):
-            self._count("future", readings)
-        elif self.bearings.started and self._step(time) <= self.sampler.closed:
-            self._count("late", readings)
+            self._outcomes["future"] += 1
         else:
             return time
         return None
 
-    def _step(self, time: float) -> int:
-        return self.clock.tick(time) - self.sampler.shift
+    def _add(self, step: int, reading: Reading) -> None:
+        name, value, state = reading.source.name, reading.value, self.state
+        if step <= state.closed or math.isnan(value):
+            self._outcomes["late" if step <= state.closed else "missing"] += 1
+            return
+        entry = state.sums.setdefault(step, {}).setdefault(name, [0.0, 0])
+        if accepted := self._rules[name].accepts(value, state.accepted.get(name, math.nan)):
+            state.accepted[name], entry[0], entry[1] = value, entry[0] + value, entry[1] + 1
+        self._outcomes["used" if accepted else "rejected"] += 1
 
-    def _add(self, step: int, readings: Readings) -> None:
-        self.sampler.add(step, readings.values)
-        for value in readings.values.values():
-            self._outcomes["missing" if math.isnan(value) else "used"] += 1
-
-    def _count(self, outcome: str, readings: Readings) -> None:
-        self._outcomes[outcome] += len(readings.values)
+    def _close(self, through: int) -> Iterator[Sample]:
+        """The samples up to a step. The work is bounded however far off that is."""
+        state = self.state
+        for last in [*sorted(step for step in state.sums if step < through), through]:
+            for step in range(max(state.closed + 1, last - EMPTY_TICKS), last + 1):
+                state.closed, sums = step, state.sums.pop(step, {})
+                means = {name: total / count if count else math.inf for name, (total, count) in sums.items()}
+                yield Sample(step, step + state.shift, means)
 
 
 class LiveTime(Timekeeper):
     """A tick is over `late_s` after its time."""
 
-    def __init__(self, clock: Clock, stored: dict[str, Any], outcomes: Counter[str], late_s: float) -> None:
-        super().__init__(clock, stored, outcomes)
-        self._late_s = late_s
-        self._behind_since: float | None = None
+    _behind_since: float | None = None
 
-    def advance(self, batch: list[Readings], now: Now) -> Iterator[Sample]:
+    def advance(self, batch: list[Reading], now: Now) -> Iterator[Sample]:
         self._watch_clock(now)
         self._outwait_clock(now)
-        for readings in batch:
-            if readings.stamp is None:
+        for reading in batch:
+            if reading.stamp is None:
                 # Fresh readings count even if the clock was just set back into a tick that is over.
-                step = self._step(readings.arrived + self.bearings.offset)
-                self._add(max(step, self.sampler.closed + 1), readings)
-            elif (time := self._stamped(readings, now)) is not None:
-                self._add(self._step(time), readings)
-        return self.sampler.close(self._step(now.wall - self._late_s) - 1)
+                self._add(
+                    max(self._step(reading.arrived + self.state.offset), self.state.closed + 1), reading
+                )
+            elif (time := self._stamped(reading, now)) is not None:
+                self._add(self._step(time), reading)
+        return self._close(self._step(now.wall - self._late_s) - 1)
 
     def wait_s(self, now: Now) -> float:
-        return self.sampler.time(self.sampler.closed + 1) + self._late_s - now.wall
-
-    def age_s(self, sample: Sample, now: Now) -> float:
-        return now.wall - sample.time
+        return self._time(self.state.closed + 1) + self._late_s - now.wall
 
     def _watch_clock(self, now: Now) -> None:
-        sampler, bearings = self.sampler, self.bearings
-        offset = now.wall - now.uptime
-        jump_s = offset - bearings.offset
-        ticks = round(jump_s / sampler.period_s)
-        if not bearings.started:
-            self._start_at(self.clock.tick(now.wall))
-        elif bearings.boot != now.boot:
+        state, offset = self.state, now.wall - now.uptime
+        jump_s = offset - state.offset
+        ticks = round(jump_s / state.period_s)
+        if not state.started:
+            self._start_at(now.wall)
+        elif state.boot != now.boot:
             # Nothing measured the time without power, so the wall clock has to say how long it was.
-            bearings.settling_until = now.uptime + SETTLING_S
-            sampler.sums.clear()
-        elif ticks > 0 and now.uptime < bearings.settling_until:
+            state.settling_until, state.sums = now.uptime + SETTLING_S, {}
+        elif ticks > 0 and now.uptime < state.settling_until:
             log.warning(
-                "The clock was set forward by %.0f s after a reboot, which counts as an outage.", jump_s
+                "The clock was set forward by %.0f s after a reboot. That counts as an outage.", jump_s
             )
-            bearings.settling_until = -math.inf
-            sampler.sums.clear()
+            state.settling_until, state.sums = -math.inf, {}
         elif ticks:
             log.warning("The clock was set by %+.0f s. Ticks follow it, and the model does not age.", jump_s)
-            sampler.shift += ticks
-        bearings.boot, bearings.offset = now.boot, offset
+            state.shift += ticks
+        state.boot, state.offset = now.boot, offset
 
     def _outwait_clock(self, now: Now) -> None:
         """A clock that wakes behind the last tick, as in 1970, has one period to be set right."""
-        sampler = self.sampler
-        if now.wall >= sampler.time(sampler.closed):
+        state = self.state
+        if now.wall >= self._time(state.closed):
             self._behind_since = None
         elif self._behind_since is None:
             self._behind_since = now.uptime
-        elif now.uptime - self._behind_since >= sampler.period_s:
+        elif now.uptime - self._behind_since >= state.period_s:
             log.warning("The clock is behind the last tick, so the outage has no known length. Warming up.")
-            sampler.closed += UNKNOWN_OUTAGE
-            sampler.sums.clear()
-            sampler.start_at(self.clock.tick(now.wall))
-            self.bearings.settling_until, self._behind_since = -math.inf, None
+            state.closed += UNKNOWN_OUTAGE
+            self._start_at(now.wall)
+            state.settling_until, state.sums, self._behind_since = -math.inf, {}, None
 
 
 class ReplayTime(Timekeeper):
@@ -159,18 +178,19 @@ class ReplayTime(Timekeeper):
     make everything after it late.
     """
 
-    def __init__(
-        self, clock: Clock, stored: dict[str, Any], outcomes: Counter[str], channels: Collection[str]
-    ) -> None:
-        super().__init__(clock, stored, outcomes)
-        self._heard = dict.fromkeys(channels, -math.inf)
-        self._doubted: list[Readings] = []
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._heard = dict.fromkeys(self._rules, -math.inf)
+        self._doubted: list[Reading] = []
         self._doubted_time = 0.0
 
-    def advance(self, batch: list[Readings], now: Now) -> Iterator[Sample]:
-        self.bearings.boot = now.boot
-        for readings in batch:
-            if (time := self._stamped(readings, now)) is None:
+    def advance(self, batch: list[Reading], now: Now) -> Iterator[Sample]:
+        self.state.boot = now.boot
+        for reading in batch:
+            if (time := self._stamped(reading, now)) is None:
+                continue
+            if self.state.started and self._step(time) <= self.state.closed:
+                self._outcomes["late"] += 1
                 continue
             if self._doubted and time != self._doubted_time:
                 doubted, self._doubted = self._doubted, []
@@ -178,28 +198,22 @@ class ReplayTime(Timekeeper):
                     if time > self._doubted_time:
                         yield from self._take(earlier, self._doubted_time)
                     else:
-                        self._count("future", earlier)
-            if self.bearings.started and self._step(time) <= self.sampler.closed + 2:
-                yield from self._take(readings, time)
+                        self._outcomes["future"] += 1
+            if self.state.started and self._step(time) <= self.state.closed + 2:
+                yield from self._take(reading, time)
             elif len(self._doubted) < MAX_DOUBTED:
-                self._doubted.append(readings)
+                self._doubted.append(reading)
                 self._doubted_time = time
             else:
-                self._count("overflow", readings)
+                self._outcomes["overflow"] += 1
 
     def wait_s(self, now: Now) -> float:
         return math.inf
 
-    def age_s(self, sample: Sample, now: Now) -> float:
-        return 0.0
-
-    def _take(self, readings: Readings, time: float) -> Iterator[Sample]:
-        self._start_at(self.clock.tick(time))
+    def _take(self, reading: Reading, time: float) -> Iterator[Sample]:
+        if not self.state.started:
+            self._start_at(time)
         step = self._step(time)
-        if step <= self.sampler.closed:
-            self._count("late", readings)
-            return
-        self._add(step, readings)
-        self._heard.update(dict.fromkeys(readings.values, time))
-        complete = min(self._heard.values()) > self.sampler.time(step) - 1e-6
-        yield from self.sampler.close(step if complete else step - 1)
+        self._add(step, reading)
+        self._heard[reading.source.name] = time
+        return self._close(step if min(self._heard.values()) > self._time(step) - 1e-6 else step - 1)

@@ -2,11 +2,9 @@
 
 import json
 import os
-import sys
-import zlib
 from array import array
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from hashlib import sha256
 
 from edgethermo_runtime.bundle.archive import MAX_BYTES, Archive, write_archive
 from edgethermo_runtime.bundle.manifest import (
@@ -21,25 +19,18 @@ from edgethermo_runtime.bundle.manifest import (
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.migration import upgrade_manifest
 
-# Python's own SHA-256, as `random` takes it: hashlib maps OpenSSL, a quarter of the runtime's memory.
-try:
-    sha256 = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
-except ImportError:
-    from hashlib import sha256
-
 MAX_MANIFEST_BYTES = 1 << 20
 
 
 class Bundle:
     """An open bundle, every member of which matches the manifest. Opening it runs none of its code.
 
-    With `quick`, a member's CRC-32 vouches for it until it is read. That finds any damage and any edit, but
-    not a forgery, so a signature counts only without it. `label` is what messages call the bundle.
+    `label` is what messages call the bundle.
 
     Raises BadInput for what is not a well-formed bundle, and CheckFailed for one that was altered.
     """
 
-    def __init__(self, path: str | os.PathLike[str], label: str | None = None, quick: bool = False) -> None:
+    def __init__(self, path: str | os.PathLike[str], label: str | None = None) -> None:
         self.path = os.fspath(path)
         self.label = label or self.path
         if not os.path.isfile(path):
@@ -53,19 +44,15 @@ class Bundle:
             raise BadInput(
                 f"{self.label} is damaged or is not a bundle: {error!s:.200}. Copy or export it again."
             ) from error
+        self.identity = sha256(self.manifest_bytes).hexdigest()
+        """The manifest covers everything but the signature."""
         members, files = self._archive.members, self.manifest.files
         for name in sorted((members.keys() - {MANIFEST, SIGNATURE}) | files.keys()):
-            if name not in files or name not in members or members[name].size != files[name].size:
+            if name not in files or name not in members or members[name] != files[name].size:
                 raise self._altered(name)
         for name in files:
-            if not (quick and self._has_its_checksum(name)):
-                for _ in self.stream(name):
-                    pass
-
-    @property
-    def identity(self) -> str:
-        """The SHA-256 of the manifest, which covers everything but the signature."""
-        return str(sha256(self.manifest_bytes).hexdigest())
+            for _ in self.stream(name):
+                pass
 
     def stream(self, name: str) -> Iterator[bytes]:
         """A member in small pieces. They can be trusted only once the last has come without an error."""
@@ -91,7 +78,7 @@ class Bundle:
     def _read_small(self, name: str) -> bytes:
         if name not in self._archive.members:
             raise ValueError(f"it has no {name}")
-        if self._archive.members[name].size > MAX_MANIFEST_BYTES:
+        if self._archive.members[name] > MAX_MANIFEST_BYTES:
             raise ValueError(f"{name} is over {MAX_MANIFEST_BYTES >> 20} MiB")
         return b"".join(self._archive.chunks(name))
 
@@ -109,13 +96,6 @@ class Bundle:
         except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
             raise ValueError(f"{MANIFEST} has a missing or wrong field ({error!s:.100})") from error
 
-    def _has_its_checksum(self, name: str) -> bool:
-        with suppress(ValueError):
-            for _ in self._archive.chunks(name):
-                pass
-            return self._archive.members[name].crc32 == self.manifest.files[name].crc32
-        return False
-
     def _altered(self, name: str) -> CheckFailed:
         return CheckFailed(
             f"{self.label} was altered or damaged: {name!r:.100} does not match the sizes and SHA-256 hashes "
@@ -127,8 +107,5 @@ def pack(manifest: Manifest, members: Mapping[str, bytes]) -> bytes:
     """The unsigned bundle with these members, which depends on nothing else. It fills in `manifest.files`."""
     if sum(map(len, members.values())) > MAX_BYTES - 3 * MAX_MANIFEST_BYTES:
         raise BadInput(f"The bundle would be over {MAX_BYTES >> 20} MiB. Train a smaller model.")
-    files = {
-        name: Digest(len(content), sha256(content).hexdigest(), zlib.crc32(content))
-        for name, content in members.items()
-    }
+    files = {name: Digest(len(content), sha256(content).hexdigest()) for name, content in members.items()}
     return write_archive({MANIFEST: manifest._replace(files=files).encode(), **dict(sorted(members.items()))})

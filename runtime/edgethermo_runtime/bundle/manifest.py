@@ -44,7 +44,6 @@ class Hardware(NamedTuple):
 class Digest(NamedTuple):
     size: int
     sha256: str
-    crc32: int
 
 
 class Manifest(NamedTuple):
@@ -96,7 +95,7 @@ class Manifest(NamedTuple):
             dict(stored["check"]),
             Tolerance(**stored["tolerance"]),
             dict(stored["build"]),
-            {name: Digest(**digest) for name, digest in stored["files"].items()},
+            {name: Digest(digest["size"], digest["sha256"]) for name, digest in stored["files"].items()},
             None if accelerated is None else _layout(accelerated),
         )
         for field, sound in _soundness(manifest).items():

@@ -1,10 +1,13 @@
 """Starts a bundle's back end, or falls back to its native code."""
 
+import sys
+
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.machine import require_fit
 from edgethermo_runtime.bundle.manifest import ONNX_MODEL, ONNX_STATE, SHARED_LIBRARY
 from edgethermo_runtime.errors import CheckFailed
 from edgethermo_runtime.runners.runner import Runner
+from edgethermo_runtime.runners.selftest import FALLBACK, PASSED, failure_in_child, golden_parity
 
 __all__ = ["Runner", "open_runner", "start"]
 
@@ -19,8 +22,6 @@ def open_runner(bundle: Bundle) -> Runner:
     backend = bundle.manifest.backend
     if backend == "native":
         return start(bundle, backend)
-    from edgethermo_runtime.runners.selftest import failure_in_child
-
     failure = failure_in_child(bundle, backend)
     if failure is None:
         return start(bundle, backend)
@@ -30,7 +31,7 @@ def open_runner(bundle: Bundle) -> Runner:
             f"Install its Python package, or export the model with --backend native."
         )
     runner = start(bundle, "native")
-    runner.notice = f"The {backend} back end cannot run here: {failure}. The native code runs in its place."
+    runner.notice = FALLBACK.format(backend, failure)
     return runner
 
 
@@ -49,3 +50,15 @@ def start(bundle: Bundle, backend: str) -> Runner:
     from edgethermo_runtime.runners.tensorrt import TensorRTRunner
 
     return TensorRTRunner(bundle)
+
+
+def trial() -> None:
+    """What the child of `failure_in_child` runs."""
+    try:
+        bundle = Bundle(sys.argv[1])
+        parity = golden_parity(bundle, start(bundle, sys.argv[2]))
+    except Exception as error:
+        sys.exit(" ".join(str(error).split()))
+    if not parity.passed:
+        sys.exit(str(parity))
+    print(PASSED)

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from edgethermo_runtime.runners import Runner
+from edgethermo_runtime.runners.runner import Runner
 
 # Long enough to hide the microseconds of one call from Python, short enough to show the spread.
 BATCH_S = 300e-6

@@ -7,7 +7,7 @@ from typing import Any
 
 from edgethermo_runtime.bundle.manifest import FLOAT32_MAX
 from edgethermo_runtime.errors import BadInput, unknown
-from edgethermo_runtime.interface import Durable, Interface, StateLayout, carried_over
+from edgethermo_runtime.interface import Durable, Interface, StateLayout
 
 
 class Runner(ABC):
@@ -53,8 +53,6 @@ class Runner(ABC):
         return bytes(self._state[: self.layout.saved])
 
     def restore(self, saved: bytes) -> None:
-        if len(saved) != self.layout.saved:
-            raise BadInput(f"The saved state has {len(saved)} bytes; this model's has {self.layout.saved}.")
         self._state[: len(saved)] = saved
 
     def durable(self) -> dict[Durable, list[float]]:
@@ -62,11 +60,8 @@ class Runner(ABC):
         return {name: list(self._place(name)) for name in self.layout.durable}
 
     def set_durable(self, values: Mapping[Durable, Sequence[float]]) -> None:
-        """Takes over those of another release's durable values that this one has too, at the same length."""
-        values = carried_over(values, self.layout.durable)
-        for name, (_, count) in self.layout.durable.items():
-            if name in values and len(values[name]) == count:
-                self._place(name)[:] = array("f", values[name])
+        for identity in values.keys() & self.layout.durable.keys():
+            self._place(identity)[:] = array("f", values[identity])
 
     def _place(self, name: Durable) -> "memoryview[float]":
         offset, count = self.layout.durable[name]

@@ -9,15 +9,14 @@ from edgethermo_runtime.bundle.machine import require_fit
 from edgethermo_runtime.bundle.manifest import SHARED_LIBRARY
 from edgethermo_runtime.errors import CheckFailed
 from edgethermo_runtime.parity import Parity, compare
-from edgethermo_runtime.runners import Runner, start
+from edgethermo_runtime.runners.runner import Runner
 
 # Seconds. A Jetson can take minutes to build its engines.
 TIME_LIMITS = {"native": 60, "onnx": 300, "tensorrt": 1800}
 
-_CHILD = (
-    "import sys; sys.path[:] = sys.argv[3:]; from edgethermo_runtime.runners.selftest import _child; _child()"
-)
-_PASSED = "the golden trace passed"
+_CHILD = "import sys; sys.path[:] = sys.argv[3:]; from edgethermo_runtime.runners import trial; trial()"
+PASSED = "the golden trace passed"
+FALLBACK = "The {} back end cannot run here: {}. The native code runs in its place."
 
 
 def golden_parity(bundle: Bundle, runner: Runner) -> Parity:
@@ -35,7 +34,7 @@ def require_self_test(bundle: Bundle) -> str | None:
     backend, notice = bundle.manifest.backend, None
     failure = failure_in_child(bundle, backend)
     if failure and backend != "native" and SHARED_LIBRARY in bundle.manifest.files:
-        notice = f"The {backend} back end cannot run here: {failure}. The native code runs in its place."
+        notice = FALLBACK.format(backend, failure)
         failure = failure_in_child(bundle, "native")
     if failure:
         raise CheckFailed(f"{bundle.label} fails its golden trace here: {failure}. Export the model again.")
@@ -58,17 +57,6 @@ def failure_in_child(bundle: Bundle, backend: str) -> str | None:
         return f"it gave no answer in {TIME_LIMITS[backend]} s"
     if child.returncode < 0:
         return f"it died ({signal.strsignal(-child.returncode)})"
-    if child.returncode == 0 and _PASSED in child.stdout:
+    if child.returncode == 0 and PASSED in child.stdout:
         return None
     return child.stderr.strip().rpartition("\n")[2].rstrip(".") or "it stopped without an answer"
-
-
-def _child() -> None:
-    try:
-        bundle = Bundle(sys.argv[1])
-        parity = golden_parity(bundle, start(bundle, sys.argv[2]))
-    except Exception as error:
-        sys.exit(" ".join(str(error).split()))
-    if not parity.passed:
-        sys.exit(str(parity))
-    print(_PASSED)

@@ -6,6 +6,8 @@ wall clock when it has none. A tick is the number of a period; it holds the time
 
 import math
 import re
+import string
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone, tzinfo
 
 from edgethermo_runtime.errors import BadInput
@@ -16,6 +18,14 @@ WEEK_S = 7 * 86400.0
 MONDAY_TO_EPOCH_S = 3 * 86400.0
 # Today's times are a quarter of a microsecond apart in a double. One that close to a tick is on it.
 SLACK_S = 9e-7
+# The years 2 to 9998, so that every tick has a stamp in every zone.
+FIRST_TIME, LAST_TIME = -62_104_060_800.0, 253_370_764_800.0
+# The part of ISO 8601 that the static program reads too. What Python reads varies with its version.
+_STAMP = re.compile(
+    r"(\d{4})-?(\d\d)-?(\d\d)(?:[Tt ]([01]\d|2[0-3])(?::?(\d\d)(?::?(\d\d)(?:[.,](\d+))?)?)?"
+    r"(?:([Zz])|([+-]\d\d)(?::?([0-5]\d))?)?)?",
+    re.ASCII,
+)
 
 
 def find_zone(name: str) -> tzinfo:
@@ -36,19 +46,13 @@ def find_zone(name: str) -> tzinfo:
 
 
 def parse_stamp(stamp: str) -> datetime:
-    text = stamp.strip()
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        pass
-    # Python 3.10 knows neither Z nor +0800, and wants a fraction to have three or six digits.
-    text = re.sub(r"[Zz]$", "+00:00", text)
-    text = re.sub(r"(:\d\d(?:\.\d+)?[+-]\d\d)(\d\d)?$", lambda found: f"{found[1]}:{found[2] or '00'}", text)
-    text = re.sub(r"\.(\d+)", lambda found: f".{found[1]:0<6.6}", text)
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        raise BadInput(f"{stamp!r:.60} is not a time. Use ISO 8601, as in 2024-05-31T14:00:00.") from None
+    if found := _STAMP.fullmatch(stamp.strip(string.whitespace)):
+        *fields, fraction, utc, hours, minutes = found.groups("")
+        offset = "+00:00" if utc else hours and f"{hours}:{minutes or '00'}"
+        with suppress(ValueError):
+            text = "{}-{}-{}T{:0>2}:{:0>2}:{:0>2}".format(*fields)
+            return datetime.fromisoformat(f"{text}.{fraction:0<6.6}{offset}")
+    raise BadInput(f"{stamp!r:.60} is not a time. Use ISO 8601, as in 2024-05-31T14:00:00.")
 
 
 class Clock:

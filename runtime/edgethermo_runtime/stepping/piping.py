@@ -40,7 +40,7 @@ class Pipe:
     def _take(self, sample: Row, name: str) -> None:
         stream = self._stream
         if stream.clock is None:
-            self._inputs.fromlist([0.0, *sample.readings])
+            self._inputs.fromlist(stream.inputs(0, sample.readings))
             return
         try:
             tick = stream.next_tick(sample.stamp)
@@ -59,13 +59,11 @@ class Pipe:
         if missed.stop - missed.start > MAX_MISSED_ROWS:
             self._note(f"{name}, line {sample.line}: over {MAX_MISSED_ROWS:,} missed ticks get no rows.")
             self._flush()
-            stream.catch_up(tick)
             missed = range(0)
         for due in (*missed, tick):
             self._times.append(stream.clock.time(due))
-            self._inputs.append(stream.clock.input(due))
-            self._inputs.fromlist(sample.readings if due == tick else [math.nan] * len(sample.readings))
-            stream.tick = due
+            readings = sample.readings if due == tick else [math.nan] * len(sample.readings)
+            self._inputs.fromlist(stream.inputs(due, readings))
             if len(self._times) == BATCH_TICKS:
                 self._flush()
 

@@ -1,14 +1,24 @@
 """Outputs as CSV text. Both `run` commands write through here, so they agree to the character."""
 
+import math
 from array import array
 from collections.abc import Iterable, Sequence
 from itertools import compress
 from operator import ne
 
-from edgethermo_runtime.interface import STATUSES, Interface
+from edgethermo_runtime.bundle.manifest import FLOAT32_MAX
+from edgethermo_runtime.interface import STATUSES, Interface, Output
 from edgethermo_runtime.stepping.clock import Clock
 
-_WORDS: dict[str, dict[float, str]] = {"alarm": {0: "0", 1: "1"}, "status": dict(enumerate(STATUSES))}
+
+def words_of(output: Output) -> dict[float, str]:
+    """The text for each value of a status or a label. Other outputs have none."""
+    return dict(enumerate(STATUSES if output.kind == "status" else output.labels))
+
+
+def as_float32(reading: float) -> float:
+    """A reading that float32 cannot hold is no measurement, so it counts as missing."""
+    return reading if abs(reading) <= FLOAT32_MAX else math.nan
 
 
 class RowFormat:
@@ -28,7 +38,7 @@ class RowFormat:
         columns = [list(map(self._clock.stamp, times))] if self._clock else []
         for index, output in enumerate(self._outputs):
             values = outputs[index::width]
-            words = _WORDS.get(output.kind)
+            words = {code: text_cell(word) for code, word in words_of(output).items()}
             columns.append([words.get(value, "") for value in values] if words else number_cells(values))
         return "".join([",".join(cells) + "\n" for cells in zip(*columns, strict=True)])
 
@@ -50,7 +60,7 @@ def number_cells(values: Sequence[float]) -> list[str]:
 
 
 def text_cell(text: str) -> str:
-    """Quotes a name for CSV, and keeps a spreadsheet from taking it for a formula."""
+    """Quotes a name or a label for CSV, and keeps a spreadsheet from taking it for a formula."""
     if text.startswith(("=", "+", "-", "@", "\t", "\r")):
         text = "'" + text
     return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in ',"\r\n') else text

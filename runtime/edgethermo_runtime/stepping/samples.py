@@ -4,14 +4,14 @@ import csv
 import io
 import math
 import re
+import string
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import Interface
-from edgethermo_runtime.stepping.rows import text_cell
-from edgethermo_runtime.stepping.stream import as_float32
+from edgethermo_runtime.stepping.rows import as_float32, text_cell
 
 MISSING_WORDS = (
     r"[-–—?*.#/_ ]*|[-+]?(nan|inf|infinity)|n[/.]?[ad]\.?|nat|<na>|\\n|null|none|nil|#.*|missing|no data|"
@@ -21,7 +21,7 @@ MISSING_WORDS = (
 """What loggers and historians write in place of a reading, as a pattern that ignores case."""
 TIME_NAMES = ("time", "timestamp", "datetime", "date")
 MAX_LINE_BYTES = 1 << 20
-BLOCK = 1 << 14
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _SPELLINGS = {
     "°C": ("°C", "ºC", "℃", "degC", "deg C", "Celsius", "C"),
     "°F": ("°F", "ºF", "degF", "deg F", "Fahrenheit", "F"),
@@ -90,19 +90,24 @@ def read_samples(
         raise BadInput(f"{name}, line {reader.line_num}: {error}.") from None
 
 
+class _Waiting(io.RawIOBase):
+    def __init__(self, source: io.BufferedIOBase, idle: Callable[[], None]) -> None:
+        self._source, self._idle = source, idle
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._idle()
+        return self._source.readinto1(buffer)
+
+
 def _lines(source: io.BufferedIOBase, name: str, idle: Callable[[], None]) -> Iterator[str]:
-    rest, encoding = b"", "utf-8-sig"
-    while True:
-        idle()
-        block = source.read1(BLOCK)
-        *lines, rest = (rest + (block or b"\n")).split(b"\n")
-        if len(rest) > MAX_LINE_BYTES:
-            raise BadInput(f"{name} has a line of over {MAX_LINE_BYTES >> 20} MiB. Give CSV text.")
-        for line in lines:
-            yield line.decode(encoding, errors="replace") + "\n"
-            encoding = "utf-8"
-        if not block:
-            return
+    text = io.TextIOWrapper(io.BufferedReader(_Waiting(source, idle)), "utf-8-sig", "replace", newline="")
+    while line := text.readline(MAX_LINE_BYTES + 1):
+        if len(line) > MAX_LINE_BYTES or "\0" in line:
+            raise BadInput(f"{name} has a line of over 1 MiB, or is not UTF-8. Give CSV text.")
+        yield line
 
 
 def _time_name(header: list[str]) -> str:
@@ -143,9 +148,8 @@ def _plain(name: str) -> str:
 
 
 def _number(cell: str, column: str) -> float:
-    try:
+    if _NUMBER.fullmatch(cell := cell.strip(string.whitespace)):
         return as_float32(float(cell))
-    except ValueError:
-        if re.fullmatch(MISSING_WORDS, cell.strip(), re.IGNORECASE):
-            return math.nan
-        raise csv.Error(f"{cell!r:.60} in {column!r} is not a number. Leave a missing one empty") from None
+    if re.fullmatch(MISSING_WORDS, cell, re.IGNORECASE | re.ASCII):
+        return math.nan
+    raise csv.Error(f"{cell!r:.60} in {column!r} is not a number. Leave a missing one empty")

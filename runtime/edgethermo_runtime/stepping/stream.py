@@ -1,21 +1,32 @@
-"""A model that is stepped with times and named readings."""
+"""The one stepper: `run`, the Python API and the agent all step a model through here."""
 
 import math
+import warnings
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.manifest import FLOAT32_MAX
-from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import STATUSES, Output
+from edgethermo_runtime.errors import BadInput, CheckFailed, unknown
+from edgethermo_runtime.interface import Durable, carried_over
 from edgethermo_runtime.runners import open_runner
-from edgethermo_runtime.stepping.clock import Clock
+from edgethermo_runtime.stepping.clock import FIRST_TIME, LAST_TIME, Clock
+from edgethermo_runtime.stepping.rows import as_float32, words_of
 
-# The years 2 to 9998, so that every tick has a stamp in every zone.
-FIRST_TIME, LAST_TIME = -62_104_060_800.0, 253_370_764_800.0
 _MOMENTS = (datetime, str)
+
+
+class SavedState(NamedTuple):
+    bundle: str
+    backend: str
+    tick: int | None
+    durable: dict[Durable, list[float]]
+    state: bytes
+    """The runner's, which only the same bundle on the same back end can restore."""
+    host: Any = None
+    """JSON that whoever saves the stream keeps with it."""
 
 
 class Stream:
@@ -26,10 +37,14 @@ class Stream:
         self.runner = open_runner(bundle)
         self.clock = Clock(self.interface.timing) if self.interface.timing else None
         self.tick: int | None = None
-        """The last tick stepped. A host that restores the runner's state sets it."""
-        self._channels = [channel.name for channel in self.interface.channels]
-        self._if_absent = [math.nan if channel.optional else None for channel in self.interface.channels]
-        self._named = _naming(self.interface.outputs)
+        """The last tick stepped."""
+        channels, outputs = self.interface.channels, self.interface.outputs
+        self.channels = [channel.name for channel in channels]
+        self._if_absent = [math.nan if channel.optional else None for channel in channels]
+        self._known = set(self.channels)
+        self._outputs = [output.name for output in outputs]
+        self._words = [(output.name, words) for output in outputs if (words := words_of(output))]
+        self._carried: dict[Durable, list[float]] = {}
 
     def step(self, time: datetime | str | float | None, readings: Mapping[str, Any]) -> dict[str, Any]:
         """Steps the tick that holds `time`, and gives its outputs by name.
@@ -37,22 +52,22 @@ class Stream:
         `time` is a datetime, an ISO 8601 stamp or seconds after 1970, and must fall in a later tick than the
         last; the ticks between count as missed. A model of operating points ignores it. `readings` has a
         number for each channel, with None or NaN for missing. Outputs are floats with NaN for empty,
-        alarms are 0 or 1, and `status` is a word. A refused step changes nothing.
+        alarms are 0 or 1, and `status` and labels are text or None. A refused step changes nothing.
         """
-        sample: list[Any] = list(map(readings.get, self._channels, self._if_absent))
+        sample: list[Any] = list(map(readings.get, self.channels, self._if_absent))
         try:
             # hypot looks at a whole sample in one call: it refuses all but numbers, and inf outweighs NaN.
             if not math.hypot(*sample) < FLOAT32_MAX and math.hypot(*array("f", sample)) == math.inf:
                 sample = self._cleaned(readings)
         except (TypeError, OverflowError):
             sample = self._cleaned(readings)
-        clock_input = 0.0
-        if self.clock:
-            tick = self.next_tick(time)
-            if tick - 1 != self.tick:
-                self.catch_up(tick)
-            self.tick, clock_input = tick, self.clock.input(tick)
-        return self._named(self.runner.step(clock_input, *sample))
+        if not self._known.issuperset(readings.keys()):
+            self._warn_of_unknown(readings)
+        row = self.runner.step(*self.inputs(self.next_tick(time) if self.clock else 0, sample))
+        outputs: dict[str, Any] = dict(zip(self._outputs, row, strict=False))
+        for name, words in self._words:
+            outputs[name] = words.get(outputs[name])
+        return outputs
 
     def next_tick(self, time: datetime | str | float | None) -> int:
         """The tick that holds `time`. Raises BadInput unless it comes after the last one."""
@@ -73,16 +88,52 @@ class Stream:
             f"Give one sample per period of {clock.period_s:g} s, in time order."
         )
 
-    def catch_up(self, tick: int) -> None:
-        """Steps the ticks missed before `tick`: the last `interface.memory`, since more change nothing."""
-        if self.clock is None or self.tick is None:
-            return
-        missing = [math.nan] * len(self._channels)
-        rows = array("f")
-        for missed in range(max(self.tick + 1, tick - max(self.interface.memory, 1)), tick):
-            rows.extend((self.clock.input(missed), *missing))
-        self.runner.replay(rows)
-        self.tick = max(self.tick, tick - 1)
+    def inputs(self, tick: int, sample: Sequence[float]) -> list[float]:
+        """The runner's input row for a tick, which the caller must step.
+
+        Ticks missed before it are stepped here: the last `interface.memory`, since more change nothing.
+        """
+        clock = self.clock
+        if clock is None:
+            return [0.0, *sample]
+        if self.tick is not None and tick > self.tick + 1:
+            rows, missing = array("f"), [math.nan] * len(sample)
+            for missed in range(max(self.tick + 1, tick - max(self.interface.memory, 1)), tick):
+                rows.extend((clock.input(missed), *missing))
+            self.runner.replay(rows)
+        self.tick = tick
+        return [clock.input(tick), *sample]
+
+    @property
+    def durable(self) -> dict[Durable, list[float]]:
+        """The values that outlive a release. Those that this one lacks wait here for one that has them."""
+        return self._carried | self.runner.durable()
+
+    def carry_over(self, durable: Mapping[Durable, list[float]]) -> None:
+        """Takes over another release's durable values, or raises CheckFailed and changes nothing."""
+        values = carried_over(durable, self.runner.layout.durable)
+        for identity, own in self.runner.durable().items():
+            if len(values.get(identity, own)) != len(own):
+                raise CheckFailed(
+                    f"{self.bundle.label} keeps {identity.role!r} in another form than the stored state, "
+                    "and would lose it. To start afresh all the same, remove the state."
+                )
+        self._carried = values
+        self.runner.set_durable(values)
+
+    def save(self) -> SavedState:
+        return SavedState(
+            self.bundle.identity, self.runner.backend, self.tick, self.durable, self.runner.save()
+        )
+
+    def restore(self, saved: SavedState) -> bool:
+        """Whether all was restored. From another bundle or back end, only the durable values are."""
+        own = self.bundle.identity, self.runner.backend, self.runner.layout.saved
+        if whole := own == (saved.bundle, saved.backend, len(saved.state)):
+            self.runner.restore(saved.state)
+            self.tick = saved.tick
+        self.carry_over(saved.durable)
+        return whole
 
     def _cleaned(self, readings: Mapping[str, Any]) -> list[float]:
         sample = []
@@ -96,21 +147,8 @@ class Stream:
                 raise BadInput(f"The reading {reading!r:.60} of {name!r} is not a number.") from None
         return sample
 
-
-def _naming(outputs: Sequence[Output]) -> Callable[[Sequence[float]], dict[str, Any]]:
-    """A function from an output row to its dict, compiled as `namedtuple` compiles its constructor.
-
-    A dict display is quicker than `dict(zip(...))`. The source holds only positions, never a name.
-    """
-    items = [
-        f"name{at}: " + (f"words[row[{at}]]" if output.kind == "status" else f"row[{at}]")
-        for at, output in enumerate(outputs)
-    ]
-    scope: dict[str, Any] = {f"name{at}": output.name for at, output in enumerate(outputs)}
-    scope["words"] = {float(code): word for code, word in enumerate(STATUSES)}
-    return eval(f"lambda row: {{{', '.join(items)}}}", scope)  # type: ignore[no-any-return]
-
-
-def as_float32(reading: float) -> float:
-    """A reading that float32 cannot hold is no measurement, so it counts as missing."""
-    return reading if abs(reading) <= FLOAT32_MAX else math.nan
+    def _warn_of_unknown(self, readings: Mapping[str, Any]) -> None:
+        """A misspelt optional channel would otherwise pass for a missing one."""
+        for name in [name for name in readings.keys() if name not in self._known]:  # noqa: SIM118
+            self._known.add(name)
+            warnings.warn(f"{unknown('channel', str(name), self.channels)} It is ignored.", stacklevel=3)

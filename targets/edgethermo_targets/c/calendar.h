@@ -49,24 +49,31 @@ static int field(const char **text, int digits, int most, int *value) {
     return *value <= most;
 }
 
+/* Whether another field follows, after a separator that the compact form leaves out. */
+static int more(const char **text, char separator) { return skip(text, separator) || is_digit(**text); }
+
 /* Returns whether `text` is an ISO 8601 date, which a time of day and an offset may follow. */
 static int parse_stamp(const char *text, stamp *parsed) {
     int year, month, day, hour = 0, minute = 0, second = 0, microsecond = 0;
-    if (!(field(&text, 4, 9999, &year) && skip(&text, '-') && field(&text, 2, 12, &month) &&
-          skip(&text, '-') && field(&text, 2, days_in(year, month), &day) && year && month && day))
+    if (!(field(&text, 4, 9999, &year) && more(&text, '-') && field(&text, 2, 12, &month) &&
+          more(&text, '-') && field(&text, 2, days_in(year, month), &day) && year && month && day))
         return 0;
 
     *parsed = (stamp){0};
     if (skip(&text, 'T') || skip(&text, 't') || skip(&text, ' ')) {
-        if (!(field(&text, 2, 23, &hour) && skip(&text, ':') && field(&text, 2, 59, &minute))) return 0;
-        if (skip(&text, ':')) {
+        if (!field(&text, 2, 23, &hour)) return 0;
+        int has_minute = more(&text, ':');
+        if (has_minute && !field(&text, 2, 59, &minute)) return 0;
+        if (has_minute && more(&text, ':')) {
             if (!field(&text, 2, 59, &second)) return 0;
-            if (skip(&text, '.'))
+            if (skip(&text, '.') || skip(&text, ',')) {
+                if (!is_digit(*text)) return 0;
                 for (int place = 100000; is_digit(*text); place /= 10) microsecond += (*text++ - '0') * place;
+            }
         }
         int sign = skip(&text, '+') ? 1 : -skip(&text, '-'), hours = 0, minutes = 0;
         if (sign && !field(&text, 2, 23, &hours)) return 0;
-        if (sign && (skip(&text, ':') || *text) && !field(&text, 2, 59, &minutes)) return 0;
+        if (sign && more(&text, ':') && !field(&text, 2, 59, &minutes)) return 0;
         parsed->has_offset = sign || skip(&text, 'Z') || skip(&text, 'z');
         parsed->offset = sign * (hours * 3600 + minutes * 60);
     }

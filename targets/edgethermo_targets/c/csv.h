@@ -70,9 +70,11 @@ static int peek(void) {
 }
 
 static int take(int wanted) {
+    static int previous;
     if (peek() != wanted) return 0;
     block_at++;
-    lines_passed += wanted == '\n';
+    lines_passed += wanted == '\r' || (wanted == '\n' && previous != '\r');
+    previous = wanted;
     return 1;
 }
 

@@ -133,8 +133,9 @@ static void put_row(double tick) {
     if (HAS_TIME) put_span(text, format_stamp(text, time_of(tick)));
     for (size_t i = 0; i < MODEL_OUTPUTS; i++) {
         if (i || HAS_TIME) put(",");
-        if (output_kinds[i] != STATUS) put_span(text, format_number(text, outputs[i]));
-        else if (outputs[i] >= 0 && outputs[i] < COUNT(statuses)) put(statuses[(int)outputs[i]]);
+        float value = outputs[i];
+        if (!output_words[i].count) put_span(text, format_number(text, value));
+        else if (value >= 0 && value < output_words[i].count) put(output_words[i].cells[(int)value]);
     }
     put("\n");
 }

@@ -3,6 +3,7 @@
 import io
 import re
 import subprocess
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, localcontext
 from functools import cache
@@ -156,7 +157,10 @@ def test_a_model_with_a_zone_skips_nothing(timed):
 def with_units(tmp_path_factory):
     """Gives back its optional channels, of which the first counts as predicted."""
     units = {"OT (°C)": "°C", "P_MW": "MW", "air": None, "I (A)": "A", "I (kA)": "kA"}
-    outputs = [(Output(name + "_estimate" * (name == "OT (°C)")), s.channel(name)) for name in units]
+    outputs = [
+        (Output(name, role="estimate" if "OT" in name else None, column=name), s.channel(name))
+        for name in units
+    ]
     program = build([Channel(name, unit, optional=True) for name, unit in units.items()], outputs, None)
     model = Model(program, GoldenTrace.record(program, np.ones((4, 6), np.float32)), {"trained_at": 1})
     return export(model, tmp_path_factory.mktemp("units") / "m.etb").path
@@ -177,6 +181,40 @@ def test_a_column_is_found_with_or_without_its_unit_and_never_in_another(header,
     assert output == runtime(with_units, text, note=notes.append)
     assert output.splitlines()[1] == row
     assert len(notes) == said.count("no column 'OT (°C)'") == row.startswith(",")
+
+
+@pytest.mark.parametrize(
+    ("text", "accepted"),
+    [
+        *((f"{HEADER}2024-06-03,{cell},1\n", False) for cell in ["6_0", "٦٠", "1e", "0x10", "1\u00a0"]),
+        *((f"{HEADER}2024-06-03,{cell},1\n", True) for cell in ["6e1", "\t60 ", "-INF", "+.5"]),
+        *(
+            (history([stamp]), True)
+            for stamp in ["20240603T000000", "20240603", "2024-06-03T07", "2024-06-03t0730"]
+        ),
+        *(
+            (history([stamp]), False)
+            for stamp in ["2024-W23-1", "2024-06-03x00:00", "2024-06-03T24:00", "2024-06-03T00:00:00."]
+        ),
+        (history(['"2024-06-03T00:00:00,5"']), True),
+        *((history(["2024-06-03", "2024-06-04"]).replace("\n", end), True) for end in ["\r", "\r\n"]),
+    ],
+)
+def test_both_readers_take_and_refuse_the_same_text(text, accepted, exported):
+    output, _ = static(exported().path, text, status=0 if accepted else 2)
+    with nullcontext() if accepted else pytest.raises(BadInput):
+        assert runtime(exported().path, text) == output
+
+
+def test_a_label_is_written_as_text(tmp_path):
+    labels = ("oil: above its limit", '=a, "b"')
+    program = build([Channel("x")], [(Output("cause", "label", labels=labels), s.channel("x") + 0)], None)
+    model = Model(program, GoldenTrace.record(program, np.ones((4, 2), np.float32)), {"trained_at": 1})
+    bundle, text = export(model, tmp_path / "m.etb").path, "x\n0\n1\nnan\n"
+    assert (
+        static(bundle, text)[0] == runtime(bundle, text) == 'cause\noil: above its limit\n"\'=a, ""b"""\n\n'
+    )
+    assert [load(bundle).step(None, {"x": x})["cause"] for x in (0, 1, None)] == [*labels, None]
 
 
 def test_a_long_outage_takes_bounded_work(exported):

@@ -1,81 +1,17 @@
 """The agent on a made-up clock: ticks, clock steps, restarts, upgrades and the queue."""
 
-import json
 import shutil
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
-from edgethermo_runtime.agent import checkpoint
-from edgethermo_runtime.agent.release import Release
-from edgethermo_runtime.agent.sampling import EMPTY_TICKS, Readings
-from edgethermo_runtime.agent.site import read_site
-from edgethermo_runtime.agent.station import Station
-from edgethermo_runtime.agent.uptime import Now
-from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime import snapshot
+from edgethermo_runtime.agent.hub import Hub
+from edgethermo_runtime.agent.timekeeping import EMPTY_TICKS
 from edgethermo_runtime.errors import BadInput, CheckFailed
-
-HOUR, DAY = 3600, 86_400
-START = datetime(2024, 6, 3, tzinfo=UTC).timestamp()
-
-
-class Gateway:
-    """A station whose clocks stand a second past the hour until the test moves them."""
-
-    def __init__(self, folder, bundle, keys="zone = 'UTC'", mqtt="", wall=START):
-        (folder / "site.toml").write_text(
-            f"checkpoint_s = {3 * HOUR}\nlate_s = 0\n{keys}\n[registers]\n"
-            f"[mqtt]\nhost = 'localhost'\ntopic = 'plant'\n{mqtt}\n"
-            "[channels.oil]\ntopic = 'in'\nfield = 'oil'\ntime_field = 'time'"
-        )
-        self.site, self.state, self.bundle = read_site(folder / "site.toml"), folder / "state", bundle
-        self.now = Now(wall + 1, 10 * HOUR, "first boot")
-        self.start()
-
-    def start(self):
-        self.station = Station(self.state, self.site)
-        self.install(self.bundle)
-        self.wait(0)
-
-    def install(self, bundle):
-        self.station.take_up(Release(Bundle(bundle), self.site), self.now)
-        self.bundle = bundle
-
-    def kill(self):
-        self.station.journal.close()
-
-    def reboot(self, wall):
-        self.kill()
-        self.now = Now(wall, 30, self.now.boot + " again")
-        self.start()
-
-    def wait(self, seconds):
-        self.now = self.now._replace(wall=self.now.wall + seconds, uptime=self.now.uptime + seconds)
-        self.station.advance([], self.now)
-
-    def set_clock(self, by_s):
-        self.now = self.now._replace(wall=self.now.wall + by_s)
-        self.wait(0)
-
-    def read(self, oil, stamp=None):
-        self.station.advance([Readings({"oil": oil}, self.now.uptime, stamp)], self.now)
-
-    def hours(self, *oils):
-        for oil in oils:
-            self.wait(HOUR / 2)
-            self.read(oil)
-            self.wait(HOUR / 2)
-
-    def sent(self, topic="result"):
-        return [json.loads(m.payload) for m in self.station.journal.messages(0, 10**6) if m.topic == topic]
-
-    def column(self, name):
-        return [(result | result["outputs"] | result["alarms"])[name] for result in self.sent()]
-
-    @property
-    def present(self):
-        return self.station.present.at(self.now.uptime)
+from tests.runtime.agent.gateway import DAY, HOUR, START, Gateway
 
 
 @pytest.fixture
@@ -91,7 +27,7 @@ def test_a_tick_is_the_mean_of_the_readings_up_to_and_at_its_time(gateway):
     gateway.wait(HOUR + 2)
     assert gateway.column("time") == ["2024-06-03T01:00:00+00:00", "2024-06-03T02:00:00+00:00"]
     assert gateway.column("oil_now") == [20, 500]
-    assert +gateway.station.outcomes == {"used": 3, "late": 1, "missing": 1}
+    assert +gateway.asset.outcomes == {"used": 3, "late": 1, "missing": 1}
 
 
 def test_old_and_far_future_stamps_neither_count_nor_stall(gateway):
@@ -105,8 +41,8 @@ def test_old_and_far_future_stamps_neither_count_nor_stall(gateway):
 
 def test_a_result_goes_invalid_by_itself_if_the_agent_hangs(gateway):
     gateway.hours(90, 90, 90)
-    assert gateway.station.present.at(gateway.now.uptime + HOUR).status == "good"
-    stale = gateway.station.present.at(gateway.now.uptime + 2 * HOUR)
+    assert gateway.asset.present.at(gateway.now.uptime + HOUR).status == "good"
+    stale = gateway.asset.present.at(gateway.now.uptime + 2 * HOUR)
     assert (stale.status, set(stale.outputs.values()), stale.alarms["alarm_hot"]) == ("invalid", {None}, True)
 
 
@@ -167,12 +103,12 @@ def test_a_kill_between_checkpoints_loses_nothing(gateway, ticks_before):
     gateway.hours(*oils[ticks_before:])
     assert gateway.column("mean_of_3")[2:] == pytest.approx([233 / 3, 85, 80, 75, 69])
     assert gateway.column("life") == [1, 2, 3, 4, 5, 6, 7]
-    assert [alarm["active"] for alarm in gateway.sent("alarm/alarm_hot")] == [False, True, False]
+    assert [alarm["active"] for alarm in gateway.sent("alarm_hot")] == [False, True, False]
 
 
 def test_a_clean_stop_keeps_the_readings_of_the_open_tick(gateway):
     gateway.read(40)
-    gateway.station.checkpoint(gateway.now)
+    gateway.hub.checkpoint(gateway.now)
     gateway.kill()
     gateway.start()
     gateway.hours(60)
@@ -219,7 +155,7 @@ def test_a_new_release_is_warm_at_once_and_life_is_not_counted_twice(gateway, fa
     assert gateway.present.outputs["mean_of_6"] == pytest.approx(440 / 6)
     assert gateway.column("life") == [1, 2, 3, 4, 5, 6, 7]
     assert gateway.column("release")[-2:] == [1, 2]
-    assert [alarm["active"] for alarm in gateway.sent("alarm/alarm_hot")] == [False, True]
+    assert [alarm["active"] for alarm in gateway.sent("alarm_hot")] == [False, True]
 
 
 def test_life_and_alarms_outlast_a_release_that_has_neither(gateway, factory):
@@ -231,7 +167,7 @@ def test_life_and_alarms_outlast_a_release_that_has_neither(gateway, factory):
     gateway.start()
     gateway.hours(70)
     assert gateway.present.outputs["life"] == 4
-    assert [alarm["active"] for alarm in gateway.sent("alarm/alarm_hot")] == [False, True, None, True]
+    assert [alarm["active"] for alarm in gateway.sent("alarm_hot")] == [False, True, None, True]
 
 
 def test_a_release_with_another_period_keeps_life_and_warms_up(gateway, factory):
@@ -242,7 +178,10 @@ def test_a_release_with_another_period_keeps_life_and_warms_up(gateway, factory)
 
 
 def test_a_release_that_would_lose_life_used_is_refused(gateway):
-    gateway.station.progress.durable["life"] = [5.0, 0.25]
+    gateway.kill()
+    gateway.hub = Hub(gateway.state, gateway.site)
+    gateway.asset = gateway.hub.assets[""]
+    gateway.asset.progress.durable = [["life", None, [5.0, 0.25]]]
     with pytest.raises(CheckFailed, match="keeps 'life' in another form"):
         gateway.install(gateway.bundle)
 
@@ -262,7 +201,8 @@ def test_history_primes_the_model_without_ageing_it_or_overriding_what_was_measu
     gateway.hours(60)
     rows = [f"2024-06-03 {hour:02}:00,{oil}" for hour, oil in enumerate([30, 999, 999, 999])]
     (tmp_path / "prime.csv").write_text("\n".join(["time,oil", *rows]))
-    assert gateway.station.prime(tmp_path / "prime.csv", gateway.now) == 2
+    assert gateway.asset.prime(tmp_path / "prime.csv") == 2
+    gateway.hub.checkpoint(gateway.now)
     gateway.kill()
     gateway.start()
     gateway.hours(90)
@@ -283,30 +223,29 @@ def test_a_damaged_checkpoint_is_flagged_and_costs_neither_life_nor_alarms(gatew
     for name in names:
         spoil(gateway.state / name, how)
     gateway.start()
-    assert [file.name for file in gateway.station.damaged] == names
+    assert sorted(file.name for file in gateway.store.damaged) == names
     gateway.hours(70)
     assert gateway.present.status == "good"
     assert (gateway.present.outputs["life"], gateway.present.alarms["alarm_hot"]) == (7, True)
 
 
 @pytest.mark.parametrize("how", ["empty", "cut", "zeroed"])
-def test_a_damaged_journal_costs_only_the_ticks_since_the_checkpoint_and_no_active_alarm(gateway, how):
-    gateway.hours(90, 90, 70)
+def test_a_damaged_record_costs_only_the_ticks_since_the_checkpoint(gateway, how):
+    gateway.hours(90, 90, 70, 70)
     gateway.kill()
-    spoil(gateway.state / "journal.sqlite", how)
+    for file in (gateway.state / "record").iterdir():
+        spoil(file, how)
     gateway.start()
-    assert [file.name for file in gateway.station.damaged] == ["journal.sqlite"]
+    assert gateway.store.damaged
     gateway.hours(70)
-    assert gateway.column("status") == ["invalid", "warming_up"]
-    assert gateway.column("life") == [2, 3]
-    assert gateway.column("alarm_hot") == [True, True]
+    assert (gateway.present.outputs["life"], gateway.present.alarms["alarm_hot"]) == (4, True)
 
 
 def test_with_every_copy_damaged_the_agent_stops_rather_than_reset_life(gateway):
     gateway.hours(50, 50, 50)
     gateway.kill()
-    for name in "checkpoint.a", "checkpoint.b", "journal.sqlite":
-        spoil(gateway.state / name, "zeroed")
+    for file in filter(Path.is_file, gateway.state.rglob("*")):
+        spoil(file, "zeroed")
     for _ in range(2):
         with pytest.raises(BadInput, match="would reset life"):
             gateway.start()
@@ -316,10 +255,10 @@ def test_with_every_copy_damaged_the_agent_stops_rather_than_reset_life(gateway)
 
 def test_state_from_a_newer_runtime_is_refused(gateway, monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setattr(checkpoint, "FORMAT_VERSION", 2)
-        gateway.station.checkpoint(gateway.now)
+        newer.setattr(snapshot, "FORMAT_VERSION", 3)
+        gateway.hub.checkpoint(gateway.now)
     gateway.kill()
-    with pytest.raises(BadInput, match="state format 2"):
+    with pytest.raises(BadInput, match="newer runtime"):
         gateway.start()
 
 
@@ -328,14 +267,49 @@ def test_two_agents_cannot_share_a_state(gateway):
         gateway.start()
 
 
-def test_a_full_queue_drops_the_oldest_results_before_any_alarm_and_counts_them(factory, tmp_path):
-    gateway = Gateway(tmp_path, factory.release(), mqtt="queue = 6")
-    gateway.hours(90, 90, *[50] * 8)
+def test_a_full_queue_drops_the_oldest_results_before_any_alarm_and_counts_them(gateway):
+    backlog = gateway.hub.backlog("sink", 6)
+    for oil in [90, 90, *[50] * 8]:
+        gateway.hours(oil)
+        assert backlog.take(0) == []
     gateway.kill()
     gateway.start()
-    assert [alarm["active"] for alarm in gateway.sent("alarm/alarm_hot")] == [False, True, False]
-    assert gateway.column("life") == [9, 10]
-    assert (gateway.station.progress.dropped, gateway.station.journal.waiting) == (8, 6)
+    backlog = gateway.hub.backlog("sink", 6)
+    bodies = [entry.body for entry in backlog.take(100)]
+    assert [body["active"] for body in bodies if body.get("alarm") == "alarm_hot"] == [False, True, False]
+    assert [body["outputs"]["life"] for body in bodies if "outputs" in body] == [9, 10]
+    assert (backlog.dropped, backlog.waiting) == (8, 6)
+
+
+@pytest.mark.parametrize("code", [-999, 9999, -999.9, 32767])
+def test_a_logger_s_code_never_enters_a_mean_and_alone_is_a_rejected_sample(gateway, code):
+    gateway.read(45)
+    gateway.read(code)
+    gateway.hours(47, code)
+    assert gateway.column("oil_now") == [46, None]
+    assert gateway.column("alarm_sensor") == [False, True]
+    assert +gateway.asset.outcomes == {"used": 2, "rejected": 2}
+
+
+def test_renaming_a_column_and_rolling_back_keep_its_latch_and_life_used(factory, tmp_path):
+    gateway = Gateway(tmp_path, factory.release(), channels=("oil", "top_oil"))
+    gateway.hours(90, 90, 70)
+    for release in factory.release(2, channels=("top_oil",)), factory.release():
+        gateway.install(release)
+        gateway.hours(70)
+    assert gateway.column("alarm_hot") == [False, True, True, True, True]
+    assert gateway.column("life") == [1, 2, 3, 4, 5]
+
+
+def test_a_restart_on_another_back_end_primes_from_the_samples(gateway, monkeypatch):
+    gateway.hours(90, 90, 70)
+    saved = gateway.asset.release.save()
+    monkeypatch.setattr(gateway.asset.release, "save", lambda: saved._replace(backend="onnx", state=b"other"))
+    gateway.hub.checkpoint(gateway.now)
+    gateway.kill()
+    gateway.start()
+    gateway.hours(80)
+    assert (gateway.present.outputs["mean_of_3"], gateway.present.outputs["life"]) == (80, 4)
 
 
 def test_one_wrong_stamp_cannot_derail_a_replay_and_a_true_gap_is_crossed(factory, tmp_path):
@@ -343,4 +317,4 @@ def test_one_wrong_stamp_cannot_derail_a_replay_and_a_true_gap_is_crossed(factor
     for hour in [900, 1, 2, 5000, 3, 10**6, 2, 7, 8]:
         gateway.read(hour, START - 365 * DAY + hour * HOUR)
     assert gateway.column("oil_now") == [1, 2, 3, None, None, None, 7, 8]
-    assert +gateway.station.outcomes == {"used": 5, "future": 3, "late": 1}
+    assert +gateway.asset.outcomes == {"used": 5, "future": 3, "late": 1}

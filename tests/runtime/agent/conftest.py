@@ -1,7 +1,7 @@
 import pytest
 
-from tests.agent.models import Factory
-from tests.agent.peers import ControlRoom, Mosquitto
+from tests.runtime.agent.models import Factory
+from tests.runtime.agent.peers import ControlRoom, Mosquitto
 
 
 @pytest.fixture(scope="session")

@@ -13,13 +13,12 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from edgethermo_runtime.agent.results import Message
-from edgethermo_runtime.agent.site import Mqtt
+from edgethermo_runtime.agent.protocols.mqtt.settings import Settings
+from edgethermo_runtime.agent.record import Entry
 from edgethermo_runtime.errors import BadInput
 
 log = logging.getLogger(__name__)
 
-IN_FLIGHT = 100
 KEEPALIVE_S = 20
 
 
@@ -31,7 +30,7 @@ class Broker:
 
     def __init__(
         self,
-        mqtt: Mqtt,
+        mqtt: Settings,
         topics: Sequence[str],
         receive: Callable[[str, bytes, bool], None],
         wake: Callable[[], None] = lambda: None,
@@ -39,7 +38,7 @@ class Broker:
         listening: bool = False,
     ) -> None:
         self._mqtt, self._topics, self._wake, self._listening = mqtt, sorted(set(topics)), wake, listening
-        self._in_flight: dict[int, int] = {}
+        self._in_flight: dict[int, Entry] = {}
         self._acknowledged: deque[int] = deque()
         self.ready = threading.Event()
         """Set while connected and subscribed."""
@@ -76,26 +75,20 @@ class Broker:
                 farewell.wait_for_publish(2)
         self._client.disconnect()
 
-    @property
-    def room(self) -> int:
-        """How many more messages `send` takes now."""
-        return IN_FLIGHT - len(self._in_flight) if self.ready.is_set() else 0
-
-    def send(self, message: Message) -> None:
+    def send(self, topic: str, payload: str, retain: bool, entry: Entry) -> None:
         """At least once: paho repeats it after a reconnection, until the broker acknowledges it."""
-        topic = f"{self._mqtt.topic}/{message.topic}"
-        sent = self._client.publish(topic, message.payload, qos=1, retain=message.is_alarm)
-        self._in_flight[sent.mid] = message.sequence
+        sent = self._client.publish(f"{self._mqtt.topic}/{topic}", payload, qos=1, retain=retain)
+        self._in_flight[sent.mid] = entry
 
-    def delivered(self) -> list[int]:
-        """The sequence numbers that the broker has acknowledged since the last call."""
+    def delivered(self) -> list[Entry]:
+        """What the broker has acknowledged since the last call."""
         identifiers = [self._acknowledged.popleft() for _ in range(len(self._acknowledged))]
         return [self._in_flight.pop(mid) for mid in identifiers if mid in self._in_flight]
 
-    def beat(self, payload: str) -> None:
+    def beat(self, topic: str, payload: str) -> None:
         """Now or never: a heartbeat is not queued or retained, so it cannot grow stale."""
         if self.ready.is_set():
-            self._client.publish(f"{self._mqtt.topic}/heartbeat", payload)
+            self._client.publish(f"{self._mqtt.topic}/{topic}", payload)
 
     def _on_connect(self, client: Client, _data: None, _flags: Any, reason: ReasonCode, _: Any) -> None:
         if reason.is_failure:
@@ -139,7 +132,7 @@ class Broker:
         self.fault = fault
 
 
-def _tls(mqtt: Mqtt) -> ssl.SSLContext:
+def _tls(mqtt: Settings) -> ssl.SSLContext:
     """A context that checks the broker's certificate and name. Nothing turns that off."""
     try:
         context = ssl.create_default_context(cafile=mqtt.ca_file)

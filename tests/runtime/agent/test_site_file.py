@@ -1,12 +1,13 @@
 import pytest
 
-from edgethermo_runtime.agent.site import read_site
+from edgethermo_runtime.agent.protocols import read_site
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel, Interface, Setting, Timing
 
 RELAY = "[modbus.relay]\nhost = '127.0.0.1'\n"
 OIL = RELAY + "[channels.oil]\nmodbus = 'relay'\nregister = 7\n"
 SOUND = OIL + "type = 'int16'\n"
+BROKER = "mqtt = { host = 'localhost', topic = 'plant' }\n"
 MQTT = SOUND + "[mqtt]\ntopic = 'plant'\n"
 
 
@@ -39,9 +40,9 @@ def read(tmp_path):
         (SOUND.replace("'relay'", "'rely'"), 'channels.oil.modbus must be one of "relay"'),
         (SOUND + "[settings]\nlimit = '90'", "settings.limit must be a number"),
         (SOUND + "[metrics]\nport = 0", "metrics.port must be"),
-        ("[channels.'Top oil']\ntopic = 'a/#'", 'channels."Top oil".topic must be one topic'),
+        (BROKER + "[channels.'Top oil']\ntopic = 'a/#'", 'channels."Top oil".topic must be one topic'),
         ("[channels.oil]\ntopic = 'a'", "mqtt is missing"),
-        ("[channels.oil]\ntopic = 'a'\ntime_field = 't'", "channels.oil.field is missing"),
+        (BROKER + "[channels.oil]\ntopic = 'a'\ntime_field = 't'", "channels.oil.field is missing"),
         (MQTT + "host = 'localhost'\nca_file = 'absent.pem'", "mqtt.ca_file must name a file"),
         (MQTT + "host = 'localhost'\npassword_file = 'site.toml'", "mqtt.username is missing"),
     ],
@@ -67,11 +68,11 @@ def test_an_error_never_repeats_a_secret(read, misplaced):
 
 
 def test_listeners_keep_to_loopback_and_a_remote_broker_gets_tls(read):
-    site = read(MQTT + "host = 'broker.invalid'\n[registers]\n[metrics]")
-    assert (site.registers.host, site.metrics.host) == ("127.0.0.1", "127.0.0.1")
-    assert (site.mqtt.tls, site.mqtt.address.port) == (True, 8883)
-    assert not read(MQTT + "host = '127.0.0.1'").mqtt.tls
-    assert read(SOUND).registers is read(SOUND).metrics is None
+    modbus, mqtt, metrics = read(MQTT + "host = 'broker.invalid'\n[registers]\n[metrics]")[1]
+    assert (modbus.address.host, metrics.address.host) == ("127.0.0.1", "127.0.0.1")
+    assert (mqtt.settings.tls, mqtt.settings.address.port) == (True, 8883)
+    assert not read(MQTT + "host = '127.0.0.1'")[1][1].settings.tls
+    assert [protocol.address for protocol in read(SOUND)[1]] == [None]
 
 
 @pytest.mark.parametrize(
@@ -86,4 +87,4 @@ def test_listeners_keep_to_loopback_and_a_remote_broker_gets_tls(read):
 def test_a_site_must_fit_the_model(read, text, channel, period_s, message):
     interface = Interface((Channel(channel),), (), (Setting("limit", 80),), Timing(period_s))
     with pytest.raises(BadInput, match=message):
-        read(text).timing_of(interface)
+        read(text)[0].assets[""].timing_of(interface)

@@ -2,12 +2,15 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from edgethermo_runtime.agent.sampling import Readings
-from edgethermo_runtime.agent.site import Subscribed
+from edgethermo_runtime.agent.protocols.mqtt.settings import read_topic
+from edgethermo_runtime.agent.sampling import Reading
+from edgethermo_runtime.agent.section import Section
+from edgethermo_runtime.agent.site import SCALING_KEYS, Scaling, Source
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.stepping.clock import parse_stamp
 
@@ -18,11 +21,37 @@ FIRST_MILLISECONDS = 1e11
 _UNREADABLE = (ValueError, LookupError, TypeError, OverflowError, RecursionError, BadInput)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Subscribed(Source):
+    """Each field is a path of keys into a JSON payload."""
+
+    topic: str
+    field: tuple[str, ...] = ()
+    time_field: tuple[str, ...] = ()
+    quality_field: tuple[str, ...] = ()
+    good: tuple[Any, ...] = ()
+
+    @staticmethod
+    def read(name: str, keys: Section) -> "Subscribed":
+        keys.allow("topic field time_field quality_field good", SCALING_KEYS)
+        keys.needs(time_field="field", quality_field="field", good="quality_field")
+        return Subscribed(
+            name=name,
+            scaling=Scaling.read(keys),
+            stamped="time_field" in keys,
+            topic=read_topic(keys),
+            field=keys.path_of_keys("field"),
+            time_field=keys.path_of_keys("time_field"),
+            quality_field=keys.path_of_keys("quality_field"),
+            good=keys.items("good", (str, int, bool)) if "quality_field" in keys else (),
+        )
+
+
 def read_payload(
     channels: Sequence[Subscribed], payload: bytes, retained: bool, arrived: float
-) -> Iterator[Readings]:
-    """One message's readings of the channels on its topic, grouped by stamp and fault."""
-    groups: dict[tuple[datetime | float | None, str | None], dict[str, float]] = {}
+) -> list[Reading]:
+    """One message's readings of the channels on its topic."""
+    readings = []
     try:
         document = json.loads(payload) if len(payload) <= MAX_BYTES else ...
     except _UNREADABLE:
@@ -34,9 +63,8 @@ def read_payload(
             value, fault = _value(document, channel), "retained" if retained else None
         except _UNREADABLE:
             stamp, value, fault = None, math.nan, "unreadable"
-        groups.setdefault((stamp, fault), {})[channel.name] = value
-    for (stamp, fault), values in groups.items():
-        yield Readings(values, arrived, stamp, fault)
+        readings.append(Reading(channel, value, arrived, stamp, fault))
+    return readings
 
 
 def _value(document: Any, channel: Subscribed) -> float:

@@ -1,6 +1,7 @@
 """Reads channels from Modbus TCP or RTU. Only function codes 3 and 4 are ever sent, so nothing is written."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,14 +10,12 @@ from pymodbus import ModbusException
 from pymodbus.client import ModbusSerialClient, ModbusTcpClient
 from pymodbus.exceptions import ConnectionException
 
-from edgethermo_runtime.agent import registers
-from edgethermo_runtime.agent.sampling import Readings
-from edgethermo_runtime.agent.site import Address, Link, Polled
+from edgethermo_runtime.agent.protocols.modbus.sources import Link, Polled
+from edgethermo_runtime.agent.sampling import Reading
+from edgethermo_runtime.agent.section import Address
 from edgethermo_runtime.agent.uptime import uptime
 
 log = logging.getLogger(__name__)
-# Its messages repeat at every poll. Poller reports each fault once instead.
-logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)
 
 MAX_REGISTERS = 125
 REFUSALS = {1: "illegal function", 2: "illegal address", 4: "device failure", 6: "busy"}
@@ -47,14 +46,14 @@ class Poller:
         for block in self._blocks:
             first = block[0]
             try:
-                words = silent.get(first.device_id) or self._read(first, _end(block[-1]) - first.register)
+                words = silent.get(first.device_id) or self._read(first, block[-1].end - first.register)
             except (ModbusException, OSError):
                 words = silent[first.device_id] = self._hang_up()
             for channel in block:
-                span = slice(channel.register - first.register, _end(channel) - first.register)
+                span = slice(channel.register - first.register, channel.end - first.register)
                 yield channel, words if isinstance(words, str) else words[span]
 
-    def run(self, deliver: Callable[[Readings], None], stop: threading.Event) -> None:
+    def run(self, deliver: Callable[[list[Reading]], None], stop: threading.Event) -> None:
         """Polls until stopped."""
         faults: dict[str, str | None] = {}
         due = uptime()
@@ -66,10 +65,9 @@ class Poller:
                     log.warning("%s: %s.", channel.name, fault or "answers again")
                     faults[channel.name] = fault
                 if isinstance(words, str):
-                    deliver(Readings({channel.name: float("nan")}, uptime(), fault="no_answer"))
+                    deliver([Reading(channel, math.nan, uptime(), fault="no_answer")])
                 else:
-                    value = channel.scaling.reading(registers.decode(words, channel.kind, channel.order))
-                    deliver(Readings({channel.name: value}, uptime()))
+                    deliver([Reading(channel, channel.reading(words), uptime())])
         self.close()
 
     def close(self) -> None:
@@ -117,15 +115,10 @@ def adjacent_blocks(channels: Sequence[Polled]) -> list[list[Polled]]:
         last = blocks[-1][-1] if blocks else None
         if (
             last
-            and (last.device_id, last.table, _end(last))
-            == (channel.device_id, channel.table, channel.register)
-            and _end(channel) - blocks[-1][0].register <= MAX_REGISTERS
+            and (last.device_id, last.table, last.end) == (channel.device_id, channel.table, channel.register)
+            and channel.end - blocks[-1][0].register <= MAX_REGISTERS
         ):
             blocks[-1].append(channel)
         else:
             blocks.append([channel])
     return blocks
-
-
-def _end(channel: Polled) -> int:
-    return channel.register + registers.width(channel.kind)

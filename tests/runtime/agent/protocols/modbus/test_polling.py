@@ -1,20 +1,15 @@
-"""From registers and payloads to readings."""
+"""From registers to readings."""
 
-import json
 import math
-from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from edgethermo_runtime.agent.payloads import read_payload
-from edgethermo_runtime.agent.polling import pollers
 from edgethermo_runtime.agent.probing import probe
-from edgethermo_runtime.agent.registers import Scaling, decode, encode
-from edgethermo_runtime.agent.site import Subscribed, read_site
+from edgethermo_runtime.agent.protocols import read_site
+from edgethermo_runtime.agent.protocols.modbus.polling import pollers
+from edgethermo_runtime.agent.protocols.modbus.registers import decode, encode
 from edgethermo_runtime.errors import CheckFailed
-from tests.agent.peers import RtuDevice, TcpDevice, free_port
+from tests.runtime.agent.peers import RtuDevice, TcpDevice, free_port
 
 
 def site_file(folder, link, **channels):
@@ -24,7 +19,7 @@ def site_file(folder, link, **channels):
 
 
 def poller_of(path):
-    (poller,) = pollers(read_site(path).polled)
+    (poller,) = pollers(read_site(path)[1][0].sources)
     return poller
 
 
@@ -64,10 +59,10 @@ def test_each_byte_order_matches_literal_registers(order, words):
     ],
 )
 def test_signs_scales_and_no_sensor_codes(tmp_path, keys, words, expected):
-    (oil,) = read_site(
-        site_file(tmp_path, "host = 'localhost'", oil=f"register = 0\nscale = 0.1\n{keys}")
-    ).polled
-    assert oil.scaling.reading(decode(words, oil.kind, oil.order)) == pytest.approx(expected, nan_ok=True)
+    (oil,) = read_site(site_file(tmp_path, "host = 'localhost'", oil=f"register = 0\nscale = 0.1\n{keys}"))[
+        1
+    ][0].sources
+    assert oil.reading(words) == pytest.approx(expected, nan_ok=True)
 
 
 def test_adjacent_registers_share_a_request_and_a_refusal_spares_the_others(tmp_path):
@@ -125,36 +120,3 @@ def test_probe_fails_when_a_channel_has_no_reading(tmp_path, capsys):
     with pytest.raises(CheckFailed, match="No usable reading came for oil"):
         probe(path)
     assert "cannot connect to 127.0.0.1" in capsys.readouterr().out
-
-
-BARE = Subscribed("oil", Scaling(), "t")
-NESTED = Subscribed("oil", Scaling(), "t", ("values", "oil"), ("time",), ("q",), ("GOOD", 192))
-
-
-@pytest.mark.parametrize(
-    ("changes", "value", "stamp", "fault"),
-    [
-        ({}, 61.5, 1.7e9, None),
-        ({"time": 1.7e12, "q": 192}, 61.5, 1.7e9, None),
-        ({"time": "2024-05-31T14:00:00Z"}, 61.5, datetime(2024, 5, 31, 14, tzinfo=UTC), None),
-        ({"values": {"oil": "61.5"}}, 61.5, 1.7e9, None),
-        ({"values": {"oil": None}}, math.nan, 1.7e9, None),
-        ({"values": {"oil": 1e300}}, math.nan, 1.7e9, None),
-        ({"q": "BAD"}, math.nan, 1.7e9, None),
-        ({"values": {}}, math.nan, None, "unreadable"),
-        ({"time": "noon"}, math.nan, None, "unreadable"),
-        ({"time": None}, math.nan, None, "unreadable"),
-        ({"padding": "x" * 70_000}, math.nan, None, "unreadable"),
-    ],
-)
-def test_fields_stamps_and_quality(changes, value, stamp, fault):
-    payload = json.dumps({"time": 1.7e9, "q": "GOOD", "values": {"oil": 61.5}} | changes).encode()
-    (readings,) = read_payload([NESTED], payload, False, 0)
-    assert readings.values["oil"] == pytest.approx(value, nan_ok=True)
-    assert (readings.stamp, readings.fault) == (stamp, fault)
-
-
-@given(st.binary() | st.sampled_from([b"[" * 60_000, b"9" * 5000, b"9" * 400, b"NaN", b"-Infinity", b"{}"]))
-def test_no_payload_breaks_the_reader(payload):
-    for readings in read_payload([BARE, NESTED], payload, False, 0):
-        assert not any(math.isinf(value) for value in readings.values.values())

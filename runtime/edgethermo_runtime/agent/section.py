@@ -1,19 +1,61 @@
-"""Typed access to one TOML table, with errors that name the file and the whole key.
+"""Typed access to the site file's tables, with errors that name the file and the whole key.
 
 A default of None makes a key required.
 """
 
+import ipaddress
 import math
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgethermo_runtime.errors import BadInput, unknown
 
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
-class Table:
+MAX_BYTES = 1 << 20
+DAY_S = 86_400
+HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|([\da-f]*:){2}[\da-f:.]*", re.ASCII | re.IGNORECASE)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def unavailable(self, table: str, error: Exception) -> BadInput:
+        return BadInput(f"Cannot listen on {self} ({error}). Check {table}.host and {table}.port.")
+
+
+def read_toml(path: Path) -> "Section":
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise BadInput(f"{path} is over 1 MiB, which is too large for a site file.")
+        return Section(tomllib.loads(path.read_text("utf-8-sig")), path)
+    except OSError as error:
+        raise BadInput(f"Cannot read the site file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.") from None
+
+
+class Section:
     def __init__(self, content: dict[str, Any], path: Path, prefix: str = "") -> None:
         self._content, self.path, self._prefix = content, path, prefix
 
@@ -27,17 +69,23 @@ class Table:
     def error(self, key: str, problem: str) -> BadInput:
         return BadInput(f"{self.path}: {self._name(key)} {problem}.")
 
-    def allow(self, keys: str) -> "Table":
-        """Refuses any key but these, which spaces separate."""
+    def allow(self, *keys: str) -> "Section":
+        """Refuses any key but these, which spaces may separate."""
+        known = " ".join(keys).split()
         for key in self._content:
-            if key not in keys.split():
-                raise BadInput(f"{self.path}: {self._name(key)}: {unknown('key', key, keys.split())}")
+            if key not in known:
+                raise BadInput(f"{self.path}: {self._name(key)}: {unknown('key', key, known)}")
         return self
 
-    def table(self, key: str) -> "Table":
-        return Table(self._get(key, {}, (dict,), "a table"), self.path, f"{self._name(key)}.")
+    def needs(self, **needed: str) -> None:
+        for key, other in needed.items():
+            if key in self and other not in self:
+                raise self.error(other, f"is missing, and {key} needs it")
 
-    def tables(self, key: str) -> dict[str, "Table"]:
+    def table(self, key: str) -> "Section":
+        return Section(self._get(key, {}, (dict,), "a table"), self.path, f"{self._name(key)}.")
+
+    def tables(self, key: str) -> dict[str, "Section"]:
         outer = self.table(key)
         return {name: outer.table(name) for name in outer.keys}
 
@@ -92,6 +140,18 @@ class Table:
         if not (os.path.isfile(file) and os.access(file, os.R_OK)):
             raise self.error(key, "must name a file that this user can read")
         return file
+
+    def secret(self, key: str) -> str | None:
+        file = self.file(key)
+        return file.read_text("utf-8", "replace").rstrip("\r\n") if file else None
+
+    def address(self, default_host: str | None, default_port: int) -> Address:
+        if not HOST.fullmatch(host := self.text("host", default_host)):
+            raise self.error("host", "must be a name or an IP address alone, with no scheme, user or port")
+        return Address(host, self.integer("port", default_port, 1, 65535))
+
+    def listener(self, default_port: int) -> Address:
+        return self.address("127.0.0.1", default_port)
 
     def _name(self, key: str) -> str:
         return self._prefix + (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else f'"{key}"')

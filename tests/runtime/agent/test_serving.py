@@ -11,7 +11,16 @@ from pathlib import Path
 import pytest
 
 from benchmarks import agent_kills, agent_memory
-from tests.agent.peers import Agent, ControlRoom, Mosquitto, TcpDevice, free_port, mbpoll, scrape, until
+from tests.runtime.agent.peers import (
+    Agent,
+    ControlRoom,
+    Mosquitto,
+    TcpDevice,
+    free_port,
+    mbpoll,
+    scrape,
+    until,
+)
 
 PERIOD_S = 0.25
 

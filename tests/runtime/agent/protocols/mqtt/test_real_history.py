@@ -7,7 +7,7 @@ import pytest
 
 from edgethermo.training import train
 from edgethermo_export.exporting import export
-from tests.agent.peers import Agent, free_port, mbpoll, until
+from tests.runtime.agent.peers import Agent, free_port, mbpoll, until
 
 ROWS = 600
 

@@ -10,13 +10,14 @@ from edgethermo_export import signals as s
 from edgethermo_export.assembly import build
 from edgethermo_export.exporting import export
 from edgethermo_export.program.model import GoldenTrace, Model
-from edgethermo_runtime.install.slots import Root
-from edgethermo_runtime.interface import STATUSES, Channel, Output, Timing
+from edgethermo_runtime.interface import FAR, STATUSES, Channel, Output, Timing
+from edgethermo_runtime.root import Root
 
 
 def program(period_s, window, watchful, channels):
     """`life` counts ticks with a reading. `alarm_hot` needs two over the limit, and clears under 60."""
-    oil = s.channel("oil")
+    oil = s.channel(channels[0])
+    oil = s.where(oil > FAR, math.nan, oil)
     missing, mean = s.isnan(oil), s.total(s.window(oil, window)) / window
     outputs = [
         (Output(f"mean_of_{window}", unit="°C"), mean),
@@ -24,13 +25,16 @@ def program(period_s, window, watchful, channels):
         (Output("clock"), s.clock()),
     ]
     if watchful:
-        life, latch = s.Feedback(0, durable="life"), s.Feedback(0, durable="hot")
+        life, latch = (
+            s.Feedback(0, "life"),
+            s.Feedback(0, "alarm_hot", channels[0]),
+        )
         limit = s.setting("limit", 80, "The alarm's level.")
         hot = s.where((oil > limit) & (s.lag(oil, 1) > limit), 1, s.where(oil < 60, 0, latch))
         outputs += [
             (Output("life"), life.feed(life + s.where(missing, 0, 1))),
             (Output("alarm_hot", "alarm"), latch.feed(hot)),
-            (Output("alarm_sensor", "alarm"), s.number(missing)),
+            (Output("alarm_sensor", "alarm", role="alarm_sensor"), s.number(missing)),
         ]
     status = s.where(
         missing, STATUSES.index("invalid"), s.where(s.isnan(mean), STATUSES.index("warming_up"), 0)
@@ -50,7 +54,7 @@ class Factory:
     def _release(self, number=1, period_s=3600, window=3, watchful=True, channels=("oil",)):
         made = program(period_s, window, watchful, channels)
         inputs = np.tile(np.array([[50.0], [51], [85], [90], [math.nan], [55]]), 1 + len(channels))
-        name = f"{number}-{period_s}-{window}-{watchful}-{len(channels)}"
+        name = f"{number}-{period_s}-{window}-{watchful}-{'-'.join(channels)}"
         model = Model(made, GoldenTrace.record(made, inputs), {"family": "by hand", "trained_at": number})
         model.save(self.folder / name)
         export(self.folder / name, self.folder / f"{name}.etb", sign=self.key)

@@ -14,13 +14,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgethermo_runtime import DEFAULT_ROOT
+from edgethermo_runtime.agent.protocols import read_site
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.disk import draft, make_folder, write_durably
 from edgethermo_runtime.errors import BadInput, CheckFailed
-from edgethermo_runtime.install.slots import Root
+from edgethermo_runtime.root import Root
 
-# A kit has the first two, and any of the rest.
+# An installer has the first two, and any of the rest.
 BUNDLE, RUNTIME = "bundle.etb", "edgethermo-device.pyz"
 SIGNERS, HISTORY, SITE, UNIT = "allowed_signers", "prime.csv", "site.toml", "edgethermo.service"
 
@@ -29,23 +30,23 @@ USER = "edgethermo"
 UNITS = Path("/etc/systemd/system")
 
 
-def set_up(kit: Path, folder: Path, allow_downgrade: bool = False, units: Path = UNITS) -> list[str]:
+def set_up(source: Path, folder: Path, allow_downgrade: bool = False, units: Path = UNITS) -> list[str]:
     """Gives a sentence for each thing done. If the bundle or the site is refused, what ran before runs on."""
     folder = folder.absolute()
-    bundle, service = Bundle(kit / BUNDLE, label=BUNDLE), (kit / UNIT).exists()
-    report = _trust(kit / SIGNERS, folder, bundle)
-    _check_site(kit, folder, bundle, service)
+    bundle, service = Bundle(source / BUNDLE, label=BUNDLE), (source / UNIT).exists()
+    report = _trust(source / SIGNERS, folder, bundle)
+    _check_site(source, folder, bundle, service)
     root = Root(folder)
-    slot, notice = root.install(kit / BUNDLE, allow_downgrade, label=BUNDLE)
+    slot, notice = root.install(source / BUNDLE, allow_downgrade, label=BUNDLE)
     report += filter(None, [f"Installed release {slot.release}, signed by {slot.signer}.", notice])
     make_folder(root.state)
-    if (kit / HISTORY).exists():
-        write_durably(root.history, (kit / HISTORY).read_bytes())
-    changed = _place_runtime((kit / RUNTIME).read_bytes(), folder)
-    if (kit / SITE).exists():
-        changed |= _update(folder / SITE, (kit / SITE).read_bytes())
+    if (source / HISTORY).exists():
+        write_durably(root.history, (source / HISTORY).read_bytes())
+    changed = _place_runtime((source / RUNTIME).read_bytes(), folder)
+    if (source / SITE).exists():
+        changed |= _update(folder / SITE, (source / SITE).read_bytes())
     if service:
-        changed |= _add_service((kit / UNIT).read_text(encoding="utf-8"), root, units)
+        changed |= _add_service((source / UNIT).read_text(encoding="utf-8"), root, units)
         _system("systemctl", "restart" if changed else "start", UNIT)
         report.append("The service is enabled and started.")
     elif changed and _runs_as_service(folder, units):
@@ -53,21 +54,19 @@ def set_up(kit: Path, folder: Path, allow_downgrade: bool = False, units: Path =
     return report
 
 
-def _check_site(kit: Path, folder: Path, bundle: Bundle, service: bool) -> None:
+def _check_site(source: Path, folder: Path, bundle: Bundle, service: bool) -> None:
     """The agent's site file, new or old, must be able to feed the new model."""
-    from edgethermo_runtime.agent.site import read_site
-
-    if (kit / SITE).exists():
+    if (source / SITE).exists():
         # It is read where it will live, since it names certificates by paths from there.
         with draft(folder, SITE) as copy:
-            copy.write((kit / SITE).read_bytes())
+            copy.write((source / SITE).read_bytes())
             copy.flush()
             try:
-                read_site(Path(copy.name)).timing_of(bundle.manifest.interface)
+                read_site(Path(copy.name))[0].assets[""].timing_of(bundle.manifest.interface)
             except BadInput as error:
                 raise BadInput(str(error).replace(copy.name, SITE)) from None
     elif (folder / SITE).exists():
-        read_site(folder / SITE).timing_of(bundle.manifest.interface)
+        read_site(folder / SITE)[0].assets[""].timing_of(bundle.manifest.interface)
     elif service:
         raise BadInput(f"The service needs {folder / SITE}. Deploy with --site FILE.")
 

@@ -1,0 +1,103 @@
+"""The site file's Modbus connections, and the channels that are read over them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from edgethermo_runtime.agent.protocols.modbus import registers
+from edgethermo_runtime.agent.section import DAY_S, Address, Section
+from edgethermo_runtime.agent.site import SCALING_KEYS, Scaling, Source
+
+
+class SerialLine(NamedTuple):
+    path: str
+    baud: int
+    parity: str
+    stop_bits: int
+
+
+class Link(NamedTuple):
+    """One connection, which may reach several devices."""
+
+    name: str
+    line: Address | SerialLine
+    poll_s: float
+    timeout_s: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Polled(Source):
+    link: Link
+    device_id: int
+    table: str
+    register: int
+    kind: str
+    order: str
+
+    @property
+    def end(self) -> int:
+        return self.register + len(self.order) // 2
+
+    @property
+    def place(self) -> str:
+        return f"{self.link.name}, device {self.device_id}, {self.table} register {self.register}"
+
+    def reading(self, words: Sequence[int]) -> float:
+        return self.scaling.reading(registers.decode(words, self.kind, self.order))
+
+    def decodings(self, words: Sequence[int]) -> Iterator[str]:
+        """What the registers mean as each type in each order, scaled. A star marks the site's choice."""
+        kinds = [kind for kind in registers.FORMATS if registers.width(kind) == len(words)]
+        yield "raw " + " ".join(f"0x{word:04X}" for word in words)
+        yield "order" + "".join(f"{kind:>15} " for kind in kinds).rstrip()
+        for order in registers.ORDERS[len(words)]:
+            line = f"{order:5}"
+            for kind in kinds:
+                value = registers.decode(words, kind, order) * self.scaling.scale + self.scaling.offset
+                digits = 6 if kind == "float32" else 10
+                line += f"{value:15.{digits}g}{'*' if (kind, order) == (self.kind, self.order) else ' '}"
+            yield line.rstrip()
+
+
+def read_link(name: str, keys: Section) -> Link:
+    line: Address | SerialLine
+    if "serial" in keys:
+        keys.allow("serial baud parity stop_bits poll_s timeout_s")
+        baud, parity = keys.integer("baud", 19200, 50, 4_000_000), keys.choice("parity", "E", ("N", "E", "O"))
+        line = SerialLine(keys.text("serial"), baud, parity, keys.integer("stop_bits", 1, 1, 2))
+    else:
+        line = keys.allow("host port serial poll_s timeout_s").address(None, 502)
+    return Link(name, line, keys.number("poll_s", 1, 0.01, DAY_S), keys.number("timeout_s", 1, 0.01, 60))
+
+
+def read_polled(name: str, keys: Section, links: dict[str, Link]) -> Polled:
+    keys.allow("modbus device_id table register type order", SCALING_KEYS)
+    link, kind = (
+        links[keys.choice("modbus", None, list(links))],
+        keys.choice("type", None, list(registers.FORMATS)),
+    )
+    width, codes = registers.width(kind), keys.items("missing", (int, float), registers.NO_SENSOR[kind])
+    return Polled(
+        name=name,
+        scaling=Scaling.read(keys)._replace(missing=tuple(_as_type(keys, code, kind) for code in codes)),
+        poll_s=link.poll_s,
+        poll_key=f"modbus.{link.name}.poll_s",
+        link=link,
+        device_id=keys.integer("device_id", 1, 0, 255),
+        table=keys.choice("table", "holding", ("holding", "input")),
+        register=keys.integer("register", None, 0, 65536 - width),
+        kind=kind,
+        # Makers disagree on the order of two registers, and a wrong guess gives a wrong number silently.
+        order=keys.choice("order", "AB" if width == 1 else None, registers.ORDERS[width]),
+    )
+
+
+def _as_type(keys: Section, code: float, kind: str) -> float:
+    """A code as registers of this type decode to it. Manuals write 0x8000 and -32768 alike."""
+    width = registers.width(kind)
+    order, span = registers.ORDERS[width][0], 1 << 16 * width
+    if kind == "float32" and abs(code) < 3.4028235e38:
+        return registers.decode(registers.encode(code, kind, order), kind, order)
+    if isinstance(code, int) and -span // 2 <= code < span:
+        return registers.decode(registers.encode(code % span, f"uint{16 * width}", order), kind, order)
+    raise keys.error("missing", f"has a code that does not fit the type {kind}")

@@ -1,1 +1,0 @@
-"""A device's root folder, and what puts a release into it."""
