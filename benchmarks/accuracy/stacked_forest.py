@@ -27,7 +27,7 @@ FAMILY = "stacked-forest"
 VARIANTS = {
     "`stacked-forest`": ({}, ""),
     "The paper's choices: the GAN, no trend": (
-        {"correction": "gan", "trend": "none", "leaf_rows": 1},
+        {"correction": "gan", "trend": "none", "leaf_rows": 1, "trees": 100},
         "1.48",
     ),
 }

@@ -23,8 +23,19 @@ def command(
     ] = None,
     float16: Annotated[
         bool,
-        typer.Option("--float16", help="Store the nets' weights in half the flash. Parity is then 0.05 K."),
+        typer.Option("--float16", help="Round the nets' weights to take half the flash."),
     ] = False,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Round the nets' weights to take a quarter of the flash.")
+    ] = False,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            metavar="KELVINS",
+            help="Fail if that rounding moves a temperature by more.",
+            show_default="0.5 for int8, 0.05 for float16",
+        ),
+    ] = None,
     sdk: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Also write C source, a header and a library for firmware."),
@@ -45,6 +56,8 @@ def command(
         sign=sign,
         release=release,
         float16=float16,
+        int8=int8,
+        tolerance=tolerance,
         sdk=sdk,
         prefix=prefix,
     )

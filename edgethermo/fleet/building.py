@@ -35,6 +35,7 @@ def build(job: Job) -> Built:
         backend=shipping.backend,
         release=shipping.release,
         float16=shipping.float16,
+        int8=shipping.int8,
     )
     for line in (*exported.warnings, *exported.checks):
         print(line, file=sys.stderr)

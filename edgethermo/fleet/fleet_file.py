@@ -27,6 +27,7 @@ class Shipping(BaseModel, frozen=True):
     backend: str = "native"
     release: int | None = Field(None, ge=0)
     float16: bool = False
+    int8: bool = False
     timeout: str = "2h"
 
 

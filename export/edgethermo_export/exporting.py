@@ -1,9 +1,11 @@
 """From a model to a bundle, which is written only after its own machine code has passed the golden trace."""
 
+import math
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from edgethermo_export.atomic import Location, atomic_file, atomic_folder, require_apart, require_replaceable
 from edgethermo_export.backends import native
@@ -15,6 +17,7 @@ from edgethermo_export.build.sdk import MARKER, default_prefix, require_prefix, 
 from edgethermo_export.build.selftest import bootable_image
 from edgethermo_export.build.static_program import static_program
 from edgethermo_export.build.targets import Target, load_target, target_file
+from edgethermo_export.passes.weights import Form, rounded
 from edgethermo_export.program import Graph, Program
 from edgethermo_export.program.model import Model
 from edgethermo_export.verify.junit import Check
@@ -27,7 +30,21 @@ from edgethermo_runtime.interface import StateLayout
 from edgethermo_runtime.parity import Tolerance
 from edgethermo_runtime.version import __version__
 
-FLOAT16_TOLERANCE = Tolerance(absolute=0.05, relative=1e-3)
+# The most that rounding the weights may move a temperature, in kelvins, unless the user says otherwise.
+ROUNDING_TOLERANCES: dict[Form, float] = {"float16": 0.05, "int8": 0.5}
+
+
+class Rounding(NamedTuple):
+    form: Form
+    cost: float
+    """The most that it moved a temperature on the golden trace, in kelvins."""
+    tolerance: float
+
+    def __str__(self) -> str:
+        return (
+            f"Rounding the weights to {self.form} moves a temperature by up to {self.cost:.2g} K, "
+            f"and the tolerance is {self.tolerance:g} K."
+        )
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,7 @@ class Exported:
     footprint: Footprint
     checks: tuple[Check, ...]
     warnings: tuple[str, ...]
+    rounding: Rounding | None = None
 
     def __str__(self) -> str:
         uses = self.footprint.describe(self.target)
@@ -46,7 +64,7 @@ class Exported:
             f"Wrote {self.path} for {self.target.name}: {self.backend}, release {self.release}.",
             f"Uses {uses}.",
         ]
-        return "\n".join([*lines, *map(str, self.checks)])
+        return "\n".join([*lines, *map(str, filter(None, [self.rounding, *self.checks]))])
 
 
 @dataclass
@@ -74,6 +92,8 @@ def export(
     sign: Location | None = None,
     release: int | None = None,
     float16: bool = False,
+    int8: bool = False,
+    tolerance: float | None = None,
     sdk: Location | None = None,
     prefix: str | None = None,
 ) -> Exported:
@@ -81,7 +101,8 @@ def export(
 
     `sign` is an OpenSSH private key. `release` defaults to the time of training, in Unix seconds. `sdk` is
     a folder for the C files, whose names start with `prefix`: by default the bundle's own name.
-    Raises CheckFailed, and writes nothing, when the code is wrong or over the target's budgets.
+    `float16` and `int8` round the nets' weights, which may move a temperature by `tolerance` kelvins.
+    Raises CheckFailed, and writes nothing, when the code is wrong, over budget or over that tolerance.
     """
     files = [
         None if isinstance(model, Model) else model,
@@ -91,7 +112,8 @@ def export(
     require_apart(output, *files, sdk)
     require_apart(sdk, *files)
     output, target = Path(output), load_target(target)
-    _require_sense(output, target, backend, release, float16)
+    _require_sense(output, target, backend, release)
+    form = _weight_form(float16, int8, tolerance)
     if prefix is not None and sdk is None:
         raise BadInput("--prefix names the files of an SDK. Add --sdk DIR.")
     if sdk is not None:
@@ -101,18 +123,17 @@ def export(
     model = model if isinstance(model, Model) else Model.load(Path(model))
     if model.golden.is_measured:
         model = replace(model, golden=golden_trace(model.program, model.golden.inputs[:, 1:]))
+    model, rounding = _round(model, form, tolerance) if form else (model, None)
     inputs, outputs = (rows.astype("<f4").tobytes() for rows in (model.golden.inputs, model.golden.outputs))
-    golden = PackedTrace(
-        model.program.interface, inputs, outputs, FLOAT16_TOLERANCE if float16 else Tolerance()
-    )
+    golden = PackedTrace(model.program.interface, inputs, outputs, Tolerance())
 
-    contents = _build(model.program, golden, target, backend, float16, needs_native=sdk is not None)
-    _require_fit("The model", contents.footprint, target, model.program, float16)
+    contents = _build(model.program, golden, target, backend, form, needs_native=sdk is not None)
+    _require_fit("The model", contents.footprint, target, model.program, form)
     if target.bare_metal:
         image = Footprint(*elf.sizes(contents.files[members.SELF_TEST]))
-        _require_fit("With its golden trace, the self-test image", image, target, model.program, float16)
-    manifest = _manifest(model, golden, contents, target, backend, release)
-    checks = _check(pack(manifest, contents.files), output, float16)
+        _require_fit("With its golden trace, the self-test image", image, target, model.program, form)
+    manifest = _manifest(model, golden, contents, target, backend, release, rounding)
+    checks = _check(pack(manifest, contents.files), output)
     not_run = list(dict.fromkeys(check.detail for check in checks if check.result == "not run"))
     results = {check.name: check.result for check in checks}
     overall = "not run" if not_run else "passed"
@@ -127,26 +148,45 @@ def export(
     with atomic_file(output) as draft:
         draft.write_bytes(bundle)
     warnings = [*contents.warnings, *(f"A check was not run: {reason}." for reason in not_run)]
-    return Exported(output, target, backend, manifest.release, contents.footprint, checks, tuple(warnings))
+    return Exported(
+        output, target, backend, manifest.release, contents.footprint, checks, tuple(warnings), rounding
+    )
 
 
-def _require_sense(output: Path, target: Target, backend: str, release: int | None, float16: bool) -> None:
+def _require_sense(output: Path, target: Target, backend: str, release: int | None) -> None:
     if backend not in members.BACKENDS:
         raise unknown("back end", backend, members.BACKENDS)
     if backend != "native" and target.bare_metal:
         raise BadInput(
             f"The {backend} back end needs Linux, which {target.name} lacks. Use --backend native."
         )
-    if backend != "native" and float16:
-        raise BadInput("Only the native back end stores float16 weights. Leave out --float16 or --backend.")
     if release is not None and not 0 <= release < 2**63:
         raise BadInput(f"The release {release} is out of range. Give a whole number from 0 to 2^63 - 1.")
     if output.is_dir():
         raise BadInput(f"{output} is a folder. Give the name of the bundle, such as {output / 'model.etb'}.")
 
 
+def _weight_form(float16: bool, int8: bool, tolerance: float | None) -> Form | None:
+    if float16 and int8:
+        raise BadInput("The weights are stored in one form. Give either --float16 or --int8.")
+    if tolerance is not None and not ((float16 or int8) and 0 <= tolerance < math.inf):
+        raise BadInput(
+            "--tolerance is the kelvins that --int8 or --float16 may cost: 0 or more, with one of them."
+        )
+    return "int8" if int8 else "float16" if float16 else None
+
+
+def _round(model: Model, form: Form, tolerance: float | None) -> tuple[Model, Rounding]:
+    model, cost = rounded(model, form)
+    rounding = Rounding(form, cost, ROUNDING_TOLERANCES[form] if tolerance is None else tolerance)
+    if not cost <= rounding.tolerance:
+        other = "use --float16" if form == "int8" else "keep float32 weights"
+        raise CheckFailed(f"{rounding} Nothing was written. Raise --tolerance, or {other}.")
+    return model, rounding
+
+
 def _build(
-    program: Program, golden: PackedTrace, target: Target, backend: str, float16: bool, needs_native: bool
+    program: Program, golden: PackedTrace, target: Target, backend: str, form: Form | None, needs_native: bool
 ) -> _Contents:
     contents = _Contents({members.GOLDEN_INPUTS: golden.inputs, members.GOLDEN_OUTPUTS: golden.outputs})
     if backend == "onnx":
@@ -159,7 +199,7 @@ def _build(
     elif backend == "tensorrt":
         from edgethermo_export.backends import tensorrt
 
-        options = native.Options(lanes=target.lanes, registers=target.registers)
+        options = native.Options.for_target(target)
         if target.architecture not in tensorrt.ARCHITECTURES:
             raise BadInput(
                 f"There is no TensorRT for {target.name}. Use --target jetson-orin, or --backend native."
@@ -169,7 +209,7 @@ def _build(
         contents.files |= nets | {members.TENSORRT_LIBRARY: library}
         contents.accelerated_state = sources.state
     try:
-        contents.compiled = compile_to_fit(program, target, float16)
+        contents.compiled = compile_to_fit(program, target, narrow_weights=form is not None)
     except BadInput as refusal:
         if backend != "onnx" or needs_native:
             raise
@@ -186,20 +226,27 @@ def _native_members(compiled: Compiled, golden: PackedTrace, target: Target) -> 
     files[members.STATIC_LIBRARY] = toolchain.static_library({"model.o": code}, target)
     if target.bare_metal:
         image = bootable_image(files[members.STATIC_LIBRARY], header, golden, compiled.stack, target)
-        return files | {members.SELF_TEST: image, members.SELF_TEST_IMAGE: elf.flash_image(image)}
+        return files | {
+            members.SELF_TEST: image,
+            members.SELF_TEST_IMAGE: elf.flash_image(image),
+            members.SELF_TEST_HEX: elf.intel_hex(image),
+        }
     return files | {
         members.SHARED_LIBRARY: toolchain.shared_library(code, target),
         members.STATIC_PROGRAM: static_program(code, header, golden, target),
     }
 
 
-def _require_fit(subject: str, used: Footprint, target: Target, program: Program, float16: bool) -> None:
+def _require_fit(subject: str, used: Footprint, target: Target, program: Program, form: Form | None) -> None:
     if used.fits(target):
         return
     ways = []
     if target.flash is not None and used.flash > target.flash:
-        if not float16 and any(isinstance(node, Graph) and node.is_net for node in program.nodes):
-            ways.append("halve the nets' weights with --float16")
+        if form != "int8" and any(isinstance(node, Graph) and node.is_net for node in program.nodes):
+            ways.append(
+                "store the nets' weights in a quarter of the room with --int8"
+                + " or half with --float16" * (not form)
+            )
         ways.append("train a smaller model (fewer or shallower trees, or a narrower net)")
     if target.ram is not None and used.ram > target.ram:
         ways.append("train with a shorter window or fewer inputs")
@@ -211,15 +258,22 @@ def _require_fit(subject: str, used: Footprint, target: Target, program: Program
 
 
 def _manifest(
-    model: Model, golden: PackedTrace, contents: _Contents, target: Target, backend: str, release: int | None
+    model: Model,
+    golden: PackedTrace,
+    contents: _Contents,
+    target: Target,
+    backend: str,
+    release: int | None,
+    rounding: Rounding | None,
 ) -> Manifest:
     compiled, used = contents.compiled, contents.footprint
     build = {"edgethermo": __version__, "flash_bytes": used.flash, "ram_bytes": used.ram}
+    if rounding:
+        build |= {"weights": rounding.form, "rounding_kelvins": rounding.cost}
     if compiled:
         build |= {
             "target": target.model_dump(mode="json", exclude={"description"}),
             "stack_bytes": compiled.stack,
-            "float16": compiled.options.float16,
             "streaming": compiled.options.streaming,
         }
     state = compiled.sources.state if compiled else contents.accelerated_state
@@ -238,18 +292,16 @@ def _manifest(
     )
 
 
-def _check(bundle: bytes, output: Path, float16: bool) -> tuple[Check, ...]:
+def _check(bundle: bytes, output: Path) -> tuple[Check, ...]:
     with tempfile.NamedTemporaryFile(prefix="edgethermo-", suffix=".etb") as trial:
         trial.write(bundle)
         trial.flush()
         checks = check_code(Bundle(trial.name, label=str(output)))
     for check in checks:
         if check.result == "failed":
-            way_out = (
-                "Export without --float16" if float16 else "Try another --backend, or train the model again"
-            )
             raise CheckFailed(
-                f"The {check.name} fails the golden trace: {check.detail}. Nothing was written. {way_out}."
+                f"The {check.name} fails the golden trace: {check.detail}. Nothing was written. "
+                "Try another --backend, or train the model again."
             )
     return checks
 

@@ -13,15 +13,18 @@ from sklearn.svm import LinearSVR
 
 from edgethermo.models.transfer.points import Numbers, Points, Range
 from edgethermo_export import signals
+from edgethermo_export.passes.forests import compact
 from edgethermo_export.signals import Signal
 
 MAX_ROWS_PER_TREE = 2000
+# What storing the leaves in fewer bytes may add to an estimate.
+ROUNDING_K = 1e-4
 
 
 class StackOptions(BaseModel, frozen=True):
     folds: int = Field(default=5, ge=2, le=10)
-    trees: int = Field(default=100, ge=1, le=1000)
-    """In each fold's forest."""
+    trees: int = Field(default=20, ge=1, le=1000)
+    """In each fold's forest. The paper's 100 take five times the flash, and err no less under a trend."""
     depth: int = Field(default=10, ge=1, le=20)
     leaf_rows: int = Field(default=3, ge=1)
     trend: Literal["quadratic", "linear", "none"] = "quadratic"
@@ -90,7 +93,7 @@ class Stack:
 
     def signal(self, inputs: Signal) -> Signal:
         """`predict` as a formula, from a vector of inputs to a vector of components."""
-        votes = signals.forest(treelite.sklearn.import_model(self.forest), inputs)
+        votes = signals.forest(compact(treelite.sklearn.import_model(self.forest), ROUNDING_K), inputs)
         return self.trend.signal(inputs) + votes @ self.weights + self.constant
 
 

@@ -43,14 +43,14 @@ def compile_program(program: Program, target: Target, options: native.Options) -
     code = toolchain.compile_object(sources.files, target)
     functions = [f"{options.prefix}_{verb}" for verb in ("step", "replay", "reset")]
     linked = elf.sizes(toolchain.linked_alone(code, functions, target))
-    stack = elf.stack_bound([code, toolchain.memory_functions(target)], functions)
+    stack = elf.stack_bound([code, toolchain.support_functions(target)], functions)
     used = Footprint(linked.stored, linked.writable + sources.state.size + stack)
     return Compiled(options, sources, code, stack, used)
 
 
-def compile_to_fit(program: Program, target: Target, float16: bool = False) -> Compiled:
+def compile_to_fit(program: Program, target: Target, narrow_weights: bool = False) -> Compiled:
     """The fastest code, or if that is over budget, code that repeats work in place of keeping it."""
-    options = native.Options(lanes=target.lanes, registers=target.registers, float16=float16)
+    options = native.Options.for_target(target, narrow_weights=narrow_weights)
     fastest = compile_program(program, target, options)
     if fastest.footprint.fits(target):
         return fastest
@@ -60,6 +60,6 @@ def compile_to_fit(program: Program, target: Target, float16: bool = False) -> C
     )
 
 
-def footprint(program: Program, target: Target | str, float16: bool = False) -> Footprint:
+def footprint(program: Program, target: Target | str, narrow_weights: bool = False) -> Footprint:
     """The flash and RAM that an export for this target would use, whether or not they fit."""
-    return compile_to_fit(program, load_target(target), float16).footprint
+    return compile_to_fit(program, load_target(target), narrow_weights).footprint

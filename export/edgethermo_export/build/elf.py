@@ -11,6 +11,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import Symbol, SymbolTableSection
+from intelhex import IntelHex
 
 # Clang's frame sizes leave out the return address and the padding that aligns a frame to a cache line.
 _FRAME_MARGIN = 8 + 64
@@ -41,12 +42,17 @@ def section_span(elf: bytes, name: str) -> range:
 
 
 def flash_image(elf: bytes) -> bytes:
-    """What a programmer writes to flash, from the lowest address on."""
-    segments = [s for s in ELFFile(io.BytesIO(elf)).iter_segments("PT_LOAD") if s["p_filesz"]]
-    origin, image = segments[0]["p_paddr"], b""
-    for segment in segments:
-        image = image.ljust(segment["p_paddr"] - origin, b"\xff") + segment.data()
-    return image
+    """What a programmer writes to flash, from the start of a self-test image on."""
+    return bytes(next(s for s in ELFFile(io.BytesIO(elf)).iter_sections() if s.name == ".text").data())
+
+
+def intel_hex(elf: bytes) -> bytes:
+    """The same image as Intel HEX, with its address."""
+    image, text = IntelHex(), io.StringIO()
+    image.frombytes(flash_image(elf), offset=section_span(elf, ".text").start)
+    image.start_addr = {"EIP": ELFFile(io.BytesIO(elf))["e_entry"]}
+    image.write_hex_file(text)
+    return text.getvalue().encode()
 
 
 class LoadedLibrary(NamedTuple):

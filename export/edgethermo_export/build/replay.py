@@ -31,9 +31,7 @@ def compiled(
 def shared_library(
     program: Program, target: Target, options: native.Options | None = None, optimise: bool = True
 ) -> tuple[bytes, StateLayout]:
-    sources = native.generate(
-        program, options or native.Options(lanes=target.lanes, registers=target.registers)
-    )
+    sources = native.generate(program, options or native.Options.for_target(target, packs=optimise))
     return toolchain.shared_library(
         toolchain.compile_object(sources.files, target, optimise), target
     ), sources.state

@@ -1,4 +1,4 @@
-"""The files that a firmware project takes: C source, one header, a library, a self-test and an example."""
+"""The files that a firmware project takes: C source, a header, a library, a self-test and an example."""
 
 import json
 import math
@@ -28,6 +28,7 @@ _READY_MADE = {
     members.STATIC_PROGRAM: "{}",
     members.SELF_TEST: "{}_selftest.elf",
     members.SELF_TEST_IMAGE: "{}_selftest.bin",
+    members.SELF_TEST_HEX: "{}_selftest.hex",
 }
 
 
@@ -83,6 +84,7 @@ def sdk_files(
         f"{prefix}_example.c": _with_includes(
             "example.c", {n: written[n] for n in ("example.c", "example.h")}
         ),
+        **toolchain.sources("CMakeLists.txt"),
         MARKER: json.dumps(facts, indent=1) + "\n",
     }
     return {

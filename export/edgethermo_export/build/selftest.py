@@ -1,4 +1,4 @@
-"""The golden trace as C, and the bootable image that replays it on a Cortex-M."""
+"""The golden trace as C, and the bootable image that replays it on a microcontroller."""
 
 import textwrap
 from array import array
@@ -10,6 +10,7 @@ from edgethermo_export.build.targets import Target
 
 # The frames of the image's own functions, apart from the row of inputs that one of them holds.
 _HARNESS_STACK_BYTES = 256
+_BOOT_SECTION = ".boot {} : {{ LONG(stack_top) LONG(_start) LONG(fault) LONG(fault) }}"
 
 
 def selftest_sources(golden: PackedTrace) -> dict[str, str]:
@@ -33,13 +34,21 @@ static const uint32_t golden_outputs[GOLDEN_TICKS][MODEL_OUTPUTS] = {_bits(golde
 
 def bootable_image(library: bytes, header: str, golden: PackedTrace, stack: int, target: Target) -> bytes:
     """An ELF file with no more stack than the model's bound allows, so that booting it tests the bound."""
-    files = toolchain.sources("cortex_m.c", "cortex_m.ld") | selftest_sources(golden) | {"model.h": header}
-    script = Template(files["cortex_m.ld"]).substitute(
+    files = selftest_sources(golden) | {"model.h": header}
+    return image_of(toolchain.sources("boot.c") | files, [library], stack + golden.row_bytes, target)
+
+
+def image_of(files: dict[str, str], libraries: list[bytes], stack: int, target: Target) -> bytes:
+    """A bootable ELF file from C that includes board.h."""
+    files = files | toolchain.sources("board.h", "cortex_m.h", "riscv32.h", "board.ld")
+    vectors = target.board.vectors if target == target.as_emulated() else None
+    script = Template(files["board.ld"]).substitute(
         flash_origin=target.flash_origin,
         ram_origin=target.ram_origin,
-        stack_bytes=stack + golden.row_bytes + _HARNESS_STACK_BYTES,
+        stack_bytes=stack + _HARNESS_STACK_BYTES,
+        boot_section="" if vectors is None else _BOOT_SECTION.format(vectors),
     )
-    return toolchain.executable([toolchain.compile_object(files, target), library], target, script)
+    return toolchain.executable([toolchain.compile_object(files, target), *libraries], target, script)
 
 
 def _bits(values: bytes, ticks: int) -> str:

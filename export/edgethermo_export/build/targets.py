@@ -6,22 +6,43 @@ import sys
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
 import edgethermo_targets
 from edgethermo_runtime.bundle.machine import misfit, this_machine
-from edgethermo_runtime.bundle.manifest import Hardware
+from edgethermo_runtime.bundle.manifest import BARE_METAL, Hardware
 from edgethermo_runtime.errors import BadInput, unknown
 
 DATA = Path(edgethermo_targets.__file__).parent
 HOST = "host"
 
-Architecture = Literal["x86_64", "aarch64", "armv7", "riscv64", "cortex-m"]
+Architecture = Literal["x86_64", "aarch64", "armv7", "riscv64", "cortex-m", "riscv32"]
 
 # Fastest first. Boards are left out: a host build must not depend on which board happens to match.
 _HOST_LEVELS = ("x86-64-v4", "x86-64-v3", "x86-64-v2", "aarch64", "armv7", "riscv64")
+
+
+class Board(NamedTuple):
+    """Where one of qemu's boards has megabytes of memory."""
+
+    flash_origin: int
+    ram_origin: int
+    vectors: int | None = None
+    """Where it looks for the vector table, if not at the start of flash."""
+    options: tuple[str, ...] = ()
+
+
+_MPS2 = Board(0, 0x2000_0000)
+_ENLARGED = ("-global", "nrf51-soc.flash-size=16777216", "-global", "nrf51-soc.sram-size=4194304")
+BOARDS = {
+    **dict.fromkeys(("mps2-an385", "mps2-an386", "mps2-an500"), _MPS2),
+    "mps2-an505": Board(0x1000_0000, 0x3800_0000),
+    "mps3-an547": Board(0x0100_0000, 0x2100_0000, vectors=0),
+    "microbit": Board(0, 0x2000_0000, options=_ENLARGED),
+    "virt": Board(0x8000_0000, 0x8400_0000, options=("-bios", "none")),
+}
 
 
 class Target(BaseModel):
@@ -37,6 +58,8 @@ class Target(BaseModel):
     lanes: Literal[1, 4, 8, 16]
     """Float32 values in a vector register."""
     registers: int = Field(ge=8, le=64)
+    slow_fma: bool = False
+    """A fused multiply-add takes more cycles than its two parts, as on a Cortex-M4."""
     flash: ByteSize | None = None
     """The budget for code and weights, in bytes. None is no limit."""
     ram: ByteSize | None = None
@@ -44,22 +67,27 @@ class Target(BaseModel):
     flash_origin: int = Field(default=0, ge=0, lt=2**32, multiple_of=128)
     ram_origin: int = Field(default=0x2000_0000, ge=0, lt=2**32, multiple_of=64)
     emulated_cpu: str | None = Field(default=None, pattern=r"^[\w.-]+$")
-    """The CPU model under which qemu-user runs a Linux target's code."""
+    """The CPU model under which qemu runs the code. Most boards have only one."""
     emulated_board: str | None = Field(default=None, pattern=r"^[\w.-]+$")
-    """The machine on which qemu-system-arm boots a Cortex-M image."""
+    """The machine on which qemu boots a bare-metal image."""
 
     @property
     def bare_metal(self) -> bool:
-        return self.architecture == "cortex-m"
+        return self.architecture in BARE_METAL
 
     @property
     def hardware(self) -> Hardware:
         return Hardware(self.name, self.architecture, self.features)
 
+    @property
+    def board(self) -> Board:
+        """A board that is not known here is taken to have the target's own addresses."""
+        return BOARDS.get(self.emulated_board or "", Board(self.flash_origin, self.ram_origin))
+
     def as_emulated(self) -> "Target":
-        """The same target, but with the addresses of qemu's MPS2 boards if one of those emulates it."""
-        on_mps2 = (self.emulated_board or "").startswith("mps2")
-        return self.model_copy(update={"flash_origin": 0, "ram_origin": 0x2000_0000}) if on_mps2 else self
+        """The same target, at the emulated board's addresses."""
+        board = self.board
+        return self.model_copy(update={"flash_origin": board.flash_origin, "ram_origin": board.ram_origin})
 
     def runs_here(self) -> bool:
         """Whether this machine can run the target's code without an emulator."""

@@ -25,6 +25,7 @@ _ARCHITECTURE_FLAGS = {
     "riscv64": ("--target=riscv64-linux-gnu", "-fPIC"),
     # Short enums are the default of arm-none-eabi-gcc, whose linker warns of objects that differ.
     "cortex-m": ("--target=thumbv7em-none-eabihf", "-fshort-enums"),
+    "riscv32": ("--target=riscv32-unknown-elf", "-mno-relax", "-msmall-data-limit=0"),
 }
 _FLAGS = (
     # A fused multiply-add rounds differently, and one bit can send a tree down another branch.
@@ -85,15 +86,15 @@ def static_library(objects: Mapping[str, bytes], target: Target) -> bytes:
 
 
 @cache
-def memory_functions(target: Target) -> bytes:
-    """The object file with `memcpy` and its kin, which every link gets."""
-    return compile_object(sources("memory.c"), target)
+def support_functions(target: Target) -> bytes:
+    """The object file that every link gets: `memcpy` and its kin, and arithmetic that the CPU lacks."""
+    return compile_object(sources("support.c", "memory.h", "soft_float.h"), target)
 
 
 def _link(
     objects: Sequence[bytes], target: Target, flags: Sequence[str], files: Mapping[str, bytes] | None = None
 ) -> bytes:
-    named = {f"{number}.o": code for number, code in enumerate([*objects, memory_functions(target)])}
+    named = {f"{number}.o": code for number, code in enumerate([*objects, support_functions(target)])}
     return _run(["ld.lld", *_LINK_FLAGS, *flags, *named, "-o", "output"], {**named, **(files or {})}, target)
 
 

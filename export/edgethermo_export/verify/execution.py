@@ -25,6 +25,12 @@ _USER_EMULATORS = {
     "riscv64": "qemu-riscv64",
 }
 
+# Each with its Debian package.
+_SYSTEM_EMULATORS = {
+    "cortex-m": ("qemu-system-arm", "qemu-system-arm"),
+    "riscv32": ("qemu-system-riscv32", "qemu-system-misc"),
+}
+
 
 class CannotRun(CheckFailed):
     """This machine has no way to run the code. That says nothing about the code."""
@@ -43,7 +49,9 @@ def launcher(target: Target) -> list[str]:
         if target.emulated_board is None:
             raise CannotRun(f"the target {target.name} names no `emulated_board` to boot it on")
         quiet = ("-display", "none", "-monitor", "none", "-serial", "none")
-        return [_installed("qemu-system-arm", "qemu-system-arm"), "-M", target.emulated_board, *quiet]
+        cpu = ("-cpu", target.emulated_cpu) if target.emulated_cpu else ()
+        emulator = _installed(*_SYSTEM_EMULATORS[target.architecture])
+        return [emulator, "-M", target.emulated_board, *cpu, *target.board.options, *quiet]
     if sys.platform != "linux":
         raise CannotRun("Linux code is emulated on Linux only")
     if target.emulated_cpu is None:
@@ -97,14 +105,14 @@ def running(
             raise CheckFailed(f"it gave no answer in {TIME_LIMIT_S} s")
         if process.returncode < 0:
             raise CheckFailed(f"it died ({signal.strsignal(-process.returncode)})")
-        # A Cortex-M image prints its verdict, which says more than the status does.
+        # A bare-metal image prints its verdict, which says more than the status does.
         said = errors.read_text(errors="replace").strip().partition("\n")[0].replace(f"{scratch}/", "")
         if process.returncode and (said or not target.bare_metal):
             raise CheckFailed(f"it stopped with status {process.returncode}" + f" ({said:.200})" * bool(said))
 
 
 class Booted(NamedTuple):
-    """What a Cortex-M self-test image reports."""
+    """What a self-test image reports."""
 
     outputs: bytes
     instructions_per_step: float

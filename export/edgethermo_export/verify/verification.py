@@ -78,7 +78,7 @@ def check_code(bundle: Bundle) -> tuple[Check, ...]:
     trials: dict[str, Callable[[], str]] = {}
     if manifest.backend == "onnx":
         trials["ONNX model"] = code.onnx_model
-    if manifest.target.architecture == "cortex-m":
+    if manifest.target.architecture in members.BARE_METAL:
         trials |= {"self-test image": code.self_test_image, "static library": code.firmware_library}
     elif manifest.backend != "onnx" or manifest.target.architecture != "any":
         trials["shared library"] = code.shared_library
@@ -137,8 +137,12 @@ class BundledCode:
 
     def self_test_image(self) -> str:
         image = self.bundle.read(members.SELF_TEST)
-        if elf.flash_image(image) != self.bundle.read(members.SELF_TEST_IMAGE):
-            raise CheckFailed(f"{members.SELF_TEST_IMAGE} is not the image in {members.SELF_TEST}")
+        for name, convert in (
+            (members.SELF_TEST_IMAGE, elf.flash_image),
+            (members.SELF_TEST_HEX, elf.intel_hex),
+        ):
+            if name in self.manifest.files and convert(image) != self.bundle.read(name):
+                raise CheckFailed(f"{name} is not the image in {members.SELF_TEST}")
         if self.target != self.target.as_emulated():
             raise _LeftToDevice(
                 f"the self-test image is linked for addresses that {self.target.emulated_board} lacks. "

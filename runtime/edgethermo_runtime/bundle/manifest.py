@@ -18,6 +18,7 @@ STATIC_LIBRARY = "native/libmodel.a"
 STATIC_PROGRAM = "native/model"
 SELF_TEST = "native/selftest.elf"
 SELF_TEST_IMAGE = "native/selftest.bin"
+SELF_TEST_HEX = "native/selftest.hex"
 SOURCES = "source/"
 HEADER = "source/model.h"
 ONNX_MODEL = "onnx/model.onnx"
@@ -25,6 +26,7 @@ ONNX_STATE = "onnx/initial-state.f32"
 TENSORRT_LIBRARY = "tensorrt/libmodel.so"
 TENSORRT_NET = "tensorrt/net-{}.onnx"
 
+BARE_METAL = ("cortex-m", "riscv32")
 BACKENDS = ("native", "onnx", "tensorrt")
 FLOAT32_MAX = 3.4028235e38
 MAX_STATE_BYTES = 256 << 20
@@ -36,7 +38,7 @@ class Hardware(NamedTuple):
 
     name: str
     architecture: str
-    """`x86_64`, `aarch64`, `armv7`, `riscv64` or `cortex-m`; `any` when there is no machine code."""
+    """`x86_64`, `aarch64`, `armv7`, `riscv64` or one of `BARE_METAL`; `any` when there is no machine code."""
     features: tuple[str, ...] = ()
     """CPU features as /proc/cpuinfo spells them."""
 

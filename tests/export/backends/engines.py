@@ -39,8 +39,10 @@ ENGINES = {
     "avx2": on_native(lanes=8, registers=16),
     "avx512": on_native(lanes=16, registers=32),
     "neon": on_native(lanes=4, registers=32),
+    "scalar": on_native(lanes=1, registers=32),
     "scalar-whole-window": on_native(lanes=1, registers=32, streaming=False),
 }
+USUAL = [name for name in ENGINES if name != "scalar"]
 
 
 def program_of(signal, channels):
@@ -55,7 +57,7 @@ def stream(ticks, channels, missing=0.0, seed=0):
     return np.column_stack([np.arange(ticks) * 3600 % 604800, samples]).astype(np.float32)
 
 
-def assert_all_agree(program, inputs, *, engines=ENGINES, atol=0.0, rtol=0.0):
+def assert_all_agree(program, inputs, *, engines=USUAL, atol=0.0, rtol=0.0):
     expected = Reference(program).replay(inputs)
     assert np.isfinite(expected).any()
     for name in engines:

@@ -1,4 +1,6 @@
 import math
+import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -48,7 +50,11 @@ def test_exact_operations_give_the_same_bits_on_every_back_end(seed):
     formula = random_formula(np.random.default_rng(seed), 40)
     inputs = stream(400, 3, seed=seed)
     inputs[200:] = stream(200, 3, missing=0.05, seed=seed)
-    assert_all_agree(program_of(formula, 3), inputs, engines=["onnx", "avx2", "scalar-whole-window"])
+    assert_all_agree(
+        program_of(formula, 3),
+        inputs,
+        engines=["onnx", ("avx2", "neon")[seed % 2], ("scalar", "scalar-whole-window")[seed % 2]],
+    )
 
 
 def test_elementary_functions_hold_parity_over_their_range_and_at_its_edges():
@@ -71,8 +77,22 @@ def test_products_with_weights_hold_parity(shape):
 def test_a_long_window_is_summed_in_logarithmic_work():
     program = program_of(s.total(s.window(A, 1024)), 1)
     code = native.generate(program, native.Options()).files["model.c"]
-    assert code.count(" + PAST(") + code.count(")[0] + ") == 10
+    assert len(re.findall(r"const float x\d+ = \S+ \+ ", code)) == 10
+    assert "ET_FOR" not in code
     assert_all_agree(program, stream(1100, 1), engines=["avx2"])
+
+
+def test_a_chain_of_element_wise_work_is_one_loop_that_stores_only_its_result():
+    x = s.concat([A, B, C])
+    formula = s.where(s.isnan(x), 0, s.clip(x * np.arange(3) + 1, -2, 2))
+    code = native.generate(program_of(formula, 3), native.Options(lanes=1)).files["model.c"]
+    assert code.count("ET_FOR") == 1
+    assert re.findall(r"(\w+)\[i\] =", code) == ["outputs"]
+
+
+def test_history_takes_little_more_room_than_its_window():
+    state = native.generate(program_of(s.lag(A, 520), 1), native.Options(lanes=1)).state
+    assert state.size < 1.3 * 4 * 520
 
 
 def test_settings_and_durable_values_are_reachable_by_name():
@@ -91,3 +111,17 @@ def test_names_stay_text_in_the_header():
     outputs = [(Output(name, unit=name), s.channel(name) + s.setting(name, 1, name)) for name in names]
     runner = compiled(build([Channel(name, name) for name in names], outputs), load_target())
     assert runner.step(0, *range(7)) == list(range(1, 8))
+
+
+def test_the_header_gives_each_label_a_name_and_its_text(installed, tmp_path):
+    labels = ("", "oil: limit", "oil limit", '*/ "温度" ??/')
+    plan = Channel("x0", role="plan", column="load */", horizon_s=3600)
+    program = build([plan], [(Output("y"), A), (Output("why", "label", labels=labels), A)])
+    header = native.generate(program, native.Options()).files["model.h"]
+    assert "is expected to read 3600 s from now" in header
+    (tmp_path / "main.c").write_text(
+        f"{header}#include <stdio.h>\nint main(void) {{ for (int i = MODEL_LABEL_WHY_NONE; i < 4; i++)"
+        "puts(model_label(MODEL_OUT_WHY, i)); return model_label(MODEL_OUT_WHY, 4) || model_label(0, 1); }"
+    )
+    subprocess.run([installed("gcc"), "-std=c99", "-Wall", "-Werror", "main.c"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "a.out"]).decode().splitlines() == list(labels)

@@ -9,7 +9,8 @@ from edgethermo.models.nets.architectures import CnnLstm, GraphLstm, Lstm
 from edgethermo.models.nets.export import to_onnx
 from edgethermo_export import signals as s
 from edgethermo_export.backends import native
-from edgethermo_export.program.reference import Reference
+from edgethermo_export.passes.weights import rounded
+from edgethermo_export.program.model import GoldenTrace, Model
 from tests.export.backends.engines import assert_all_agree, on_native, program_of, stream
 
 WINDOW, CHANNELS = 24, 3
@@ -87,15 +88,19 @@ def test_streamed_nets_equal_torch_on_each_whole_window(name):
 def test_layers_before_the_recurrence_work_on_one_sample(name):
     def most_rows(streaming):
         code = native.generate(windowed(name)[1], native.Options(streaming=streaming)).files["model.c"]
-        before_lstm = code[: code.index("void lstm_")]
-        return max(map(int, re.findall(r"\.rows = (\d+)", before_lstm)))
+        # The recurrence's own product is the one with no bias.
+        return max(map(int, re.findall(r"bias_\d+,\s+\.rows = (\d+)", code[: code.index("void lstm_")])))
 
     assert most_rows(streaming=True) <= CHANNELS
     assert most_rows(streaming=False) >= 20
 
 
-@pytest.mark.parametrize("lanes", [1, 8])
-def test_float16_weights_round_but_stay_close(lanes):
-    program, inputs = windowed("lstm")[1], stream(60, CHANNELS)
-    error = on_native(lanes=lanes, float16=True)(program, inputs) - Reference(program).replay(inputs)
-    assert 1e-6 < np.nanmax(abs(error)) < 1e-3
+@pytest.mark.parametrize(("form", "lanes"), [("float16", 1), ("float16", 8), ("int8", 1), ("int8", 8)])
+def test_rounded_weights_are_stored_narrow_and_lose_nothing_more(form, lanes):
+    program, inputs = windowed("cnn-lstm" if lanes == 1 else "gru")[1], stream(60, CHANNELS)
+    model, cost = rounded(Model(program, GoldenTrace.record(program, inputs), {}), form)
+    assert 1e-6 < cost < 0.01
+    code = native.generate(model.program, native.Options(lanes=lanes, narrow_weights=True)).files["model.c"]
+    assert not re.search(r"ET_FLOAT32[^}]*depth = \d\d", code)
+    actual = on_native(lanes=lanes, narrow_weights=True)(model.program, inputs)
+    np.testing.assert_allclose(actual, model.golden.outputs, atol=2e-6)

@@ -6,6 +6,8 @@ import xgboost
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 
 from edgethermo_export import signals as s
+from edgethermo_export.backends import native
+from edgethermo_export.passes.forests import compact
 from edgethermo_export.program.trees import ensemble
 from tests.export.backends.engines import assert_all_agree, program_of
 
@@ -64,8 +66,25 @@ def test_forests_match_their_library_at_each_threshold_and_with_missing_values(n
         rows = rows[~np.isnan(rows).any(axis=1)]
     program = program_of(s.forest(model, s.concat([s.channel(f"x{i}") for i in range(4)])), 4)
     inputs = np.column_stack([np.zeros(len(rows), np.float32), rows])
-    engines = ["onnx", "avx2", "neon", "scalar-whole-window"]
+    engines = ["onnx", "avx2", "neon", "scalar", *["avx512"] * (name in ("many thresholds", "seven levels"))]
     expected = assert_all_agree(program, inputs, engines=engines, rtol=2e-6)
     # XGBoost adds each leaf to a float32 logarithm near 8, where every rounding is 5e-7 of the result.
     rounding = 21 * 5e-7 if name == "poisson" else 2e-6
     np.testing.assert_allclose(expected, predict(rows).reshape(expected.shape), rtol=rounding)
+
+
+@pytest.mark.parametrize(
+    ("name", "noise", "leaf_bytes"),
+    [("two targets", 20, 1), ("many thresholds", 0.01, 2), ("deep and sparse", 0.1, 2)],
+)
+def test_a_compact_forest_is_stored_smaller_and_strays_by_less_than_its_noise(name, noise, leaf_bytes):
+    model, predict = FORESTS[name]()
+    features = s.concat([s.channel(f"x{i}") for i in range(4)])
+    program = program_of(s.forest(compact(model, noise), features), 4)
+    code = native.generate(program, native.Options(lanes=1)).files["model.c"]
+    assert f".leaf_bytes = {leaf_bytes}" in code
+    assert "uint8_t keys_" not in code
+    rows = HOLED[:300].astype(np.float32)
+    inputs = np.column_stack([np.zeros(len(rows), np.float32), rows])
+    actual = assert_all_agree(program, inputs, engines=["avx2", "scalar"], rtol=2e-6)
+    assert 0 < np.sqrt(np.mean((actual - predict(rows).reshape(actual.shape)) ** 2)) < noise

@@ -21,6 +21,7 @@ EMULATORS = {
     "armv7": "qemu-arm",
     "riscv64": "qemu-riscv64",
     "cortex-m": "qemu-system-arm",
+    "riscv32": "qemu-system-riscv32",
 }
 WINDOW = 12
 

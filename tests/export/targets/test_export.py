@@ -27,6 +27,7 @@ MACHINES = {
     "armv7": "EM_ARM",
     "riscv64": "EM_RISCV",
     "cortex-m": "EM_ARM",
+    "riscv32": "EM_RISCV",
 }
 
 
@@ -107,7 +108,7 @@ def test_without_an_emulator_export_warns_and_verify_fails(small_model, tmp_path
 
 @pytest.mark.parametrize(
     ("budget", "way_out"),
-    [({"flash": 4096}, "of 4 KiB.*--float16"), ({"ram": 1024}, "of 1 KiB.*shorter window")],
+    [({"flash": 4096}, "of 4 KiB.*--int8"), ({"ram": 1024}, "of 1 KiB.*shorter window")],
 )
 def test_a_model_over_budget_fails_with_the_figures_and_the_way_out(budget, way_out, small_model, tmp_path):
     with pytest.raises(CheckFailed, match=way_out):
@@ -130,11 +131,29 @@ def test_short_of_ram_the_code_keeps_less_and_still_passes(model_of, tmp_path):
     assert Bundle(result.path).manifest.build["streaming"] is False
 
 
-def test_float16_nearly_halves_flash_and_states_its_tolerance(small_model, emulator, tmp_path):
+@pytest.mark.parametrize(("form", "share"), [("float16", 0.6), ("int8", 1 / 3)])
+def test_rounded_weights_take_less_flash_at_full_parity(form, share, small_model, emulator, tmp_path):
     emulator("cortex-m4f")
-    result = export(small_model(64), tmp_path / "m.etb", target="cortex-m4f", float16=True)
-    assert result.footprint.flash < 0.6 * footprint(small_model(64).program, "cortex-m4f").flash
-    assert Bundle(result.path).manifest.tolerance.absolute == 0.05
+    model = small_model(80)
+    result = export(model, tmp_path / "m.etb", target="cortex-m4f", **{form: True})
+    assert result.footprint.flash < share * footprint(model.program, "cortex-m4f").flash
+    bundle = Bundle(result.path)
+    assert (bundle.manifest.tolerance.absolute, bundle.manifest.check["result"]) == (0.001, "passed")
+    moved = np.nanmax(abs(np.reshape(bundle.golden()[1], model.golden.outputs.shape) - model.golden.outputs))
+    assert 0 < result.rounding.cost == pytest.approx(moved)
+    assert f"up to {moved:.2g} K" in str(result)
+
+
+def test_every_back_end_computes_the_rounded_model(small_model, tmp_path):
+    result = export(small_model(80), tmp_path / "m.etb", backend="onnx", int8=True)
+    assert result.rounding.cost > 0.001
+    assert {check.result for check in result.checks} == {"passed"}
+
+
+def test_rounding_that_costs_too_much_fails(small_model, tmp_path):
+    with pytest.raises(CheckFailed, match=r"up to .* K, and the tolerance is 0.0001 K.*--float16"):
+        export(small_model(), tmp_path / "m.etb", int8=True, tolerance=1e-4)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_signed_release_is_trusted_by_its_key(small_model, installed, tmp_path):
@@ -172,7 +191,9 @@ def test_onnx_is_the_way_out_for_an_unsupported_operator(model_of, tmp_path):
     [
         ({"backend": "onxx"}, "Did you mean 'onnx'"),
         ({"backend": "onnx", "target": "cortex-m7"}, "needs Linux"),
-        ({"backend": "onnx", "float16": True}, "float16"),
+        ({"int8": True, "float16": True}, "either"),
+        ({"tolerance": 1}, "--int8"),
+        ({"int8": True, "tolerance": float("nan")}, "0 or more"),
         ({"release": -1}, "release"),
         ({"prefix": "oil"}, "--sdk"),
         ({"sdk": "sdk", "prefix": "oil-top"}, "--prefix oil_top"),

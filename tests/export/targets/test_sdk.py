@@ -2,7 +2,10 @@ import subprocess
 
 import pytest
 
+from edgethermo_export.build.selftest import image_of
+from edgethermo_export.build.targets import load_target
 from edgethermo_export.exporting import export
+from edgethermo_export.verify.execution import running
 
 STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 CORTEX_M4F = ["-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
@@ -12,6 +15,19 @@ BOTH = """
 static oil_state first;
 static model_2nd_state second;
 int main(void) { return oil_selftest(&first) + model_2nd_selftest(&second) != 0; }
+"""
+BOOTED = """
+#include "board.h"
+#include "oil.h"
+static oil_state state;
+static int passes(void) { return oil_selftest(&state) == 0; }
+"""
+FIRMWARE = """
+cmake_minimum_required(VERSION 3.13)
+project(firmware C)
+add_subdirectory({sdk} sdk)
+add_executable(firmware {sdk}/both.c)
+target_link_libraries(firmware PRIVATE edgethermo::oil_selftest edgethermo::model_2nd_selftest)
 """
 
 
@@ -63,3 +79,38 @@ def test_the_self_test_notices_wrong_code(sdk, installed, tmp_path):
     result = subprocess.run([tmp_path / "example"], capture_output=True, text=True)
     assert result.returncode == 1
     assert "FAILED" in result.stdout
+
+
+def test_cmake_builds_both_models_into_firmware(sdk, installed, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(FIRMWARE.format(sdk=sdk))
+    cross = {
+        "SYSTEM_NAME": "Generic",
+        "C_COMPILER": installed("arm-none-eabi-gcc"),
+        "C_FLAGS": " ".join([*CORTEX_M4F, "-Ofast"]),
+        "EXE_LINKER_FLAGS": "-nostartfiles -Wl,-e,main",
+        "TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
+    }
+    for_board = (sdk / "oil_selftest.elf").exists()
+    options = [f"-DCMAKE_{name}={value}" for name, value in cross.items()] * for_board
+    quietly(tmp_path, installed("cmake"), "-B", "build", *options)
+    quietly(tmp_path, installed("cmake"), "--build", "build")
+    if not for_board:
+        quietly(tmp_path, "build/firmware")
+        return
+    # gcc's code, booted in place of the bundle's own.
+    library = (tmp_path / "build/sdk/libedgethermo_oil.a").read_bytes()
+    selftest = (tmp_path / "build/sdk/libedgethermo_oil_selftest.a").read_bytes()
+    files = {"main.c": BOOTED, "oil.h": (sdk / "oil.h").read_text()}
+    target = load_target("cortex-m4f")
+    installed("qemu-system-arm")
+    with running(image_of(files, [selftest, library], 4096, target), target, given=b"") as board:
+        assert board.stdout.read() == b"self-test passed\n"
+
+
+@pytest.mark.parametrize("target", ["cortex-m4f", "cortex-m55", "riscv32"])
+def test_the_hex_file_holds_the_image_at_its_address(target, exported, member, installed, tmp_path):
+    (tmp_path / "image.hex").write_bytes(member(exported(target).path, "native/selftest.hex"))
+    quietly(tmp_path, installed("arm-none-eabi-objcopy"), "-Iihex", "-Obinary", "image.hex", "image.bin")
+    assert (tmp_path / "image.bin").read_bytes() == member(exported(target).path, "native/selftest.bin")
+    sections = quietly(tmp_path, installed("arm-none-eabi-objdump"), "-h", "image.hex")
+    assert f" {load_target(target).flash_origin:08x}  " in sections.partition(".sec1")[2].splitlines()[0]

@@ -8,7 +8,16 @@ def test_the_command_lists_every_target_with_its_budgets(cli):
     lines = {line.split()[0]: line for line in cli("targets").stdout.splitlines()[1:]}
     assert set(lines) == {
         *("host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "raspberry-pi-5", "jetson-orin"),
-        *("armv7", "riscv64", "cortex-m4f", "cortex-m7"),
+        *(
+            "armv7",
+            "riscv64",
+            "riscv32",
+            "cortex-m0plus",
+            "cortex-m4f",
+            "cortex-m7",
+            "cortex-m33",
+            "cortex-m55",
+        ),
     }
     assert "1 MiB" in lines["cortex-m4f"]
     assert "128 KiB" in lines["cortex-m4f"]

@@ -27,9 +27,13 @@ def values_of(cells: Cells) -> Floats:
     return np.asarray(-1 - cells).astype(np.uint32).view(np.float32)
 
 
-def locate(cell: int) -> tuple[int, int, int]:
-    """The buffer, the offset and the lag."""
-    return cell % TICK // BUFFER, cell % BUFFER, cell // TICK
+def buffer_of(cells: Cells) -> Cells:
+    return cells % TICK // BUFFER
+
+
+def buffers(cells: Cells) -> set[int]:
+    """The buffers that any of the cells lie in, at any tick."""
+    return set(buffer_of(cells[cells >= 0]).tolist())
 
 
 def delayed(cells: Cells, ticks: ArrayLike) -> Cells:
@@ -42,16 +46,15 @@ def newest_lags(rows: Cells) -> Cells:
     return np.where(lags == TICK, 0, lags)
 
 
-def strides(cells: Cells) -> Shape | None:
-    """The step along each axis, if the cells lie evenly spaced in one buffer at one tick."""
-    first = int(cells.flat[0])
-    if first < 0 or (cells // BUFFER != first // BUFFER).any():
-        return None
-    steps = tuple(
-        int(cells.take(1, axis).flat[0]) - first if n > 1 else 0 for axis, n in enumerate(cells.shape)
-    )
-    expected = first + np.tensordot(np.array(steps, np.int64), np.indices(cells.shape), 1)
-    return steps if (cells == expected).all() else None
+def strides(positions: NDArray[np.int64]) -> Shape | None:
+    """The step along each axis, if the positions are evenly spaced."""
+    steps = []
+    for axis, length in enumerate(positions.shape):
+        apart = np.diff(positions, axis=axis) if length > 1 else np.zeros(1, np.int64)
+        if (apart != apart.flat[0]).any():
+            return None
+        steps.append(int(apart.flat[0]))
+    return tuple(steps)
 
 
 def memory_order(cells: Cells) -> list[int]:
@@ -62,12 +65,12 @@ def memory_order(cells: Cells) -> list[int]:
             return np.inf
         return float(np.median(abs(np.diff(cells, axis=axis)))) or np.inf
 
-    return sorted(range(cells.ndim), key=spacing, reverse=True)
+    return [0] if cells.ndim == 1 else sorted(range(cells.ndim), key=spacing, reverse=True)
 
 
 def without_repeats(cells: Cells) -> Cells:
     """Undoes broadcasting: an axis along which nothing changes gets length 1."""
     for axis in range(cells.ndim):
-        if (cells == (first := cells.take([0], axis))).all():
+        if cells.shape[axis] > 1 and (cells == (first := cells.take([0], axis))).all():
             cells = first
     return cells

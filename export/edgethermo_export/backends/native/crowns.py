@@ -13,6 +13,8 @@ ONLY_MISSING_RIGHT = NEVER_RIGHT - 1
 MAX_DEPTH, MAX_RANKS = 6, 128
 # A byte has 256 values, n thresholds make n + 1 ranks, and one more means missing.
 MAX_THRESHOLDS = 254
+# The thresholds that a ladder may have in each row, and the rank that a missing value then reaches.
+TOPS = {4: 20, 8: 72, 16: 255}
 # Instructions for two levels of one tree in scalar code, against which a crown has to pay.
 BLOCK_COST = 14
 
@@ -21,6 +23,7 @@ class Level(NamedTuple):
     """One level of every tree, tree after tree."""
 
     key: NDArray[np.int64]
+    """A node's feature, plus the number of features if it sends missing values left."""
     threshold: NDArray[np.uint32]
 
 
@@ -50,49 +53,56 @@ class Crown:
 
     @property
     def rungs(self) -> int:
-        return (max(map(len, self.ladders)) + 1).bit_length()
+        rows = (rungs for rungs in TOPS if rungs > 4 or self.group == 16)
+        return next(rungs for rungs in rows if max(map(len, self.ladders)) < TOPS[rungs])
 
     def cost(self) -> int:
         """Roughly the instructions that it takes."""
         per_group = (3 << self.depth) + self.depth * (6 + 3 * ceil(len(self.ladders) / 16))
         return (
-            len(self.ladders) * (3 * self.rungs + 5) + ceil(len(self.levels[0].key) / self.group) * per_group
+            len(self.ladders) * (6 + self.rungs * 16 // self.group)
+            + ceil(len(self.levels[0].key) / self.group) * per_group
         )
+
+    @property
+    def missing_left(self) -> bool:
+        return any((level.key >= self.features).any() for level in self.levels)
 
     def tables(self) -> dict[str, NDArray[Any]]:
         return {
-            "ladders": np.concatenate([self._search_tree(ladder) for ladder in self.ladders]),
+            "features": np.array([ladder[0] >> 32 for ladder in self.ladders], np.uint16),
+            "ladders": np.concatenate([self._rows(ladder) for ladder in self.ladders]),
             "splits": self._splits(),
         }
 
-    def _search_tree(self, ladder: NDArray[np.int64]) -> NDArray[np.uint32]:
-        ordered = np.full(1 << self.rungs, ONLY_MISSING_RIGHT)
+    def _rows(self, ladder: NDArray[np.int64]) -> NDArray[np.int32]:
+        """The last threshold of each row but the last, and then the rows, all as signed integers."""
+        ordered = np.full(self.rungs * (self.rungs + 1), NEVER_RIGHT)
+        ordered[: TOPS[self.rungs]] = ONLY_MISSING_RIGHT
         ordered[: len(ladder)] = ladder & NEVER_RIGHT
-        rungs = [ordered[(1 << below) - 1 :: 2 << below] for below in reversed(range(self.rungs))]
-        return np.concatenate([[self.features + (ladder[0] >> 32)], *rungs]).astype(np.uint32)
+        pivots = ordered[self.rungs - 1 : -1 : self.rungs]
+        return np.asarray(np.concatenate([pivots, ordered]) - (1 << 31), np.int32)
 
     def _splits(self) -> NDArray[np.int8]:
-        """`[groups, nodes, 2, trees]`: the rank that a node tests, and the highest that goes left."""
+        """Level by level in each group: the rank that each node tests, and the highest that goes left."""
         trees, tests = len(self.levels[0].key), np.concatenate(self.ladders)
         starts = np.cumsum([0, *map(len, self.ladders)])
         columns = []
         for level in self.levels:
             position = np.searchsorted(tests, _tests(level, self.features))
             rank = np.searchsorted(starts, position, side="right") - 1
-            missing_left = level.key < self.features
-            split = np.column_stack(
-                [rank - 128 * missing_left, position - starts[rank] + 128 - (1 << self.rungs) + missing_left]
-            )
-            columns.append(
-                np.where((level.threshold == NEVER_RIGHT)[:, None], [0, 127], split).reshape(trees, -1)
-            )
-        padded = np.pad(np.hstack(columns), ((0, -trees % self.group), (0, 0)))
+            missing_left, idle = level.key >= self.features, level.threshold == NEVER_RIGHT
+            limit = position - starts[rank] + 127 - TOPS[self.rungs] + missing_left
+            columns += [np.where(idle, 0, rank - 128 * missing_left), np.where(idle, 127, limit)]
+        padded = np.pad(
+            np.hstack([c.reshape(trees, -1) for c in columns]), ((0, -trees % self.group), (0, 0))
+        )
         return padded.reshape(len(padded) // self.group, self.group, -1).swapaxes(1, 2).astype(np.int8)
 
 
 def best_crown(levels: list[Level], depth: int, features: int, lanes: int) -> Crown | None:
     """The crown that saves the most on trees of this depth, if any does."""
-    if lanes == 1 or not levels:
+    if not levels:
         return None
 
     def cost(crown: Crown | None) -> int:
@@ -100,7 +110,7 @@ def best_crown(levels: list[Level], depth: int, features: int, lanes: int) -> Cr
         return own + len(levels[0].key) * ceil(below / 2) * BLOCK_COST
 
     tops = range(1, min(len(levels), MAX_DEPTH) + 1)
-    crowns = [Crown.of(levels[:top], features, 32 if lanes >= 8 else 16) for top in tops]
+    crowns = [Crown.of(levels[:top], features, 4 * lanes) for top in tops]
     return min([None, *(crown for crown in crowns if len(crown.ladders) <= MAX_RANKS)], key=cost)
 
 

@@ -1,8 +1,10 @@
 """Products with constant weights, packed in the order that the kernel reads them."""
 
 from math import ceil
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgethermo_export.backends.native import cells as cell
 from edgethermo_export.backends.native.cells import Cells
@@ -10,13 +12,15 @@ from edgethermo_export.backends.native.function import Function
 from edgethermo_export.backends.native.options import Options
 from edgethermo_export.backends.native.streaming import shared
 from edgethermo_export.backends.native.text import c_fields
+from edgethermo_export.passes.weights import MIN_DEPTH, as_bytes, as_halves
 from edgethermo_export.program import Floats
-from edgethermo_runtime.errors import BadInput
 
 PARAMETERS = "float *restrict out, const float *restrict in"
 # Two multiply-adds start in each cycle and take four, so a tile needs eight sums to keep the core busy.
 SUMS_IN_FLIGHT = 8
 MAX_TILE_VECTORS = 8
+# A microcontroller loads up to this many weights with one instruction, into registers that are set aside.
+WEIGHTS_AT_ONCE = 7
 
 
 def dense(step: Function, rows: Cells, weights: Floats, bias: Floats | None = None) -> Cells:
@@ -42,23 +46,32 @@ def _dots(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
     kernel = step.define(
         "dots", PARAMETERS, f"et_dots(out, in, {tables}, {len(rows)}, {len(weights)}, {len(bias)});"
     )
-    step.emit(f"{kernel}({step.pointer(result)}, {step.pointer(rows)});", result)
+    step.call(kernel, [result], [rows])
     return result
 
 
 def _tiles(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
     rows = step.strided(rows)
-    row_stride, column_stride = cell.strides(rows) or ()
+    row_stride, column_stride = step.strides(rows) or ()
     depth, width = weights.shape
-    tile_rows, tile_vectors = _tile(len(rows), width, step.options)
+    form, stored, scales = (
+        _narrowest(weights) if step.options.narrow_weights else ("ET_FLOAT32", weights, None)
+    )
+    tile_rows, tile_vectors = _tile(len(rows), width, step.options, widening=form != "ET_FLOAT32")
     panel = tile_vectors * step.options.lanes
     padding = -width % panel
-    packed = np.pad(weights, ((0, 0), (0, padding))).reshape(depth, -1, panel).swapaxes(0, 1)
-    half = step.options.float16 and step.in_net
+    packed = np.pad(stored, ((0, 0), (0, padding))).reshape(depth, -1, panel).swapaxes(0, 1)
+
+    def per_column(kind: str, values: Floats | None) -> str:
+        return (
+            step.table(kind, np.pad(values, (0, padding))) if values is not None and values.any() else "NULL"
+        )
+
     layer = {
-        "weights": step.table("weights", _half(packed) if half else packed),
-        "bias": step.table("bias", np.pad(bias, (0, padding))),
-        "half": int(half),
+        "weights": step.table("weights", packed),
+        "form": form,
+        "scales": per_column("scales", scales),
+        "bias": per_column("bias", bias),
         "rows": len(rows),
         "depth": depth,
         "width": width + padding,
@@ -69,32 +82,45 @@ def _tiles(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
     }
     kernel = step.define("dense", PARAMETERS, f"et_dense(out, in, (et_layer){c_fields(layer)});")
     result = step.buffer((len(rows), width + padding))
-    step.emit(f"{kernel}({step.pointer(result)}, {step.pointer(rows)});", result)
+    step.call(kernel, [result], [rows])
     return result[:, :width]
 
 
-def _tile(rows: int, width: int, options: Options) -> tuple[int, int]:
-    """The rows and vectors of sums to hold in registers, by a count of multiply-adds and loads."""
+def _narrowest(weights: Floats) -> tuple[str, NDArray[Any], Floats | None]:
+    """The smallest form that holds the weights exactly: its C name, its values and each column's scale."""
+    steps, scales = as_bytes(weights, axis=1)
+    if len(weights) >= MIN_DEPTH and weights.any() and np.array_equal(steps * scales, weights):
+        return "ET_INT8", steps, scales.ravel()
+    if np.array_equal(halves := as_halves(weights), weights):
+        return "ET_FLOAT16", halves.view(np.int16), None
+    return "ET_FLOAT32", weights, None
 
-    def cost(tile: tuple[int, int]) -> tuple[int, int]:
+
+def _tile(rows: int, width: int, options: Options, widening: bool) -> tuple[int, int]:
+    """The rows and vectors of sums to hold in registers, by a count of multiply-adds and loads."""
+    scalar, per_weight = options.lanes == 1, 3 if widening else 1
+    at_once = scalar and options.registers > 16 and not widening
+
+    def cost(height: int, vectors: int) -> float:
+        if scalar or options.registers <= 8:
+            # A small core runs one instruction at a time.
+            return height * vectors + height + (1 if at_once else per_weight * vectors) + 1
+        busy = max(height * vectors + (per_weight - 1) * vectors, height + vectors, SUMS_IN_FLIGHT)
+        return busy + (height + 2 * vectors) / 4
+
+    def total(tile: tuple[int, int]) -> float:
         height, vectors = tile
         heights = [height] * (rows // height) + [rows % height] * (rows % height > 0)
-        panels = ceil(width / (vectors * options.lanes))
-        loads = sum(h + 2 * vectors for h in heights)
-        return panels * sum(max(h * vectors, h + vectors, SUMS_IN_FLIGHT) for h in heights), panels * loads
+        return ceil(width / (vectors * options.lanes)) * sum(cost(h, vectors) for h in heights)
 
-    fitting = [
-        (height, vectors)
-        for height in range(1, min(rows, options.registers) + 1)
-        for vectors in range(1, MAX_TILE_VECTORS + 1)
-        if height * vectors + (vectors if height > 1 else 0) + 1 <= min(options.registers, 32)
-    ]
-    return min(fitting, key=lambda tile: cost(tile)[0] + cost(tile)[1] / 4)
+    def fits(height: int, vectors: int) -> bool:
+        # Helium, which has eight registers, takes a product's scalar from the core's.
+        weights, scalars = WEIGHTS_AT_ONCE if at_once else vectors * (height > 1), options.registers > 8
+        products = 2 * options.slow_fma
+        return height * vectors + max(weights + scalars, 1) + widening + products <= min(
+            options.registers, 32
+        )
 
-
-def _half(weights: Floats) -> np.typing.NDArray[np.int16]:
-    limits = np.finfo(np.float16)
-    if (abs(weights) > limits.max).any():
-        raise BadInput("A weight is too large for float16. Export with float32 weights.")
-    # The kernel widens with integer shifts, and a subnormal would be slow or lost there.
-    return np.where(abs(weights) < limits.smallest_normal, 0, weights).astype(np.float16).view(np.int16)
+    widths = range(1, 1 + (WEIGHTS_AT_ONCE if scalar else MAX_TILE_VECTORS))
+    heights = range(1, 1 + min(rows, options.registers))
+    return min(((h, v) for h in heights for v in widths if fits(h, v)), key=total)

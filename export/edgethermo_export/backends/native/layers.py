@@ -7,11 +7,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.arithmetic import ADD, MAX, along, mean
+from edgethermo_export.backends.native.arithmetic import ADD, along, mean
 from edgethermo_export.backends.native.cells import Cells
 from edgethermo_export.backends.native.dense import dense
+from edgethermo_export.backends.native.formulas import LARGEST, SUM, formula, reduction
 from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.loops import formula, reduction
 from edgethermo_export.backends.native.operator import Operator, Rule
 
 PRODUCT = "{0} * {1}"
@@ -22,11 +22,12 @@ def _matmul(step: Function, left: Cells, right: Cells) -> Cells:
         return _matmul(step, left, right[:, None])[..., 0]
     if left.ndim == 1:
         return _matmul(step, left[None], right)[..., 0, :]
-    if right.ndim == 2 and cell.is_constant(right):
+    # A linear model is left as a map, to join the loop that makes its features.
+    if right.ndim == 2 and cell.is_constant(right) and (step.in_net or right.shape[1] > 1):
         return dense(step, left, cell.values_of(right))
     if left.ndim == 2 and cell.is_constant(left) and len(left) >= right.shape[-1]:
         return dense(step, right.swapaxes(-1, -2), cell.values_of(left).T).swapaxes(-1, -2)
-    return reduction(step, ADD, PRODUCT, left[..., :, None, :], right.swapaxes(-1, -2)[..., None, :, :])
+    return reduction(step, SUM, PRODUCT, left[..., :, None, :], right.swapaxes(-1, -2)[..., None, :, :])
 
 
 def _gemm(op: Operator) -> Cells:
@@ -70,7 +71,7 @@ def _conv(op: Operator) -> Cells:
         grouped = patches.reshape(*positions, -1, groups, weights.shape[-1]).swapaxes(-2, -3)
         rows = grouped.reshape(*positions, groups, 1, -1)
         sums = reduction(
-            op.step, ADD, PRODUCT, rows, cell.constant(weights.reshape(groups, -1, rows.shape[-1]))
+            op.step, SUM, PRODUCT, rows, cell.constant(weights.reshape(groups, -1, rows.shape[-1]))
         )
         result = formula(op.step, ADD, sums.reshape(*positions, -1), cell.constant(bias))
     return np.moveaxis(result, -1, 1)
@@ -87,7 +88,7 @@ def _average_pool(op: Operator) -> Cells:
         op.refuse("with both ceil_mode and count_include_pad")
     rows = _pool_rows(op, 0)
     counts = rows.shape[-1] if with_padding else (_pool_rows(op, 1) == rows).sum(axis=-1)
-    return formula(op.step, "{0} / {1}", reduction(op.step, ADD, "{0}", rows), cell.constant(counts))
+    return formula(op.step, "{0} / {1}", reduction(op.step, SUM, "{0}", rows), cell.constant(counts))
 
 
 def _per_channel(op: Operator, position: int) -> Cells:
@@ -132,9 +133,9 @@ RULES: dict[str, Rule] = {
     "Conv": _conv,
     "Gemm": _gemm,
     "GlobalAveragePool": lambda op: mean(op.step, op.input(0), range(2, op.input(0).ndim)),
-    "GlobalMaxPool": lambda op: along(op.step, MAX, op.input(0), range(2, op.input(0).ndim)),
+    "GlobalMaxPool": lambda op: along(op.step, LARGEST, op.input(0), range(2, op.input(0).ndim)),
     "InstanceNormalization": lambda op: _standardised(op, 2, _per_channel(op, 1), _per_channel(op, 2)),
     "LayerNormalization": _layer_normalisation,
     "MatMul": lambda op: _matmul(op.step, *op.inputs()),
-    "MaxPool": lambda op: reduction(op.step, MAX, "{0}", _pool_rows(op, -np.inf)),
+    "MaxPool": lambda op: reduction(op.step, LARGEST, "{0}", _pool_rows(op, -np.inf)),
 }

@@ -1,57 +1,74 @@
-"""Which statements matter, and where their values live: the stack, the scratch space or the kept state."""
+"""Where values live: on the stack, in the scratch space, or in the state that is kept between steps."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from edgethermo_export.backends.native.function import Function, Statement
+from edgethermo_export.backends.native.lines import Block, Code, names_in
+from edgethermo_export.backends.native.loops import Buffer
 
-# Floats in a cache line. Larger temporaries go to scratch space, aligned to one, to keep the stack small.
+# Floats in a cache line.
 LINE = 16
 
 
-@dataclass(frozen=True)
-class Layout:
-    statements: list[Statement]
-    history: dict[int, int]
-    """Each buffer whose earlier values are read, and how many ticks its ring holds: a power of two."""
-    scratch: dict[int, int]
-    """Each large temporary's offset in the scratch space."""
+class History(NamedTuple):
+    """A temporary's rows, one a tick, with the newest last.
+
+    The present row moves on at each tick, and after `slack` ticks they all slide back. So the past is always
+    just before the present, where loops and vectors read it with no wrapping round.
+    """
+
+    buffer: Buffer
+    ticks: int
+
+    @property
+    def slack(self) -> int:
+        """A power of two, so that the count of ticks may wrap."""
+        return 1 << max(self.ticks.bit_length() - 3, 0)
+
+    @property
+    def size(self) -> int:
+        return (self.ticks + self.slack) * self.buffer.size
+
+
+class Layout(NamedTuple):
+    blocks: list[Block]
+    histories: list[History]
+    stack: list[Buffer]
+    scratch: dict[Buffer, int]
+    """The offset of each. Two share a place unless some block needs them both."""
     scratch_size: int
 
 
-def arrange(step: Function, results: Iterable[int]) -> Layout:
-    """`results` are the buffers that are read once the statements have run."""
-    results = set(results)
-    statements = _needed(step.statements, results)
-    oldest: dict[int, int] = {}
-    for statement in statements:
-        for buffer, lag in statement.reads.items():
-            oldest[buffer] = max(lag, oldest.get(buffer, 0))
-    history = {buffer: 1 << (lag - 1).bit_length() for buffer, lag in oldest.items() if lag}
-    last_use = {buffer: i for i, statement in enumerate(statements) for buffer in statement.reads}
-    last_use |= dict.fromkeys([*results, *history], len(statements))
-    spans: dict[int, range] = {}
-    for i, statement in enumerate(statements):
-        for buffer in sorted(statement.writes - spans.keys()):
-            if step.buffers[buffer].temporary and step.buffers[buffer].size > LINE:
-                taken = [span for other, span in spans.items() if last_use[other] >= i]
-                spans[buffer] = _first_gap(taken, whole_lines(step.buffers[buffer].size))
-    size = max((span.stop for span in spans.values()), default=LINE)
-    return Layout(statements, history, {buffer: span.start for buffer, span in spans.items()}, size)
+def arrange(code: Code, buffers: list[Buffer], lanes: int) -> Layout:
+    blocks = code.needed()
+    temporaries = {b.name: b for b in buffers if b.temporary and b not in code.history}
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for number, block in enumerate(blocks):
+        for name in names_in(str(block)):
+            if name in temporaries:
+                first.setdefault(temporaries[name], number)
+                last[temporaries[name]] = number
+    spans: dict[Buffer, range] = {}
+    live: list[Buffer] = []
+    for buffer, number in first.items():
+        if buffer.size > lanes:
+            live = [other for other in live if last[other] >= number]
+            size = whole_lines(buffer.size) if lanes > 1 else buffer.size
+            spans[buffer] = _first_gap([spans[other] for other in live], size)
+            live.append(buffer)
+    # Rows of whole cache lines come first, where they stay aligned.
+    histories = sorted(map(History._make, code.history.items()), key=lambda h: h.buffer.size % LINE > 0)
+    return Layout(
+        blocks,
+        histories,
+        [buffer for buffer in first if buffer not in spans],
+        {buffer: span.start for buffer, span in spans.items()},
+        max((span.stop for span in spans.values()), default=1),
+    )
 
 
 def whole_lines(floats: int) -> int:
     return floats + -floats % LINE
-
-
-def _needed(statements: list[Statement], results: set[int]) -> list[Statement]:
-    needed, known = set(results), 0
-    while known != len(needed):
-        known = len(needed)
-        for statement in reversed(statements):
-            if statement.writes & needed:
-                needed |= statement.reads.keys()
-    return [statement for statement in statements if statement.writes & needed]
 
 
 def _first_gap(taken: list[range], size: int) -> range:

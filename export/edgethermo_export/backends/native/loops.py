@@ -1,93 +1,81 @@
-"""Element-wise formulas and reductions as C loops, laid out so that the compiler can vectorise them."""
+"""The loop form: what operators are lowered to, and what the passes work on before any C is written."""
 
-from collections.abc import Sequence
-
-import numpy as np
+from dataclasses import dataclass
+from functools import cached_property
 
 from edgethermo_export.backends.native import cells as cell
 from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.streaming import shared
-from edgethermo_export.backends.native.text import indent
+from edgethermo_export.program import Shape
+
+COPY = "{0}"
+DELAY = "state->delay"
 
 
-def formula(step: Function, template: str, *operands: Cells, passes_nan: bool = True) -> Cells:
-    """Applies a C expression such as "{0} * {1}" to each element, broadcasting the operands."""
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    size: int
+    temporary: bool
+    """Is written anew at each step. The others are the function's arguments, the delays and tables."""
+    truth: bool = False
+    """Holds only 0 and 1."""
 
-    def compute(*arrays: Cells) -> Cells:
-        key = (template, arrays[0].shape, *(array.tobytes() for array in arrays))
-        if key not in step.computed:
-            placed = [_placed(step, array) for array in arrays]
-            order = _memory_order(placed)
-            result = step.buffer(placed[0].transpose(order).shape)
-            _nest(step, template, result, [array.transpose(order) for array in placed])
-            step.computed[key] = result.transpose(np.argsort(order))
-        return step.computed[key]
-
-    arrays = np.broadcast_arrays(*operands)
-    return shared(step, compute, *arrays, axes=arrays[0].ndim if passes_nan or step.in_net else 0)
+    @property
+    def padded(self) -> bool:
+        """Whether it has room for whole packs. The caller's arrays and the tables have none."""
+        return self.temporary or self.name.startswith(DELAY)
 
 
-def mapped(step: Function, kernel: str, operand: Cells) -> Cells:
-    """Applies a kernel that works on whole arrays."""
-
-    def compute(array: Cells) -> Cells:
-        order = _memory_order([array])
-        source = step.contiguous(array.transpose(order))
-        result = step.buffer(source.shape)
-        step.emit(f"{kernel}({step.pointer(result)}, {step.pointer(source)}, {source.size});", result)
-        return result.transpose(np.argsort(order))
-
-    return shared(step, compute, operand, axes=operand.ndim)
+def padded(size: int, width: int) -> int:
+    return size + -size % width if size > 1 else size
 
 
-def reduction(step: Function, combine: str, term: str, *operands: Cells) -> Cells:
-    """Folds `term` of the operands along their last axis with `combine`, such as "{0} + {1}"."""
+@dataclass(frozen=True, eq=False)
+class _Accesses:
+    results: tuple[Cells, ...]
+    operands: tuple[Cells, ...]
 
-    def compute(*arrays: Cells) -> Cells:
-        placed = [_placed(step, array) for array in arrays]
-        order = _memory_order([array[..., 0] for array in placed])
-        placed = [array.transpose(*order, -1) for array in placed]
-        result = step.buffer(placed[0].shape[:-1])
-        _nest(step, term, result, [array[..., 0] for array in placed])
-        if placed[0].shape[-1] > 1:
-            # The folded axis runs just outside the innermost one, which stays free to be vectorised.
-            rest = [np.moveaxis(array[..., 1:], -1, max(result.ndim - 1, 0)) for array in placed]
-            running = np.broadcast_to(np.expand_dims(result, max(result.ndim - 1, 0)), rest[0].shape)
-            _nest(step, combine.format(f"{{{len(rest)}}}", term), running, [*rest, running])
-        return result.transpose(np.argsort(order))
+    @cached_property
+    def writes(self) -> set[int]:
+        return set().union(*map(cell.buffers, self.results))
 
-    arrays = np.broadcast_arrays(*operands)
-    return shared(step, compute, *arrays, axes=arrays[0].ndim - 1)
+    @cached_property
+    def reads(self) -> set[int]:
+        return set().union(*map(cell.buffers, self.operands))
 
 
-def _placed(step: Function, array: Cells) -> Cells:
-    """One constant all through becomes a literal, and anything else lies evenly spaced in memory."""
-    return array if array.flat[0] < 0 and (array == array.flat[0]).all() else step.strided(array)
+@dataclass(frozen=True, eq=False)
+class Call(_Accesses):
+    """A kernel at work on whole arrays. `text` has a field for the address of each result and operand."""
+
+    text: str
 
 
-def _memory_order(arrays: Sequence[Cells]) -> list[int]:
-    return cell.memory_order(max(arrays, key=lambda array: cell.without_repeats(array).size))
+@dataclass(frozen=True, eq=False)
+class Map(_Accesses):
+    """`result[i] = template(operands[i])`, for every index of the one shape that they all have.
+
+    The template is a C expression with a field for each operand, such as "et_select({0:t}, {1}, {2})".
+    A field marked `t` reads its operand as a truth value, and the others read numbers.
+    """
+
+    template: str
+    accumulates: bool = False
+    """The result repeats along the axes that are summed over, and is also the first operand."""
+    packed: bool = False
+    """It is computed in vector registers, with no loop."""
+
+    @property
+    def result(self) -> Cells:
+        return self.results[0]
 
 
-def _nest(step: Function, template: str, result: Cells, operands: Sequence[Cells]) -> None:
-    arrays = [result, *operands]
-    spacing = np.array([cell.strides(array) or (0,) * result.ndim for array in arrays], np.int64)
-    loops: list[tuple[int, Cells]] = []
-    for length, steps in zip(result.shape, spacing.T, strict=True):
-        if length > 1 and loops and (loops[-1][1] == steps * length).all():
-            loops[-1] = (loops[-1][0] * length, steps)
-        elif length > 1:
-            loops.append((length, steps))
-    counters = "ijklmnpq"[: len(loops)]
+Statement = Map | Call
 
-    def access(i: int) -> str:
-        terms = [(int(steps[i]), counter) for (_, steps), counter in zip(loops, counters, strict=True)]
-        index = " + ".join(counter if n == 1 else f"{n} * {counter}" for n, counter in terms if n)
-        text = step.element(arrays[i], index)
-        return f"({text})" if text.startswith("-") else text
 
-    text = f"{access(0)} = {template.format(*map(access, range(1, len(arrays))))};"
-    for (length, _), counter in reversed(list(zip(loops, counters, strict=True))):
-        text = f"for (int {counter} = 0; {counter} < {length}; {counter}++)\n{indent(text)}"
-    step.emit(text, result)
+@dataclass
+class Nest:
+    """Maps of one size, computed element by element in the same loops."""
+
+    shape: Shape
+    maps: list[Map]

@@ -1,4 +1,4 @@
-"""From a program's nodes to the statements of one C function."""
+"""From a program's nodes to the loop form."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from edgethermo_export.backends.native import cells as cell
 from edgethermo_export.backends.native.cells import Cells
 from edgethermo_export.backends.native.forests import forest
 from edgethermo_export.backends.native.function import Function
+from edgethermo_export.backends.native.loops import DELAY, Call
 from edgethermo_export.backends.native.operator import Operator
 from edgethermo_export.backends.native.options import Options
 from edgethermo_export.program.checker import check
@@ -21,8 +22,7 @@ from edgethermo_export.program.reference import plain_session
 RULES = arithmetic.RULES | layers.RULES | movement.RULES | recurrent.RULES
 
 
-def lower(program: ir.Program, options: Options) -> tuple[Function, dict[ir.Delay, tuple[Cells, Cells]]]:
-    """The step, and for each delay the cells that hold its value and its next value."""
+def lower(program: ir.Program, options: Options) -> Function:
     shapes = check(program)
     step = Function(options)
     signals = {name: step.buffer(shapes[name], name) for name in (ir.INPUTS, ir.SETTINGS)}
@@ -35,7 +35,7 @@ def lower(program: ir.Program, options: Options) -> tuple[Function, dict[ir.Dela
                     step.contiguous(signals[node.inputs[0]]),
                     step.buffer(shapes[node.outputs[0]]),
                 )
-                step.emit(f"net({nets.index(node)}, {step.pointer(source)}, {step.pointer(result)});", result)
+                step.statements.append(Call((result,), (source,), f"net({nets.index(node)}, {{1}}, {{0}});"))
                 signals[node.outputs[0]] = result
             case ir.Graph():
                 step.in_net = node.is_net
@@ -48,19 +48,21 @@ def lower(program: ir.Program, options: Options) -> tuple[Function, dict[ir.Dela
                 ages = np.arange(node.length)[::-1].reshape(-1, *[1] * source.ndim)
                 signals[node.output] = cell.delayed(source[None], ages)
             case ir.Delay():
-                signals[node.output] = step.buffer(node.initial.shape, f"state->delay{delays.index(node)}")
+                signals[node.output] = step.buffer(node.initial.shape, f"{DELAY}{delays.index(node)}")
     step.store(step.buffer(shapes[ir.OUTPUTS], ir.OUTPUTS), signals[ir.OUTPUTS])
-    # Delays all change at once, so each next value is first put where no other change can reach it.
-    return step, {node: (signals[node.output], step.gather(signals[node.input])) for node in delays}
+    # Delays all change at once, so a next value that is another delay's is first put out of reach.
+    held = {number for node in delays for number in cell.buffers(signals[node.output])}
+    following = [signals[node.input] for node in delays]
+    following = [step.gather(cells) if cell.buffers(cells) & held else cells for cells in following]
+    for node, cells in zip(delays, following, strict=True):
+        step.store(signals[node.output], cells)
+    return step
 
 
 def _own_buffer(step: Function, cells: Cells) -> Cells:
     """History is kept per temporary, so a window's input gets one that holds nothing else."""
-    if cell.strides(cells) is not None:
-        buffer = step.buffers[cell.locate(int(cells.flat[0]))[0]]
-        if buffer.temporary and buffer.size <= cells.size:
-            return cells
-    return step.gather(cells)
+    placed = step.place(cells)
+    return cells if placed and placed[0].temporary and placed[0].size <= cells.size else step.gather(cells)
 
 
 def _graph(step: Function, model: onnx.ModelProto, inputs: list[Cells]) -> list[Cells]:

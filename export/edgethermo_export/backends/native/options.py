@@ -1,4 +1,21 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+# The vectors of 32-bit Arm flush subnormal numbers to zero, so only the nets may use them.
+EXACT_VECTORS = ("x86_64", "aarch64")
+
+
+class Processor(Protocol):
+    """What this back end needs to know of a target."""
+
+    @property
+    def architecture(self) -> str: ...
+    @property
+    def lanes(self) -> int: ...
+    @property
+    def registers(self) -> int: ...
+    @property
+    def slow_fma(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -9,9 +26,28 @@ class Options:
     """Floats per vector register. 1 gives plain C99."""
     registers: int = 16
     """Vector registers, which set the size of a matrix tile."""
-    float16: bool = False
-    """Stores the nets' weights in half the space."""
+    slow_fma: bool = False
+    """A fused multiply-add takes more cycles than its two parts."""
+    packs: bool = True
+    """Keeps small tensors in vector registers, which is quicker than loops and takes more code."""
+    narrow_weights: bool = False
+    """Stores each of the nets' matrices as int8 or float16 where that loses nothing."""
     streaming: bool = True
     """Keeps the work that overlapping windows share, which costs RAM and saves time."""
     delegate_nets: bool = False
     """Leaves each net to a function that the caller passes in."""
+
+    @staticmethod
+    def for_target(target: Processor, **changes: Any) -> "Options":
+        options = Options(
+            lanes=target.lanes,
+            registers=target.registers,
+            slow_fma=target.slow_fma,
+            packs=target.architecture in EXACT_VECTORS,
+        )
+        return replace(options, **changes)
+
+    @property
+    def pack(self) -> int:
+        """Floats in a pack. Few tensors of a monitor would fill more than eight."""
+        return min(self.lanes, 8) if self.packs else 1

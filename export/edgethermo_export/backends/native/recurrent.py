@@ -6,6 +6,7 @@ That is one matrix product per tick, which reads the weights once, and it gives 
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from edgethermo_export.backends.native import cells as cell
 from edgethermo_export.backends.native.arithmetic import SIGMOID
 from edgethermo_export.backends.native.cells import Cells
 from edgethermo_export.backends.native.dense import dense
+from edgethermo_export.backends.native.formulas import formula, mapped
 from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.loops import formula, mapped
 from edgethermo_export.backends.native.operator import Operator, Rule
+from edgethermo_export.backends.native.text import c_fields
 from edgethermo_export.program import Floats
 
 State = list[Cells]
@@ -23,27 +25,45 @@ State = list[Cells]
 Advance = Callable[[Operator, Cells, State, Floats, Floats], State]
 """From the projected input, the state, and the state's own weights and bias, to the next state."""
 
-LSTM_PARAMETERS = (
-    "\n    float *restrict hidden, float *restrict cell,"
-    "\n    const float *from_input, const float *from_state, const float *old_cell"
-)
+ZERO = cell.constant(0)
 ACTIVATIONS = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "RNN": [b"Tanh"]}
 
 
 def _lstm(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
     step, (rows, hidden) = op.step, state[0].shape
-    operands = [_by_row(step, x) for x in (projected, dense(step, state[0], weights, bias), state[1])]
+    parts = {
+        "from_input": projected,
+        "from_state": dense(step, state[0], weights, bias),
+        "old_cell": state[1],
+    }
+    given = {name: _by_row(step, x) for name, x in parts.items() if name == "from_input" or (x != ZERO).any()}
+    strides = {f"{name}_stride": (step.strides(x) or (0,))[0] for name, x in given.items()}
+    cubics = step.table("cubics", _tanh_as_cubics()) if step.options.lanes == 1 else "NULL"
+    layer = c_fields(
+        {name: name for name in given} | strides | {"rows": rows, "size": hidden, "cubics": cubics}
+    )
+    parameters = ", ".join(
+        ["float *restrict hidden, float *restrict cell", *(f"const float *{n}" for n in given)]
+    )
     results = [step.buffer((rows, hidden)), step.buffer((rows, hidden))]
-    strides = [int(x[-1, 0] - x[0, 0]) // max(rows - 1, 1) for x in operands]
-    call = "et_lstm(hidden, cell, from_input, {}, from_state, {}, old_cell, {}, {}, {});"
-    kernel = step.define("lstm", LSTM_PARAMETERS, call.format(*strides, rows, hidden))
-    step.emit(f"{kernel}({', '.join(map(step.pointer, results + operands))});", *results)
+    kernel = step.define("lstm", parameters, f"et_lstm(hidden, cell, (et_gates){layer});")
+    step.call(kernel, results, list(given.values()))
     return results
+
+
+@cache
+def _tanh_as_cubics() -> Floats:
+    """The coefficients for each eighth from -8 to 8, within 1e-6. The outermost two are constant."""
+    points = (np.arange(-64, 64)[:, None] + (1 + np.polynomial.chebyshev.chebpts1(4)) / 2) / 8
+    cubics = np.linalg.solve(points[..., None] ** np.arange(4), np.tanh(points)[..., None])[..., 0]
+    cubics[[0, -1]] = [[-1, 0, 0, 0], [1, 0, 0, 0]]
+    # Rounded well above the solver's own error, so that every machine writes the same table.
+    return np.asarray(cubics.round(9), np.float32)
 
 
 def _by_row(step: Function, matrix: Cells) -> Cells:
     """The same values, with each row contiguous and the rows evenly spaced."""
-    steps = cell.strides(matrix)
+    steps = step.strides(matrix)
     return matrix if steps and (steps[1] == 1 or matrix.shape[1] == 1) else step.contiguous(matrix)
 
 
@@ -105,6 +125,8 @@ def _direction(op: Operator, advance: Advance, index: int, sequence: Cells, init
     bias, own_bias = np.split(
         op.constant(3)[index] if op.has(3) else np.zeros(2 * weights.shape[1], np.float32), 2
     )
+    if advance is not _gru:
+        bias, own_bias = bias + own_bias, np.zeros_like(bias)
     projected = dense(step, sequence, weights, bias)
     lags = cell.newest_lags(projected.reshape(len(projected), -1))
     one_by_one = len(lags) > 1 and (np.diff(lags) < 0).all() and all(map(cell.is_constant, initial))

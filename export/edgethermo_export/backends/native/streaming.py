@@ -17,6 +17,8 @@ from edgethermo_export.backends.native.function import Function
 
 # Slices narrower than this are too cheap to be worth keeping, unless all of them are the same.
 WIDE_SLICE = 8
+# Outside the nets, sharing may add this many values to the history for each one that it serves.
+MAX_KEPT = 8
 
 
 def shared(step: Function, compute: Callable[..., Cells], *operands: Cells, axes: int) -> Cells:
@@ -32,7 +34,8 @@ def shared(step: Function, compute: Callable[..., Cells], *operands: Cells, axes
         aligned = cell.delayed(rows, -lags[:, None])
         kinds: dict[bytes, int] = {}
         kind_of_row = np.array([kinds.setdefault(row.tobytes(), len(kinds)) for row in aligned])
-        if not _pays(aligned, len(kinds)):
+        kept = len(kinds) * lags.max() * (operands[0].size // length - 1)
+        if (kept > MAX_KEPT * operands[0].size and not step.in_net) or not _pays(aligned, len(kinds)):
             continue
         chosen = np.unique(kind_of_row, return_index=True)[1]
         fresh = [_delay_along(operand, -lags, axis).take(chosen, axis) for operand in operands]

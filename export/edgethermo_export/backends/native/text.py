@@ -13,6 +13,8 @@ C_TYPES = {
     "uint16": "uint16_t",
     "int16": "int16_t",
     "uint32": "uint32_t",
+    "int32": "int32_t",
+    "uint8": "uint8_t",
     "int8": "int8_t",
 }
 # A compiler reads a string many times faster than a list of numbers, and nobody reads a table this large.

@@ -1,49 +1,32 @@
 /* The top levels of a group of trees, walked with one tree in each byte of a vector.
  *
- * A byte can hold a feature because only its rank among the thresholds matters. Blends on the turns taken so
- * far pick each tree's split, and a byte shuffle fetches its feature's rank, so nothing is gathered. */
+ * A byte can hold a feature because only its rank among the thresholds matters. The turns taken so far pick
+ * each tree's split, and a byte shuffle fetches its feature's rank, so nothing is gathered. */
 #ifndef EDGETHERMO_CROWNS_H
 #define EDGETHERMO_CROWNS_H
 
 #include "edgethermo_vector.h"
 
-#define ET_GROUP (ET_LANES >= 8 ? 32 : 16)
+#define ET_GROUP (ET_LANES >= 8 ? 4 * ET_LANES : 16)
 #define ET_MAX_RANKS 128
+#define ET_MAX_BYTE_FEATURES 128
 #define ET_MAX_CROWN 6
+#define ET_SIGN 0x80000000u
 
 typedef struct {
-    const uint32_t *ladders; /* per rank: the key to read, then its thresholds as a balanced search tree */
-    const int8_t *splits;    /* per group and node: a vector of which rank to test, and one of its limit */
-    int ranks, rungs;        /* `rungs` is the depth of a ladder */
-    int depth;               /* 0 for no crown */
+    const uint16_t *features; /* what each rank measures */
+    const int32_t *ladders;   /* per rank: `rungs` pivots, and then `rungs` + 1 rows of as many thresholds */
+    const int8_t *splits;     /* per group and level: which rank each node tests, and then each one's limit */
+    int ranks, rungs;
+    int depth;        /* 0 for no crown */
+    int missing_left; /* whether any split sends missing values left */
 } et_crowns;
 
-/* 2 * at, plus 1 if the key is above the threshold. */
-ET_INLINE size_t et_descend(size_t at, uint32_t threshold, const uint32_t *key)
+/* A feature as an integer in the same order, or `missing`. Integers compare alike on every core. */
+ET_INLINE uint32_t et_key(const float *feature, uint32_t missing)
 {
-#if defined(__GNUC__) && defined(__x86_64__)
-    /* Compilers spend four instructions on what these two do. */
-    __asm__("cmp %2, %1\n\tadc %0, %0" : "+r"(at) : "r"(threshold), "m"(*key) : "cc");
-    return at;
-#else
-    return 2 * at + (*key > threshold);
-#endif
-}
-
-/* A missing feature climbs every rung, and so ranks 127. */
-ET_INLINE void et_rank(int8_t *restrict ranks, const uint32_t *restrict keys, et_crowns crowns)
-{
-    ET_UNROLL_BY_4
-    for (int i = 0; i < crowns.ranks; i++) {
-        const uint32_t *ladder = crowns.ladders + ((size_t)i << crowns.rungs), *key = keys + ladder[0];
-        size_t at = 1;
-        ET_UNROLL
-        for (int rung = 0; rung < crowns.rungs; rung++)
-            at = et_descend(at, ladder[at], key);
-        ranks[i] = (int8_t)((int)at - (2 << crowns.rungs) + 128);
-    }
-    for (int i = crowns.ranks; i % 16; i++)
-        ranks[i] = 0;
+    const uint32_t bits = et_bits(*feature);
+    return bits << 1 > 0xff000000u ? missing : bits ^ (-(bits >> 31) | ET_SIGN);
 }
 
 #if ET_LANES > 1
@@ -51,40 +34,134 @@ ET_INLINE void et_rank(int8_t *restrict ranks, const uint32_t *restrict keys, et
 typedef int8_t et_bytes __attribute__((vector_size(ET_GROUP), aligned(1), may_alias));
 typedef uint8_t et_wrapping __attribute__((vector_size(ET_GROUP)));
 
+/* How many of `count` thresholds lie below the key. */
+ET_INLINE size_t et_below(const int32_t *thresholds, int count, int32_t key)
+{
+#if defined(__AVX2__)
+    typedef int32_t eight __attribute__((vector_size(32), aligned(4), may_alias));
+    typedef float signs __attribute__((vector_size(32)));
+    typedef char chars __attribute__((vector_size(32)));
+    const eight *row = (const eight *)thresholds;
+    if (count == 8)
+        return (size_t)__builtin_popcount((unsigned)__builtin_ia32_movmskps256((signs)(row[0] < key)));
+    if (count == 16) {
+        const chars halves = (chars)__builtin_ia32_packssdw256(row[0] < key, row[1] < key);
+        return (size_t)__builtin_popcount((unsigned)__builtin_ia32_pmovmskb256(halves)) / 2;
+    }
+#endif
+    typedef int32_t four __attribute__((vector_size(16), aligned(4), may_alias));
+    four sum = {0};
+    ET_UNROLL
+    for (int i = 0; i < count / 4; i++)
+        sum += ((const four *)thresholds)[i] < key;
+#if ET_HAS_BUILTIN(__builtin_reduce_add)
+    return (size_t)-__builtin_reduce_add(sum);
+#else
+    return (size_t)-(sum[0] + sum[1] + sum[2] + sum[3]);
+#endif
+}
+
+/* The pivots choose a row, and the row gives the rank. A missing feature passes them all, and ranks 127. */
+ET_INLINE void et_rank(int8_t *restrict ranks, const float *restrict features, int count, et_crowns crowns)
+{
+    const size_t rungs = (size_t)crowns.rungs, top = rungs == 16 ? 255 : rungs * (rungs + 1);
+    int32_t keys[ET_MAX_BYTE_FEATURES];
+    for (int i = 0; i < count && count <= ET_MAX_BYTE_FEATURES; i++)
+        keys[i] = (int32_t)(et_key(features + i, ~0u) ^ ET_SIGN);
+    ET_UNROLL_BY_4
+    for (int i = 0; i < crowns.ranks; i++) {
+        const int32_t *ladder = crowns.ladders + (size_t)i * rungs * (rungs + 2);
+        const int at = crowns.features[i];
+        const int32_t key = count <= ET_MAX_BYTE_FEATURES ? keys[at] : (int32_t)(et_key(features + at, ~0u) ^ ET_SIGN);
+        const size_t passed = rungs * et_below(ladder, crowns.rungs, key);
+        ranks[i] = (int8_t)(passed + et_below(ladder + rungs + passed, crowns.rungs, key) + 127 - top);
+    }
+}
+
 ET_INLINE et_bytes et_blend(et_bytes mask, et_bytes then, et_bytes otherwise)
 {
     return (mask & then) | (~mask & otherwise);
 }
 
+ET_INLINE et_bytes et_minus(et_bytes a, et_bytes b) { return (et_bytes)((et_wrapping)a - (et_wrapping)b); }
+
+#if ET_GROUP == 16 && defined(__aarch64__)
+
+/* table[at[i]] in each byte. NEON looks in 64 bytes at once, and leaves a byte alone whose index is beyond. */
+ET_INLINE et_bytes et_look_up(const int8_t *table, int size, et_bytes at)
+{
+    et_bytes found;
+    if (size <= 16) {
+        __asm__("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(found) : "w"(*(const et_bytes *)table), "w"(at));
+        return found;
+    }
+#define ET_TABLE(instruction, constraint) \
+    __asm__("ld1 {v28.16b-v31.16b}, [%1], #64\n\t" instruction " %0.16b, {v28.16b-v31.16b}, %2.16b" \
+            : constraint(found), "+r"(table) : "w"(at) : "v28", "v29", "v30", "v31", "memory")
+    ET_TABLE("tbl", "=w");
+    ET_UNROLL
+    for (int done = 64; done < size; done += 64) {
+        at = et_minus(at, (et_bytes){0} + 64);
+        ET_TABLE("tbx", "+w");
+    }
+#undef ET_TABLE
+    return found;
+}
+
+#else
+
 /* table[at[i]] in each byte, for a table of 16. */
-ET_INLINE et_bytes et_look_up(const int8_t *table, et_bytes at)
+ET_INLINE et_bytes et_shuffle(const int8_t *table, et_bytes at)
 {
     typedef char chars __attribute__((vector_size(ET_GROUP), unused));
     et_bytes found;
     for (int i = 0; i < ET_GROUP; i += 16)
         __builtin_memcpy((char *)&found + i, table, 16);
-#if ET_GROUP == 32 && defined(__AVX2__)
+#if ET_GROUP == 64 && defined(__AVX512BW__) && defined(__clang__)
+    found = (et_bytes)__builtin_ia32_pshufb512((chars)found, (chars)at);
+#elif ET_GROUP == 32 && defined(__AVX2__)
     found = (et_bytes)__builtin_ia32_pshufb256((chars)found, (chars)at);
 #elif ET_GROUP == 16 && defined(__SSSE3__)
     found = (et_bytes)__builtin_ia32_pshufb128((chars)found, (chars)at);
-#elif ET_GROUP == 16 && defined(__aarch64__)
-    __asm__("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(found) : "w"(found), "w"(at));
 #elif ET_GROUP == 16 && defined(__ARM_NEON)
-    __asm__("vtbl.8 %e0, {%e1, %f1}, %e2\n\tvtbl.8 %f0, {%e1, %f1}, %f2" : "=&w"(found) : "w"(found), "w"(at));
+    __asm__("vtbl.8 %e0, {%e1, %f1}, %e2\n\tvtbl.8 %f0, {%e1, %f1}, %f2" : "=&w"(found) : "w"(found), "w"(at & 15));
 #else
     for (int i = 0; i < ET_GROUP; i++)
-        found[i] = table[at[i]];
+        found[i] = table[at[i] & 15];
 #endif
     return found;
 }
 
-/* Each tree's own entry among those of a level's nodes. Blends pair off depth first, to spare registers. */
-ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right, int level)
+/* table[at[i]] in each byte, for indices below 128. */
+ET_INLINE et_bytes et_look_up(const int8_t *table, int size, et_bytes at)
 {
-    et_bytes pending[ET_MAX_CROWN];
+    et_bytes found = et_shuffle(table, at);
+    ET_UNROLL
+    for (int first = 16; first < size; first += 16)
+        found = et_blend(at >= (int8_t)first, et_shuffle(table + first, at), found);
+    return found;
+}
+
+#endif
+
+/* Each tree's own entry among those of a level's nodes, given its turns and the place that they led to. */
+ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right, et_bytes place, int level)
+{
+#if ET_GROUP == 16 && defined(__aarch64__)
+    /* An index reaches 16 nodes, so it settles the last four turns. */
+    const int looked_up = level < 2 ? 0 : level < 4 ? level : 4;
+    const et_wrapping lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#define ET_ENTRY(node) (looked_up ? et_look_up((const int8_t *)(entries + ((node) << looked_up)), 16 << looked_up, \
+                                               (et_bytes)((et_wrapping)place * 16 + lanes)) : entries[node])
+    level -= looked_up;
+#else
+#define ET_ENTRY(node) ((void)place, entries[node])
+#endif
+    /* Blends pair off depth first, to spare registers. */
+    et_bytes pending[ET_MAX_CROWN + 1];
     ET_UNROLL
     for (int node = 0; node < 1 << level; node++) {
-        et_bytes entry = entries[2 * node];
+        et_bytes entry = ET_ENTRY(node);
         const int merges = __builtin_ctz(~node);
         ET_UNROLL
         for (int up = 0; up < ET_MAX_CROWN; up++)
@@ -93,25 +170,22 @@ ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right
         pending[merges] = entry;
     }
     return pending[level];
+#undef ET_ENTRY
 }
 
 /* Which node each tree of a group reaches below its crown. */
 ET_INLINE void et_walk_crowns(uint8_t *exits, const int8_t *ranks, et_crowns crowns, size_t group)
 {
-    if (crowns.depth == 0)
-        return;
     const et_bytes *splits = (const et_bytes *)crowns.splits + group * 2 * ((1 << crowns.depth) - 1);
     et_bytes went_right[ET_MAX_CROWN], place = {0};
     ET_UNROLL
     for (int level = 0; level < crowns.depth; level++) {
-        const et_bytes tested = et_follow(splits, went_right, level), which = tested & 127;
-        et_bytes rank = et_look_up(ranks, which & 15);
-        ET_UNROLL
-        for (int table = 16; table < crowns.ranks; table += 16)
-            rank = et_blend(which >= (int8_t)table, et_look_up(ranks + table, which & 15), rank);
+        const et_bytes tested = et_follow(splits, went_right, place, level);
+        et_bytes rank = et_look_up(ranks, crowns.ranks, tested & (int8_t)(crowns.missing_left ? 127 : -1));
         /* The sign bit sends missing values left: adding 1 wraps their 127 round to the lowest rank. */
-        rank = (et_bytes)((et_wrapping)rank - (et_wrapping)(tested < 0));
-        went_right[level] = rank > et_follow(splits + 1, went_right, level);
+        if (crowns.missing_left)
+            rank = et_minus(rank, tested < 0);
+        went_right[level] = rank > et_follow(splits + (1 << level), went_right, place, level);
         place += place - went_right[level];
         splits += 2 << level;
     }
@@ -120,7 +194,8 @@ ET_INLINE void et_walk_crowns(uint8_t *exits, const int8_t *ranks, et_crowns cro
 
 #else
 
-#define et_walk_crowns(exits, ranks, crowns, group) ((void)(ranks))
+#define et_rank(ranks, features, count, crowns) ((void)(ranks), (void)(features))
+#define et_walk_crowns(exits, ranks, crowns, group) ((void)(exits), (void)(ranks))
 
 #endif
 #endif

@@ -22,6 +22,7 @@
 #define ET_ALIGNED __attribute__((aligned(ET_LANES > 1 ? 64 : 4)))
 #define ET_UNROLL _Pragma("GCC unroll 64")
 #define ET_UNROLL_BY_4 _Pragma("GCC unroll 4")
+#define ET_UNROLL_BY_8 _Pragma("GCC unroll 8")
 #define ET_ROLLED _Pragma("GCC unroll 1")
 #define ET_PREFETCH(address) (ET_LANES > 1 ? __builtin_prefetch(address) : (void)0)
 #define ET_NAN __builtin_nanf("")
@@ -33,6 +34,7 @@
 #define ET_ALIGNED
 #define ET_UNROLL
 #define ET_UNROLL_BY_4
+#define ET_UNROLL_BY_8
 #define ET_ROLLED
 #define ET_PREFETCH(address)
 #define ET_NAN NAN
@@ -45,7 +47,7 @@
 #define ET_HAS_BUILTIN(name) 0
 #endif
 
-#define ET_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define ET_FOR(i, count) ET_ROLLED for (int i = 0; i < (count); i++)
 
 typedef union {
     float value;
@@ -57,17 +59,29 @@ ET_INLINE float et_from_bits(uint32_t bits) { return (et_word){.bits = bits}.val
 
 ET_INLINE int et_is_nan(float x) { return x != x; }
 ET_INLINE float et_abs(float x) { return et_from_bits(et_bits(x) & 0x7fffffffu); }
-ET_INLINE float et_select(float condition, float then, float otherwise) { return condition != 0 ? then : otherwise; }
+ET_INLINE float et_select(int truth, float then, float otherwise) { return truth ? then : otherwise; }
+ET_INLINE float et_number(int truth) { return truth ? 1.0f : 0.0f; }
+
+/* These pass on a NaN in x alone. */
+ET_INLINE float et_at_least(float x, float low) { return low > x ? low : x; }
+ET_INLINE float et_at_most(float x, float high) { return high < x ? high : x; }
 
 /* These give NaN if either operand is NaN. */
-ET_INLINE float et_max(float a, float b) { return et_is_nan(b) ? b : b > a ? b : a; }
-ET_INLINE float et_min(float a, float b) { return et_is_nan(b) ? b : b < a ? b : a; }
-ET_INLINE float et_clamp(float x, float low, float high) { return et_min(et_max(x, low), high); }
+ET_INLINE float et_max(float a, float b) { return et_is_nan(b) ? b : et_at_least(a, b); }
+ET_INLINE float et_min(float a, float b) { return et_is_nan(b) ? b : et_at_most(a, b); }
+ET_INLINE float et_clamp(float x, float low, float high) { return et_at_most(et_at_least(x, low), high); }
 
-ET_INLINE void et_fill(float *to, float value, size_t count)
+ET_ONCE void et_fill(float *to, float value, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         to[i] = value;
+}
+
+/* Moves `count` floats back by `distance`, to the start of `values`. */
+ET_INLINE void et_slide(float *values, int distance, int count)
+{
+    for (int i = 0; i < count; i++)
+        values[i] = values[i + distance];
 }
 
 /* Adding this rounds anything below 2^22 to an integer, which lands in the sum's low bits. */
@@ -75,9 +89,13 @@ ET_INLINE void et_fill(float *to, float value, size_t count)
 
 ET_INLINE float et_floor(float x)
 {
+#if ET_HAS_BUILTIN(__builtin_elementwise_floor) && (defined(__SSE4_1__) || defined(__aarch64__))
+    return __builtin_elementwise_floor(x);
+#else
     const int has_fraction = et_abs(x) < 8388608.0f;
     const float truncated = (float)(int32_t)(has_fraction ? x : 0.0f);
     return has_fraction ? truncated - (truncated > x ? 1.0f : 0.0f) : x;
+#endif
 }
 
 ET_INLINE float et_sqrt(float x)

@@ -4,49 +4,114 @@
 
 #include "edgethermo_vector.h"
 
-#define ET_MAX_TILE 32
+enum { ET_MAX_TILE = 32, ET_MAX_PANEL = 8 };
 
-/* out[rows][width] = in[rows][depth] x weights[depth][width] + bias[width] */
+/* On a core that runs one instruction at a time, the loop's own are worth saving. */
+#if ET_LANES == 1 || defined(__ARM_FEATURE_MVE)
+#define ET_UNROLL_DEPTH ET_UNROLL_BY_4
+#else
+#define ET_UNROLL_DEPTH
+#endif
+
+typedef enum { ET_FLOAT32, ET_FLOAT16, ET_INT8 } et_form;
+
+/* out[rows][width] = in[rows][depth] x weights[depth][width] * scales[width] + bias[width] */
 typedef struct {
     const void *weights; /* in panels of `tile_vectors` vectors, each panel whole before the next */
-    const float *bias;
-    int half; /* the weights are float16 */
+    et_form form;
+    const float *scales, *bias; /* either may be NULL */
     int rows, depth, width;
     int row_stride, column_stride; /* of `in` */
     int tile_rows, tile_vectors;
 } et_layer;
 
-ET_INLINE et_vector et_weight(et_layer layer, int at)
+#if ET_LANES == 1 && defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FP) && defined(__ARM_FEATURE_FMA) \
+    && defined(__OPTIMIZE__)
+#define ET_CORTEX_FPU 1
+#else
+#define ET_CORTEX_FPU 0
+#endif
+
+/* Adds a product to sum `i` of a tile.
+ *
+ * On a Cortex-M4 a fused multiply-add is one instruction of three cycles, and an unfused one is two of one
+ * cycle each, if something stands between them. So every third is unfused, around its neighbour. */
+ET_INLINE void et_multiply_add(et_vector *sums, const float *x, const et_vector *row, et_layer layer, int i, int count)
 {
-    return layer.half ? et_load_half((const int16_t *)layer.weights + at) : et_load((const float *)layer.weights + at);
+    const int vectors = layer.tile_vectors;
+#if ET_CORTEX_FPU
+    float product;
+    if (ET_SLOW_FMA && i % 3 == 0 && i + 1 < count)
+        __asm__("vmul.f32 %2, %3, %4\n\tvfma.f32 %1, %5, %6\n\tvadd.f32 %0, %0, %2"
+                : "+t"(sums[i]), "+t"(sums[i + 1]), "=&t"(product)
+                : "t"(x[i / vectors * layer.row_stride]), "t"(row[i % vectors]),
+                  "t"(x[(i + 1) / vectors * layer.row_stride]), "t"(row[(i + 1) % vectors]));
+    else if (!ET_SLOW_FMA || i % 3 != 1)
+        sums[i] = __builtin_fmaf(x[i / vectors * layer.row_stride], row[i % vectors], sums[i]);
+#else
+    (void)count;
+    sums[i] = et_fma(et_splat(x[i / vectors * layer.row_stride]), row[i % vectors], sums[i]);
+#endif
+}
+
+/* Loads one row of a panel, and returns where the next one starts. */
+ET_INLINE const void *et_weights(et_vector *row, const void *from, et_layer layer)
+{
+    const int count = layer.tile_vectors * ET_LANES;
+#if ET_CORTEX_FPU
+    /* Compilers load floats one by one, which takes twice the cycles. */
+    register float s0 __asm__("s0"), s1 __asm__("s1"), s2 __asm__("s2"), s3 __asm__("s3");
+    register float s4 __asm__("s4"), s5 __asm__("s5"), s6 __asm__("s6");
+#define ET_LOAD(n, registers) \
+    if (layer.form == ET_FLOAT32 && count == n) { \
+        __asm__("vldmia %0!, " registers \
+                : "+r"(from), "=t"(s0), "=t"(s1), "=t"(s2), "=t"(s3), "=t"(s4), "=t"(s5), "=t"(s6)); \
+        row[0] = s0, row[1] = s1, row[2] = s2, row[3] = s3, row[4] = s4, row[5] = s5, row[6] = s6; \
+        return from; \
+    }
+    ET_LOAD(4, "{s0-s3}") ET_LOAD(5, "{s0-s4}") ET_LOAD(6, "{s0-s5}") ET_LOAD(7, "{s0-s6}")
+#undef ET_LOAD
+#endif
+    ET_UNROLL
+    for (int i = 0; i < layer.tile_vectors; i++)
+        row[i] = layer.form == ET_INT8      ? et_load_bytes((const int8_t *)from + i * ET_LANES)
+                 : layer.form == ET_FLOAT16 ? et_load_half((const int16_t *)from + i * ET_LANES)
+                                            : et_load((const float *)from + i * ET_LANES);
+    return (const char *)from + count * (4 >> layer.form);
 }
 
 /* `rows` rows of the panel that starts at `column`. */
 ET_INLINE void et_tile(float *restrict out, const float *restrict in, et_layer layer, int column, int rows)
 {
     const int vectors = layer.tile_vectors;
-    et_vector sums[ET_MAX_TILE];
+    const void *weights = (const char *)layer.weights + column * layer.depth * (4 >> layer.form);
+    et_vector sums[ET_MAX_TILE], row[ET_MAX_PANEL];
     ET_UNROLL
     for (int i = 0; i < rows * vectors; i++)
-        sums[i] = et_load(layer.bias + column + i % vectors * ET_LANES);
+        sums[i] = layer.bias && !layer.scales ? et_load(layer.bias + column + i % vectors * ET_LANES) : et_splat(0);
+    ET_UNROLL_DEPTH
     for (int k = 0; k < layer.depth; k++) {
-        const int at = column * layer.depth + k * vectors * ET_LANES;
+        weights = et_weights(row, weights, layer);
         ET_UNROLL
-        for (int i = 0; i < rows * vectors; i++) {
-            const float x = in[i / vectors * layer.row_stride + k * layer.column_stride];
-            sums[i] = et_fma(et_splat(x), et_weight(layer, at + i % vectors * ET_LANES), sums[i]);
-        }
+        for (int i = 0; i < rows * vectors; i++)
+            et_multiply_add(sums, in + k * layer.column_stride, row, layer, i, rows * vectors);
     }
     ET_UNROLL
-    for (int i = 0; i < rows * vectors; i++)
-        et_store(out + i / vectors * layer.width + column + i % vectors * ET_LANES, sums[i]);
+    for (int i = 0; i < rows * vectors; i++) {
+        const int at = column + i % vectors * ET_LANES;
+        if (layer.scales)
+            sums[i] = et_fma(sums[i], et_load(layer.scales + at), layer.bias ? et_load(layer.bias + at) : et_splat(0));
+        et_store(out + i / vectors * layer.width + at, sums[i]);
+    }
 }
 
 /* Panels are the outer loop, so that each is fetched from memory once. */
 ET_INLINE void et_dense(float *restrict out, const float *restrict in, et_layer layer)
 {
     const int spare = layer.rows % layer.tile_rows, whole = layer.rows - spare;
+    ET_ROLLED
     for (int column = 0; column < layer.width; column += layer.tile_vectors * ET_LANES) {
+        ET_ROLLED
         for (int row = 0; row < whole; row += layer.tile_rows)
             et_tile(out + row * layer.width, in + row * layer.row_stride, layer, column, layer.tile_rows);
         if (spare)
@@ -86,11 +151,6 @@ ET_INLINE et_vector et_tanh_of(et_vector x)
     return x * et_fma(square, above, et_splat(1)) / et_fma(square, below, et_splat(1));
 }
 
-ET_INLINE et_vector et_sigmoid_of(et_vector x)
-{
-    return et_fma(et_tanh_of(x * 0.5f), et_splat(0.5f), et_splat(0.5f));
-}
-
 ET_ONCE void et_tanh(float *restrict out, const float *restrict in, int count)
 {
     for (int i = 0; i < count; i += ET_LANES) {
@@ -99,26 +159,69 @@ ET_ONCE void et_tanh(float *restrict out, const float *restrict in, int count)
     }
 }
 
-/* Advances `rows` LSTM cells. Each gate is the sum of a part from the input and a part from the state,
- * in ONNX's order: input, output, forget, candidate. */
-ET_INLINE void et_lstm(
-    float *restrict hidden, float *restrict cell, const float *from_input, int input_stride,
-    const float *from_state, int state_stride, const float *old_cell, int cell_stride, int rows, int size)
+/* Each gate of an LSTM is the sum of a part from the input and a part from the state, in ONNX's order:
+ * input, output, forget, candidate. NULL stands for zeros. */
+typedef struct {
+    const float *from_input, *from_state, *old_cell;
+    int from_input_stride, from_state_stride, old_cell_stride;
+    int rows, size;
+    const float *cubics; /* for `et_squash` */
+} et_gates;
+
+/* tanh. Without vectors it is quicker as a cubic for each eighth from -8 to 8, and then needs a finite x. */
+ET_INLINE et_vector et_squash(et_gates gates, et_vector x)
 {
-    for (int row = 0; row < rows; row++) {
-        const float *x = from_input + row * input_stride, *h = from_state + row * state_stride;
+#if ET_CORTEX_FPU
+    register float s8 __asm__("s8") = x, s9 __asm__("s9"), s10 __asm__("s10"), s11 __asm__("s11");
+    const float *row;
+    __asm__("vcvt.s32.f32 s8, s8, #16\n\tvmov %0, s8\n\tssat %0, #7, %0, asr #13\n\t"
+            "add %0, %5, %0, lsl #4\n\tvldmia %0, {s8-s11}"
+            : "=&r"(row), "+t"(s8), "=t"(s9), "=t"(s10), "=t"(s11) : "r"(gates.cubics + 4 * 64) : "cc");
+    return s8 + x * (s9 + x * (s10 + x * s11));
+#elif ET_LANES == 1
+    const float *row = gates.cubics + 4 * (et_abs(x) < 7.9f ? (int)(x * 8 + 64) : x < 0 ? 0 : 127);
+    return row[0] + x * (row[1] + x * (row[2] + x * row[3]));
+#else
+    (void)gates;
+    return et_tanh_of(x);
+#endif
+}
+
+ET_INLINE et_vector et_gate(et_gates gates, int row, int gate, int at)
+{
+    at += gate * gates.size;
+    et_vector x = et_load_some(gates.from_input + row * gates.from_input_stride + at, gates.size);
+    if (gates.from_state)
+        x += et_load_some(gates.from_state + row * gates.from_state_stride + at, gates.size);
+    return x;
+}
+
+/* The sigmoid of a gate. */
+ET_INLINE et_vector et_open(et_gates gates, int row, int gate, int at)
+{
+    return et_fma(et_squash(gates, et_gate(gates, row, gate, at) * 0.5f), et_splat(0.5f), et_splat(0.5f));
+}
+
+ET_INLINE void et_lstm(float *restrict hidden, float *restrict cell, et_gates gates)
+{
+    const int size = gates.size;
+    ET_FOR(row, gates.rows) {
+        ET_ROLLED
         for (int i = 0; i < size; i += ET_LANES) {
             const int at = et_covering(i, size);
-#define ET_GATE(n) (et_load_some(x + n * size + at, size) + et_load_some(h + n * size + at, size))
-            const et_vector kept = et_sigmoid_of(ET_GATE(2)) * et_load_some(old_cell + row * cell_stride + at, size);
-            et_store_some(cell + row * size + at, et_fma(et_sigmoid_of(ET_GATE(0)), et_tanh_of(ET_GATE(3)), kept), size);
+            et_vector sum = et_open(gates, row, 0, at) * et_squash(gates, et_gate(gates, row, 3, at));
+            if (gates.old_cell) {
+                const et_vector old = et_load_some(gates.old_cell + row * gates.old_cell_stride + at, size);
+                sum = et_fma(et_open(gates, row, 2, at), old, sum);
+            }
+            et_store_some(cell + row * size + at, sum, size);
         }
         /* A loop of its own, because one chain through two divisions is too long to overlap with the next. */
+        ET_ROLLED
         for (int i = 0; i < size; i += ET_LANES) {
             const int at = et_covering(i, size);
-            const et_vector shown = et_tanh_of(et_load_some(cell + row * size + at, size));
-            et_store_some(hidden + row * size + at, et_sigmoid_of(ET_GATE(1)) * shown, size);
-#undef ET_GATE
+            const et_vector shown = et_squash(gates, et_load_some(cell + row * size + at, size));
+            et_store_some(hidden + row * size + at, et_open(gates, row, 1, at) * shown, size);
         }
     }
 }

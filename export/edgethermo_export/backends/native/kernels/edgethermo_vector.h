@@ -15,8 +15,14 @@
 typedef float et_vector __attribute__((vector_size(ET_LANES * 4), aligned(4), may_alias));
 typedef int32_t et_integers __attribute__((vector_size(ET_LANES * 4)));
 typedef int16_t et_halves __attribute__((vector_size(ET_LANES * 2), aligned(2), may_alias));
+typedef int8_t et_octets __attribute__((vector_size(ET_LANES), aligned(1), may_alias));
 
 #define ET_LANE(vector, i) (vector)[i]
+
+ET_INLINE et_vector et_load_bytes(const int8_t *from)
+{
+    return __builtin_convertvector(__builtin_convertvector(*(const et_octets *)from, et_integers), et_vector);
+}
 
 ET_INLINE et_vector et_load_half(const int16_t *from)
 {
@@ -39,12 +45,17 @@ typedef float et_vector;
 
 #define ET_LANE(vector, i) (vector)
 
+ET_INLINE et_vector et_load_bytes(const int8_t *from) { return *from; }
+
 ET_INLINE et_vector et_load_half(const int16_t *from)
 {
     return et_from_bits((uint32_t)*from << 13 & ~0x70000000u) * ET_HALF_SCALE;
 }
 
-ET_INLINE et_vector et_limit(et_vector x, et_vector limit) { return et_clamp(x, -limit, limit); }
+ET_INLINE et_vector et_limit(et_vector x, et_vector limit)
+{
+    return et_abs(x) > limit ? et_from_bits((et_bits(x) & 0x80000000u) | et_bits(limit)) : x;
+}
 
 #endif
 

@@ -2,12 +2,15 @@
 ENTRY(_start)
 
 SECTIONS {
+    /* A copy of the vectors, for an emulated board that starts from another memory. It is not for flashing. */
+    $boot_section
+
     .text $flash_origin : {
         KEEP(*(.vectors))
-        *(.text .text.* .rodata .rodata.*)
+        *(.text .text.* .rodata .rodata.* .srodata .srodata.*)
     }
 
-    /* The stack lies at the bottom of RAM, where an overflow faults and cannot corrupt the state. */
+    /* The stack lies at the bottom of RAM, where an overflow cannot corrupt the state. */
     .stack $ram_origin (NOLOAD) : {
         . += $stack_bytes;
         . = ALIGN(8);

@@ -1,8 +1,6 @@
-/* The memory functions that a C compiler may call on its own, for links without a C library. */
+/* The memory functions. */
 #include <stddef.h>
 #include <stdint.h>
-
-#pragma GCC visibility push(hidden)
 
 #if defined(__AVX__)
 #define CHUNK_BYTES 32
@@ -71,5 +69,3 @@ ALIGNED_FORMS(__aeabi_memmove, (void *, const void *, size_t))
 ALIGNED_FORMS(__aeabi_memset, (void *, size_t, int))
 ALIGNED_FORMS(__aeabi_memclr, (void *, size_t))
 #endif
-
-#pragma GCC visibility pop

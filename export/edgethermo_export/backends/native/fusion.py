@@ -1,0 +1,158 @@
+"""Passes on the loop form: dropping needless work and copies, and gathering maps into shared loops.
+
+Within a loop, a value goes from one map to the next in a register. It reaches memory only if something
+outside the loop reads it.
+"""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgethermo_export.backends.native import cells as cell
+from edgethermo_export.backends.native.cells import Cells
+from edgethermo_export.backends.native.function import Function
+from edgethermo_export.backends.native.loops import COPY, Call, Map, Nest, Statement
+from edgethermo_export.program import Shape
+
+
+def prune(step: Function) -> list[Statement]:
+    """The statements that the outputs and the delays depend on, at this tick or a later one."""
+    needed, known = {n for n, buffer in enumerate(step.buffers) if not buffer.temporary}, 0
+    while known != len(needed):
+        known = len(needed)
+        for statement in reversed(step.statements):
+            if statement.writes & needed:
+                needed |= statement.reads
+    return [statement for statement in step.statements if statement.writes & needed]
+
+
+def elide_copies(step: Function, statements: list[Statement]) -> list[Statement]:
+    """A kernel whose result is only copied into another temporary writes it there itself."""
+    readers = Counter(number for statement in statements for number in statement.reads)
+    made = {result.tobytes() for s in statements if isinstance(s, Call) for result in s.results}
+    copies = {
+        s.operands[0].tobytes(): s
+        for s in statements
+        if isinstance(s, Map) and s.template == COPY and not s.packed and s.operands[0].tobytes() in made
+        if readers[min(s.reads)] == 1
+        and step.buffers[min(s.writes)].temporary
+        and step.strides(s.result) == (1,)
+    }
+
+    def redirected(call: Call) -> Call:
+        places = [copies[key].result if (key := r.tobytes()) in copies else r for r in call.results]
+        return replace(call, results=tuple(places))
+
+    dropped = set(copies.values())
+    return [redirected(s) if isinstance(s, Call) else s for s in statements if s not in dropped]
+
+
+def fuse(step: Function, statements: Sequence[Statement]) -> list[Statement | Nest]:
+    """Whatever needs no loop runs as soon as it can. Then one loop takes every map that can join it."""
+    shapes = [_loops(step, statement) for statement in statements]
+    followers = _followers(statements)
+    waiting = [0] * len(statements)
+    for edges in followers:
+        for later in edges:
+            waiting[later] += 1
+    ready: list[tuple[bool, int]] = sorted((bool(shapes[i]), i) for i, n in enumerate(waiting) if not n)
+
+    def release(done: int, elementwise: bool) -> list[int]:
+        freed = []
+        for later, kind in followers[done].items():
+            if kind == elementwise:
+                waiting[later] -= 1
+                freed += [later] * (not waiting[later])
+        return freed
+
+    def make_ready(numbers: list[int]) -> None:
+        for number in numbers:
+            heapq.heappush(ready, (bool(shapes[number]), number))
+
+    schedule: list[Statement | Nest] = []
+    while ready:
+        if not ready[0][0]:
+            number = heapq.heappop(ready)[1]
+            schedule.append(statements[number])
+            make_ready(release(number, True) + release(number, False))
+            continue
+        candidates, members, passed_over = sorted(number for _, number in ready), [], []
+        ready.clear()
+        nest = Nest(shapes[candidates[0]], [])
+        while candidates:
+            statement = statements[number := heapq.heappop(candidates)]
+            if isinstance(statement, Map) and (shape := _common(nest.shape, shapes[number])):
+                nest.shape = shape
+                nest.maps.append(statement)
+                members.append(number)
+                for later in release(number, True):
+                    heapq.heappush(candidates, later)
+            else:
+                passed_over.append(number)
+        schedule.append(nest)
+        make_ready(passed_over + [later for number in members for later in release(number, False)])
+    return schedule
+
+
+def _followers(statements: Sequence[Statement]) -> list[dict[int, bool]]:
+    """Which later statements must wait for each one, and whether only for the same element of it."""
+    followers: list[dict[int, bool]] = [{} for _ in statements]
+    writers: defaultdict[int, list[int]] = defaultdict(list)
+    readers: defaultdict[int, list[int]] = defaultdict(list)
+
+    def order(earlier: int, later: int, elementwise: bool) -> None:
+        if earlier != later:
+            followers[earlier][later] = followers[earlier].get(later, True) and elementwise
+
+    for number, statement in enumerate(statements):
+        for operand in statement.operands:
+            for buffer in cell.buffers(operand[operand < cell.TICK]):
+                readers[buffer].append(number)
+                for writer in writers[buffer]:
+                    order(writer, number, _fills(statements[writer], operand))
+        for buffer in statement.writes:
+            for reader in readers[buffer]:
+                touching = [x for x in statements[reader].operands if buffer in cell.buffers(x)]
+                order(reader, number, all(_fills(statement, operand) for operand in touching))
+            writers[buffer].append(number)
+    return followers
+
+
+def _fills(writer: Statement, operand: Cells) -> bool:
+    """Whether the writer gives the operand's elements one by one, in their order."""
+    if isinstance(writer, Call) or writer.accumulates:
+        return False
+    return writer.result.tobytes() == operand.tobytes()
+
+
+def _loops(step: Function, statement: Statement) -> Shape:
+    """The lengths of the fewest loops that run through a map. Empty if it needs none."""
+    if isinstance(statement, Call) or statement.packed:
+        return ()
+    shape = [length for length in statement.result.shape if length > 1]
+    if len(shape) < 2:
+        return tuple(shape)
+    arrays = [_positions(step, array.reshape(shape)) for array in (statement.result, *statement.operands)]
+    for axis in reversed(range(len(shape) - 1)):
+        merged = [*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]]
+        if all(cell.strides(array.reshape(merged)) for array in arrays):
+            shape = merged
+    return tuple(shape)
+
+
+def _positions(step: Function, cells: Cells) -> Cells:
+    if placed := step.place(cells):
+        return placed[1]
+    distinct = cell.without_repeats(cells)
+    return np.broadcast_to(np.arange(distinct.size).reshape(distinct.shape), cells.shape)
+
+
+def _common(first: Shape, second: Shape) -> Shape:
+    """Loops that serve both, or none. One plain loop can be split to match any others of its size."""
+    if not second or math.prod(first) != math.prod(second):
+        return ()
+    return max(first, second, key=len) if first == second or 1 in (len(first), len(second)) else ()

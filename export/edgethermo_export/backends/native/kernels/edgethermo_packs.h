@@ -1,0 +1,51 @@
+/* Packs: the vectors in which small tensors stay in registers. Each function gives its scalar namesake's bits. */
+#ifndef EDGETHERMO_PACKS_H
+#define EDGETHERMO_PACKS_H
+
+#include "edgethermo_vector.h"
+
+#if ET_PACK > 1
+
+typedef float et_pack __attribute__((vector_size(ET_PACK * 4), aligned(4), may_alias));
+typedef int32_t et_mask __attribute__((vector_size(ET_PACK * 4))); /* all ones for true */
+
+#ifdef __clang__
+#define ET_SHUFFLE __builtin_shufflevector
+#else
+#define ET_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (et_mask){__VA_ARGS__})
+#endif
+
+/* Macros, because a build without optimisation would copy a function's arguments about. */
+#define et_pack_load(from) (*(const et_pack *)(from))
+#define et_pack_splat(x) ((x) - (et_pack){0})
+#define et_pack_mask(truth) ((et_mask){0} - (truth))
+#define et_pack_select(mask, then, otherwise) \
+    ((et_pack)(((mask) & (et_mask)(then)) | (~(mask) & (et_mask)(otherwise))))
+#define et_pack_number(mask) ((et_pack)((mask) & 0x3f800000))
+#define et_pack_abs(x) ((et_pack)((et_mask)(x) & 0x7fffffff))
+
+ET_INLINE et_pack et_pack_at_least(et_pack x, et_pack low) { return et_pack_select(low > x, low, x); }
+ET_INLINE et_pack et_pack_at_most(et_pack x, et_pack high) { return et_pack_select(high < x, high, x); }
+
+/* All ones is a NaN too. */
+ET_INLINE et_pack et_pack_max(et_pack a, et_pack b) { return (et_pack)((et_mask)et_pack_at_least(a, b) | (b != b)); }
+ET_INLINE et_pack et_pack_min(et_pack a, et_pack b) { return (et_pack)((et_mask)et_pack_at_most(a, b) | (b != b)); }
+
+ET_INLINE et_pack et_pack_floor(et_pack x)
+{
+    ET_UNROLL
+    for (int i = 0; i < ET_PACK; i++)
+        x[i] = et_floor(x[i]);
+    return x;
+}
+
+ET_INLINE void et_pack_store(float *to, et_pack x, int count)
+{
+    if (count == ET_PACK)
+        *(et_pack *)to = x;
+    else
+        __builtin_memcpy(to, &x, 4 * (size_t)count);
+}
+
+#endif
+#endif
