@@ -38,6 +38,7 @@ def run(factory, mosquitto, folder, steps):
         Agent(root, SITE.format(broker=broker.port, registers=free_port(), metrics=metrics)) as agent,
     ):
         agent.says("Connected")
+        agent.says("Serving metrics")
         sizes = []
         for step in range(1, steps + 1):
             room.send("in", {"time": START + step * PERIOD_S, "oil": 90 if step % 5000 < 10 else 50})

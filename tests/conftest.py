@@ -13,6 +13,9 @@ settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+GATEWAY = Path(os.environ.get("EDGETHERMO_GATEWAY", sys.prefix))
+"""The environment whose `edgethermo-device` the tests run. CI also gives one with Python 3.10."""
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -41,7 +44,8 @@ def cli():
     """Runs an installed command as a user would, and checks its exit status."""
 
     def run(*arguments, status=0, program="edgethermo", **options):
-        command = [Path(sys.executable).parent / program, *map(str, arguments)]
+        folder = GATEWAY if program == "edgethermo-device" else Path(sys.prefix)
+        command = [folder / "bin" / program, *map(str, arguments)]
         result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
         assert "Traceback" not in result.stderr, result.stderr
         assert result.returncode == status, result.stderr

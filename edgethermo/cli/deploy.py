@@ -33,6 +33,13 @@ def command(
     allow_downgrade: Annotated[
         bool, typer.Option("--allow-downgrade", help="Accept a release older than the installed one.")
     ] = False,
+    allow_other_asset: Annotated[
+        bool, typer.Option("--allow-other-asset", help="Accept a bundle for another asset than the device's.")
+    ] = False,
+    asset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Which of a gateway's assets.", show_default="the bundle's"),
+    ] = None,
     sudo: Annotated[bool, typer.Option("--sudo", help="Become root there, without a password.")] = False,
     python: Annotated[str, typer.Option(help="The device's Python, 3.10 or later.")] = "python3",
     ssh_config: Annotated[Path | None, typer.Option(help="A configuration file for ssh.")] = None,
@@ -57,6 +64,8 @@ def command(
         history=history or None,
         reading=reading,
         allow_downgrade=allow_downgrade,
+        allow_other_asset=allow_other_asset,
+        asset=asset,
         sudo=sudo,
         python=python,
         ssh_config=ssh_config,

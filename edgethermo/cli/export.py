@@ -21,6 +21,10 @@ def command(
         int | None,
         typer.Option(help="A number that rises with each release.", show_default="the time of training"),
     ] = None,
+    asset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The asset that it is for. Another's device refuses it."),
+    ] = None,
     float16: Annotated[
         bool,
         typer.Option("--float16", help="Round the nets' weights to take half the flash."),
@@ -55,6 +59,7 @@ def command(
         backend=backend,
         sign=sign,
         release=release,
+        asset=asset,
         float16=float16,
         int8=int8,
         tolerance=tolerance,

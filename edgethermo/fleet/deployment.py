@@ -15,6 +15,8 @@ from edgethermo.fleet.runtime_zipapp import build_zipapp
 from edgethermo.progress import track
 from edgethermo_export.atomic import atomic_folder
 from edgethermo_runtime import DEFAULT_ROOT, installer
+from edgethermo_runtime.agent.protocols import every_protocol
+from edgethermo_runtime.agent.section import HOST_FIELD, read_toml
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.archive import write_archive
 from edgethermo_runtime.bundle.manifest import Manifest
@@ -56,7 +58,9 @@ def deploy(
     service: bool = False,
     history: "Data | None" = None,
     reading: "ReadOptions | None" = None,
+    asset: str | None = None,
     allow_downgrade: bool = False,
+    allow_other_asset: bool = False,
     sudo: bool = False,
     python: str = "python3",
     ssh_config: str | Path | None = None,
@@ -66,24 +70,30 @@ def deploy(
 ) -> list[HostOutcome]:
     """Installs a bundle and the runtime under `root` on each host. `folder` gets the installer too.
 
-    `trust` names public keys for a device that trusts none yet. `history` primes the model. A host that
-    fails stops no other and raises nothing: look at each outcome.
+    `trust` names public keys for a device that trusts none yet. `history` primes the model. In `site`,
+    `{host}` becomes each host's name. `asset` places a bundle that names none in a root of many assets.
+    A host that fails stops no other and raises nothing: look at each outcome.
     """
     _check_request(hosts, folder, root, service, jobs)
     files = _files(Path(bundle), [Path(key) for key in trust], history, reading)
     if site is not None:
         files[installer.SITE] = Path(site).read_bytes()
+        if len(set(hosts)) > 1:
+            _require_distinct(Path(site))
     if service:
         files[installer.UNIT] = resources.files("edgethermo_targets").joinpath(installer.UNIT).read_bytes()
-    files[SCRIPT] = _script(python, root, allow_downgrade).encode()
+    options = ["--allow-downgrade"] * allow_downgrade + ["--allow-other-asset"] * allow_other_asset
+    files[SCRIPT] = _script(python, root, options + [f"--asset={asset}"] * bool(asset)).encode()
 
     outcomes = [] if folder is None else [_write_folder(files, Path(folder))]
     settings = [word for option in (*ssh_options, *_SSH_DEFAULTS) for word in ("-o", option)]
     ssh = ["ssh", "-T", *(["-F", str(ssh_config)] if ssh_config else []), *settings, "--"]
-    receiver, packed = _receiver(python, sudo), write_archive(files)
+    receiver = _receiver(python, sudo)
     with ThreadPoolExecutor(jobs) as pool:
         unique = list(dict.fromkeys(hosts))
-        sent = pool.map(lambda host: _send(host, [*ssh, host, receiver], packed, timeout_s), unique)
+        sent = pool.map(
+            lambda host: _send(host, [*ssh, host, receiver], _packed(files, host), timeout_s), unique
+        )
         return [*outcomes, *track(sent, "Deploying", len(unique))]
 
 
@@ -99,6 +109,26 @@ def _check_request(
         raise BadInput(f"The service cannot use --root {root!r}. Give a plain path such as {DEFAULT_ROOT}.")
     if jobs < 1:
         raise BadInput("--jobs must be at least 1.")
+
+
+def _require_distinct(site: Path) -> None:
+    """Gateways with one topic would overwrite each other's alarms."""
+    one, other = (read_toml(site, host=host) for host in ("one", "other"))
+    for kind in every_protocol():
+        keys = one.table(kind.tables[0])
+        for key in kind.host_keys:
+            if key in keys and keys.text(key) == other.table(kind.tables[0]).text(key):
+                raise keys.error(
+                    key, f"would be the same on every host. Put {HOST_FIELD} in it, for the host's name"
+                )
+
+
+def _packed(files: Mapping[str, bytes], host: str) -> bytes:
+    name = re.sub(r"[^\w.-]+", "-", host.removeprefix("ssh://").rpartition("@")[2], flags=re.ASCII).strip("-")
+    site = {
+        key: files[key].replace(HOST_FIELD.encode(), name.encode()) for key in files.keys() & {installer.SITE}
+    }
+    return write_archive({**files, **site})
 
 
 def _files(
@@ -147,15 +177,14 @@ def _priming_rows(manifest: Manifest, data: "Data", reading: "ReadOptions | None
     return "".join(",".join(cells) + "\n" for cells in (header, *zip(stamps, *columns, strict=True)))
 
 
-def _script(python: str, root: str, allow_downgrade: bool) -> str:
+def _script(python: str, root: str, options: Sequence[str]) -> str:
     return (
         "#!/bin/sh\n"
         "# Checks and installs the bundle beside this script.\n"
         'here=$(dirname "$0")\n'
         "umask 022\n"
         f'exec {shlex.quote(python)} -I "$here/{installer.RUNTIME}" {shlex.quote(f"--root={root}")} '
-        'set-up "$here"'
-        f'{" --allow-downgrade" * allow_downgrade} "$@"\n'
+        f'set-up "$here" {shlex.join(options)} "$@"\n'
     )
 
 

@@ -96,12 +96,14 @@ def export(
     tolerance: float | None = None,
     sdk: Location | None = None,
     prefix: str | None = None,
+    asset: str | None = None,
 ) -> Exported:
     """Compiles a model for a target, runs the result on the golden trace, and writes the bundle.
 
     `sign` is an OpenSSH private key. `release` defaults to the time of training, in Unix seconds. `sdk` is
     a folder for the C files, whose names start with `prefix`: by default the bundle's own name.
     `float16` and `int8` round the nets' weights, which may move a temperature by `tolerance` kelvins.
+    A device that holds another `asset` refuses the bundle.
     Raises CheckFailed, and writes nothing, when the code is wrong, over budget or over that tolerance.
     """
     files = [
@@ -114,6 +116,8 @@ def export(
     output, target = Path(output), load_target(target)
     _require_sense(output, target, backend, release)
     form = _weight_form(float16, int8, tolerance)
+    if asset is not None and not members.is_asset_name(asset):
+        raise BadInput("--asset must be a printable name of up to 64 bytes, with no space at either end.")
     if prefix is not None and sdk is None:
         raise BadInput("--prefix names the files of an SDK. Add --sdk DIR.")
     if sdk is not None:
@@ -132,7 +136,7 @@ def export(
     if target.bare_metal:
         image = Footprint(*elf.sizes(contents.files[members.SELF_TEST]))
         _require_fit("With its golden trace, the self-test image", image, target, model.program, form)
-    manifest = _manifest(model, golden, contents, target, backend, release, rounding)
+    manifest = _manifest(model, golden, contents, target, backend, release, rounding)._replace(asset=asset)
     checks = _check(pack(manifest, contents.files), output)
     not_run = list(dict.fromkeys(check.detail for check in checks if check.result == "not run"))
     results = {check.name: check.result for check in checks}

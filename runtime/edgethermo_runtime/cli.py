@@ -5,16 +5,19 @@ import io
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from edgethermo_runtime import DEFAULT_ROOT, load
+from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput, EdgethermoError
 from edgethermo_runtime.root import Root
 from edgethermo_runtime.snapshot import kept_in
 from edgethermo_runtime.stepping.piping import Pipe
+from edgethermo_runtime.stepping.plan import read_plan
 from edgethermo_runtime.version import __version__
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
@@ -24,13 +27,20 @@ def run(options: argparse.Namespace) -> None:
     stream = load(options.bundle, dict(options.set))
     _note(stream.runner.notice)
     with kept_in(options.state, stream, _note) if options.state else nullcontext():
+        if options.plan:
+            stream.set_plan(read_plan(options.plan, stream.interface))
+        if options.life_used is not None:
+            stream.set_life_used(options.life_used)
         Pipe(stream, sys.stdout.buffer, _note).run(
             cast(io.BufferedIOBase, sys.stdin.buffer), "Standard input"
         )
 
 
 def install(options: argparse.Namespace) -> None:
-    slot, notice = Root(options.root).install(Path(options.bundle), options.allow_downgrade)
+    root = Root(options.root).place_for(Bundle(options.bundle), options.asset)
+    slot, notice = root.install(
+        Path(options.bundle), options.allow_downgrade, allow_other_asset=options.allow_other_asset
+    )
     _note(notice)
     print(f"Installed release {slot.release}, signed by {slot.signer}.")
 
@@ -38,29 +48,67 @@ def install(options: argparse.Namespace) -> None:
 def set_up(options: argparse.Namespace) -> None:
     from edgethermo_runtime import installer
 
-    print(*installer.set_up(Path(options.folder), options.root, options.allow_downgrade), sep="\n")
+    choices = {key: vars(options)[key] for key in ("allow_downgrade", "asset", "allow_other_asset")}
+    print(*installer.set_up(Path(options.folder), options.root, **choices), sep="\n")
 
 
 def rollback(options: argparse.Namespace) -> None:
-    print(f"Rolled back to release {Root(options.root).rollback().release}.")
+    print(f"Rolled back to release {_chosen(options).rollback().release}.")
 
 
 def status(options: argparse.Namespace) -> None:
-    facts = Root(options.root).status()
-    if options.json:
-        print(json.dumps(facts))
-    elif facts["release"] is None:
-        print("No release is installed.")
+    from edgethermo_runtime.agent.status import Status
+
+    root = Root(options.root)
+    agent, assets = Status(root.state), dict[str, dict[str, Any]]()
+    if root.has_many and not options.asset:
+        for each in root.assets():
+            try:
+                assets[each.asset] = agent.of(each)
+            except EdgethermoError as error:
+                assets[each.asset] = {"asset": each.asset, "healthy": False, "problems": [str(error)]}
+        document = {
+            "healthy": bool(assets) and all(facts["healthy"] for facts in assets.values()),
+            "assets": assets,
+        }
     else:
-        for name, value in facts.items():
-            if value is not None:
-                print(f"{name.replace('_', ' '):18}{', '.join(value) if isinstance(value, list) else value}")
+        document = assets[""] = agent.of(_chosen(options))
+    if options.json:
+        print(json.dumps(document))
+    else:
+        print("\n\n".join(map(_described, assets.values())) or "No release is installed.")
+
+
+def record(options: argparse.Namespace) -> None:
+    from edgethermo_runtime.agent.status import copy_record, open_record, record_lines
+
+    root = Root(options.root)
+    given = {name and root.choose(name).asset: int(number) for name, number in options.after}
+    names = [each.asset for each in (_chosen(options) if options.asset else root).assets()]
+    lines = record_lines(
+        stored := open_record(root), {name: given.get(name, given.get("", 0)) for name in names}
+    )
+    if options.folder:
+        print(f"Wrote {copy_record(lines, options.folder)}.")
+    else:
+        sys.stdout.buffer.writelines(lines)
+    for path in sorted(stored.damaged):
+        _note(f"{path} is damaged, so some sequence numbers are missing.")
+
+
+def life_used(options: argparse.Namespace) -> None:
+    from edgethermo_runtime.agent.status import set_life_used
+
+    if set_life_used(_chosen(options), options.hours, options.reason):
+        print(f"Life used is now {options.hours:g} h.")
+    else:
+        print(f"The agent will set life used to {options.hours:g} h when it next runs this asset.")
 
 
 def bench(options: argparse.Namespace) -> None:
     from edgethermo_runtime.runners.latency import measure
 
-    stream = load(options.bundle or Root(options.root).open_current().path)
+    stream = load(options.bundle or _chosen(options).open_current().path)
     _note(stream.runner.notice)
     latency = measure(stream.runner, stream.bundle.golden()[0], options.seconds)
     if options.json:
@@ -99,21 +147,41 @@ def _parser() -> argparse.ArgumentParser:
         name = action.__name__.replace("_", "-")
         added = verbs.add_parser(name, help=text, description=text)
         added.set_defaults(action=action)
+        if action not in (run, serve, probe):
+            added.add_argument("--asset", metavar="NAME", help="which asset, in a root that holds many")
+        if action in (install, set_up):
+            added.add_argument("--allow-downgrade", action="store_true", help="accept an older release")
+            added.add_argument(
+                "--allow-other-asset", action="store_true", help="accept another asset's bundle"
+            )
         return added.add_argument
 
     add = verb(run, "read a CSV of samples on standard input, and write outputs on standard output")
     add("bundle", metavar="BUNDLE", help="the bundle to run; it needs no signature")
     add("--set", action="append", default=[], type=_setting, metavar="NAME=VALUE", help="change a setting")
     add("--state", metavar="FILE", help="go on from the state in this file, and save it there at the end")
+    add("--plan", type=Path, metavar="FILE", help="CSV with times and the planned columns' values")
+    add("--life-used", type=float, metavar="HOURS", help="start from this much life used")
     add = verb(install, "check a signed bundle and make it the current release")
     add("bundle", metavar="BUNDLE", help="a bundle signed by a key in DIR/allowed_signers")
-    add("--allow-downgrade", action="store_true", help="accept a release older than the installed one")
     add = verb(set_up, "install everything in a folder from `edgethermo deploy --folder`")
     add("folder", metavar="FOLDER", help="the folder, such as a USB stick")
-    add("--allow-downgrade", action="store_true", help="accept a release older than the installed one")
     verb(rollback, "return to the previous release")
-    add = verb(status, "show the installed release")
+    add = verb(status, "show the installed release, and how the agent is doing")
     add("--json", action="store_true", help="print JSON")
+    add = verb(record, "write the kept results, alarms and corrections as lines of JSON")
+    add(
+        "--after",
+        action="append",
+        default=[],
+        type=_sequence,
+        metavar="[NAME=]N",
+        help="skip up to this number",
+    )
+    add("--folder", type=Path, metavar="DIR", help="write a file there, as on a USB stick")
+    add = verb(life_used, "set or correct the life that the asset has used")
+    add("hours", type=float, metavar="HOURS", help="the life used so far")
+    add("--reason", metavar="TEXT", help="why, for the log and the record")
     add = verb(bench, "time a step on this machine")
     add("bundle", nargs="?", metavar="BUNDLE", help="default: the installed release")
     add("--seconds", type=_seconds, default=1.0, help="how long to measure (%(default)s)")
@@ -133,6 +201,32 @@ def _setting(text: str) -> tuple[str, float]:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=NUMBER") from None
 
 
+def _sequence(text: str) -> tuple[str, int]:
+    name, _, number = text.rpartition("=")
+    if not number.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a sequence number")
+    return name, int(number)
+
+
+def _chosen(options: argparse.Namespace) -> Root:
+    return Root(options.root).choose(options.asset)
+
+
+def _described(facts: dict[str, Any]) -> str:
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            return " ".join(
+                f"{key} {item}".removeprefix("alarm ") for key, item in value.items() if item is not None
+            )
+        return ", ".join(map(text, value)) if isinstance(value, list) else str(value)
+
+    if facts.get("release", 0) is None:
+        return "No release is installed."
+    return "\n".join(
+        f"{key.replace('_', ' '):18}{text(value)}" for key, value in facts.items() if value not in (None, [])
+    )
+
+
 def _seconds(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
@@ -147,7 +241,9 @@ def _note(message: str | None) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
     try:
-        options.action(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _note(str(message))
+            options.action(options)
         sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

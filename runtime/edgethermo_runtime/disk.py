@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,7 +26,9 @@ def draft(folder: Path, name: str, mode: int = 0o644) -> Iterator[BinaryIO]:
             entry.unlink(missing_ok=True)
     with tempfile.NamedTemporaryFile(dir=folder, prefix=prefix, delete=False) as file:
         try:
-            os.fchmod(file.fileno(), mode)
+            # A USB stick's file system has no modes.
+            with suppress(PermissionError):
+                os.fchmod(file.fileno(), mode)
             yield file  # type: ignore[misc]
         finally:
             Path(file.name).unlink(missing_ok=True)

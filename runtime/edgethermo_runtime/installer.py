@@ -14,12 +14,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgethermo_runtime import DEFAULT_ROOT
-from edgethermo_runtime.agent.protocols import read_site
+from edgethermo_runtime.agent.protocols import parse_site
+from edgethermo_runtime.agent.section import read_toml
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.signing import require_trusted
-from edgethermo_runtime.disk import draft, make_folder, write_durably
-from edgethermo_runtime.errors import BadInput, CheckFailed
-from edgethermo_runtime.root import Root
+from edgethermo_runtime.disk import make_folder, write_durably
+from edgethermo_runtime.errors import BadInput, CheckFailed, unknown
+from edgethermo_runtime.root import MANY, Root
 
 # An installer has the first two, and any of the rest.
 BUNDLE, RUNTIME = "bundle.etb", "edgethermo-device.pyz"
@@ -30,14 +31,21 @@ USER = "edgethermo"
 UNITS = Path("/etc/systemd/system")
 
 
-def set_up(source: Path, folder: Path, allow_downgrade: bool = False, units: Path = UNITS) -> list[str]:
+def set_up(
+    source: Path,
+    folder: Path,
+    allow_downgrade: bool = False,
+    units: Path = UNITS,
+    asset: str | None = None,
+    allow_other_asset: bool = False,
+) -> list[str]:
     """Gives a sentence for each thing done. If the bundle or the site is refused, what ran before runs on."""
     folder = folder.absolute()
     bundle, service = Bundle(source / BUNDLE, label=BUNDLE), (source / UNIT).exists()
+    name = _checked_asset(source, folder, bundle, asset, service)
     report = _trust(source / SIGNERS, folder, bundle)
-    _check_site(source, folder, bundle, service)
-    root = Root(folder)
-    slot, notice = root.install(source / BUNDLE, allow_downgrade, label=BUNDLE)
+    root = Root(folder, name) if name else Root(folder).place_for(bundle, asset)
+    slot, notice = root.install(source / BUNDLE, allow_downgrade, BUNDLE, allow_other_asset)
     report += filter(None, [f"Installed release {slot.release}, signed by {slot.signer}.", notice])
     make_folder(root.state)
     if (source / HISTORY).exists():
@@ -54,21 +62,31 @@ def set_up(source: Path, folder: Path, allow_downgrade: bool = False, units: Pat
     return report
 
 
-def _check_site(source: Path, folder: Path, bundle: Bundle, service: bool) -> None:
-    """The agent's site file, new or old, must be able to feed the new model."""
+def _checked_asset(source: Path, folder: Path, bundle: Bundle, asset: str | None, service: bool) -> str:
+    """The bundle's asset in a site of many. The site file, new or old, must be able to feed the model."""
     if (source / SITE).exists():
-        # It is read where it will live, since it names certificates by paths from there.
-        with draft(folder, SITE) as copy:
-            copy.write((source / SITE).read_bytes())
-            copy.flush()
-            try:
-                read_site(Path(copy.name))[0].assets[""].timing_of(bundle.manifest.interface)
-            except BadInput as error:
-                raise BadInput(str(error).replace(copy.name, SITE)) from None
+        # It is read as if it were in place, since it names certificates by paths from there.
+        keys = read_toml(source / SITE, folder / SITE)
     elif (folder / SITE).exists():
-        read_site(folder / SITE)[0].assets[""].timing_of(bundle.manifest.interface)
+        keys = read_toml(folder / SITE)
     elif service:
         raise BadInput(f"The service needs {folder / SITE}. Deploy with --site FILE.")
+    else:
+        return ""
+    site, protocols = parse_site(keys)
+    for protocol in protocols:
+        protocol.require_libraries()
+    name = "" if "" in site.assets else asset or bundle.manifest.asset
+    if name is None:
+        raise BadInput(
+            f"{SITE} has many assets, and the bundle names none. Export or deploy it with --asset."
+        )
+    if name not in site.assets:
+        raise BadInput(f"{SITE}: {unknown('asset', name, site.assets)}")
+    if not name and (folder / MANY).is_dir():
+        raise BadInput(f"{folder} holds many assets, and {SITE} has no [assets.NAME] table.")
+    site.assets[name].timing_of(bundle.manifest.interface)
+    return name
 
 
 def _trust(offered: Path, folder: Path, bundle: Bundle) -> list[str]:

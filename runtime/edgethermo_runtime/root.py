@@ -1,27 +1,33 @@
 """A device's root folder: whom it trusts, the release that runs, and the one before.
 
 An install and a rollback each take effect through one durable write, so a power cut leaves the old
-arrangement or the new. A rollback writes only under state/, so the agent can make one and still have no right
-to change any code.
+arrangement or the new. A rollback only makes an empty file under state/, so the agent can make one and
+still have no right to change any code. In a root of many assets, each has its releases in assets/NAME.
 """
 
 import fcntl
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 from edgethermo_runtime import disk
 from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.manifest import is_asset_name
 from edgethermo_runtime.bundle.signing import require_trusted
-from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
+from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError, unknown
 from edgethermo_runtime.runners.selftest import require_self_test
+from edgethermo_runtime.state_migration import upgrade_slots
 from edgethermo_runtime.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MANY = "assets"
+"""The folder that makes a root one of many assets."""
 
 
 class Slot(NamedTuple):
@@ -29,6 +35,8 @@ class Slot(NamedTuple):
     file: str
     """The bundle's name in releases/."""
     signer: str
+    asset: str | None = None
+    """The bundle's, or else that of the release before."""
 
 
 class Slots(NamedTuple):
@@ -39,38 +47,94 @@ class Slots(NamedTuple):
     rolled_back_from: Slot | None = None
 
 
+def state_file(state: Path, asset: str, name: str) -> Path:
+    """All assets' files are in the one folder that the agent owns."""
+    return state / (f"{_plain(asset)}.{name}" if asset else name)
+
+
+def _plain(asset: str) -> str:
+    return quote(asset, safe="").replace(".", "%2E")
+
+
 class Root:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """The root as one of its assets sees it. The asset of a root that has only one is ""."""
+
+    def __init__(self, folder: Path, asset: str = "") -> None:
+        if asset and not is_asset_name(asset):
+            raise BadInput(f"{asset!r:.80} cannot be an asset's name, which is printable and up to 64 bytes.")
+        self.folder, self.asset = folder, asset
+        self.label = f"{asset!r} in {folder}" if asset else str(folder)
         self.allowed_signers = folder / "allowed_signers"
-        self.releases = folder / "releases"
+        self.releases = folder / MANY / _plain(asset) if asset else folder / "releases"
         self.state = folder / "state"
         """The only folder that the agent writes to."""
-        self.history = self.state / "prime.csv"
+        self.history = state_file(self.state, asset, "prime.csv")
         """Recent samples for the agent to prime its model with, as `edgethermo-device run` reads them."""
+        self.correction = state_file(self.state, asset, "life-used")
+        """A request to the agent to set life used."""
         self._index = self.releases / "slots.json"
-        self._rollback = self.state / "rollback"
         if not self.allowed_signers.is_file():
             raise BadInput(
                 f"{folder} is not a device root: it has no allowed_signers. Name another with --root, or "
                 "create that file with a line such as `releases ssh-ed25519 AAAA...`."
             )
 
+    @property
+    def has_many(self) -> bool:
+        return (self.folder / MANY).is_dir()
+
+    def assets(self) -> "list[Root]":
+        """Each asset that has had a release, or just this one if it is named or the root's only one."""
+        if self.asset or not self.has_many:
+            return [self]
+        return [
+            Root(self.folder, unquote(path.parent.name))
+            for path in sorted(self.folder.glob(f"{MANY}/*/slots.json"))
+        ]
+
+    def choose(self, asset: str | None) -> "Root":
+        """The asset that a command names. A root of one asset answers to that asset's name."""
+        if not self.has_many:
+            if asset and (current := self.slots().current) and current.asset not in (None, asset):
+                raise unknown("asset", asset, [current.asset or ""])
+            return self
+        names = [root.asset for root in self.assets()]
+        if asset is None:
+            raise BadInput(
+                f"{self.folder} holds many assets. Name one with --asset: {', '.join(names[:20])}."
+            )
+        if asset not in names:
+            raise unknown("asset", asset, names)
+        return Root(self.folder, asset)
+
+    def place_for(self, bundle: Bundle, asset: str | None) -> "Root":
+        """Where a bundle is installed: under the asset that is given, or else under its own."""
+        if not self.has_many:
+            return self.choose(asset)
+        if not (name := asset or bundle.manifest.asset):
+            raise BadInput(
+                f"{self.folder} holds many assets, and {bundle.label} names none. Give --asset NAME."
+            )
+        return Root(self.folder, name)
+
     def slots(self) -> Slots:
         """Cheap enough to ask at every tick. The answer differs after any install or rollback."""
         try:
             stored = json.loads(self._index.read_bytes())
-            if stored["format_version"] != FORMAT_VERSION:
+            if stored["format_version"] == 1:
+                stored = upgrade_slots(stored, self.state)
+            elif stored.pop("crc32") != _checksum(stored):
+                raise ValueError
+            elif stored["format_version"] != FORMAT_VERSION:
                 raise BadInput(f"{self._index} was written by a newer runtime. Upgrade this one.")
             current, previous = Slot(**stored["current"]), stored["previous"] and Slot(**stored["previous"])
             install = str(stored["install"])
         except FileNotFoundError:
             return Slots()
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise BadInput(f"{self._index} is damaged. Remove it and install a bundle again.") from error
-        with suppress(FileNotFoundError):
-            if previous and self._rollback.read_bytes() == install.encode():
-                return Slots(previous, None, install, current)
+        if previous and (stored.get("rolled_back") or self._rollback_mark(install).exists()):
+            return Slots(previous, None, install, current)
         return Slots(current, previous, install)
 
     def open(self, slot: Slot) -> Bundle:
@@ -79,16 +143,18 @@ class Root:
     def open_current(self) -> Bundle:
         if current := self.slots().current:
             return self.open(current)
-        raise BadInput(f"{self.folder} has no release. `edgethermo-device install BUNDLE` installs one.")
+        raise BadInput(f"{self.label} has no release. `edgethermo-device install BUNDLE` installs one.")
 
     def status(self) -> dict[str, Any]:
         """Facts about the current release, which is checked against its manifest on the way."""
         current, previous, _, withdrawn = self.slots()
         if current is None:
-            return {"release": None}
+            return {"asset": self.asset or None, "release": None}
         bundle = self.open(current)
         return {
+            "asset": current.asset,
             "release": current.release,
+            "identity": bundle.identity,
             "previous_release": previous and previous.release,
             "rolled_back_from": withdrawn and withdrawn.release,
             "signer": current.signer,
@@ -101,13 +167,16 @@ class Root:
         }
 
     def install(
-        self, path: Path, allow_downgrade: bool = False, label: str | None = None
+        self,
+        path: Path,
+        allow_downgrade: bool = False,
+        label: str | None = None,
+        allow_other_asset: bool = False,
     ) -> tuple[Slot, str | None]:
         """Checks a bundle and makes it current. Also gives a notice if it will run on its fallback."""
         label = label or str(path)
         require_trusted(Bundle(path, label), self.allowed_signers)
-        with self._locked():
-            disk.make_folder(self.releases)
+        with self._made(), self._locked():
             before = self.slots()
             self._keep_only(before)
             # The checks that count are made on the device's own copy, which nobody else can change.
@@ -117,36 +186,59 @@ class Root:
                 bundle = Bundle(copy.name, label)
                 signer = require_trusted(bundle, self.allowed_signers)
                 release = bundle.manifest.release
-                if before.current and release < before.current.release and not allow_downgrade:
+                held = self.asset or (before.current.asset if before.current else None)
+                other = held and bundle.manifest.asset not in (None, held)
+                if other and (self.asset or not allow_other_asset):
+                    raise CheckFailed(
+                        f"{label} is for {bundle.manifest.asset!r}, and this is the asset {held!r}. "
+                        + (
+                            "Leave out --asset."
+                            if self.asset
+                            else "If the gateway has moved, pass --allow-other-asset."
+                        )
+                    )
+                if before.current and release < before.current.release and not (allow_downgrade or other):
                     raise CheckFailed(
                         f"{label} is release {release}, older than the installed {before.current.release}. "
                         "Pass --allow-downgrade to install it all the same."
                     )
-                notice = require_self_test(bundle)
-                slot = Slot(release, f"{release}-{bundle.identity[:16]}.etb", signer)
+                notice = require_self_test(bundle, cache=self.releases)
+                slot = Slot(
+                    release, f"{release}-{bundle.identity[:16]}.etb", signer, bundle.manifest.asset or held
+                )
                 disk.commit(copy, self.releases / slot.file)
             after = Slots(slot, self._way_back(before, slot), os.urandom(8).hex())
             disk.write_durably(self._index, _encode(after))
             self._keep_only(after)
+            with suppress(OSError):
+                self._rollback_mark(before.install).unlink()
         return slot, notice
 
-    def rollback(self, expected: Slots | None = None) -> Slot:
+    def rollback(self, expected: Slots | None = None, tested: bool = False) -> Slot:
         """Makes the previous release current, once it has passed its golden trace.
 
-        A caller that decided on what it saw in `slots()` passes that, and is refused if it has changed.
+        A caller that decided on what it saw in `slots()` passes that, and is refused if it has changed
+        or is changing. The agent does so, since it cannot wait.
         """
-        with self._locked():
+        if not self.releases.is_dir():
+            raise BadInput(f"{self.label} has no previous release.")
+        with self._locked(wait=expected is None):
             slots = self.slots()
             if expected is not None and slots != expected:
                 raise CheckFailed("Another install or rollback came first. Check the status and try again.")
             if slots.previous is None:
                 raise BadInput(
-                    f"{self.folder} has no previous release. Install an older bundle with --allow-downgrade."
+                    f"{self.label} has no previous release. Install an older bundle with --allow-downgrade."
                 )
-            require_self_test(self.open(slots.previous))
+            if not tested:
+                require_self_test(self.open(slots.previous), cache=self.releases)
             disk.make_folder(self.state)
-            disk.write_durably(self._rollback, slots.install.encode())
+            disk.write_durably(self._rollback_mark(slots.install), b"")
             return slots.previous
+
+    def _rollback_mark(self, install: str) -> Path:
+        """It has no content, so nothing in it can be damaged and it fits on a full disk."""
+        return self.state / f"rollback-{install}"
 
     def _way_back(self, before: Slots, new: Slot) -> Slot | None:
         """The latest other release that is still whole."""
@@ -165,12 +257,26 @@ class Root:
                 path.unlink()
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Waits for any other install or rollback. The lock is on the folder, so it needs no room on disk."""
-        descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+    def _made(self) -> Iterator[None]:
+        """A refused first install leaves no folder, since assets/ alone makes a root one of many."""
+        new = [folder for folder in (self.releases, self.releases.parent) if not folder.exists()]
+        disk.make_folder(self.releases)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
+        finally:
+            with suppress(OSError):
+                for folder in new:
+                    folder.rmdir()
+
+    @contextmanager
+    def _locked(self, wait: bool = True) -> Iterator[None]:
+        """Waits for any other install or rollback. The lock is on a folder, so it needs no room on disk."""
+        descriptor = os.open(self.releases, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            yield
+        except BlockingIOError:
+            raise CheckFailed("Another install or rollback is under way.") from None
         except OSError as error:
             raise BadInput(
                 f"Cannot change {self.folder}: {error.strerror}. It needs its owner's rights and room for "
@@ -183,4 +289,9 @@ class Root:
 def _encode(slots: Slots) -> bytes:
     current, previous = (slot and slot._asdict() for slot in (slots.current, slots.previous))
     stored = {"format_version": FORMAT_VERSION, "install": slots.install, "current": current}
-    return json.dumps({**stored, "previous": previous}, indent=1).encode()
+    stored |= {"previous": previous}
+    return json.dumps(stored | {"crc32": _checksum(stored)}, indent=1).encode()
+
+
+def _checksum(stored: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(stored).encode())

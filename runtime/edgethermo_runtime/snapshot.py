@@ -42,7 +42,7 @@ def read(path: Path) -> list[SavedState] | None:
                 header = json.loads(line)
                 if header["format_version"] == 1:
                     header = upgrade_saved_state(header, path.stat().st_size - len(line) - 4)
-                state = file.read(min(header["state"], path.stat().st_size))
+                state = file.read(max(0, min(header["state"], path.stat().st_size)))
                 if file.read(4) != zlib.crc32(line + state).to_bytes(4, "little"):
                     return None
                 if header.pop("format_version") != FORMAT_VERSION:
@@ -55,14 +55,17 @@ def read(path: Path) -> list[SavedState] | None:
 
 
 def save(stream: Stream, path: str | os.PathLike[str]) -> None:
-    write_durably(Path(path), encode(stream.save()))
+    states = filter(None, [stream.save(), stream.before_leap])
+    write_durably(Path(path), b"".join(map(encode, states)))
 
 
 def restore(stream: Stream, path: str | os.PathLike[str]) -> bool:
     """Whether all was restored. From another bundle's file, only the durable values are."""
     if (states := read(Path(path))) is None:
         raise BadInput(f"{path} is damaged or is not a saved state. Remove it to start afresh.")
-    return stream.restore(states[0])
+    if (whole := stream.restore(states[0])) and states[1:] and not states[0].host:
+        stream.before_leap, stream.may_go_back = states[1], True
+    return whole
 
 
 @contextmanager

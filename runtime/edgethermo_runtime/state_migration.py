@@ -3,7 +3,7 @@
 import hashlib
 import json
 import struct
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,12 +22,21 @@ class AgentState(NamedTuple):
     samples: list[tuple[int, int, dict[str, float]]]
     waiting: list[tuple[str, dict[str, Any]]]
     """The kind and the body of each message that the broker has not had."""
-    cursors: dict[str, dict[str, int]]
+    sinks: dict[str, dict[str, int]]
     damaged: list[Path]
 
 
 def upgrade_saved_state(header: dict[str, Any], size: int) -> dict[str, Any]:
     return header | {"format_version": 2, "durable": _durable(header), "state": size}
+
+
+def upgrade_slots(stored: dict[str, Any], state: Path) -> dict[str, Any]:
+    """It had no checksum, and a rollback was a file that held the install's name."""
+    if sorted(stored) != ["current", "format_version", "install", "previous"]:
+        raise ValueError
+    with suppress(FileNotFoundError, PermissionError):
+        return stored | {"rolled_back": (state / "rollback").read_bytes() == stored["install"].encode()}
+    return stored
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -49,7 +58,7 @@ def read_agent_state(folder: Path) -> AgentState | None:
     _, old, state = max(filter(None, checkpoints.values()), key=lambda c: c[0], default=(0, {}, b""))
     checkpoint, samples, waiting = (old.get("bundle", ""), old.get("step"), state), [], []
     try:
-        with closing(sqlite3.connect(f"{journal.absolute().as_uri()}?mode=rw", 0, uri=True)) as db:
+        with closing(sqlite3.connect(f"{journal.absolute().as_uri()}?mode=rw", timeout=0, uri=True)) as db:
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
             latest = json.loads(db.execute("SELECT progress FROM progress").fetchone()[0])
             grid = _progress(latest)["timekeeping"]
@@ -64,8 +73,8 @@ def read_agent_state(folder: Path) -> AgentState | None:
         damaged.append(journal)
     if not old:
         return None
-    cursors = {"mqtt": {"next": 1, "dropped": old["dropped"]}} if waiting or old["dropped"] else {}
-    return AgentState(_progress(old), checkpoint, samples, waiting, cursors, damaged)
+    sinks = {"mqtt": {"next": 1, "dropped": old["dropped"]}} if waiting or old["dropped"] else {}
+    return AgentState(_progress(old), checkpoint, samples, waiting, sinks, damaged)
 
 
 def _checkpoint(path: Path) -> tuple[int, dict[str, Any], bytes] | None:
@@ -78,11 +87,11 @@ def _checkpoint(path: Path) -> tuple[int, dict[str, Any], bytes] | None:
 
 
 def _progress(old: dict[str, Any]) -> dict[str, Any]:
-    registers = {name: 10 + index for index, name in enumerate(old["alarms"])}
-    registers |= {name: 200 + 2 * index for index, name in enumerate(old["values"])}
+    alarms = {name: 10 + index for index, name in enumerate(old["alarms"])}
+    values = {name: 200 + 2 * index for index, name in enumerate(old["values"])}
     return {key: old[key] for key in ("bundle", "step", "sequence", "present")} | {
         "durable": _durable(old),
-        "points": {"registers": registers},
+        "points": {"registers alarms": alarms, "registers values": values},
         "timekeeping": old["timekeeping"]["sampler"] | old["timekeeping"]["bearings"],
     }
 

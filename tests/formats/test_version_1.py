@@ -106,4 +106,4 @@ def test_a_saved_state_and_the_agents_state_both_go_on_where_they_stopped(device
     waiting = hub.backlog("mqtt", 1000).take(1000)
     assert [entry.body["sequence"] for entry in waiting] == list(range(1, len(waiting) + 1))
     assert sum(entry.kind == "result" for entry in waiting) == 61
-    assert asset.progress.points["registers"]["life_used"] == 210
+    assert asset.progress.points["registers values"]["life_used"] == 210

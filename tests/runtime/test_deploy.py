@@ -137,7 +137,7 @@ def test_a_site_that_cannot_feed_the_model_stops_the_install(stick, releases, si
     installer.set_up(stick(releases[1], site=site), tmp_path / "root")
     sound = site.read_text()
     site.write_text(sound.replace("load =", "lode ="))
-    with pytest.raises(BadInput, match=r"^site\.toml: .*load"):
+    with pytest.raises(BadInput, match=r"site\.toml: .*load"):
         installer.set_up(stick(releases[2], site=site), tmp_path / "root")
     assert (tmp_path / "root/site.toml").read_text() == sound
     assert [path.name[0] for path in (tmp_path / "root/releases").glob("*.etb")] == ["1"]
@@ -161,8 +161,45 @@ def test_the_service_is_hardened_and_restarts_only_for_more_than_a_release(
     assert verbs == ["restart", "start", "try-restart"]
     unit = tmp_path / "edgethermo.service"
     assert f"ReadWritePaths={root}/state\n" in unit.read_text()
+    assert {"DeviceAllow=char-188 rw", "DeviceAllow=char-166 rw", "WatchdogSec=2min"} < set(
+        unit.read_text().splitlines()
+    )
     assert output_of(analyze, "verify", unit, timeout=60) == ""
     output_of(analyze, "security", "--offline=true", "--threshold=20", unit)
+
+
+def test_two_hosts_never_share_a_topic(ssh_config, releases, keys, site, tmp_path):
+    options = {
+        "site": site,
+        "ssh_config": ssh_config,
+        "root": str(tmp_path / "root"),
+        "python": sys.executable,
+    }
+    site.write_text(site.read_text() + "[mqtt]\nhost = '127.0.0.1'\ntopic = 'north/t1'")
+    with pytest.raises(BadInput, match=r"mqtt\.topic would be the same on every host. Put \{host\}"):
+        deploy(releases[1], ["gateway", "off"], **options)
+    site.write_text(site.read_text().replace("/t1", "/{host}"))
+    assert deploy(releases[1], ["gateway", "off"], trust=[f"{keys.trusted}.pub"], **options)[0].succeeded
+    assert "topic = 'north/gateway'" in (tmp_path / "root/site.toml").read_text()
+
+
+def test_bundles_find_their_assets_in_a_site_of_many(
+    stick, make_bundle, releases, keys, site, device, tmp_path
+):
+    site.write_text(site.read_text() + "[assets.T1]\n[assets.'bay 2/..']")
+    root = tmp_path / "root"
+    for bundle, refusal in (
+        (releases[1], "names none"),
+        (make_bundle(1, keys.trusted, asset="T9"), "no asset 'T9'"),
+    ):
+        with pytest.raises(BadInput, match=refusal):
+            installer.set_up(stick(bundle, site=site), root)
+    assert not root.exists()
+    installer.set_up(stick(make_bundle(5, keys.trusted, asset="T1"), site=site), root)
+    installer.set_up(stick(releases[2]), root, asset="bay 2/..")
+    assets = json.loads(device("--root", root, "status", "--json").out)["assets"]
+    assert {name: facts["release"] for name, facts in assets.items()} == {"T1": 5, "bay 2/..": 2}
+    assert "--asset" in device("--root", root, "rollback", status=2).err
 
 
 def test_mistakes_are_refused_before_any_host_is_asked(bundle, releases, keys, tmp_path):

@@ -1,11 +1,12 @@
 import json
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
-from edgethermo_runtime import CheckFailed
+from edgethermo_runtime import BadInput, CheckFailed
 from edgethermo_runtime.bundle import manifest as names
 from edgethermo_runtime.bundle.manifest import Hardware
 from edgethermo_runtime.root import Root
@@ -93,6 +94,34 @@ def test_every_principal_is_trusted_within_its_namespace(root, releases, keys):
     root.allowed_signers.write_text(f'ops namespaces="git" {key}')
     with pytest.raises(CheckFailed, match="signature"):
         root.install(releases[2])
+
+
+def test_a_device_refuses_another_asset_s_bundle_unless_told(on_device, make_bundle, keys, releases):
+    on_device("install", make_bundle(2, keys.trusted, asset="T1"))
+    on_device("install", releases[3])
+    other = make_bundle(1, keys.trusted, asset="T2")
+    assert "is for 'T2', and this is the asset 'T1'" in on_device("install", other, status=1).err
+    on_device("install", other, "--allow-other-asset")
+    assert json.loads(on_device("status", "--json").out)["asset"] == "T2"
+
+
+def test_an_ssh_keygen_that_crashes_is_named_as_the_cause(on_device, releases, tmp_path, monkeypatch):
+    (tmp_path / "ssh-keygen").write_text("#!/bin/sh\nkill -SEGV $$\n")
+    (tmp_path / "ssh-keygen").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "ssh-keygen crashed (Segmentation fault)" in on_device("install", releases[1], status=2).err
+
+
+def test_no_flipped_bit_in_the_index_changes_a_release_in_silence(root, releases):
+    root.install(releases[1])
+    root.install(releases[2])
+    index, right = root.releases / "slots.json", root.slots()
+    content = index.read_bytes()
+    for at in range(len(content)):
+        for bit in (1, 2, 3):
+            index.write_bytes(content[:at] + bytes([content[at] ^ bit]) + content[at + 1 :])
+            with suppress(BadInput):
+                assert root.slots() == right
 
 
 def test_a_folder_without_trust_is_no_root(device, tmp_path, releases):

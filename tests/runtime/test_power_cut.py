@@ -121,7 +121,7 @@ def saved_state(folder):
 
 def write_state(folder, word):
     with closing(Store(folder)) as store:
-        store.assets[""].progress.revision += 1
+        store.assets[""].progress.bundle = "one"
         store.commit([], [""])
         store.checkpoint({"": SavedState("", "", None, {}, word * 2000)})
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import random
 import subprocess
 import sys
 from datetime import datetime, timedelta
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from edgethermo.running import run
+from edgethermo_runtime import BadInput, load, snapshot
 from edgethermo_runtime.interface import STATUSES, Interface, Output, Timing
 from edgethermo_runtime.stepping.rows import RowFormat, number_cells
 
@@ -91,6 +93,31 @@ def test_a_state_file_joins_runs_even_after_a_refused_row(device, bundle, inputs
     second = device(*command, stdin=as_csv(inputs, range(42, 80)))
     whole = device("run", bundle, stdin=as_csv(inputs, [*range(40), *range(42, 80)]))
     assert first.out + second.out.removeprefix(HEADER) == whole.out
+
+
+@pytest.mark.parametrize(("wrong", "rest"), [("2042-01-01", ""), ("2024-02-01", "2024-01-03,60,0,\n")])
+def test_one_wrong_stamp_does_not_spoil_a_state_file(device, bundle, inputs, tmp_path, wrong, rest):
+    command = ("run", bundle, "--state", tmp_path / "state")
+    device(*command, stdin=as_csv(inputs, range(40)) + f"{wrong},60,0,\n{rest}", status=2 if rest else 0)
+    second = device(*command, stdin=as_csv(inputs, range(40, 80)))
+    assert f"{wrong}T00:00:00, was wrong" in second.err
+    assert (
+        second.out.splitlines()[1:]
+        == device("run", bundle, stdin=as_csv(inputs, range(80))).out.splitlines()[41:]
+    )
+    assert "not after" in device(*command, stdin=as_csv(inputs, [50]), status=2).err
+
+
+def test_a_damaged_state_file_is_always_refused(bundle, tmp_path):
+    stream, path, chance = load(bundle), tmp_path / "state", random.Random(0)
+    snapshot.save(stream, path)
+    content = path.read_bytes()
+    for _ in range(1000):
+        at = chance.randrange(len(content))
+        flipped = content[:at] + bytes([content[at] ^ 1 << chance.randrange(8)]) + content[at + 1 :]
+        path.write_bytes(chance.choice([flipped, content[:at], content[:at] + b"[" * 9 + content[at:]]))
+        with pytest.raises(BadInput, match="damaged"):
+            snapshot.restore(stream, path)
 
 
 def test_a_file_that_is_no_state_is_refused_and_kept(device, bundle, tmp_path):

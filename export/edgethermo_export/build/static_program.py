@@ -20,9 +20,14 @@ _DAY_S = 86400
 
 
 def static_program(code: bytes, header: str, golden: PackedTrace, target: Target) -> bytes:
+    return toolchain.executable(
+        [toolchain.compile_object(program_sources(header, golden), target), code], target
+    )
+
+
+def program_sources(header: str, golden: PackedTrace) -> dict[str, str]:
     files = toolchain.sources("program.c", "calendar.h", "csv.h", "decimal.h", "linux.h")
-    files |= selftest_sources(golden) | {"model.h": header, "tables.h": _tables(golden.interface)}
-    return toolchain.executable([toolchain.compile_object(files, target), code], target)
+    return files | selftest_sources(golden) | {"model.h": header, "tables.h": _tables(golden.interface)}
 
 
 def _tables(interface: Interface) -> str:

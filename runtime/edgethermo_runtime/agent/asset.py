@@ -1,25 +1,28 @@
-"""One monitored asset: readings and the time go in, and messages come out. It knows no protocol or disk."""
+"""One monitored asset: readings and the time go in, and messages come out. It knows no protocol."""
 
 import logging
 import math
 import time
+from array import array
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from edgethermo_runtime.agent.plans import Plans
+from edgethermo_runtime.agent.progress import Progress
 from edgethermo_runtime.agent.record import Entry
 from edgethermo_runtime.agent.release import Release
-from edgethermo_runtime.agent.results import Present, alarm_changes, result_of
+from edgethermo_runtime.agent.results import Present, Result, explanation, result_of
 from edgethermo_runtime.agent.sampling import Reading, RecentSamples, Sample
 from edgethermo_runtime.agent.site import AssetSite
 from edgethermo_runtime.agent.store import Stored
 from edgethermo_runtime.agent.timekeeping import UNKNOWN_OUTAGE, ClockState, LiveTime, ReplayTime
-from edgethermo_runtime.agent.uptime import Now
+from edgethermo_runtime.agent.uptime import Now, uptime
+from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Rules
 from edgethermo_runtime.snapshot import durable_from_json, durable_to_json
-
-log = logging.getLogger(__name__)
+from edgethermo_runtime.stepping.rows import number_cells
 
 MIN_SAMPLES_KEPT = 2000
 """So that a release with a longer memory than the running one can be primed too."""
@@ -36,6 +39,17 @@ OUTCOMES = (
 )
 
 
+class AssetLog(logging.LoggerAdapter):  # type: ignore[type-arg]
+    """Starts each line with the asset's name, if it has one."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(logging.getLogger(__name__))
+        self._prefix = f"{name}: ".replace("%", "%%") if name else ""
+
+    def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
+        return self._prefix + msg, kwargs
+
+
 class Asset:
     """It is `running` once it has taken up a release."""
 
@@ -44,7 +58,9 @@ class Asset:
 
     def __init__(self, site: AssetSite, stored: Stored) -> None:
         self.name, self.site, self.stored, self.progress = site.name, site, stored, stored.progress
-        self.running = False
+        self.running, self.log = False, AssetLog(site.name)
+        self.problems: dict[str, str] = {}
+        self.plans = Plans(site.plan_file)
         self.outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
         self.on_step: Callable[[float], None] = lambda seconds: None
         self.latest = self.present = Present.from_json(self.progress.present)
@@ -52,24 +68,37 @@ class Asset:
         self.entries: list[Entry] = []
         """The messages that wait for the next commit."""
 
-    def take_up(self, release: Release, now: Now) -> None:
-        """Carries on with this release where the last one stopped, or raises and changes nothing."""
+    def take_up(self, release: Release, now: Now, name: str | None = None) -> None:
+        """Carries on with this release where the last one stopped, or raises and changes nothing.
+
+        Under another `name` than before, it is another asset, with its own life used, alarms and samples.
+        """
         progress, stored, clock = self.settle(), self.stored, release.clock
-        release.carry_over(durable_from_json(progress["durable"]))
+        moved = progress.asset and name != progress.asset and name is not None
+        durable = progress.shelved.get(name or "", []) if moved else progress.durable
+        release.carry_over(durable_from_json(durable))
+        if moved:
+            self.log.warning(
+                "This is now %r. The life used of %r is kept for its return.", name, progress.asset
+            )
+            progress.shelved[progress.asset or ""], progress.durable = progress.durable, durable
+            self.latest = Present()
+        progress.asset = name or progress.asset
         grid = clock.period_s, clock.phase_s
-        state = (
-            ClockState.from_json(progress["timekeeping"]) if progress["timekeeping"] else ClockState(*grid)
-        )
+        state = ClockState.from_json(progress.timekeeping) if progress.timekeeping else ClockState(*grid)
         if state.boot != now.boot:
             self.latest = self.present = self.latest._replace(stale_at=-math.inf)
-        if (state.period_s, state.phase_s) != grid:
-            log.warning("Release %d has other ticks than the last, so it warms up afresh.", release.number)
+        if moved or (state.period_s, state.phase_s) != grid:
+            self.log.warning(
+                "Release %d has other ticks or another asset, so it warms up afresh.", release.number
+            )
             state, stored.samples = ClockState(*grid, state.closed + UNKNOWN_OUTAGE), RecentSamples()
         rules = {channel.name: channel.rules for channel in release.interface.channels}
         rules = {name: rules.get(name, Rules()) for name in self.site.sources}
         timekeeper = ReplayTime if self.site.replay else LiveTime
         self.timekeeper = timekeeper(clock, state, rules, self.outcomes, self.site.late_s)
         self._warm_up(release)
+        self.reread_plan()
 
     def prime(self, history: Path) -> int:
         """Warms the model up with past samples, which age nothing and publish nothing. Gives their number.
@@ -90,11 +119,60 @@ class Asset:
 
     def advance(self, batch: list[Reading], now: Now) -> None:
         """Takes readings, and steps every tick that is over."""
+        while self.plans.offered:
+            self._revise_plan(self.plans.take_offered)
         self.outcomes.update([reading.fault for reading in batch if reading.fault])
         for sample in self.timekeeper.advance([reading for reading in batch if not reading.fault], now):
             self._step(sample, now)
 
-    def settle(self) -> dict[str, Any]:
+    def reread_plan(self) -> bool:
+        """Says whether the plan file has changed."""
+        if changed := self.plans.file_has_changed(self.release):
+            self._revise_plan(self.plans.take_file)
+        return changed
+
+    def correct_life_used(self, request: dict[str, Any], now: Now) -> None:
+        before, self.progress.correction = self.settle().life_used, request["id"]
+        try:
+            self.release.set_life_used(request["life_used"])
+        except BadInput as error:
+            self.report("life used", str(error))
+            return
+        self.report("life used", None)
+        change = {"life_used": request["life_used"], "before": before, "reason": request["reason"]}
+        self._say("life_used", {"time": self.release.clock.stamp(now.wall), **change})
+        self.log.warning("Life used is set to %g h, from %g h. The reason: %r.", *change.values())
+
+    def report(self, subject: str, problem: str | None) -> bool:
+        """Logs a problem once, and shows it until it is reported as None. Says whether it is news."""
+        if problem is None:
+            return self.problems.pop(subject, None) is not None
+        if news := problem != self.problems.get(subject):
+            self.problems[subject] = problem
+            self.log.error("%s", problem)
+        return news
+
+    def numbers(self, present: Present) -> dict[str, float]:
+        """The values and labels of the running release, for a sink without text. NaN is empty or stale."""
+        result, outputs = present.at(uptime()), self.release.interface.outputs if self.running else ()
+        return {output.name: result.number(output) for output in outputs if output.kind in ("value", "label")}
+
+    def vitals(self, now: Now) -> dict[str, Any]:
+        """What `status` needs besides the progress."""
+        if not self.running:
+            return {}
+        release, result = self.release, self.latest.result
+        outputs = release.interface.outputs
+        return {
+            "release": release.number,
+            "bundle": release.bundle.identity,
+            "backend": release.runner.backend,
+            # A clock that wakes behind the last tick costs up to two periods.
+            "overdue_at": now.uptime + 2 * release.clock.period_s + self.site.late_s + 5,
+            "causes": {name: explanation(result, outputs, name) for name, on in result.alarms.items() if on},
+        }
+
+    def settle(self) -> Progress:
         """Brings the progress up to date, and gives it."""
         progress = self.progress
         if self.running:
@@ -104,7 +182,7 @@ class Asset:
                 durable_to_json(self.release.durable),
             )
             progress.present, progress.timekeeping = list(self.latest), self.timekeeper.state.to_json()
-        return vars(progress)
+        return progress
 
     @property
     def _samples_kept(self) -> int:
@@ -113,19 +191,34 @@ class Asset:
     def _warm_up(self, release: Release) -> None:
         """From the checkpoint if it is of this bundle and back end, and else from the samples alone."""
         progress, stored = self.progress, self.stored
+        plan = self.release.plan if self.running else stored.saved.plan if stored.saved else {}
         release.runner.reset()
         saved = None if self.running or progress.bundle != release.bundle.identity else stored.saved
         last = stored.saved_step if saved and release.restore(saved) else None
+        # The samples hold what was planned at the time.
+        release.plan = {}
         for sample in stored.samples.after(last):
             release.take(sample, last)
             last = sample.step
         # Stepping through old samples has counted their ageing again. This puts the true figures back.
         release.carry_over(durable_from_json(progress.durable))
-        progress.step, stored.saved = last, None
+        progress.step, stored.saved, release.plan = last, None, plan
         self.release, self.running = release, True
+
+    def _revise_plan(self, take: Callable[[Release], None]) -> None:
+        try:
+            take(self.release)
+        except BadInput as error:
+            self.report("plan", f"A plan is refused, and the last one stands. {error}")
+        else:
+            self.report("plan", None)
 
     def _step(self, sample: Sample, now: Now) -> None:
         release, progress, before = self.release, self.progress, self.latest.result.alarms
+        planned = {release.channels[at]: value for at, value in release.planned(sample.tick).items()}
+        values = planned | sample.values
+        cells = zip(values, number_cells(array("f", values.values())), strict=True)
+        sample = sample._replace(values={name: float(cell) for name, cell in cells if cell})
         started = time.perf_counter()
         row = release.take(sample, progress.step)
         self.on_step(time.perf_counter() - started)
@@ -140,14 +233,29 @@ class Asset:
         holds_s = 1.5 * release.clock.period_s + self.site.late_s + 1
         age_s = 0 if self.site.replay else now.wall - tick_time
         self.latest = Present(result, tick_time, now.uptime - age_s + holds_s)
-        for change in alarm_changes(result, before):
-            self._say("alarm", change)
-            if change["active"] or before.get(change["alarm"]):
-                log.warning(
-                    "%s is %s at %s.", change["alarm"], "raised" if change["active"] else "cleared", stamp
-                )
-        self._say("result", result._asdict(), sample)
+        self._say_changes(result)
+        samples = dict.fromkeys(self.site.sources) | sample.values | dict.fromkeys(sample.rejected)
+        self._say("result", result._asdict() | {"samples": samples, "rejected": sample.rejected}, sample[:3])
 
-    def _say(self, kind: str, body: dict[str, Any], sample: Sample | None = None) -> None:
-        self.progress.sequence += 1
-        self.entries.append(Entry(0, self.name, kind, {"sequence": self.progress.sequence} | body, sample))
+    def _say_changes(self, result: Result) -> None:
+        said = self.progress.alarms
+        for name in said | result.alarms:
+            active, before = result.alarms.get(name), said[name]["active"] if name in said else None
+            if active == before:
+                continue
+            why = explanation(result, self.release.interface.outputs, name)
+            said[name] = self._say("alarm", {"time": result.time, "alarm": name, "active": active, **why})
+            if active or before:
+                details = "".join(
+                    f" The {key} is {value!r}." for key, value in why.items() if value is not None
+                )
+                self.log.warning(
+                    "%s is %s at %s.%s", name, "raised" if active else "cleared", result.time, details
+                )
+
+    def _say(self, kind: str, body: dict[str, Any], sample: Any = None) -> dict[str, Any]:
+        progress = self.progress
+        progress.sequence += 1
+        body = {"sequence": progress.sequence} | ({"asset": progress.asset} if progress.asset else {}) | body
+        self.entries.append(Entry(0, self.name, kind, body, sample))
+        return body

@@ -1,11 +1,12 @@
 """The agent without its network: it hands readings to the assets, and commits all their ticks at once."""
 
+import logging
 import queue
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.backlog import Backlog
@@ -14,7 +15,9 @@ from edgethermo_runtime.agent.site import Site, Source
 from edgethermo_runtime.agent.store import Store
 from edgethermo_runtime.agent.uptime import Now, read_clocks, uptime
 
-INBOX_SIZE = 1000
+log = logging.getLogger(__name__)
+
+INBOX_SIZE = 2000
 LONGEST_WAIT_S = 0.25
 MAX_ENTRIES_PER_CHECKPOINT = 10_000
 """For each asset. It bounds the work of a restart."""
@@ -28,13 +31,24 @@ class Figure(NamedTuple):
 
 
 class Hub:
-    """One thread owns it. Others may `deliver`, `wake`, and read `figures` and each asset's `present`."""
+    """One thread owns it. Others may `deliver`, `wake`, and read `figures` and each asset's `present`.
+
+    Nothing is shown before it is committed, so whatever the control room has seen, the device remembers.
+    """
 
     def __init__(self, folder: Path, site: Site) -> None:
-        self.site, self.store, self.started = site, Store(folder), uptime()
-        self.assets = {name: Asset(own, self.store.assets[name]) for name, own in site.assets.items()}
+        self.site, self.started = site, uptime()
+        self.store = store = Store(folder, site.retention, len(site.assets))
+        self._follow_name()
+        self.assets = {name: Asset(own, store.assets[name]) for name, own in site.assets.items()}
         self.figures = {
-            "damaged_state_files": Figure("State files found damaged.", self.store.damaged.__len__)
+            "damaged_state_files": Figure("State files found damaged.", lambda: len(store.damaged)),
+            "shed_results_total": Figure(
+                "Results that the record had no room for.", lambda: store.record.shed
+            ),
+            "unsaved_messages": Figure(
+                "Messages that the disk has not taken.", lambda: len(store.record.unsaved)
+            ),
         }
         self._users: dict[Source, list[Asset]] = defaultdict(list)
         for asset in self.assets.values():
@@ -43,14 +57,24 @@ class Hub:
         self._inbox: queue.Queue[list[Reading]] = queue.Queue(INBOX_SIZE)
         self._woken = threading.Event()
         self.wake = self._woken.set
-        self._checkpoint_at, self._checkpoint_position = 0.0, 0
+        self._checkpoint_at, self._checkpoint_position = 0.0, store.record.end
+        self._write_latest(read_clocks())
 
     @property
     def running(self) -> list[Asset]:
         return [asset for asset in self.assets.values() if asset.running]
 
-    def backlog(self, sink: str, limit: int) -> Backlog:
-        return Backlog(self.store.record, self.store.cursors[sink], limit)
+    def backlog(self, sink: str, limit: int, alarms_only: bool = False) -> Backlog:
+        return Backlog(self.store.record, self.store.sinks[sink], limit, alarms_only)
+
+    def health(self) -> dict[str, Any]:
+        """What the agent has had to give up."""
+        store = self.store
+        damaged = sorted(path.name for path in store.damaged)
+        return {"damaged": damaged, "shed": store.record.shed, "unsaved": len(store.record.unsaved)}
+
+    def problems(self, asset: Asset) -> list[str]:
+        return [*asset.problems.values(), *self.store.faults.values()]
 
     def deliver(self, readings: list[Reading]) -> None:
         """A replay waits its turn. Live readings must not, or those behind would seem newer than they are."""
@@ -59,7 +83,7 @@ class Hub:
         except queue.Full:
             for asset in (asset for reading in readings for asset in self._users[reading.source]):
                 asset.outcomes["overflow"] += 1
-        if self.site.replay or self._inbox.qsize() > INBOX_SIZE // 10:
+        if self.site.replay or self._inbox.qsize() > INBOX_SIZE // 4:
             self.wake()
 
     def collect(self) -> tuple[list[Reading], Now]:
@@ -73,30 +97,56 @@ class Hub:
 
     def advance(self, batch: list[Reading], now: Now) -> list[Asset]:
         """Takes readings, steps every tick that is over, and commits. Gives the assets that had one."""
-        shares: dict[Asset, list[Reading]] = {asset: [] for asset in self.assets.values()}
+        shares: dict[Asset, list[Reading]] = defaultdict(list)
         for reading in batch:
             for asset in self._users[reading.source]:
                 shares[asset].append(reading)
         for asset in self.running:
-            asset.advance(shares[asset], now)
+            asset.advance(shares.get(asset, []), now)
         if ticked := [asset for asset in self.running if asset.entries]:
-            self._commit(ticked)
+            self._commit(ticked, now)
         entries = self.store.record.end - self._checkpoint_position
         if now.uptime >= self._checkpoint_at or entries >= MAX_ENTRIES_PER_CHECKPOINT * len(self.assets):
             self.checkpoint(now)
         return ticked
 
+    def keep(self, changed: list[Asset], now: Now) -> None:
+        """Commits a change between ticks. The checkpoint of many assets waits, to serve many changes."""
+        self._commit(changed, now)
+        self._checkpoint_at = min(self._checkpoint_at, now.uptime + (len(self.assets) - 1) / 4)
+        if now.uptime >= self._checkpoint_at:
+            self.checkpoint(now)
+
     def checkpoint(self, now: Now) -> None:
         if running := self.running:
-            self._commit(running)
+            self._commit(running, now)
             self.store.checkpoint({asset.name: asset.release.save() for asset in running})
         self._checkpoint_at = now.uptime + self.site.checkpoint_s
         self._checkpoint_position = self.store.record.end
 
-    def _commit(self, assets: list[Asset]) -> None:
-        """Makes their progress durable, and only then shows it."""
+    def _commit(self, assets: list[Asset], now: Now) -> None:
         for asset in assets:
             asset.settle()
         self.store.commit([entry for asset in assets for entry in asset.entries], [a.name for a in assets])
+        self._write_latest(now)
         for asset in assets:
             asset.present, asset.entries = asset.latest, []
+
+    def _write_latest(self, now: Now) -> None:
+        assets = {
+            name: {"problems": self.problems(asset)} | asset.vitals(now)
+            for name, asset in self.assets.items()
+        }
+        self.store.write_latest(self.health() | {"assets": assets})
+
+    def _follow_name(self) -> None:
+        """When a root of one asset becomes a root of many, that asset keeps its state."""
+        stored = self.store.assets
+        if "" not in self.site.assets and (alone := stored.get("")) and alone.progress.bundle:
+            if (name := alone.progress.asset) in self.site.assets and name not in stored:
+                stored[name] = stored.pop("")
+            elif not any(name in stored for name in self.site.assets):
+                log.warning(
+                    "The state of this root's one asset has no name, so no asset of the site takes it."
+                )
+                log.warning("Its life used is %s h. Set that with `life-used`.", alone.progress.life_used)

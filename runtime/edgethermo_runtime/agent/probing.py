@@ -12,16 +12,21 @@ def probe(site_file: Path) -> None:
 
     It needs no installed release, and writes nothing to the equipment, the broker or the disk.
     """
-    silent = []
-    for protocol in read_site(site_file)[1]:
+    (site, protocols), silent = read_site(site_file), []
+    names = {
+        source: name if name in asset.shared else f"{asset.name} {name}".strip()
+        for asset in site.assets.values()
+        for name, source in asset.sources.items()
+    }
+    for protocol in protocols:
         protocol.require_libraries()
         for source, lines, value in protocol.probe():
             if value is None or math.isnan(value):
-                silent.append(source.name)
+                silent.append(names.get(source, source.name))
             if value is not None:
                 missing = 'missing: a "no sensor" code, bad quality, or outside min and max'
                 lines.append(missing if math.isnan(value) else f"reading {value:.6g}")
-            print(f"{source.name}: " + "\n  ".join(lines), end="\n\n")
+            print(f"{names.get(source, source.name)}: " + "\n  ".join(lines), end="\n\n")
     if silent:
         raise CheckFailed(
             f"No usable reading came for {', '.join(silent)}. Check their tables in {site_file}."

@@ -10,6 +10,7 @@ from edgethermo_runtime.agent.sampling import Sample
 from edgethermo_runtime.agent.site import AssetSite
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.interface import Timing
+from edgethermo_runtime.runners import Runner
 from edgethermo_runtime.stepping.clock import Clock, find_zone
 from edgethermo_runtime.stepping.samples import read_samples
 from edgethermo_runtime.stepping.stream import Stream
@@ -39,9 +40,9 @@ class Release(Stream):
 
     clock: SiteClock
 
-    def __init__(self, bundle: Bundle, site: AssetSite) -> None:
+    def __init__(self, bundle: Bundle, site: AssetSite, runner: Runner | None = None) -> None:
         clock = SiteClock(site.timing_of(bundle.manifest.interface), site.zone)
-        super().__init__(bundle)
+        super().__init__(bundle, runner)
         self.clock, self.number, self._rejected = clock, bundle.manifest.release, self.interface.rejected
         self.runner.configure(site.settings)
 

@@ -1,7 +1,7 @@
 """What the control room is told: each tick's result, each change of an alarm, and the state right now."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from edgethermo_runtime.interface import STATUSES, Output
@@ -44,10 +44,13 @@ def result_of(
     return result
 
 
-def alarm_changes(result: Result, before: Alarms) -> Iterator[dict[str, Any]]:
-    for name in before | result.alarms:
-        if (active := result.alarms.get(name)) != before.get(name):
-            yield {"time": result.time, "alarm": name, "active": active}
+def explanation(result: Result, outputs: Sequence[Output], alarm: str) -> dict[str, Any]:
+    """The cause, value and level of an alarm, as far as the model has them."""
+    return {
+        output.role: result.outputs.get(output.name)
+        for output in outputs
+        if output.alarm == alarm and output.role
+    }
 
 
 class Present(NamedTuple):

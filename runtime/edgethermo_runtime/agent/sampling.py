@@ -27,7 +27,9 @@ class Sample(NamedTuple):
     """Counts the periods that really passed, so it runs on evenly when the clock is set."""
     tick: int
     values: dict[str, float]
-    """A channel without readings is absent, and one whose readings were all rejected is infinite."""
+    """A channel without readings is absent. An infinite value stands for `Interface.rejected`."""
+    rejected: dict[str, float] = {}  # noqa: RUF012
+    """The last reading of each channel whose readings all broke the rules."""
 
 
 class RecentSamples:

@@ -7,6 +7,7 @@ import ipaddress
 import math
 import os
 import re
+import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,8 @@ else:
 
 MAX_BYTES = 1 << 20
 DAY_S = 86_400
+HOST_FIELD = "{host}"
+"""Stands for the gateway's name, so that one site file can serve many."""
 HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|([\da-f]*:){2}[\da-f:.]*", re.ASCII | re.IGNORECASE)
 
 
@@ -42,22 +45,28 @@ class Address(NamedTuple):
         return BadInput(f"Cannot listen on {self} ({error}). Check {table}.host and {table}.port.")
 
 
-def read_toml(path: Path) -> "Section":
+def read_toml(path: Path, place: Path | None = None, host: str | None = None) -> "Section":
     try:
         if path.stat().st_size > MAX_BYTES:
             raise BadInput(f"{path} is over 1 MiB, which is too large for a site file.")
-        return Section(tomllib.loads(path.read_text("utf-8-sig")), path)
+        text = path.read_text("utf-8-sig").replace(HOST_FIELD, host or socket.gethostname())
+        # The parser's work grows with the square of a key's depth.
+        if re.search(r"""(?m)^[\[ \t]*([^.=#\n]{0,200}\.){50}""", text):
+            raise RecursionError
+        return Section(tomllib.loads(text), place or path)
+    except RecursionError:
+        raise BadInput(f"{path} nests its keys or lists too deeply for a site file.") from None
     except OSError as error:
         raise BadInput(f"Cannot read the site file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise BadInput(f"{path} is not valid TOML: {error}.") from None
 
 
 class Section:
     def __init__(self, content: dict[str, Any], path: Path, prefix: str = "") -> None:
-        self._content, self.path, self._prefix = content, path, prefix
+        self._content, self.path, self.prefix = content, path, prefix
 
     def __contains__(self, key: str) -> bool:
         return key in self._content
@@ -112,7 +121,9 @@ class Section:
     def number(
         self, key: str, default: float | None, low: float = -math.inf, high: float = math.inf
     ) -> float:
-        if not low <= (value := self._get(key, default, (int, float), "a number")) <= high:
+        if not low <= (value := self._get(key, default, (int, float), "a number")) <= high or (
+            isinstance(value, int) and abs(value) > 1e300
+        ):
             raise self.error(key, f"must be a number from {low:g} to {high:g}")
         return float(value)
 
@@ -154,7 +165,7 @@ class Section:
         return self.address("127.0.0.1", default_port)
 
     def _name(self, key: str) -> str:
-        return self._prefix + (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else f'"{key}"')
+        return self.prefix + (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else f'"{key}"')
 
     def _get(self, key: str, default: Any, kinds: tuple[type, ...], wanted: str) -> Any:
         value = self._content.get(key, default)

@@ -1,96 +1,165 @@
 """`edgethermo-device serve`: one loop that owns the hub, fed by a thread for each connection."""
 
 import logging
+import os
 import signal
+import socket
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
-from edgethermo_runtime.agent.protocols import Protocol, read_site
+from edgethermo_runtime.agent.protocols import parse_site
+from edgethermo_runtime.agent.section import Section, read_toml
 from edgethermo_runtime.agent.updater import Updater
-from edgethermo_runtime.agent.uptime import read_clocks
-from edgethermo_runtime.errors import BadInput, CheckFailed
+from edgethermo_runtime.agent.uptime import Now, read_clocks
+from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
 from edgethermo_runtime.interface import Interface
 from edgethermo_runtime.root import Root
 
 log = logging.getLogger(__name__)
 
+LOOKS_A_SECOND = 50
+"""How many assets are checked for a new release each second."""
 LOSSES = {
     "late": "Readings that came after their tick: %d. Check the sender's clock, late_s and replay.",
     "future": "Readings stamped in the future: %d. Check the sender's clock and this machine's.",
     "unreadable": "Readings that could not be read: %d. `edgethermo-device probe` shows what arrives.",
     "overflow": "Readings that came faster than they could be taken: %d. Send or poll less often.",
+    "rejected": "Readings that cannot be measurements: %d. Check the sensors, and each channel's scale.",
 }
 
 
+class Signals:
+    """Plain flags, since a handler that takes a lock can deadlock the thread that it interrupts."""
+
+    def __init__(self) -> None:
+        self.stop = self.reread = False
+        self.crash: BaseException | None = None
+        for number, flag in (signal.SIGTERM, "stop"), (signal.SIGINT, "stop"), (signal.SIGHUP, "reread"):
+            signal.signal(number, lambda *_, flag=flag: setattr(self, flag, True))
+        threading.excepthook = self._on_crash
+
+    def _on_crash(self, crash: threading.ExceptHookArgs) -> None:
+        """Stops the agent, so that its supervisor starts it again with every connection."""
+        self.crash, self.stop = crash.exc_value, True
+
+
 def serve(folder: Path, site_file: Path) -> None:
-    """Runs the installed release on a site's readings until SIGTERM or SIGINT. Logs to standard error."""
+    """Runs the installed releases until SIGTERM or SIGINT, and rereads the site at SIGHUP. Logs to stderr."""
     logging.basicConfig(format="%(message)s", level=logging.INFO)
-    (site, protocols), root = read_site(site_file), Root(folder)
-    for protocol in protocols:
-        protocol.require_libraries()
-    # A replay of old readings must not touch the life used and the alarms of the real equipment.
-    state = root.state / "replay" if site.replay else root.state
-    try:
-        hub = Hub(state, site)
-        with closing(hub.store):
-            Service(root, hub, protocols).run()
-    except OSError as error:
-        raise BadInput(
-            f"Cannot keep the agent's state in {state} ({error}). "
-            "Check the room on the disk and this user's rights."
-        ) from error
+    signals = Signals()
+    site, earlier = read_toml(site_file), None
+    while not signals.stop:
+        try:
+            site, earlier = Service(folder, site, signals).run(), site
+        except BadInput as error:
+            if earlier is None:
+                raise
+            log.error("%s The site stays as it was.", error)
+            site, earlier = earlier, None
+    if signals.crash:
+        raise CheckFailed(f"A connection's thread failed ({signals.crash!r}). Start the agent again.")
+    log.info("Stopped.")
+
+
+def notify(state: str) -> None:
+    """Tells systemd, if it is listening."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.sendto(state.encode(), socket.MSG_DONTWAIT, address.replace("@", "\0", address[0] == "@"))
 
 
 class Service:
-    def __init__(self, root: Root, hub: Hub, protocols: list[Protocol]) -> None:
-        self._hub, self._protocols, self._stop = hub, protocols, threading.Event()
-        self._updaters = [Updater(root, asset, self._admit, self._stop) for asset in hub.assets.values()]
-        self._crash: BaseException | None = None
+    """The agent under one version of the site file."""
+
+    def __init__(self, folder: Path, keys: Section, signals: Signals) -> None:
+        self._folder, self._keys, self._signals = folder, keys, signals
+        site, self._protocols = parse_site(keys)
+        for protocol in self._protocols:
+            protocol.require_libraries()
+        # A replay of old readings must not touch the life used and the alarms of the real equipment.
+        state = Root(folder).state / ("replay" if site.replay else "")
+        try:
+            self._hub = hub = Hub(state, site)
+        except OSError as error:
+            raise BadInput(f"Cannot open the agent's state in {state} ({error}).") from error
+        self._updaters = [
+            Updater(Root(folder, a.name), a, self._admit, hub.wake) for a in hub.assets.values()
+        ]
+        self._turns, self._look_at = cycle(self._updaters), 0.0
         self._warn_at = dict.fromkeys(LOSSES, 1)
         hub.figures["rollbacks_total"] = Figure(
             "Releases that could not start.", lambda: sum(updater.rollbacks for updater in self._updaters)
         )
 
-    def run(self) -> None:
-        hub, looked = self._hub, 0.0
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self._stop.set())
-        threading.excepthook = self._on_crash
-        self._look_around()
-        with ExitStack() as connections:
-            for protocol in self._protocols:
-                protocol.connect(hub, connections)
-            while not self._stop.is_set():
-                batch, now = hub.collect()
-                ticked = hub.advance(batch, now)
+    def run(self) -> Section:
+        """Until the agent is stopped, or the site file has been reread. Gives the site to go on with."""
+        hub, signals, site = self._hub, self._signals, self._keys
+        with closing(hub.store):
+            self._start()
+            with ExitStack() as connections:
                 for protocol in self._protocols:
-                    protocol.publish(ticked, now)
-                if now.uptime - looked >= 1:
-                    looked = now.uptime
-                    self._look_around()
-            hub.advance(*hub.collect())
-        hub.checkpoint(read_clocks())
-        if self._crash:
-            raise CheckFailed(f"A connection's thread failed ({self._crash!r}). Start the agent again.")
-        log.info("Stopped.")
+                    protocol.connect(hub, connections)
+                notify("READY=1")
+                while not signals.stop and site is self._keys:
+                    batch, now = hub.collect()
+                    ticked = hub.advance(batch, now)
+                    for protocol in self._protocols:
+                        protocol.publish(ticked, now)
+                    self._look_around(now)
+                    if signals.reread:
+                        site = self._reread()
+                hub.advance(*hub.collect())
+            hub.checkpoint(read_clocks())
+        return site
+
+    def _start(self) -> None:
+        """Waits for the first release. The other assets join as theirs are loaded."""
+        for updater in self._updaters:
+            updater.look()
+        while any(u.loading for u in self._updaters) and not self._hub.running and not self._signals.stop:
+            self._look_around(self._hub.collect()[1])
 
     def _admit(self, asset: Asset, interface: Interface) -> None:
         for protocol in self._protocols:
             protocol.admit(self._hub, asset, interface)
 
-    def _look_around(self) -> None:
-        if sum(updater.follow() for updater in self._updaters):
-            self._hub.checkpoint(read_clocks())
-        # Losses are reported at the first, and then at each tenfold, so that they cannot flood the log.
+    def _look_around(self, now: Now) -> None:
+        # The signal that stops the agent reaches a release's test too, through no fault of the release.
+        if self._signals.stop:
+            return
+        changed = [updater.asset for updater in self._updaters if updater.loading and updater.finish()]
+        if now.uptime >= self._look_at:
+            self._look_at = now.uptime + 1
+            turns = islice(self._turns, min(len(self._updaters), LOOKS_A_SECOND))
+            changed += [updater.asset for updater in turns if updater.look()]
+            self._warn()
+            # Only this loop steps, and it has just stepped every tick that was over.
+            notify("WATCHDOG=1")
+        if changed:
+            self._hub.keep(list(dict.fromkeys(changed)), read_clocks())
+
+    def _warn(self) -> None:
+        """Reports losses at the first, and then at each tenfold, so that they cannot flood the log."""
         for kind, threshold in self._warn_at.items():
             if (count := sum(asset.outcomes[kind] for asset in self._hub.assets.values())) >= threshold:
                 self._warn_at[kind] = 10 * count
                 log.warning(LOSSES[kind], count)
 
-    def _on_crash(self, crash: threading.ExceptHookArgs) -> None:
-        """Stops the agent, so that its supervisor starts it again with every connection."""
-        self._crash = crash.exc_value
-        self._stop.set()
+    def _reread(self) -> Section:
+        self._signals.reread = False
+        try:
+            site, protocols = parse_site(keys := read_toml(self._keys.path))
+            for protocol in protocols:
+                protocol.require_libraries()
+            for asset in self._hub.running:
+                if asset.name in site.assets:
+                    site.assets[asset.name].timing_of(asset.release.interface)
+        except EdgethermoError as error:
+            log.error("%s The site stays as it was.", error)
+            return self._keys
+        log.info("Read %s again.", keys.path)
+        return keys

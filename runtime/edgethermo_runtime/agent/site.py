@@ -59,6 +59,11 @@ class AssetSite:
     late_s: float
     settings: dict[str, float]
     sources: dict[str, Source]
+    shared: frozenset[str]
+    """The channels that are every asset's."""
+    plan_file: Path | None
+    prefix: str
+    """What its keys start with."""
 
     def timing_of(self, interface: Interface) -> Timing:
         """Raises BadInput unless this site can feed a model with that interface."""
@@ -71,11 +76,15 @@ class AssetSite:
             )
         for channel in interface.channels:
             if not channel.optional and channel.name not in self.sources:
-                raise BadInput(f'{self.path}: channels."{channel.name}" is missing, and the model needs it.')
+                raise BadInput(
+                    f'{self.path}: {self.prefix}channels."{channel.name}" is missing, and the model needs it.'
+                )
         known = [setting.name for setting in interface.settings]
         for name in self.settings:
             if name not in known:
-                raise BadInput(f"{self.path}: settings.{name}: {unknown('setting', name, known)}")
+                raise BadInput(
+                    f"{self.path}: {self.prefix}settings.{name}: {unknown('setting', name, known)}"
+                )
         for source in self.sources.values():
             if source.poll_s > interface.timing.period_s:
                 raise BadInput(
@@ -85,8 +94,16 @@ class AssetSite:
         return interface.timing
 
 
+class Retention(NamedTuple):
+    """How much the record keeps."""
+
+    days: float = 400
+    bytes: int = 1000 << 20
+
+
 @dataclass(frozen=True)
 class Site:
+    retention: Retention
     replay: bool
     checkpoint_s: float
     assets: dict[str, AssetSite]

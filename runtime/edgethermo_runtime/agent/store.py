@@ -1,26 +1,36 @@
-"""The agent's state folder: the record, and two checkpoints that are written in turn.
+"""The agent's state folder. Every byte in it has a checksum, and life used is in three places.
 
-A checkpoint is a saved state for each asset, with its progress and recent samples. The record has all that
-came after it, so either checkpoint gives the same state, and the record alone still gives life used.
+- The `record` has every tick.
+- Two checkpoints are written in turn. Each is a saved state for every asset, with its recent samples. The
+  record has all that came after, so either gives the same state.
+- `latest` is the newest progress, written over in place after each commit. It shows when the record's end
+  has been lost, it needs no room when the disk is full, and `status` reads it.
 """
 
 import fcntl
 import logging
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from edgethermo_runtime import disk, snapshot, state_migration
 from edgethermo_runtime.agent.progress import Progress
-from edgethermo_runtime.agent.record import Entry, Record
+from edgethermo_runtime.agent.record import Entry, Record, decode, encode
 from edgethermo_runtime.agent.sampling import RecentSamples, Sample
+from edgethermo_runtime.agent.site import Retention
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.stepping.stream import SavedState
 
 log = logging.getLogger(__name__)
+
+LATEST, RECORD = "latest", "record"
+PRIMING_FILES = 12
+"""Without a checkpoint, this many of the record's files give the recent samples."""
 
 
 @dataclass
@@ -34,27 +44,48 @@ class Stored:
     saved_step: int | None = None
 
 
-class Store:
-    """Opens a state folder, keeps any other agent out of it, and recovers what it holds."""
+def lock(folder: Path, how: int) -> int | None:
+    """A descriptor that holds the folder's lock, or None if an agent has it."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, how | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
 
-    def __init__(self, folder: Path) -> None:
+
+class Store:
+    """Opens a state folder, keeps any other agent out of it, and recovers what it holds.
+
+    A write that fails raises nothing, since the agent must go on watching. `faults` says what failed.
+    """
+
+    def __init__(self, folder: Path, retention: Retention = Retention(), assets: int = 1) -> None:  # noqa: B008
         disk.make_folder(folder)
-        self.folder, self._lock = folder, os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        self.record = Record(folder / "record")
+        if not os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_RDONLY:
+            raise BadInput(f"This user has no right to keep the agent's state in {folder}.")
+        # `status` holds the lock for a moment too.
+        for _ in range(20):
+            if (descriptor := lock(folder, fcntl.LOCK_EX)) is not None:
+                break
+            time.sleep(0.01)
+        else:
+            raise BadInput(f"Another agent is using {folder}. Stop it first.")
+        self.folder, self._lock = folder, descriptor
+        self.record = Record(folder / RECORD, retention, assets)
         self.damaged = self.record.damaged
+        self.faults: dict[str, str] = {}
         self.assets: dict[str, Stored] = defaultdict(Stored)
-        self.cursors: dict[str, dict[str, int]] = defaultdict(dict)
-        """How far each sink has come through the record."""
+        self.sinks: dict[str, dict[str, int]] = defaultdict(dict)
+        """What each sink keeps, such as how far it has come through the record."""
         self._checkpoints = [folder / "checkpoint.a", folder / "checkpoint.b"]
         """The older comes first."""
-        self._generation, self._positions = 0, [0, 0]
+        self._generation = 0
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._recover()
-        except BaseException as error:
+        except BaseException:
             self.close()
-            if isinstance(error, BlockingIOError):
-                raise BadInput(f"Another agent is using {folder}. Stop it first.") from None
             raise
 
     def close(self) -> None:
@@ -62,50 +93,84 @@ class Store:
 
     def commit(self, entries: list[Entry], changed: Iterable[str]) -> None:
         """Makes entries durable, with the progress of the assets that have changed, all or none."""
-        names = self.assets if self.record.starts_file else changed
-        progress = {name: vars(self.assets[name].progress) for name in names}
-        self.record.append(entries, {"assets": progress, "cursors": self.cursors})
+        rest = self._progress(self.assets if self.record.starts_file else changed)
+        try:
+            self.record.append(entries, rest)
+        except OSError:
+            # It may have made room.
+            self._attempt(RECORD, lambda: self.record.append([], self._progress(self.assets)))
+        else:
+            self._attempt(RECORD, lambda: None)
+
+    def write_latest(self, health: dict[str, Any]) -> None:
+        """Synced only when it is new, or when the record cannot be written and so it has the only copy."""
+        content = encode(
+            {"end": self.record.end, "entries": [], "health": health, **self._progress(self.assets)}
+        )
+
+        def write() -> None:
+            with open(os.open(self.folder / LATEST, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+                grows = os.fstat(file.fileno()).st_size < 2 * len(content)
+                file.write(content)
+                file.flush()
+                if grows:
+                    with suppress(OSError):
+                        os.posix_fallocate(file.fileno(), 0, 3 * len(content) + 8192)
+                if grows or RECORD in self.faults:
+                    os.fdatasync(file.fileno())
+
+        self._attempt(LATEST, write)
 
     def checkpoint(self, running: dict[str, SavedState]) -> None:
         """Replaces the older checkpoint, so that the newer is there if this write goes wrong."""
-        with disk.draft(self.folder, "checkpoint") as file:
-            for name, stored in self.assets.items():
-                host = {"asset": name, "generation": self._generation + 1, "position": self.record.end}
-                host |= {"step": stored.progress.step if name in running else stored.saved_step}
-                host |= {"progress": vars(stored.progress), "samples": stored.samples.to_json()}
-                saved = running.get(name) or stored.saved or SavedState("", "", None, {}, b"")
-                file.write(snapshot.encode(saved._replace(host=host)))
-            disk.commit(file, self._checkpoints[0])
-        self._checkpoints.reverse()
-        self._generation, self._positions = self._generation + 1, [self._positions[1], self.record.end]
-        for path in state_migration.files_in(self.folder):
-            path.unlink()
-        self.record.forget(
-            min(self._positions[0], *(c["next"] for c in self.cursors.values()), self.record.end)
-        )
+
+        def write() -> None:
+            with disk.draft(self.folder, "checkpoint") as file:
+                for name, stored in self.assets.items():
+                    host = {"asset": name, "generation": self._generation + 1, "position": self.record.end}
+                    host |= {"step": stored.progress.step if name in running else stored.saved_step}
+                    host |= {"progress": vars(stored.progress), "samples": stored.samples.to_json()}
+                    saved = running.get(name) or stored.saved or SavedState("", "", None, {}, b"")
+                    file.write(snapshot.encode(saved._replace(host=host)))
+                disk.commit(file, self._checkpoints[0])
+            self._checkpoints.reverse()
+            self._generation += 1
+            for path in [] if self.record.unsaved else state_migration.files_in(self.folder):
+                path.unlink()
+
+        self._attempt("checkpoint", write)
+
+    def _progress(self, names: Iterable[str]) -> dict[str, Any]:
+        progress = {name: vars(self.assets[name].progress) for name in names}
+        return {"assets": progress, "sinks": self.sinks, "shed": self.record.shed}
+
+    def _attempt(self, part: str, write: Any) -> None:
+        try:
+            write()
+        except OSError as error:
+            if part not in self.faults:
+                log.error("Cannot write %s (%s). Ticks and alarms go on.", self.folder / part, error.strerror)
+            self.faults[part] = f"Cannot write {self.folder / part}: {error.strerror}."
+        else:
+            if self.faults.pop(part, None):
+                log.info("%s can be written again.", self.folder / part)
 
     def _recover(self) -> None:
-        earlier = state_migration.files_in(self.folder)
-        found = {
-            path: snapshot.read(path) for path in self._checkpoints if path.exists() and path not in earlier
-        }
-        self.damaged |= {path for path, states in found.items() if not states}
-        generations = {path: states[0].host["generation"] for path, states in found.items() if states}
-        self._checkpoints.sort(key=lambda path: generations.get(path, 0))
-        self._generation = max(generations.values(), default=0)
-        for saved in found.get(self._checkpoints[1]) or ():
-            host = saved.host
-            samples, self.record.end = RecentSamples.from_json(host["samples"]), host["position"]
-            self.assets[host["asset"]] = Stored(Progress(**host["progress"]), samples, saved, host["step"])
-        if earlier and not generations:
+        record, earlier = self.record, state_migration.files_in(self.folder)
+        if not self._read_checkpoints(earlier) and earlier:
             self._migrate()
-        reached = 0
-        for commit in self.record.commits(self.record.end - 1):
+        start = record.end - 1 if self._generation else min(record.firsts[-PRIMING_FILES:], default=0)
+        reached = 1
+        for commit in record.commits(start):
             self._apply(commit)
-            reached = commit["end"]
-        if generations and reached < self.record.end:
-            self.damaged.add(self.record.folder)
-        if (self.damaged or earlier) and not self.assets:
+            reached = max(reached, commit["end"])
+        if latest := next(decode(self.folder / LATEST), None):
+            self._apply(latest)
+        elif (self.folder / LATEST).exists() and (self.folder / LATEST).stat().st_size:
+            self.damaged.add(self.folder / LATEST)
+        if reached < record.end and not record.unsaved:
+            self.damaged.add(record.folder)
+        if (self.damaged or earlier) and not any(stored.progress.bundle for stored in self.assets.values()):
             raise BadInput(
                 f"No copy of the state in {self.folder} can be read, and starting afresh would reset life "
                 "used. Restore the folder from a backup, or remove it to start afresh."
@@ -113,9 +178,26 @@ class Store:
         for path in sorted(self.damaged):
             log.warning("%s is damaged. The state comes from the other copies.", path)
 
+    def _read_checkpoints(self, earlier: list[Path]) -> bool:
+        """Takes the newest that is whole, and says whether there was one."""
+        found = {
+            path: snapshot.read(path) for path in self._checkpoints if path.exists() and path not in earlier
+        }
+        generations = {path: states[0].host["generation"] for path, states in found.items() if states}
+        self.damaged |= found.keys() - generations.keys()
+        self._checkpoints.sort(key=lambda path: generations.get(path, 0))
+        self._generation = max(generations.values(), default=0)
+        for saved in found.get(self._checkpoints[1]) or ():
+            host = saved.host
+            samples, self.record.end = RecentSamples.from_json(host["samples"]), host["position"]
+            progress = Progress(**host["progress"])
+            self.assets[host["asset"]] = Stored(progress, samples, saved._replace(host=None), host["step"])
+        return bool(generations)
+
     def _apply(self, commit: dict[str, Any]) -> None:
-        self.record.end = max(self.record.end, commit["end"])
-        self.cursors.update(commit["cursors"])
+        if commit["end"] >= self.record.end:
+            self.record.end, self.record.shed = commit["end"], commit["shed"]
+            self.sinks.update(commit["sinks"])
         for entry in map(Entry._make, commit["entries"]):
             if entry.sample:
                 self.assets[entry.asset].samples.append(Sample(*entry.sample))
@@ -127,11 +209,11 @@ class Store:
         if old := state_migration.read_agent_state(self.folder):
             bundle, step, state = old.checkpoint
             samples, saved = (
-                RecentSamples(map(Sample._make, old.samples)),
+                RecentSamples(Sample(*sample) for sample in old.samples),
                 SavedState(bundle, "native", None, {}, state),
             )
             self.assets[""] = Stored(Progress(**old.progress), samples, saved, step)
             self.damaged.update(old.damaged)
             if next(self.record.commits(0), None) is None:
-                self.cursors.update(old.cursors)
+                self.sinks.update(old.sinks)
                 self.commit([Entry(0, "", kind, body) for kind, body in old.waiting], [""])

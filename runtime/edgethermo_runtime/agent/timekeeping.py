@@ -41,7 +41,7 @@ class ClockState:
     closed: int = 0
     shift: int = 0
     sums: dict[int, dict[str, list[float]]] = field(default_factory=dict)
-    """For each open step and channel, the total and the count of the accepted readings."""
+    """For each open step and channel, the accepted readings' total and count, and the last rejected one."""
     accepted: dict[str, float] = field(default_factory=dict)
     """Each channel's latest."""
     boot: str | None = None
@@ -105,6 +105,8 @@ class Timekeeper:
         entry = state.sums.setdefault(step, {}).setdefault(name, [0.0, 0])
         if accepted := self._rules[name].accepts(value, state.accepted.get(name, math.nan)):
             state.accepted[name], entry[0], entry[1] = value, entry[0] + value, entry[1] + 1
+        else:
+            entry[2:] = [value]
         self._outcomes["used" if accepted else "rejected"] += 1
 
     def _close(self, through: int) -> Iterator[Sample]:
@@ -113,8 +115,14 @@ class Timekeeper:
         for last in [*sorted(step for step in state.sums if step < through), through]:
             for step in range(max(state.closed + 1, last - EMPTY_TICKS), last + 1):
                 state.closed, sums = step, state.sums.pop(step, {})
-                means = {name: total / count if count else math.inf for name, (total, count) in sums.items()}
-                yield Sample(step, step + state.shift, means)
+                means = {name: total / count for name, (total, count, *_) in sums.items() if count}
+                rejected = {name: entry[2] for name, entry in sums.items() if name not in means}
+                # A program with rules of its own rejects the reading too, and can then say what it was.
+                marks = {
+                    name: math.inf if self._rules.get(name, Rules()) == Rules() else value
+                    for name, value in rejected.items()
+                }
+                yield Sample(step, step + state.shift, means | marks, rejected)
 
 
 class LiveTime(Timekeeper):

@@ -63,6 +63,8 @@ class Manifest(NamedTuple):
     files: dict[str, Digest] = {}  # noqa: RUF012
     accelerated_state: StateLayout | None = None
     """The layout of the onnx or tensorrt back end, when `state` is that of a native fallback."""
+    asset: str | None = None
+    """What the model is for. A device that holds another asset refuses it."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -70,6 +72,7 @@ class Manifest(NamedTuple):
             "target": self.target._asdict(),
             "backend": self.backend,
             "release": self.release,
+            "asset": self.asset,
             **self.interface.to_json(),
             "state": self.state.to_json(),
             "accelerated_state": self.accelerated_state and self.accelerated_state.to_json(),
@@ -99,11 +102,16 @@ class Manifest(NamedTuple):
             dict(stored["build"]),
             {name: Digest(digest["size"], digest["sha256"]) for name, digest in stored["files"].items()},
             None if accelerated is None else _layout(accelerated),
+            stored.get("asset"),
         )
         for field, sound in _soundness(manifest).items():
             if not sound:
                 raise ValueError(f"its {field!r} is not valid")
         return manifest
+
+
+def is_asset_name(name: str) -> bool:
+    return _texts(name) and name.isprintable() and name == name.strip() and 0 < len(name.encode()) <= 64
 
 
 def _layout(stored: dict[str, Any]) -> StateLayout:
@@ -122,6 +130,7 @@ def _soundness(manifest: Manifest) -> dict[str, bool]:
         "target": _texts(target.name, target.architecture, *target.features),
         "backend": manifest.backend in BACKENDS,
         "release": _counts(manifest.release),
+        "asset": manifest.asset is None or is_asset_name(manifest.asset),
         "channels": all(
             _texts(c.name, c.unit or "", c.role, c.quantity or "", c.column or "")
             and _numbers(c.horizon_s, *c.rules[:-2], *c.rules.codes, *c.rules.doubtful)

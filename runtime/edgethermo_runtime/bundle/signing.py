@@ -1,6 +1,7 @@
 """Signs and verifies a manifest with OpenSSH, as git does a commit."""
 
 import io
+import signal
 import subprocess
 import tempfile
 import zipfile
@@ -34,7 +35,16 @@ def require_trusted(bundle: Bundle, allowed_signers: Path, described: str | None
         signature.write(bundle.signature)
         signature.flush()
         files = ("-f", allowed_signers, "-s", signature.name)
-        principals = _ssh_keygen("find-principals", *files).stdout.decode(errors="replace").splitlines()
+        search = _ssh_keygen("find-principals", *files)
+        principals = search.stdout.decode(errors="replace").splitlines()
+        if search.returncode < 0 or b"usage:" in search.stderr:
+            fault = (
+                f"crashed ({signal.strsignal(-search.returncode)})" if search.returncode < 0 else "is too old"
+            )
+            raise BadInput(
+                f"Cannot check the signature of {bundle.label}: this machine's ssh-keygen {fault}. "
+                "Install OpenSSH 8.2 or later, but not 8.7, whose find-principals crashes."
+            )
         if not principals:
             raise CheckFailed(
                 f"The signature of {bundle.label} is by an unknown key, which is not in "

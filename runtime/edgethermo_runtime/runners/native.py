@@ -15,6 +15,7 @@ from edgethermo_runtime.interface import Interface, StateLayout
 from edgethermo_runtime.runners.runner import Runner
 
 ALIGNMENT = 64
+CLOSE_ON_EXEC = 1
 
 Net = Callable[[int, int, int], None]
 """Computes the net with this index, from the float32s at one address into those at another."""
@@ -64,7 +65,7 @@ class NativeRunner(Runner):
 
     def _load(self, library: Iterable[bytes]) -> dict[str, Any]:
         """Loads from a file in memory, which nobody can swap and which leaves nothing behind."""
-        with open(os.memfd_create("edgethermo-model"), "wb") as file:
+        with open(_memory_file(), "wb") as file:
             file.writelines(library)
             descriptor = os.dup(file.fileno())
         try:
@@ -81,6 +82,14 @@ class NativeRunner(Runner):
         for function in functions.values():
             function.restype = None
         return functions
+
+
+def _memory_file() -> int:
+    """Through libc, since Pythons that were built for an old one, such as conda's, lack `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"edgethermo-model", CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _address(values: "array[Any]", offset: int = 0) -> Any:

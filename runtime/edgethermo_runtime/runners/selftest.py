@@ -1,8 +1,10 @@
 """Runs a bundle's golden trace, here or in a child process that is free to crash."""
 
+import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.machine import require_fit
@@ -28,11 +30,11 @@ def golden_parity(bundle: Bundle, runner: Runner) -> Parity:
     return compare(bundle.manifest.interface.outputs, expected, actual, bundle.manifest.tolerance)
 
 
-def require_self_test(bundle: Bundle) -> str | None:
+def require_self_test(bundle: Bundle, backend: str | None = None, cache: Path | None = None) -> str | None:
     """Raises CheckFailed unless the code that would run here passes. Gives a notice if that is a fallback."""
     require_fit(bundle.label, bundle.manifest.target)
-    backend, notice = bundle.manifest.backend, None
-    failure = failure_in_child(bundle, backend)
+    backend, notice = backend or bundle.manifest.backend, None
+    failure = failure_in_child(bundle, backend, cache)
     if failure and backend != "native" and SHARED_LIBRARY in bundle.manifest.files:
         notice = FALLBACK.format(backend, failure)
         failure = failure_in_child(bundle, "native")
@@ -41,12 +43,13 @@ def require_self_test(bundle: Bundle) -> str | None:
     return notice
 
 
-def failure_in_child(bundle: Bundle, backend: str) -> str | None:
-    """Why a back end does not pass the golden trace in a child process, or None if it does."""
+def failure_in_child(bundle: Bundle, backend: str, cache: Path | None = None) -> str | None:
+    """Why a back end fails the golden trace in a child process, or None. New engines go to `cache`."""
     command = [sys.executable, "-c", _CHILD, bundle.path, backend, *sys.path]
     try:
         child = subprocess.run(
             command,
+            env=os.environ | ({"CACHE_DIRECTORY": str(cache)} if cache else {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

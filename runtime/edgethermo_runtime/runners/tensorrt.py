@@ -2,7 +2,9 @@
 
 from array import array
 from collections.abc import Sequence
+from functools import cache
 from itertools import count, takewhile
+from pathlib import Path
 from typing import Any
 
 from edgethermo_runtime.bundle import Bundle
@@ -46,7 +48,7 @@ class TensorRTRunner(NativeRunner):
     def _start(self, bundle: Bundle, nets: list[bytes]) -> list[str]:
         """Gives what an operator should know."""
         tensorrt, gpu = _import_tensorrt(), Gpu()
-        logger = tensorrt.Logger(tensorrt.Logger.ERROR)
+        logger = _logger()
 
         def prove(engines: list[bytes]) -> None:
             self._nets.engines = [Engine(tensorrt, logger, gpu, engine) for engine in engines]
@@ -55,8 +57,8 @@ class TensorRTRunner(NativeRunner):
                 raise CheckFailed(f"its engines fail the golden trace: {parity}")
 
         fingerprint = f"TensorRT {tensorrt.__version__} on {gpu.describe()}"
-        caches = {net: EngineCache(net, fingerprint) for net in nets}
-        cached = {net: cache.take() for net, cache in caches.items()}
+        caches = {net: EngineCache(net, fingerprint, Path(bundle.path).parent) for net in nets}
+        cached = {net: place.take() for net, place in caches.items()}
         engines = {net: found.engine for net, found in cached.items() if found.engine}
         news = next((found.news for found in cached.values() if found.news), None)
         if len(engines) == len(caches):
@@ -65,15 +67,15 @@ class TensorRTRunner(NativeRunner):
             except CheckFailed:
                 news = "failed its self-test"
             else:
-                for cache in caches.values():
-                    cache.keep()
+                for place in caches.values():
+                    place.keep()
                 return _rebuilt(news, fingerprint)
 
         engines = {net: build_engine(tensorrt, logger, net) for net in caches}
         prove([engines[net] for net in nets])
         try:
-            for net, cache in caches.items():
-                cache.store(engines[net], news)
+            for net, place in caches.items():
+                place.store(engines[net], news)
         except OSError as error:
             return [f"TensorRT builds its engines at every start, as they cannot be cached: {error}."]
         return _rebuilt(news, fingerprint)
@@ -102,6 +104,13 @@ class _Nets:
             ) from failure
         if failure:
             raise failure
+
+
+@cache
+def _logger() -> Any:
+    """TensorRT keeps the first logger that it is given for as long as the process runs."""
+    tensorrt = _import_tensorrt()
+    return tensorrt.Logger(tensorrt.Logger.ERROR)
 
 
 def _import_tensorrt() -> Any:

@@ -55,10 +55,12 @@ class Pipe:
             self._skipping = True
             return
         self._latest, self._skipping = sample.stamp, False
+        if stream.before_leap or tick - 1 != stream.tick:
+            self._flush()
+            stream.doubt(tick)
         missed = range(tick if stream.tick is None else stream.tick + 1, tick)
         if missed.stop - missed.start > MAX_MISSED_ROWS:
             self._note(f"{name}, line {sample.line}: over {MAX_MISSED_ROWS:,} missed ticks get no rows.")
-            self._flush()
             missed = range(0)
         for due in (*missed, tick):
             self._times.append(stream.clock.time(due))

@@ -20,7 +20,7 @@ MISSING_WORDS = (
 )
 """What loggers and historians write in place of a reading, as a pattern that ignores case."""
 TIME_NAMES = ("time", "timestamp", "datetime", "date")
-MAX_LINE_BYTES = 1 << 20
+MAX_LINE_BYTES, MAX_CELLS = 1 << 20, 16384
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _SPELLINGS = {
     "°C": ("°C", "ºC", "℃", "degC", "deg C", "Celsius", "C"),
@@ -75,6 +75,8 @@ def read_samples(
         header = next(filter(None, reader), None)
         if header is None:
             raise BadInput(f"{name} is empty. Give CSV text that starts with a header.")
+        if len(header) > MAX_CELLS:
+            raise csv.Error(f"it has over {MAX_CELLS} cells")
         time_column = _column(header, _time_name(header), name) if interface.timing else None
         columns = []
         for channel, heading in zip(interface.channels, headings(interface), strict=True):

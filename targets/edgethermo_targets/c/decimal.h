@@ -69,14 +69,14 @@ static int compare(const decimal *a, const decimal *b) {
 /* Rounds to a double and then to a float32, as Python does. What float32 cannot hold is missing. */
 static float to_float(const decimal *number) {
     if (!number->count || number->point < -50) return 0;
-    if (number->point > 39) return MISSING;
+    static const decimal largest = {8, 39, {3, 4, 0, 2, 8, 2, 3, 5}};
+    if (compare(number, &largest) > 0) return MISSING;
 
     int used = number->count < 19 ? number->count : 19, shift = number->point - used;
     double near = 0, scale = 1;
     for (int i = 0; i < used; i++) near = near * 10 + number->digits[i];
     for (int i = shift < 0 ? -shift : shift; i; i--) scale *= 10;
     near = shift < 0 ? near / scale : near * scale;
-    if (near > 3.4028234e38) return MISSING;
 
     /* `near` has been through fewer than a hundred roundings, so the number is between these two. */
     float below = (float)(near * (1 - 0x1p-45)), above = (float)(near * (1 + 0x1p-45));

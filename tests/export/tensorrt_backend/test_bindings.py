@@ -7,18 +7,19 @@ to import them and read their names and signatures.
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
+
+from tests.conftest import GATEWAY
 
 HERE = Path(__file__).parent
 
 
 @pytest.mark.parametrize("version", ["8.6", "10.3", "11.4"])
 def test_every_name_and_parameter_of_the_stand_in_is_real(version, installed, tmp_path):
-    folder = Path(sys.prefix, "tensorrt-bindings", version)
+    folder = GATEWAY / "tensorrt-bindings" / version
     if not folder.is_dir():
         pytest.skip(f"TensorRT's bindings are not in {folder}; see docs/jetson.md")
     with (folder / "tensorrt_bindings" / "tensorrt.so").open("rb") as file:
@@ -36,7 +37,7 @@ def test_every_name_and_parameter_of_the_stand_in_is_real(version, installed, tm
 
     environment = {"PYTHONPATH": str(folder), "LD_LIBRARY_PATH": str(tmp_path), "STAND_IN_VERSION": version}
     result = subprocess.run(
-        [sys.executable, HERE / "stand_in" / "surface.py"],
+        [GATEWAY / "bin/python", HERE / "stand_in" / "surface.py"],
         env=os.environ | environment | {"ORT_DISABLE_TELEMETRY": "1"},
         capture_output=True,
         text=True,

@@ -16,16 +16,19 @@ from edgethermo_export.assembly import build
 from edgethermo_export.exporting import export
 from edgethermo_export.program.model import GoldenTrace, Model
 from edgethermo_export.signals import channel, concat, fill, net, window
+from edgethermo_runtime.agent.status import Status
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel, Output, Timing
+from tests.runtime.agent.models import Factory
+from tests.runtime.agent.peers import Agent, free_port, until
 
 STAND_IN = Path(__file__).parent / "stand_in"
 CHANNELS = [Channel("volts"), Channel("amps")]
 
 
-def model_of(signal):
+def model_of(signal, period_s=3600):
     """A model and its golden trace, on readings that would overflow half precision."""
-    program = build(CHANNELS, [(Output("oil"), signal)], Timing(3600))
+    program = build(CHANNELS, [(Output("oil"), signal)], Timing(period_s))
     readings = np.random.default_rng(0).normal([132_000, 3000], [2000, 300], (40, 2)).round()
     golden = GoldenTrace.record(program, np.column_stack([np.zeros(40), readings]))
     return Model(program, golden, {"family": "test", "trained_at": 1})
@@ -175,6 +178,40 @@ def test_a_cache_that_others_can_write_is_not_read(device):
     notice, builds = device.run()
     assert "cannot be cached" in notice
     assert builds
+
+
+def test_two_runners_share_one_logger(device):
+    script = "import sys, edgethermo_runtime as e; print([e.load(sys.argv[1]).runner.backend for _ in 'ab'])"
+    printed = subprocess.check_output([sys.executable, "-c", script, device.bundle], env=device.environment)
+    assert printed == b"['tensorrt', 'tensorrt']\n"
+
+
+def test_the_agent_reuses_the_install_s_engines_and_ticks_while_it_builds_others(device, cli, tmp_path):
+    factory = Factory(tmp_path)
+    root, busy = factory.root(tmp_path / "root"), tmp_path / "busy"
+    model = model_of(net(small_net("1, 1", "y = Sqrt(x)"), channel("amps"))[0, 0], period_s=0.1)
+    path = export(model, tmp_path / "quick.etb", backend="tensorrt", sign=factory.key).path
+    cli("--root", root.folder, "install", path, program="edgethermo-device", env=device.environment)
+    site = f"zone = 'UTC'\nmodbus.line = {{ host = '127.0.0.1', port = {free_port()}, poll_s = 0.1 }}\n"
+    site += "".join(
+        f"channels.{c.name} = {{ modbus = 'line', register = 0, type = 'int16' }}\n" for c in CHANNELS
+    )
+
+    def status():
+        return Status(root.state).of(root)
+
+    with Agent(root, site, device.environment):
+        until(lambda: status()["running_backend"] == "tensorrt")
+    assert len(device.log.read_text().split()) == 1
+    busy.touch()
+    before = status()["sequence"]
+    with Agent(root, site, device.environment | {"STAND_IN_VERSION": "11.4.0", "STAND_IN_BUSY": str(busy)}):
+        try:
+            until(lambda: status()["sequence"] > before + 25)
+            assert (status()["healthy"], status()["running_backend"]) == (True, "native")
+        finally:
+            busy.unlink()
+        until(lambda: status()["running_backend"] == "tensorrt")
 
 
 def test_a_model_without_nets_needs_no_gpu_and_says_so(driver, tmp_path):

@@ -16,9 +16,9 @@ START = datetime(2024, 6, 3, tzinfo=UTC).timestamp()
 class Gateway:
     """Its clocks stand a second past the hour until the test moves them."""
 
-    def __init__(self, folder, bundle, keys="zone = 'UTC'", wall=START, channels=("oil",)):
+    def __init__(self, folder, bundle, keys="zone = 'UTC'", wall=START, channels=("oil",), registers=""):
         (folder / "site.toml").write_text(
-            f"checkpoint_s = {3 * HOUR}\nlate_s = 0\n{keys}\n[registers]\n"
+            f"checkpoint_s = {3 * HOUR}\nlate_s = 0\n{keys}\n[registers]\n{registers}\n"
             f"[mqtt]\nhost = 'localhost'\ntopic = 'plant'\n"
             + "".join(
                 f"[channels.{name}]\ntopic = 'in'\nfield = 'oil'\ntime_field = 'time'\n" for name in channels
@@ -32,7 +32,6 @@ class Gateway:
     def start(self):
         self.hub = Hub(self.state, self.site)
         self.asset, self.store = self.hub.assets[""], self.hub.store
-        self.hub.backlog("a sink that is away", 10**6)
         self.install(self.bundle)
         self.wait(0)
 
@@ -40,7 +39,7 @@ class Gateway:
         release = Release(Bundle(bundle), self.asset.site)
         for protocol in self.protocols:
             protocol.admit(self.hub, self.asset, release.interface)
-        self.asset.take_up(release, self.now)
+        self.asset.take_up(release, self.now, release.bundle.manifest.asset)
         self.hub.checkpoint(self.now)
         self.bundle = bundle
 
@@ -72,7 +71,11 @@ class Gateway:
 
     def sent(self, alarm=None):
         """The results in the record, or the changes of one alarm."""
-        return [entry.body for entry in self.store.record.entries(0) if entry.body.get("alarm") == alarm]
+        return [
+            entry.body
+            for entry in self.store.record.entries(0)
+            if entry.kind != "life_used" and entry.body.get("alarm") == alarm
+        ]
 
     def column(self, name):
         return [(result | result["outputs"] | result["alarms"])[name] for result in self.sent()]

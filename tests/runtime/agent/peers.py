@@ -2,20 +2,21 @@
 
 import json
 import os
+import random
 import select
 import socket
 import socketserver
 import struct
 import subprocess
-import sys
 import threading
 import time
 import tty
-from contextlib import suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.request import ProxyHandler, build_opener
 
 from paho.mqtt.client import CallbackAPIVersion, Client
+
+from tests.conftest import GATEWAY
 
 
 def free_port():
@@ -40,7 +41,8 @@ def listening(port):
 class Process:
     """A program that can be stopped and started again."""
 
-    def __init__(self, command, log):
+    def __init__(self, command, log, env=None):
+        self._env = env and os.environ | env
         self._command, self._log, self.process = list(map(str, command)), log, None
 
     def __enter__(self):
@@ -52,7 +54,9 @@ class Process:
 
     def start(self):
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self._env
+            )
         return self
 
     def stop(self):
@@ -73,21 +77,21 @@ class Process:
 
 
 class Agent(Process):
-    def __init__(self, root, site):
+    def __init__(self, root, site, env=None):
         (root.folder / "site.toml").write_text(site)
-        device = Path(sys.executable).parent / "edgethermo-device"
+        device = GATEWAY / "bin/edgethermo-device"
         command = [device, "--root", root.folder, "serve", root.folder / "site.toml"]
-        super().__init__(command, root.folder / "agent.log")
+        super().__init__(command, root.folder.with_suffix(".log"), env)
 
 
 class Mosquitto(Process):
     """It keeps sessions over a restart, as a plant's broker does."""
 
-    def __init__(self, program, folder, options="allow_anonymous true"):
+    def __init__(self, program, folder, options="allow_anonymous true", persistence="true"):
         self.port = free_port()
         (folder / "mosquitto.conf").write_text(
             f"user root\nlistener {self.port} 127.0.0.1\nmax_queued_messages 0\n"
-            f"persistence true\npersistence_location {folder}/\n{options}\n"
+            f"persistence {persistence}\npersistence_location {folder}/\n{options}\n"
         )
         super().__init__([program, "-c", folder / "mosquitto.conf"], folder / "mosquitto.log")
 
@@ -140,6 +144,8 @@ class Device:
     def __init__(self, registers):
         self.registers, self.requests, self.answered = registers, [], []
         self.silent, self.hangs_up, self.delays_s = False, False, []
+        self.echo, self.answers_as = None, None
+        """What an adapter that echoes puts before the echo, and the function code to answer with."""
 
     def answer(self, request):
         function, first, count = struct.unpack(">BHH", request[:5])
@@ -151,7 +157,10 @@ class Device:
         words = [self.registers.get(address) for address in range(first, first + count)]
         if None in words:
             return bytes([function | 0x80, 2])
-        return struct.pack(f">BB{count}H", function, 2 * count, *words)
+        if function in (1, 2):
+            packed = sum(bit << at for at, bit in enumerate(words)).to_bytes((count + 7) // 8, "little")
+            return bytes([function, len(packed)]) + packed
+        return struct.pack(f">BB{count}H", self.answers_as or function, 2 * count, *words)
 
 
 class TcpDevice(Device):
@@ -202,6 +211,8 @@ class RtuDevice(Device):
         while self._open:
             if select.select([self._near], [], [], 0.02)[0]:
                 frame = os.read(self._near, 8)
+                if self.echo is not None:
+                    os.write(self._near, self.echo + frame)
                 if frame[6:] == _crc(frame[:6]) and (answer := self.answer(frame[1:6])):
                     os.write(self._near, frame[:1] + answer + _crc(frame[:1] + answer))
 
@@ -215,9 +226,26 @@ def _crc(frame):
     return crc.to_bytes(2, "little")
 
 
-def mbpoll(program, port, address, kind, count=1):
+def mbpoll(program, port, address, kind, count=1, device_id=1):
     """Reads the agent's registers. `kind` is 3 for input or 4 for holding, and may end in :float or :int."""
-    command = [program, "-1", "-0", "-B", "-o", 10, "-p", port, "-t", kind, "-r", address, "-c", count]
+    command = [
+        program,
+        "-1",
+        "-0",
+        "-B",
+        "-o",
+        10,
+        "-p",
+        port,
+        "-t",
+        kind,
+        "-r",
+        address,
+        "-c",
+        count,
+        "-a",
+        device_id,
+    ]
     printed = subprocess.run([*map(str, command), "127.0.0.1"], capture_output=True, text=True, check=True)
     return [float(line.split()[1]) for line in printed.stdout.splitlines() if line.startswith("[")]
 
@@ -226,3 +254,15 @@ def scrape(port):
     with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as answer:
         lines = answer.read().decode().splitlines()
     return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+
+
+@contextmanager
+def crowd(port, start=b""):
+    """Many clients that say nothing, stop halfway or talk nonsense, and never leave."""
+    chance = random.Random(0)
+    with ExitStack() as clients:
+        for number in range(100):
+            with suppress(OSError):
+                client = clients.enter_context(socket.create_connection(("127.0.0.1", port), 10))
+                client.sendall([b"", start, start + chance.randbytes(40), chance.randbytes(400)][number % 4])
+        yield

@@ -181,8 +181,8 @@ def test_a_release_that_would_lose_life_used_is_refused(gateway):
     gateway.kill()
     gateway.hub = Hub(gateway.state, gateway.site)
     gateway.asset = gateway.hub.assets[""]
-    gateway.asset.progress.durable = [["life", None, [5.0, 0.25]]]
-    with pytest.raises(CheckFailed, match="keeps 'life' in another form"):
+    gateway.asset.progress.durable = [["life_used", None, [5.0, 0.25]]]
+    with pytest.raises(CheckFailed, match="keeps 'life_used' in another form"):
         gateway.install(gateway.bundle)
 
 
@@ -230,7 +230,7 @@ def test_a_damaged_checkpoint_is_flagged_and_costs_neither_life_nor_alarms(gatew
 
 
 @pytest.mark.parametrize("how", ["empty", "cut", "zeroed"])
-def test_a_damaged_record_costs_only_the_ticks_since_the_checkpoint(gateway, how):
+def test_a_damaged_record_is_flagged_and_costs_neither_life_nor_alarms(gateway, how):
     gateway.hours(90, 90, 70, 70)
     gateway.kill()
     for file in (gateway.state / "record").iterdir():
@@ -238,7 +238,7 @@ def test_a_damaged_record_costs_only_the_ticks_since_the_checkpoint(gateway, how
     gateway.start()
     assert gateway.store.damaged
     gateway.hours(70)
-    assert (gateway.present.outputs["life"], gateway.present.alarms["alarm_hot"]) == (4, True)
+    assert (gateway.present.outputs["life"], gateway.present.alarms["alarm_hot"]) == (5, True)
 
 
 def test_with_every_copy_damaged_the_agent_stops_rather_than_reset_life(gateway):
@@ -318,3 +318,29 @@ def test_one_wrong_stamp_cannot_derail_a_replay_and_a_true_gap_is_crossed(factor
         gateway.read(hour, START - 365 * DAY + hour * HOUR)
     assert gateway.column("oil_now") == [1, 2, 3, None, None, None, 7, 8]
     assert +gateway.asset.outcomes == {"used": 5, "future": 3, "late": 1}
+
+
+def test_life_used_and_alarms_stay_with_their_asset(factory, tmp_path):
+    gateway = Gateway(tmp_path, factory.release(asset="T1"))
+    gateway.hours(90, 90)
+    for name in "T2", "T1":
+        gateway.install(factory.release(asset=name))
+        gateway.hours(70)
+    assert gateway.column("asset") == ["T1", "T1", "T2", "T1"]
+    assert gateway.column("life") == [1, 2, 1, 3]
+    assert gateway.column("alarm_hot") == [False, True, False, True]
+
+
+def test_a_result_says_what_the_model_saw_and_an_alarm_why_it_is_on(factory, tmp_path):
+    gateway = Gateway(tmp_path, factory.release(explained=True))
+    gateway.hours(90.1, 91, -9999)
+    assert gateway.column("samples") == [{"oil": 90.1}, {"oil": 91}, {"oil": None}]
+    assert gateway.column("rejected") == [{}, {}, {"oil": -9999}]
+    assert [(alarm["cause"], alarm["value"]) for alarm in gateway.sent("alarm_hot")] == [
+        (None, None),
+        ("oil: above its limit", 91),
+    ]
+    assert (
+        ",why,float32,ABCD,,0 none; 1 oil: above its limit; NaN when empty"
+        in (gateway.state / "points.csv").read_text()
+    )

@@ -1,9 +1,12 @@
 """`edgethermo-device serve` as a process, between real peers."""
 
 import csv
+import gzip
+import json
 import math
 import os
 import signal
+import socket
 import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,40 +18,12 @@ from tests.runtime.agent.peers import (
     Agent,
     ControlRoom,
     Mosquitto,
-    TcpDevice,
     free_port,
     mbpoll,
     scrape,
     until,
 )
-
-PERIOD_S = 0.25
-
-
-def mqtt(broker, keys=""):
-    return f"zone = 'UTC'\n[mqtt]\nhost = '127.0.0.1'\nport = {broker.port}\ntopic = 'plant'\n{keys}\n"
-
-
-def relay(device):
-    return (
-        f"[modbus.relay]\nhost = '127.0.0.1'\nport = {device.port}\npoll_s = 0.03\ntimeout_s = 0.3\n"
-        "[channels.oil]\nmodbus = 'relay'\nregister = 0\ntype = 'int16'\nscale = 0.1\n"
-    )
-
-
-def is_good(result):
-    return result["status"] == "good"
-
-
-@pytest.fixture
-def device():
-    with TcpDevice({0: 555}) as running:
-        yield running
-
-
-@pytest.fixture
-def root(factory, tmp_path):
-    return factory.root(tmp_path / "root", factory.release(period_s=PERIOD_S))
+from tests.runtime.agent.sites import PERIOD_S, is_good, mqtt, relay
 
 
 def test_a_register_becomes_an_alarm_on_every_outlet(root, broker, room, device, installed):
@@ -158,8 +133,8 @@ def test_stopping_the_service_while_it_tests_a_release_rolls_nothing_back(root, 
     with Agent(root, "zone = 'UTC'\n" + relay(device)) as agent:
         agent.says("Running release 1")
         root.install(factory.release(2, PERIOD_S, window=6))
-        children = Path(f"/proc/{agent.process.pid}/task/{agent.process.pid}/children")
-        child = int(until(children.read_text))
+        threads = Path(f"/proc/{agent.process.pid}/task")
+        child = int(until(lambda: "".join(path.read_text() for path in threads.glob("*/children"))))
         # As systemd does: the main process, and then the rest.
         agent.process.terminate()
         os.kill(child, signal.SIGTERM)
@@ -173,6 +148,76 @@ def test_a_mistake_in_the_site_file_stops_the_agent_and_rolls_nothing_back(root,
         assert agent.process.wait(60) == 2
     assert "settings.limt" in agent.log
     assert root.slots().current.release == 2
+
+
+def test_a_hang_up_rereads_the_site_and_keeps_the_old_one_if_the_new_is_wrong(root, broker, room, device):
+    site, path = mqtt(broker) + relay(device), root.folder / "site.toml"
+    with Agent(root, site) as agent:
+        room.next("result", is_good)
+        taken = f"[metrics]\nport = {device.port}"
+        for count, wrong in enumerate(["[settings]\nlimt = 1", "not toml", taken], 1):
+            path.write_text(site + wrong)
+            agent.process.send_signal(signal.SIGHUP)
+            agent.says("The site stays as it was", count)
+        assert not room.next("result", is_good)["alarms"]["alarm_hot"]
+        device.registers[0] = 700
+        path.write_text(site + "[settings]\nlimit = 65")
+        agent.process.send_signal(signal.SIGHUP)
+        last = room.next("result", lambda result: result["alarms"]["alarm_hot"])
+    results = {
+        result["sequence"]: result for result in room.on("result") if result["sequence"] <= last["sequence"]
+    }
+    assert last["outputs"]["life"] == sum(result["status"] != "invalid" for result in results.values())
+
+
+def test_the_watchdog_is_fed_only_while_the_loop_runs(root, device, tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(name := f"\0edgethermo-test-{os.getpid()}")
+        manager.settimeout(60)
+        with Agent(root, "zone = 'UTC'\n" + relay(device), {"NOTIFY_SOCKET": "@" + name[1:]}) as agent:
+            until(lambda: manager.recv(100) == b"READY=1")
+            assert manager.recv(100) == b"WATCHDOG=1"
+            # A request that never ends holds the loop, while the connections' threads go on.
+            os.mkfifo(root.history)
+            manager.settimeout(2.5)
+            with pytest.raises(TimeoutError):
+                [manager.recv(100) for _ in range(5)]
+            assert agent.process.poll() is None
+
+
+def test_other_processes_see_the_status_and_the_record_and_set_life_used(factory, device, cli, tmp_path):
+    root = factory.root(tmp_path / "root", factory.release(period_s=PERIOD_S, explained=True, asset="T1"))
+
+    def ask(*arguments):
+        return cli("--root", root.folder, *arguments, program="edgethermo-device").stdout
+
+    device.registers[0] = 900
+    with Agent(root, "zone = 'UTC'\n" + relay(device)) as agent:
+        agent.says("alarm_hot is raised")
+        assert ask("life-used", 5000, "--reason", "oil test") == "Life used is now 5000 h.\n"
+        status = json.loads(ask("status", "--json"))
+        lines = [json.loads(line) for line in ask("record").splitlines()]
+        later = [json.loads(line) for line in ask("record", "--after", 4).splitlines()]
+    assert (status["healthy"], status["running_release"], status["asset"]) == (True, 1, "T1")
+    assert [(a["alarm"], a["cause"], a["value"]) for a in status["alarms"]] == [
+        ("alarm_hot", "oil: above its limit", 90)
+    ]
+    assert 5000 <= status["life_used"] < 5500
+    assert "The cause is 'oil: above its limit'. The value is 90.0." in agent.log
+    assert "Life used is set to 5000 h" in agent.log
+    assert [line["sequence"] for line in lines] == list(range(1, len(lines) + 1))
+    assert later[: len(lines) - 4] == lines[4:]
+    assert [line["reason"] for line in lines if line["kind"] == "life_used"] == ["oil test"]
+    assert {
+        "oil": 90,
+    } in [line.get("samples") for line in lines]
+    assert {(line["asset"], line["origin"]) for line in lines} == {("T1", status["origin"])}
+
+    assert "The agent is not running" in ask("status")
+    assert not json.loads(ask("status", "--json"))["healthy"]
+    ask("record", "--folder", tmp_path / "stick")
+    (copy,) = (tmp_path / "stick").iterdir()
+    assert gzip.decompress(copy.read_bytes()).decode() == ask("record")
 
 
 def test_tls_checks_the_broker_and_no_password_is_logged(root, installed, tmp_path, device, cli):

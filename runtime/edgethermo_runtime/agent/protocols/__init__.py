@@ -14,8 +14,9 @@ from typing import ClassVar, NamedTuple
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.section import DAY_S, Section, read_toml
-from edgethermo_runtime.agent.site import AssetSite, Site, Source
+from edgethermo_runtime.agent.site import AssetSite, Retention, Site, Source
 from edgethermo_runtime.agent.uptime import Now
+from edgethermo_runtime.bundle.manifest import is_asset_name
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Interface
 from edgethermo_runtime.stepping.clock import find_zone
@@ -35,6 +36,10 @@ class Protocol:
     tables: ClassVar[tuple[str, ...]]
     channel_key: ClassVar[str | None] = None
     """The key in a channel's table that says that this protocol is its source."""
+    asset_keys: ClassVar[tuple[str, ...]] = ()
+    """Its keys in an `[assets.NAME]` table."""
+    host_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys in its first table that no two gateways may have the same."""
     libraries: ClassVar[dict[str, str]]
     """The distribution that brings each module that it imports."""
 
@@ -44,6 +49,9 @@ class Protocol:
     def source(self, name: str, keys: Section) -> Source:
         """Reads a channel's table."""
         raise NotImplementedError
+
+    def asset(self, name: str, keys: Section | None) -> None:
+        """Reads an asset's table. The one asset of a site without such tables has none."""
 
     def admit(self, hub: Hub, asset: Asset, interface: Interface) -> None:
         """Prepares for the release that an asset is about to run. Raises BadInput if it cannot serve it."""
@@ -70,33 +78,68 @@ def every_protocol() -> list[type[Protocol]]:
 
 
 def read_site(path: Path) -> tuple[Site, list[Protocol]]:
+    return parse_site(read_toml(path))
+
+
+def parse_site(top: Section) -> tuple[Site, list[Protocol]]:
     """An error names the key and never repeats its value, which may be a secret in the wrong place."""
-    top, kinds = read_toml(path), every_protocol()
-    top.allow(
-        "zone replay late_s checkpoint_s settings channels", *(t for kind in kinds for t in kind.tables)
-    )
+    kinds = every_protocol()
+    tables = (table for kind in kinds for table in kind.tables)
+    top.allow("zone replay late_s checkpoint_s record plan_file settings channels assets", *tables)
     protocols = {kind: kind(top) for kind in kinds if any(table in top for table in kind.tables)}
-
-    def source(name: str, keys: Section) -> Source:
-        offered = {kind.channel_key: kind for kind in kinds if kind.channel_key}
-        if (kind := next((offered[key] for key in keys.keys if key in offered), None)) is None:
-            raise keys.error(" or ".join(offered), "is missing. It says where the readings come from")
-        if kind not in protocols:
-            raise top.error(kind.tables[0], f"is missing, and a channel with {kind.channel_key} needs it")
-        return protocols[kind].source(name, keys)
-
-    sources = {name: source(name, keys) for name, keys in top.tables("channels").items()}
-    replay, stamped = top.flag("replay", False), [source.stamped for source in sources.values()]
-    if not sources:
-        raise top.error("channels", "is missing. Add a table such as [channels.OT] for each channel")
+    shared, own = _sources(top, top, protocols), top.tables("assets")
+    sources = {name: shared | _sources(top, keys, protocols) for name, keys in own.items()} or {"": shared}
+    replay, stamped = (
+        top.flag("replay", False),
+        [s.stamped for each in sources.values() for s in each.values()],
+    )
     if replay and not all(stamped):
         raise top.error("replay", "needs every channel to have a topic and a time_field")
     try:
         zone = top.text("zone") if "zone" in top else None
         find_zone(zone or "UTC")
     except BadInput as error:
-        raise BadInput(f"{path}: zone: {error}") from None
-    levels, late_s = top.table("settings"), top.number("late_s", 2 if any(stamped) else 0, 0, DAY_S)
-    settings = {name: levels.number(name, None, -3e38, 3e38) for name in levels.keys}
-    assets = {"": AssetSite(path, "", zone, replay, late_s, settings, sources)}
-    return Site(replay, top.number("checkpoint_s", 3600, 0.1, DAY_S), assets), list(protocols.values())
+        raise BadInput(f"{top.path}: zone: {error}") from None
+    # One for all assets, so that their ticks share a commit.
+    late_s = top.number("late_s", 2 if any(stamped) else 0, 0, DAY_S)
+
+    assets = {}
+    for name, keys in (own or {"": top}).items():
+        if own and not is_asset_name(name):
+            raise top.error("assets", "has a name that is empty, unprintable or over 64 bytes")
+        if own:
+            keys.allow("settings channels plan_file", *(key for kind in protocols for key in kind.asset_keys))
+        if not sources[name]:
+            raise keys.error("channels", "is missing. Add a table such as [channels.OT] for each channel")
+        for protocol in protocols.values():
+            protocol.asset(name, own.get(name))
+        settings = {
+            key: levels.number(key, None, -3e38, 3e38)
+            for levels in (top.table("settings"), keys.table("settings"))
+            for key in levels.keys
+        }
+        plan = next((top.path.parent / t.text("plan_file") for t in (keys, top) if "plan_file" in t), None)
+        common = frozenset(key for key in shared if own and sources[name][key] is shared[key])
+        assets[name] = AssetSite(
+            top.path, name, zone, replay, late_s, settings, sources[name], common, plan, keys.prefix
+        )
+    record, usual = top.table("record").allow("days megabytes"), Retention()
+    megabytes = record.number("megabytes", usual.bytes >> 20, 0.1, 1e7)
+    retention = Retention(record.number("days", usual.days, 0.01, 40_000), int(megabytes * (1 << 20)))
+    return Site(retention, replay, top.number("checkpoint_s", 3600, 0.1, DAY_S), assets), list(
+        protocols.values()
+    )
+
+
+def _sources(top: Section, owner: Section, protocols: dict[type[Protocol], Protocol]) -> dict[str, Source]:
+    offered = {kind.channel_key: kind for kind in Protocol.__subclasses__() if kind.channel_key}
+    sources = {}
+    for name, keys in owner.tables("channels").items():
+        if (kind := next((offered[key] for key in keys.keys if key in offered), None)) is None:
+            raise owner.table("channels").error(
+                name, f"needs {' or '.join(sorted(offered))}, to say where its readings come from"
+            )
+        if kind not in protocols:
+            raise top.error(kind.tables[0], f"is missing, and a channel with {kind.channel_key} needs it")
+        sources[name] = protocols[kind].source(name, keys)
+    return sources

@@ -2,13 +2,14 @@
 
 It has only what the runner uses, and test_bindings.py holds each public name to NVIDIA's own bindings.
 STAND_IN_VERSION picks the version. STAND_IN_FAULT is `parse`, `build`, `inexact`, `crash` or `late`.
-Each build adds a line to the file STAND_IN_BUILDS.
+Each build adds a line to the file STAND_IN_BUILDS, and lasts as long as the file STAND_IN_BUSY exists.
 """
 
 import ctypes as _ctypes
 import enum as _enum
 import os as _os
 import signal as _signal
+import time as _time
 
 import numpy as _np
 import onnxruntime as _onnxruntime
@@ -33,8 +34,11 @@ DataType = _enum.Enum("DataType", ["FLOAT"])
 class Logger:
     ERROR = 1
 
+    _made = 0
+
     def __init__(self, min_severity):
-        pass
+        Logger._made += 1
+        assert Logger._made == 1, "TensorRT would go on using the first logger"
 
 
 class INetworkDefinition:
@@ -85,6 +89,8 @@ class Builder:
         return IBuilderConfig()
 
     def build_serialized_network(self, network, config):
+        while _os.path.exists(_os.environ.get("STAND_IN_BUSY", "")):
+            _time.sleep(0.02)
         with open(_os.environ["STAND_IN_BUILDS"], "a") as builds:
             print(__version__, file=builds)
         precision = b"tf32" if config._tf32 or _FAULT == "inexact" else b"fp32"

@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
+from edgethermo_runtime.agent.points import AssetAddresses, Points, write_point_list
 from edgethermo_runtime.agent.protocols import Probed, Protocol
 from edgethermo_runtime.agent.protocols.modbus import register_map, registers
 from edgethermo_runtime.agent.protocols.modbus.sources import Polled, read_link, read_polled
-from edgethermo_runtime.agent.section import Section
+from edgethermo_runtime.agent.section import Address, Section
 from edgethermo_runtime.agent.uptime import uptime
-from edgethermo_runtime.disk import write_durably
 from edgethermo_runtime.interface import Interface
 
 log = logging.getLogger(__name__)
@@ -22,25 +22,31 @@ logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)
 
 class Modbus(Protocol):
     tables, channel_key = ("modbus", "registers"), "modbus"
+    asset_keys = ("device_id",)
     libraries = {"pymodbus": "pymodbus", "serial": "pyserial"}  # noqa: RUF012
 
     def __init__(self, site: Section) -> None:
         self.links = {name: read_link(name, keys) for name, keys in site.tables("modbus").items()}
         self.sources: list[Polled] = []
-        listener = site.table("registers").allow("host port order")
+        listener = site.table("registers").allow("host port order points")
         self.address = listener.listener(5020) if "registers" in site else None
         self.order = listener.choice("order", "ABCD", registers.ORDERS[2])
+        self._points = Points("registers", listener, register_map.ALARMS, register_map.VALUES)
+        self._device_ids = AssetAddresses()
 
     def source(self, name: str, keys: Section) -> Polled:
         self.sources.append(read_polled(name, keys, self.links))
         return self.sources[-1]
 
+    def asset(self, name: str, keys: Section | None) -> None:
+        if keys and self.address:
+            self._device_ids.read(name, keys, "device_id", 1, 1, 247)
+
     def admit(self, hub: Hub, asset: Asset, interface: Interface) -> None:
         if self.address:
-            points = register_map.assign(asset.progress.points.get("registers", {}), interface)
-            asset.progress.points["registers"] = points
-            listing = register_map.point_list(points, interface, self.order)
-            write_durably(hub.store.folder / "points.csv", listing.encode())
+            self._points.assign(asset, interface)
+            rows = register_map.point_list(asset, self._points, interface, self.order)
+            write_point_list(hub.store.folder, asset, "points.csv", rows)
 
     def connect(self, hub: Hub, connections: ExitStack) -> None:
         from edgethermo_runtime.agent.protocols.modbus.polling import pollers
@@ -48,17 +54,22 @@ class Modbus(Protocol):
         if self.address:
             from edgethermo_runtime.agent.protocols.modbus.server import serve_registers
 
+            assets = {device_id: hub.assets[name] for name, device_id in self._device_ids.items()}
+
             def image(device_id: int) -> list[int]:
-                return register_map.image(hub.assets[""], self.order, int(uptime() - hub.started))
+                asset, beats = assets.get(device_id) or hub.assets.get(""), int(uptime() - hub.started)
+                return register_map.image(asset, self._points, self.order, beats) if asset else []
 
             serve_registers(self.address, image, connections)
-            log.info(
-                "Serving registers on %s, as %s lists them.", self.address, hub.store.folder / "points.csv"
-            )
+            log.info("Serving registers on %s. Point lists are in %s.", self.address, hub.store.folder)
         stop = threading.Event()
-        connections.callback(stop.set)
         for poller in pollers(self.sources):
-            threading.Thread(target=poller.run, args=[hub.deliver, stop], daemon=True).start()
+            thread = threading.Thread(target=poller.run, args=[hub.deliver, stop], daemon=True)
+            thread.start()
+            if not isinstance(poller.link.line, Address):
+                # The next site's poller needs the port.
+                connections.callback(thread.join, 2 * poller.link.timeout_s + 1)
+        connections.callback(stop.set)
 
     def probe(self) -> Iterator[Probed]:
         from edgethermo_runtime.agent.protocols.modbus.polling import pollers

@@ -1,4 +1,4 @@
-"""Reads channels from Modbus TCP or RTU. Only function codes 3 and 4 are ever sent, so nothing is written."""
+"""Reads channels from Modbus TCP or RTU. Only the four read functions are sent, so nothing is written."""
 
 import logging
 import math
@@ -10,7 +10,7 @@ from pymodbus import ModbusException
 from pymodbus.client import ModbusSerialClient, ModbusTcpClient
 from pymodbus.exceptions import ConnectionException
 
-from edgethermo_runtime.agent.protocols.modbus.sources import Link, Polled
+from edgethermo_runtime.agent.protocols.modbus.sources import BIT_TABLES, FUNCTIONS, Link, Polled
 from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.section import Address
 from edgethermo_runtime.agent.uptime import uptime
@@ -38,7 +38,9 @@ class Poller:
                 stopbits=line.stop_bits,
                 timeout=link.timeout_s,
                 retries=0,
+                trace_packet=self._without_echo,
             )
+        self._request = b""
 
     def poll(self) -> Iterator[tuple[Polled, list[int] | str]]:
         """Each channel's registers, or why it has none. A silent device is asked only once."""
@@ -46,7 +48,9 @@ class Poller:
         for block in self._blocks:
             first = block[0]
             try:
-                words = silent.get(first.device_id) or self._read(first, block[-1].end - first.register)
+                words = silent.get(first.device_id) or self._read(
+                    first, max(channel.end for channel in block) - first.register
+                )
             except (ModbusException, OSError):
                 words = silent[first.device_id] = self._hang_up()
             for channel in block:
@@ -55,15 +59,17 @@ class Poller:
 
     def run(self, deliver: Callable[[list[Reading]], None], stop: threading.Event) -> None:
         """Polls until stopped."""
-        faults: dict[str, str | None] = {}
+        faults: dict[Polled, str | None] = {}
         due = uptime()
         while not stop.wait(max(0, due - uptime())):
             due = max(due + self.link.poll_s, uptime())
             for channel, words in self.poll():
+                if stop.is_set():
+                    break
                 fault = words if isinstance(words, str) else None
-                if fault != faults.get(channel.name):
-                    log.warning("%s: %s.", channel.name, fault or "answers again")
-                    faults[channel.name] = fault
+                if fault != faults.get(channel):
+                    log.warning("%s (%s): %s.", channel.name, channel.place, fault or "answers again")
+                    faults[channel] = fault
                 if isinstance(words, str):
                     deliver([Reading(channel, math.nan, uptime(), fault="no_answer")])
                 else:
@@ -72,6 +78,15 @@ class Poller:
 
     def close(self) -> None:
         self._client.close()  # type: ignore[no-untyped-call]
+
+    def _without_echo(self, sending: bool, packet: bytes) -> bytes:
+        """Some RS-485 adapters hear what they send, and a request can pass for an answer.
+
+        pymodbus's own option for this loses an answer that starts slowly, and misses an echo after noise.
+        """
+        if sending:
+            self._request = packet
+        return packet if sending else packet.rpartition(self._request)[2]
 
     def _hang_up(self) -> str:
         """Closes the connection after a failure, and says what that was."""
@@ -86,21 +101,35 @@ class Poller:
 
     def _read(self, first: Polled, count: int) -> list[int] | str:
         client, reused = self._client, self._client.connected
-        read = client.read_holding_registers if first.table == "holding" else client.read_input_registers
+        readers = (
+            client.read_coils,
+            client.read_discrete_inputs,
+            client.read_holding_registers,
+            client.read_input_registers,
+        )
+        function = FUNCTIONS[first.table]
         try:
-            answer = read(first.register, count=count, device_id=first.device_id)
+            answer = readers[function - 1](first.register, count=count, device_id=first.device_id)
         except (ConnectionException, ConnectionError):
             if not reused:
                 raise
             # Many devices hang up on a connection that is idle between polls.
             self.close()
             return self._read(first, count)
+        if answer.function_code & 0x7F != function:
+            return f"the answer is to function {answer.function_code & 0x7F}, and not to {function}"
         if answer.isError():
             code = answer.exception_code
             return f"the device answered with exception {code}" + (
                 f", {REFUSALS[code]}" if code in REFUSALS else ""
             )
-        return list(answer.registers) if len(answer.registers) == count else "the answer has the wrong length"
+        bits = first.table in BIT_TABLES
+        words = list(map(int, answer.bits if bits else answer.registers))
+        return (
+            words[:count]
+            if len(words) == (count + -count % 8 if bits else count)
+            else "the answer has the wrong length"
+        )
 
 
 def pollers(channels: Sequence[Polled]) -> list[Poller]:
@@ -112,11 +141,12 @@ def adjacent_blocks(channels: Sequence[Polled]) -> list[list[Polled]]:
     """Channels that one request can read. It never spans a hole, which many devices refuse."""
     blocks: list[list[Polled]] = []
     for channel in sorted(channels, key=lambda c: (c.device_id, c.table, c.register)):
-        last = blocks[-1][-1] if blocks else None
+        block = blocks[-1] if blocks else []
         if (
-            last
-            and (last.device_id, last.table, last.end) == (channel.device_id, channel.table, channel.register)
-            and channel.end - blocks[-1][0].register <= MAX_REGISTERS
+            block
+            and (block[0].device_id, block[0].table) == (channel.device_id, channel.table)
+            and channel.register <= max(other.end for other in block)
+            and channel.end - block[0].register <= MAX_REGISTERS
         ):
             blocks[-1].append(channel)
         else:

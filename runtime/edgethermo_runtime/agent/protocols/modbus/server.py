@@ -23,6 +23,8 @@ def answer(request: bytes, words: list[int]) -> bytes:
     first, count = struct.unpack(">HH", fields) if len(fields) == 4 else (0, 0)
     if function not in (READ_HOLDING, READ_INPUT):
         refusal = ExcCodes.ILLEGAL_FUNCTION
+    elif not words:
+        refusal = ExcCodes.GATEWAY_NO_RESPONSE
     elif not 0 < count <= MAX_REGISTERS:
         refusal = ExcCodes.ILLEGAL_VALUE
     elif first + count > len(words):
@@ -33,7 +35,7 @@ def answer(request: bytes, words: list[int]) -> bytes:
 
 
 def serve_registers(address: Address, image: Callable[[int], list[int]], connections: ExitStack) -> None:
-    """`image` gives a device id's registers. It is asked for each request, so no answer mixes two ticks."""
+    """`image` gives a device id's registers, or none. It is asked anew, so no answer mixes two ticks."""
 
     def handle(client: socket, _: Any, listener: Listener) -> None:
         framer, received = FramerSocket(DecodePDU(True)), b""

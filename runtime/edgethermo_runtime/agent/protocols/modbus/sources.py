@@ -8,6 +8,9 @@ from edgethermo_runtime.agent.protocols.modbus import registers
 from edgethermo_runtime.agent.section import DAY_S, Address, Section
 from edgethermo_runtime.agent.site import SCALING_KEYS, Scaling, Source
 
+FUNCTIONS = {"holding": 3, "input": 4, "coil": 1, "discrete": 2}
+BIT_TABLES = ("coil", "discrete")
+
 
 class SerialLine(NamedTuple):
     path: str
@@ -33,6 +36,7 @@ class Polled(Source):
     register: int
     kind: str
     order: str
+    bit: int | None = None
 
     @property
     def end(self) -> int:
@@ -40,13 +44,19 @@ class Polled(Source):
 
     @property
     def place(self) -> str:
-        return f"{self.link.name}, device {self.device_id}, {self.table} register {self.register}"
+        what = self.table if self.table in BIT_TABLES else f"{self.table} register"
+        bit = "" if self.bit is None else f", bit {self.bit}"
+        return f"{self.link.name}, device {self.device_id}, {what} {self.register}{bit}"
 
     def reading(self, words: Sequence[int]) -> float:
-        return self.scaling.reading(registers.decode(words, self.kind, self.order))
+        raw = registers.decode(words, self.kind, self.order)
+        return self.scaling.reading(raw if self.bit is None else int(raw) >> self.bit & 1)
 
     def decodings(self, words: Sequence[int]) -> Iterator[str]:
         """What the registers mean as each type in each order, scaled. A star marks the site's choice."""
+        if self.table in BIT_TABLES or self.bit is not None:
+            yield "raw " + " ".join(f"{word:b}" if self.bit is None else f"{word:016b}" for word in words)
+            return
         kinds = [kind for kind in registers.FORMATS if registers.width(kind) == len(words)]
         yield "raw " + " ".join(f"0x{word:04X}" for word in words)
         yield "order" + "".join(f"{kind:>15} " for kind in kinds).rstrip()
@@ -71,12 +81,17 @@ def read_link(name: str, keys: Section) -> Link:
 
 
 def read_polled(name: str, keys: Section, links: dict[str, Link]) -> Polled:
-    keys.allow("modbus device_id table register type order", SCALING_KEYS)
-    link, kind = (
-        links[keys.choice("modbus", None, list(links))],
-        keys.choice("type", None, list(registers.FORMATS)),
+    table = keys.choice("table", "holding", list(FUNCTIONS))
+    keys.allow(
+        "modbus device_id table register", "" if table in BIT_TABLES else "type order bit", SCALING_KEYS
     )
-    width, codes = registers.width(kind), keys.items("missing", (int, float), registers.NO_SENSOR[kind])
+    link, is_bit = links[keys.choice("modbus", None, list(links))], table in BIT_TABLES or "bit" in keys
+    kinds = ["uint16", "uint32"] if is_bit else list(registers.FORMATS)
+    kind = keys.choice("type", "uint16" if is_bit else None, kinds)
+    width, codes = (
+        registers.width(kind),
+        keys.items("missing", (int, float), () if is_bit else registers.NO_SENSOR[kind]),
+    )
     return Polled(
         name=name,
         scaling=Scaling.read(keys)._replace(missing=tuple(_as_type(keys, code, kind) for code in codes)),
@@ -84,7 +99,8 @@ def read_polled(name: str, keys: Section, links: dict[str, Link]) -> Polled:
         poll_key=f"modbus.{link.name}.poll_s",
         link=link,
         device_id=keys.integer("device_id", 1, 0, 255),
-        table=keys.choice("table", "holding", ("holding", "input")),
+        table=table,
+        bit=keys.integer("bit", None, 0, 16 * width - 1) if "bit" in keys else None,
         register=keys.integer("register", None, 0, 65536 - width),
         kind=kind,
         # Makers disagree on the order of two registers, and a wrong guess gives a wrong number silently.

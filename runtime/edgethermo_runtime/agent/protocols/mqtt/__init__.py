@@ -1,84 +1,73 @@
-"""MQTT: channels come from topics, and results, alarms and heartbeats go to others."""
+"""MQTT: channels and plans come from topics, and results, alarms and heartbeats go to others."""
 
-import json
-import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
 from urllib.parse import quote
 
 from edgethermo_runtime.agent.asset import Asset
-from edgethermo_runtime.agent.hub import Figure, Hub
+from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.protocols import Probed, Protocol
 from edgethermo_runtime.agent.protocols.mqtt.payloads import Subscribed, read_payload
-from edgethermo_runtime.agent.protocols.mqtt.settings import read_settings
+from edgethermo_runtime.agent.protocols.mqtt.settings import read_settings, read_topic
 from edgethermo_runtime.agent.section import Section
-from edgethermo_runtime.agent.uptime import Now, read_clocks, uptime
+from edgethermo_runtime.agent.uptime import Now, uptime
 from edgethermo_runtime.errors import CheckFailed
 
-log = logging.getLogger(__name__)
-
-IN_FLIGHT = 100
 LISTEN_S = 10
+FAULTS = {"unreadable": "unreadable: check the fields", "retained": "retained, so the agent ignores it"}
 
 
 class Mqtt(Protocol):
-    tables, channel_key = ("mqtt",), "topic"
+    tables, channel_key, asset_keys = ("mqtt",), "topic", ("topic", "plan_topic")
+    host_keys = ("topic", "client_id")
     libraries = {"paho": "paho-mqtt"}  # noqa: RUF012
 
     def __init__(self, site: Section) -> None:
-        self.settings = read_settings(site.table("mqtt"))
+        self._keys = site.table("mqtt")
+        self.settings = read_settings(self._keys)
         self.sources: dict[str, list[Subscribed]] = {}
-        self._beat_at, self._warn_at = 0.0, 1
+        self.topics: dict[str, str] = {}
+        """What each asset's topics start with."""
+        self._planners: dict[str, list[str]] = {}
 
     def source(self, name: str, keys: Section) -> Subscribed:
         source = Subscribed.read(name, keys)
         self.sources.setdefault(source.topic, []).append(source)
         return source
 
+    def asset(self, name: str, keys: Section | None) -> None:
+        topic = f"{self.settings.topic}/{quote(name, safe='')}"
+        topic = (read_topic(keys) if keys and "topic" in keys else topic).rstrip("/")
+        if keys and topic in self.topics.values():
+            raise keys.error("topic", "is another asset's too")
+        self.topics[name] = topic
+        for table in (self._keys, keys):
+            if table and "plan_topic" in table:
+                self._planners.setdefault(read_topic(table, "plan_topic"), []).append(name)
+
     def connect(self, hub: Hub, connections: ExitStack) -> None:
         from edgethermo_runtime.agent.protocols.mqtt.broker import Broker
+        from edgethermo_runtime.agent.protocols.mqtt.publisher import Publisher
 
         def receive(topic: str, payload: bytes, retained: bool) -> None:
+            for name in self._planners.get(topic, ()):
+                hub.assets[name].plans.offered.append(payload)
             hub.deliver(read_payload(self.sources.get(topic, []), payload, retained, uptime()))
 
-        self._hub, self._backlog = hub, hub.backlog("mqtt", self.settings.queue)
-        connections.callback(self._acknowledge)
-        self._broker = connections.enter_context(Broker(self.settings, list(self.sources), receive, hub.wake))
-        connections.callback(lambda: self.publish([], read_clocks()))
-        hub.figures |= {
-            "broker_connected": Figure("1 while the MQTT broker is connected.", self._broker.ready.is_set),
-            "queued_messages": Figure("Messages that wait for the broker.", lambda: self._backlog.waiting),
-            "dropped_messages_total": Figure("Messages lost to a full queue.", lambda: self._backlog.dropped),
-        }
+        # Two clients of one name throw each other off, and the name must outlast a restart for the will.
+        number = hub.store.sinks["mqtt"].setdefault("client", int.from_bytes(os.urandom(4), "big"))
+        client_id = self.settings.client_id or f"edgethermo{number:08x}"
+        broker = Broker(self.settings, [*self.sources, *self._planners], receive, hub.wake, client_id)
+        self._publisher = Publisher(hub, broker, self.settings, self.topics)
+        connections.callback(self._publisher.acknowledge)
+        connections.enter_context(broker)
+        connections.callback(self._publisher.send)
 
     def publish(self, ticked: list[Asset], now: Now) -> None:
-        broker, backlog = self._broker, self._backlog
-        self._acknowledge()
-        for entry in backlog.take(IN_FLIGHT if broker.ready.is_set() else 0):
-            # Percent signs keep a name with / + or # in it to one level of the topic.
-            topic = f"alarm/{quote(entry.body['alarm'], safe='')}" if entry.kind == "alarm" else entry.kind
-            broker.send(topic, _json(entry.body), entry.kind == "alarm", entry)
-        if backlog.dropped >= self._warn_at:
-            self._warn_at = 10 * backlog.dropped
-            log.warning("Messages lost to a full queue: %d. mqtt.queue sets its size.", backlog.dropped)
-        if broker.ready.is_set() and now.uptime >= self._beat_at:
-            self._beat_at, ticked = now.uptime + self.settings.heartbeat_s, self._hub.running
-        for asset in ticked:
-            health = {
-                "sent": asset.release.clock.stamp(now.wall),
-                "release": asset.release.number,
-                "sequence": asset.progress.sequence,
-                "queued": backlog.waiting,
-                "dropped": backlog.dropped,
-                "damaged": sorted(path.name for path in self._hub.store.damaged),
-            }
-            broker.beat("heartbeat", _json(asset.present.at(uptime())._asdict() | health))
-
-    def _acknowledge(self) -> None:
-        for entry in self._broker.delivered():
-            self._backlog.acknowledge(entry)
+        self._publisher.send()
+        self._publisher.beat(ticked, now)
 
     def probe(self) -> Iterator[Probed]:
         from edgethermo_runtime.agent.protocols.mqtt.broker import Broker
@@ -89,7 +78,7 @@ class Mqtt(Protocol):
             heard[topic] = payload, retained
 
         deadline, address = time.monotonic() + LISTEN_S, self.settings.address
-        with Broker(self.settings, list(self.sources), receive, listening=True) as broker:
+        with Broker(self.settings, list(self.sources), receive) as broker:
             while time.monotonic() < deadline and not broker.fault:
                 if broker.ready.is_set() and all(t in heard and not heard[t][1] for t in self.sources):
                     break
@@ -97,19 +86,11 @@ class Mqtt(Protocol):
             if not broker.ready.is_set():
                 raise CheckFailed(f"The broker at {address} {broker.fault or 'does not answer'}.")
         print(f"The broker at {address} accepts the connection.\n")
-        faults = {
-            "unreadable": "unreadable: check the fields",
-            "retained": "retained, so the agent ignores it",
-        }
         for topic, sources in self.sources.items():
             if topic not in heard:
                 yield from (Probed(s, [f"topic {topic}", f"no message in {LISTEN_S} s"]) for s in sources)
                 continue
             for source, value, _, stamp, fault in read_payload(sources, *heard[topic], 0):
                 lines = [f"topic {topic}", f"raw {heard[topic][0][:200].decode(errors='replace')!r}"]
-                lines += [f"stamp {stamp}"] * (stamp is not None) + ([faults[fault]] if fault else [])
+                lines += [f"stamp {stamp}"] * (stamp is not None) + ([FAULTS[fault]] if fault else [])
                 yield Probed(source, lines, None if fault else value)
-
-
-def _json(body: dict[str, Any]) -> str:
-    return json.dumps(body, separators=(",", ":"), allow_nan=False)

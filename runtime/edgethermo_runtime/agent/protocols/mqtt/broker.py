@@ -25,7 +25,7 @@ KEEPALIVE_S = 20
 class Broker:
     """`receive` gets each message on `topics`. `wake` is called when there may be more to send.
 
-    A `listening` client publishes nothing and takes its own identity, so it can run beside the agent.
+    Without a `client_id` it only listens, so it can run beside the agent.
     """
 
     def __init__(
@@ -34,21 +34,21 @@ class Broker:
         topics: Sequence[str],
         receive: Callable[[str, bytes, bool], None],
         wake: Callable[[], None] = lambda: None,
-        *,
-        listening: bool = False,
+        client_id: str = "",
     ) -> None:
-        self._mqtt, self._topics, self._wake, self._listening = mqtt, sorted(set(topics)), wake, listening
+        self._mqtt, self._topics, self._wake, self._listening = mqtt, sorted(set(topics)), wake, not client_id
         self._in_flight: dict[int, Entry] = {}
         self._acknowledged: deque[int] = deque()
         self.ready = threading.Event()
         """Set while connected and subscribed."""
         self.fault: str | None = None
+        self.connections = 0
 
         def on_message(_client: Client, _data: None, message: MQTTMessage) -> None:
             receive(message.topic, bytes(message.payload), message.retain)
 
         # A clean session, or the broker would deliver old readings as if they were new.
-        client = Client(CallbackAPIVersion.VERSION2, "" if listening else mqtt.client_id, clean_session=True)
+        client = Client(CallbackAPIVersion.VERSION2, client_id, clean_session=True)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_connect_fail, client.on_disconnect = self._on_connect_fail, self._on_disconnect
         client.on_message, client.on_publish = on_message, self._on_publish
@@ -57,7 +57,7 @@ class Broker:
         client.username_pw_set(mqtt.username, mqtt.password)
         if mqtt.tls:
             client.tls_set_context(_tls(mqtt))
-        if not listening:
+        if client_id:
             client.will_set(f"{mqtt.topic}/online", "false", qos=1, retain=True)
         self._client = client
 
@@ -77,7 +77,7 @@ class Broker:
 
     def send(self, topic: str, payload: str, retain: bool, entry: Entry) -> None:
         """At least once: paho repeats it after a reconnection, until the broker acknowledges it."""
-        sent = self._client.publish(f"{self._mqtt.topic}/{topic}", payload, qos=1, retain=retain)
+        sent = self._client.publish(topic, payload, qos=1, retain=retain)
         self._in_flight[sent.mid] = entry
 
     def delivered(self) -> list[Entry]:
@@ -88,7 +88,7 @@ class Broker:
     def beat(self, topic: str, payload: str) -> None:
         """Now or never: a heartbeat is not queued or retained, so it cannot grow stale."""
         if self.ready.is_set():
-            self._client.publish(f"{self._mqtt.topic}/{topic}", payload)
+            self._client.publish(topic, payload)
 
     def _on_connect(self, client: Client, _data: None, _flags: Any, reason: ReasonCode, _: Any) -> None:
         if reason.is_failure:
@@ -108,7 +108,7 @@ class Broker:
 
     def _on_ready(self) -> None:
         log.info("Connected to the broker at %s.", self._mqtt.address)
-        self.fault = None
+        self.fault, self.connections = None, self.connections + 1
         if not self._listening:
             self._client.publish(f"{self._mqtt.topic}/online", "true", qos=1, retain=True)
         self.ready.set()
@@ -138,6 +138,9 @@ def _tls(mqtt: Settings) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=mqtt.ca_file)
     except ssl.SSLError:
         raise BadInput("mqtt.ca_file must hold certificates in PEM format.") from None
+    if mqtt.ca_file:
+        # From 3.13 Python refuses an authority without a key usage, such as mosquitto's manual has you make.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     try:
         if mqtt.cert_file:
             context.load_cert_chain(mqtt.cert_file, mqtt.key_file, password="")

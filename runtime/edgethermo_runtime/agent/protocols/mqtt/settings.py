@@ -10,7 +10,7 @@ from edgethermo_runtime.agent.section import Address, Section
 class Settings:
     address: Address
     topic: str
-    client_id: str
+    client_id: str | None
     tls: bool
     ca_file: Path | None
     cert_file: Path | None
@@ -21,16 +21,17 @@ class Settings:
     queue: int
 
 
-def read_topic(keys: Section) -> str:
-    topic = keys.text("topic")
+def read_topic(keys: Section, key: str = "topic") -> str:
+    topic = keys.text(key)
     if len(topic) > 1000 or not topic.isprintable() or {"+", "#"} & set(topic):
-        raise keys.error("topic", "must be one topic of up to 1000 characters, without + or #")
+        raise keys.error(key, "must be one topic of up to 1000 characters, without + or #")
     return topic
 
 
 def read_settings(keys: Section) -> Settings:
     keys.allow(
-        "host port topic client_id tls ca_file cert_file key_file username password_file heartbeat_s queue"
+        "host port topic client_id tls ca_file cert_file key_file username password_file heartbeat_s queue",
+        "plan_topic",
     )
     keys.needs(key_file="cert_file", password_file="username")
     certificates = [key for key in ("ca_file", "cert_file", "key_file") if key in keys]
@@ -41,7 +42,7 @@ def read_settings(keys: Section) -> Settings:
     return Settings(
         address=keys.address(None, 8883 if tls else 1883),
         topic=topic,
-        client_id=keys.text("client_id", topic),
+        client_id=keys.text("client_id") if "client_id" in keys else None,
         tls=tls,
         ca_file=keys.file("ca_file"),
         cert_file=keys.file("cert_file"),

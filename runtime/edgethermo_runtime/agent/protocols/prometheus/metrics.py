@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Histogram, MetricsHandler
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.listener import Listener
 from edgethermo_runtime.agent.section import Address
@@ -15,6 +16,15 @@ from edgethermo_runtime.agent.uptime import uptime
 from edgethermo_runtime.interface import STATUSES
 
 BOUNDS_S = (1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 1e-2, 0.1, 1.0)
+FAMILIES = {
+    "output": ("The model's values.", "name"),
+    "alarm": ("1 while an alarm is active.", "name"),
+    "status": ("1 for the present status.", "status"),
+    "readings_total": ("Readings by what became of them.", "outcome"),
+    "tick_timestamp_seconds": ("The last tick.", None),
+    "release": ("The running release.", None),
+}
+"""The meaning of each of an asset's metrics, and its label."""
 
 
 class Results(Collector):
@@ -22,28 +32,38 @@ class Results(Collector):
         self._hub = hub
 
     def collect(self) -> Iterator[Metric]:
-        asset = self._hub.assets[""]
-        result = asset.present.at(uptime())
-        values = {name: value for name, value in result.outputs.items() if isinstance(value, float)}
-        yield _family("output", "The model's values.", values, "name")
-        yield _family("alarm", "1 while an alarm is active.", result.alarms, "name")
-        yield _family(
-            "status", "1 for the present status.", {s: s == result.status for s in STATUSES}, "status"
-        )
-        yield _family("readings_total", "Readings by what became of them.", asset.outcomes, "outcome")
-        yield _family("tick_timestamp_seconds", "The last tick.", {"": asset.present.time})
-        yield _family("release", "The running release.", {"": asset.release.number})
+        assets = {name: _values(asset) for name, asset in self._hub.assets.items()}
+        for name, (meaning, label) in FAMILIES.items():
+            family = _family(name, meaning)
+            for asset, values in assets.items():
+                for key, value in values[name].items():
+                    if value is not None and value == value:
+                        labels = ({"asset": asset} if asset else {}) | ({label: key} if label else {})
+                        family.add_sample(f"edgethermo_{name}", labels, value)
+            yield family
         for name, figure in list(self._hub.figures.items()):
-            yield _family(name, figure.meaning, {"": figure.read()})
+            family = _family(name, figure.meaning)
+            family.add_sample(f"edgethermo_{name}", {}, figure.read())
+            yield family
 
 
-def _family(name: str, meaning: str, values: Mapping[str, Any], *labels: str) -> Metric:
-    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"edgethermo_{name}", meaning, labels=labels)
-    for key, value in values.items():
-        if value is not None:
-            family.add_metric([key], value)
-    return family
+def _values(asset: Asset) -> dict[str, Mapping[str, Any]]:
+    present = asset.present
+    result = present.at(uptime())
+    return {
+        "output": asset.numbers(present),
+        "alarm": result.alarms,
+        "status": {status: status == result.status for status in STATUSES},
+        "readings_total": asset.outcomes,
+        "tick_timestamp_seconds": {"": present.time},
+        "release": {"": asset.release.number if asset.running else None},
+    }
+
+
+def _family(name: str, meaning: str) -> Metric:
+    return (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
+        f"edgethermo_{name}", meaning
+    )
 
 
 def serve_metrics(address: Address, hub: Hub, connections: ExitStack) -> None:

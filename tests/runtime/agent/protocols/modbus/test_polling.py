@@ -1,6 +1,7 @@
 """From registers to readings."""
 
 import math
+from contextlib import closing
 
 import pytest
 
@@ -100,6 +101,45 @@ def test_a_late_rtu_answer_is_not_taken_for_the_next_request(tmp_path):
         assert polled(poller) == {"oil": [615], "load": "no answer within 0.5 s"}
         assert polled(poller) == {"oil": [615], "load": [42]}
         poller.close()
+
+
+@pytest.mark.parametrize("noise", [b"", b"\0"])
+@pytest.mark.parametrize("delay_s", [0, 0.1])
+def test_an_adapter_s_echo_is_never_read_as_a_value(tmp_path, noise, delay_s):
+    with RtuDevice({770: 403}) as device:
+        device.echo, device.delays_s = noise, [delay_s]
+        link = f"serial = '{device.path}'\nparity = 'N'\ntimeout_s = 5"
+        with closing(poller_of(site_file(tmp_path, link, oil="register = 770\ntype = 'int16'"))) as poller:
+            assert polled(poller) == {"oil": [403]}
+
+
+@pytest.mark.parametrize("function", [4, 23])
+def test_an_answer_to_another_function_is_discarded(tmp_path, function):
+    with TcpDevice({0: 615}) as device:
+        device.answers_as = function
+        poller = poller_of(
+            site_file(
+                tmp_path, f"host = '127.0.0.1'\nport = {device.port}", oil="register = 0\ntype = 'int16'"
+            )
+        )
+        assert polled(poller) == {"oil": f"the answer is to function {function}, and not to 3"}
+
+
+def test_coils_discrete_inputs_and_single_bits_are_channels(tmp_path):
+    with TcpDevice({0: 1, 1: 0, 2: 1, 7: 0xFFFF, 8: 0b100}) as device:
+        path = site_file(
+            tmp_path,
+            f"host = '127.0.0.1'\nport = {device.port}\ntimeout_s = 10",
+            fan="register = 0\ntable = 'coil'",
+            pump="register = 1\ntable = 'coil'",
+            breaker="register = 2\ntable = 'discrete'",
+            all_on="register = 7\nbit = 15",
+            first="register = 8\nbit = 2",
+            second="register = 8\nbit = 3",
+        )
+        readings = {channel.name: channel.reading(words) for channel, words in poller_of(path).poll()}
+    assert readings == {"fan": 1, "pump": 0, "breaker": 1, "all_on": 1, "first": 1, "second": 0}
+    assert device.requests == [(1, 0, 2), (2, 2, 1), (3, 7, 2)]
 
 
 def test_probe_shows_raw_registers_in_every_order(tmp_path, capsys):
