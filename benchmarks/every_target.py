@@ -2,8 +2,8 @@
 
     EDGETHERMO_DATA=FOLDER python -m benchmarks.every_target [--model NAME] [--target NAME]
 
-It exits 1 if a check fails or cannot be emulated, if
-a second export from another folder differs, or if a build takes over 10 s, emulation aside.
+It exits 1 if a check fails or cannot be emulated, if a second export from another folder differs, or if a
+build takes over 10 s, emulation aside.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from benchmarks.models import folder_of
-from edgethermo_export.build.targets import HOST, format_bytes, load_target, target_names
+from edgethermo_export.build.targets import HOST, format_bytes, target_names
 from edgethermo_export.exporting import export
 from edgethermo_export.verify.benchmarking import Count, bench
 from edgethermo_export.verify.junit import Check
@@ -26,8 +26,6 @@ from edgethermo_runtime.errors import CheckFailed
 BUILD_LIMIT_S = 10
 COMMAND = Path(sys.executable).with_name("edgethermo")
 REFERENCE_MODELS = ("auto", "arima-lstm-xgboost", "cnn-lstm", "graph-lstm", "stacked-forest")
-# The others need not fit a microcontroller.
-FOR_FIRMWARE = ("auto", "arima-lstm-xgboost")
 
 
 def build_seconds(model: Path, target: str, scratch: Path) -> float:
@@ -48,12 +46,7 @@ def trial(model: Path, target: str, scratch: Path) -> tuple[list[str], bool]:
     try:
         exported = export(model, scratch / "first.etb", target=target)
     except CheckFailed as failure:
-        excused = (
-            "does not fit" in str(failure)
-            and load_target(target).bare_metal
-            and model.name not in FOR_FIRMWARE
-        )
-        return ["", "", str(failure).partition(". To")[0], "", "", ""], excused
+        return ["", "", str(failure).partition(". To")[0], "", "", ""], False
     seconds = build_seconds(model, target, scratch)
     # The second export ran no emulator, and its manifest says so. Everything else must be the same.
     first, second = (

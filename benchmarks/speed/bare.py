@@ -1,5 +1,7 @@
 """Five models at fixed sizes, trained briefly on ETTh1, with just enough around them to step."""
 
+from functools import cache
+
 import numpy as np
 import torch
 import treelite
@@ -7,13 +9,16 @@ import xgboost
 from sklearn.ensemble import RandomForestRegressor
 from torch import nn
 
+from benchmarks.models import KEPT, ett
+from edgethermo.data import read_history
 from edgethermo.models.nets.architectures import GraphLstm, Lstm
 from edgethermo.models.nets.export import to_onnx
 from edgethermo_export import signals as s
 from edgethermo_export.assembly import build
+from edgethermo_export.program.model import GoldenTrace, Model
 from edgethermo_runtime.interface import Output
 
-TRAINING_ROWS = 12_000
+TRAINING_ROWS, GOLDEN_ROWS = 12_000, 2000
 
 
 class PaddedCnnLstm(nn.Module):
@@ -100,3 +105,15 @@ MODELS = {
     "XGBoost, 100 x depth 6": boosted_trees,
     "5 x 100 trees, depth 10": five_forests,
 }
+
+
+@cache
+def trained(name):
+    """Made on first use, and kept. Its golden trace is ETTh1's last rows, which it never saw."""
+    folder = KEPT / "bare" / MODELS[name].__name__
+    if not folder.is_dir():
+        history = read_history(ett())
+        program = MODELS[name](history)
+        golden = GoldenTrace.record(program, history.inputs(history.channels)[-GOLDEN_ROWS:])
+        Model(program, golden, {"family": "imported", "trained_at": 0}).save(folder)
+    return Model.load(folder)

@@ -15,36 +15,42 @@ from edgethermo_export.program.model import Model
 
 HOST = load_target()
 # The least speed-up over the fastest peer, with AVX2 and with AVX-512.
-FLOORS = dict(zip(MODELS, [(2.2, 3.5), (2.1, 3.5), (2.5, 4), (3, 4), (8, 10)], strict=True))
-SHIPPED = ["cnn-lstm", "lstm", "graph-lstm", "xgboost", "arima-lstm-xgboost", "stacked-forest", "auto"]
+FLOORS = dict(zip(MODELS, [(3.3, 4.4), (3, 3.5), (9.5, 12), (5, 4.5), (9, 9)], strict=True))
+SHIPPED = {
+    "auto": (2.7, 3),
+    "xgboost": (1.3, 1.8),
+    "cnn-lstm": (4, 4),
+    "lstm": (2.4, 2.4),
+    "graph-lstm": (9.5, 9.5),
+    "arima-lstm-xgboost": (2.7, 2.7),
+    "stacked-forest": (8, 8),
+}
+# tl2cgen needs up to a quarter of an hour for these, and is the slower peer on trees that deep.
+TOO_LARGE = ("5 x 100 trees, depth 10", "stacked-forest")
 
 
-def measure(benchmark, program, inputs, without=()):
-    """Returns the speed-up over the fastest peer."""
-    race = Race.prepare(program, np.array(inputs), HOST, without)
-    warm = race.warm()
-    benchmark.extra_info |= {"warm": warm, "cold": race.cold()}
+def measure(benchmark, name, program, inputs):
+    """Returns the speed-up over the fastest peer, as a share of its floor."""
+    race = Race.prepare(program, np.array(inputs), HOST, without=["tl2cgen"] * (name in TOO_LARGE))
+    warm, floor = race.warm(), (FLOORS | SHIPPED)[name][HOST.lanes == 16]
+    benchmark.extra_info |= {"warm": warm, "cold": race.cold(), "floor": floor}
     benchmark(race.ours.run, BATCH)
-    return warm["fastest peer"] / warm[OURS]
+    return warm["fastest peer"] / warm[OURS] / floor
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_bare(benchmark, bare, name):
     model = bare(name)
-    speed_up = measure(benchmark, model.program, model.golden.inputs)
-    code = native.generate(model.program, native.Options(lanes=HOST.lanes, registers=HOST.registers))
+    of_floor = measure(benchmark, name, model.program, model.golden.inputs)
+    code = native.generate(model.program, native.Options.for_target(HOST))
     products = re.findall(r"rows = (\d+),\s+.depth = (\d+),\s+.width = (\d+)", code.files["model.c"])
     benchmark.extra_info |= {
         "flops": 2 * int(np.prod(np.array(products, int).reshape(-1, 3), axis=1).sum()),
         "peak_gflops": max(engines.loop().peak_gflops() for _ in range(200)),
     }
-    assert speed_up >= FLOORS[name][HOST.lanes == 16]
+    assert of_floor >= 1
 
 
 @pytest.mark.parametrize("family", SHIPPED)
 def test_shipped(benchmark, family):
-    # tl2cgen needs a quarter of an hour for the stacked forest, and is the slower peer on trees that deep.
-    without = ["tl2cgen"] if family == "stacked-forest" else []
-    speed_up = measure(benchmark, Model.load(folder_of(family)).program, inputs_of(family)[-2000:], without)
-    if family == "arima-lstm-xgboost":
-        assert speed_up >= 2
+    assert measure(benchmark, family, Model.load(folder_of(family)).program, inputs_of(family)[-2000:]) >= 1

@@ -12,6 +12,7 @@ from edgethermo_export.verify.benchmarking import bench
 
 NEON = load_target("aarch64")
 SCALAR = NEON.model_copy(update={"lanes": 1, "flags": (*NEON.flags, "-fno-vectorize", "-fno-slp-vectorize")})
+FLOORS = dict(zip(MODELS, [3, 3, 3, 1.4, 1.1], strict=True))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -25,4 +26,4 @@ def test_neon(benchmark, bare, name, tmp_path):
         ).figures.cost.instructions_per_step
 
     benchmark.extra_info |= {"neon": benchmark.pedantic(count, [NEON]), "scalar": count(SCALAR)}
-    assert benchmark.extra_info["neon"] < benchmark.extra_info["scalar"]
+    assert benchmark.extra_info["scalar"] >= FLOORS[name] * benchmark.extra_info["neon"]

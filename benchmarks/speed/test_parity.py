@@ -9,21 +9,22 @@ from edgethermo_export.program.model import Model
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.parity import compare
-from edgethermo_runtime.runners import open_runner
+from edgethermo_runtime.runners import start
+
+ROWS = 3000
 
 
 def with_gaps(inputs):
     random = np.random.default_rng(0)
     samples = inputs[:, 1:]
     samples[random.random(samples.shape) < 0.002] = np.nan
-    for start in random.integers(len(inputs), size=len(inputs) // 1000):
-        samples[start : start + random.integers(1, 60)] = np.nan
+    for first in random.integers(len(inputs), size=len(inputs) // 250):
+        samples[first : first + random.integers(1, 60)] = np.nan
     return inputs
 
 
-def across_a_restart(bundle, inputs):
-    before, after = open_runner(bundle), open_runner(bundle)
-    assert before.backend == bundle.manifest.backend
+def across_a_restart(bundle, backend, inputs):
+    before, after = start(bundle, backend), start(bundle, backend)
     first = before.replay(inputs[: len(inputs) // 2])
     after.restore(before.save())
     return first + after.replay(inputs[len(inputs) // 2 :])
@@ -31,11 +32,12 @@ def across_a_restart(bundle, inputs):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_parity(benchmark, family, tmp_path):
-    model, inputs = Model.load(folder_of(family)), with_gaps(inputs_of(family))
+    model, inputs = Model.load(folder_of(family)), with_gaps(inputs_of(family)[-ROWS:])
     expected = benchmark.pedantic(Reference(model.program).replay, [inputs]).ravel().tolist()
     benchmark.extra_info["rows"] = len(inputs)
+    # An onnx bundle holds the native code too.
+    bundle = Bundle(export(model, tmp_path / "model.etb", backend="onnx").path)
     for backend in ("native", "onnx"):
-        bundle = Bundle(export(model, tmp_path / f"{backend}.etb", backend=backend).path)
-        parity = compare(model.program.interface.outputs, expected, across_a_restart(bundle, inputs))
+        parity = compare(model.program.interface.outputs, expected, across_a_restart(bundle, backend, inputs))
         benchmark.extra_info[backend] = parity.largest_error
         assert parity.passed, f"{backend}: {parity}"

@@ -138,6 +138,8 @@ def export(
         _require_fit("With its golden trace, the self-test image", image, target, model.program, form)
     manifest = _manifest(model, golden, contents, target, backend, release, rounding)._replace(asset=asset)
     checks = _check(pack(manifest, contents.files), output)
+    if form and not _has_nets(model.program):
+        contents.warnings.append(f"--{form} changes nothing, as the model has no net.")
     not_run = list(dict.fromkeys(check.detail for check in checks if check.result == "not run"))
     results = {check.name: check.result for check in checks}
     overall = "not run" if not_run else "passed"
@@ -241,12 +243,16 @@ def _native_members(compiled: Compiled, golden: PackedTrace, target: Target) -> 
     }
 
 
+def _has_nets(program: Program) -> bool:
+    return any(isinstance(node, Graph) and node.is_net for node in program.nodes)
+
+
 def _require_fit(subject: str, used: Footprint, target: Target, program: Program, form: Form | None) -> None:
     if used.fits(target):
         return
     ways = []
     if target.flash is not None and used.flash > target.flash:
-        if form != "int8" and any(isinstance(node, Graph) and node.is_net for node in program.nodes):
+        if form != "int8" and _has_nets(program):
             ways.append(
                 "store the nets' weights in a quarter of the room with --int8"
                 + " or half with --float16" * (not form)

@@ -42,7 +42,7 @@ def compile_program(program: Program, target: Target, options: native.Options) -
     sources = native.generate(program, options)
     code = toolchain.compile_object(sources.files, target)
     functions = [f"{options.prefix}_{verb}" for verb in ("step", "replay", "reset")]
-    linked = elf.sizes(toolchain.linked_alone(code, functions, target))
+    linked = elf.sizes(toolchain.linked_alone([code], functions, target))
     stack = elf.stack_bound([code, toolchain.support_functions(target)], functions)
     used = Footprint(linked.stored, linked.writable + sources.state.size + stack)
     return Compiled(options, sources, code, stack, used)

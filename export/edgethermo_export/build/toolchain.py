@@ -73,9 +73,9 @@ def executable(objects: Sequence[bytes], target: Target, script: str | None = No
     return _link(objects, target, ("-static", "--nmagic", "-T", "script.ld"), {"script.ld": script.encode()})
 
 
-def linked_alone(code: bytes, functions: Sequence[str], target: Target) -> bytes:
+def linked_alone(objects: Sequence[bytes], functions: Sequence[str], target: Target) -> bytes:
     """An ELF file with just these functions and what they need, for measuring."""
-    return _link([code], target, ("-static", "-e", functions[0], *(f"--undefined={f}" for f in functions)))
+    return _link(objects, target, ("-static", "-e", functions[0], *(f"--undefined={f}" for f in functions)))
 
 
 def static_library(objects: Mapping[str, bytes], target: Target) -> bytes:

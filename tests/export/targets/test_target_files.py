@@ -1,6 +1,9 @@
+import re
+from pathlib import Path
+
 import pytest
 
-from edgethermo_export.build.targets import load_target, target_file, target_names
+from edgethermo_export.build.targets import Target, load_target, target_file, target_names
 from edgethermo_runtime.errors import BadInput
 
 
@@ -64,3 +67,10 @@ def test_a_bad_file_is_refused_by_key(tmp_path, text, complaint):
 def test_an_unknown_name_suggests_the_nearest():
     with pytest.raises(BadInput, match="Did you mean 'raspberry-pi-5'"):
         load_target("raspberrypi5")
+
+
+def test_the_manual_lists_every_target_and_key():
+    page = (Path(__file__).parents[3] / "docs" / "targets.md").read_text(encoding="utf-8")
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE))
+    listed = {name for name in re.findall("`(.*?)`", first_cells) if not name.startswith("--")}
+    assert listed == {*target_names(), *Target.model_fields, "extends"}

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-NEVER_RIGHT = 0xFFFFFFFF
+from edgethermo_export.backends.native.nodes import NEVER_RIGHT, Level
+
 # Above every reading, and below the key of a missing one.
 ONLY_MISSING_RIGHT = NEVER_RIGHT - 1
 MAX_DEPTH, MAX_RANKS = 6, 128
@@ -15,16 +16,8 @@ MAX_DEPTH, MAX_RANKS = 6, 128
 MAX_THRESHOLDS = 254
 # The thresholds that a ladder may have in each row, and the rank that a missing value then reaches.
 TOPS = {4: 20, 8: 72, 16: 255}
-# Instructions for two levels of one tree in scalar code, against which a crown has to pay.
-BLOCK_COST = 14
-
-
-class Level(NamedTuple):
-    """One level of every tree, tree after tree."""
-
-    key: NDArray[np.int64]
-    """A node's feature, plus the number of features if it sends missing values left."""
-    threshold: NDArray[np.uint32]
+# Instructions for one level of one tree in scalar code, against which a crown has to pay.
+LEVEL_COST = 5
 
 
 @dataclass(frozen=True)
@@ -60,13 +53,18 @@ class Crown:
         """Roughly the instructions that it takes."""
         per_group = (3 << self.depth) + self.depth * (6 + 3 * ceil(len(self.ladders) / 16))
         return (
-            len(self.ladders) * (6 + self.rungs * 16 // self.group)
+            len(self.ladders) * (8 + self.rungs * 16 // min(self.group, 32))
             + ceil(len(self.levels[0].key) / self.group) * per_group
         )
 
-    @property
-    def missing_left(self) -> bool:
-        return any((level.key >= self.features).any() for level in self.levels)
+    def sizes(self) -> dict[str, int]:
+        missing_left = int(any((level.key >= self.features).any() for level in self.levels))
+        return {
+            "ranks": len(self.ladders),
+            "rungs": self.rungs,
+            "depth": self.depth,
+            "missing_left": missing_left,
+        }
 
     def tables(self) -> dict[str, NDArray[Any]]:
         return {
@@ -85,7 +83,7 @@ class Crown:
 
     def _splits(self) -> NDArray[np.int8]:
         """Level by level in each group: the rank that each node tests, and the highest that goes left."""
-        trees, tests = len(self.levels[0].key), np.concatenate(self.ladders)
+        tests = np.concatenate(self.ladders)
         starts = np.cumsum([0, *map(len, self.ladders)])
         columns = []
         for level in self.levels:
@@ -94,10 +92,21 @@ class Crown:
             missing_left, idle = level.key >= self.features, level.threshold == NEVER_RIGHT
             limit = position - starts[rank] + 127 - TOPS[self.rungs] + missing_left
             columns += [np.where(idle, 0, rank - 128 * missing_left), np.where(idle, 127, limit)]
-        padded = np.pad(
-            np.hstack([c.reshape(trees, -1) for c in columns]), ((0, -trees % self.group), (0, 0))
-        )
+        return self.by_group(*columns)
+
+    def by_group(self, *levels: NDArray[Any]) -> NDArray[np.int8]:
+        """Entries for the nodes of some levels, as vectors with a byte for each tree."""
+        trees = len(self.levels[0].key)
+        rows = np.hstack([self._stored(level.reshape(trees, -1)) for level in levels])
+        padded = np.pad(rows, ((0, -trees % self.group), (0, 0)))
         return padded.reshape(len(padded) // self.group, self.group, -1).swapaxes(1, 2).astype(np.int8)
+
+    def _stored(self, entries: NDArray[np.int64]) -> NDArray[np.int64]:
+        """`[trees, nodes]` as `et_turn` reads them: for wide vectors, each right half less its left."""
+        if self.group == 16 or entries.shape[1] == 1:
+            return entries
+        left, right = map(self._stored, np.hsplit(entries, 2))
+        return np.hstack([left, left ^ right])
 
 
 def best_crown(levels: list[Level], depth: int, features: int, lanes: int) -> Crown | None:
@@ -107,7 +116,7 @@ def best_crown(levels: list[Level], depth: int, features: int, lanes: int) -> Cr
 
     def cost(crown: Crown | None) -> int:
         own, below = (crown.cost(), depth - crown.depth) if crown else (0, depth)
-        return own + len(levels[0].key) * ceil(below / 2) * BLOCK_COST
+        return own + len(levels[0].key) * (below + bool(crown and below)) * LEVEL_COST
 
     tops = range(1, min(len(levels), MAX_DEPTH) + 1)
     crowns = [Crown.of(levels[:top], features, 4 * lanes) for top in tops]

@@ -102,8 +102,7 @@ def _tile(rows: int, width: int, options: Options, widening: bool) -> tuple[int,
     at_once = scalar and options.registers > 16 and not widening
 
     def cost(height: int, vectors: int) -> float:
-        if scalar or options.registers <= 8:
-            # A small core runs one instruction at a time.
+        if options.small_core:
             return height * vectors + height + (1 if at_once else per_weight * vectors) + 1
         busy = max(height * vectors + (per_weight - 1) * vectors, height + vectors, SUMS_IN_FLIGHT)
         return busy + (height + 2 * vectors) / 4

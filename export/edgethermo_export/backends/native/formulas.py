@@ -21,6 +21,8 @@ class Fold(NamedTuple):
     truth: bool = False
 
 
+MAX_ROWS, MIN_ROW = 24, 4
+
 SUM = Fold("{0} + {1}", 0)
 LARGEST, SMALLEST = Fold("et_max({0}, {1})", -math.inf), Fold("et_min({0}, {1})", math.inf)
 ANY = Fold("{0:t} | {1:t}", 0, truth=True)
@@ -66,6 +68,8 @@ def reduction(step: Function, fold: Fold, term: str, *operands: Cells) -> Cells:
 
 
 def _map(step: Function, template: str, arrays: Sequence[Cells], truth: bool = False) -> Cells:
+    if _by_rows(step, arrays):
+        return np.stack([_map(step, template, rows, truth) for rows in zip(*arrays, strict=True)])
     key = (template, arrays[0].shape, *(array.tobytes() for array in arrays))
     if key not in step.computed:
         packed = step.packs(template, arrays[0].size)
@@ -76,6 +80,13 @@ def _map(step: Function, template: str, arrays: Sequence[Cells], truth: bool = F
         step.statements.append(Map((result,), operands, template, packed=packed))
         step.computed[key] = result.transpose(np.argsort(order).tolist())
     return step.computed[key]
+
+
+def _by_rows(step: Function, arrays: Sequence[Cells]) -> bool:
+    """Rows that lie scattered are mapped one by one. That gathers nothing, and a sum over them then fuses."""
+    if step.in_net or arrays[0].ndim != 2 or len(arrays[0]) > MAX_ROWS or arrays[0].shape[1] < MIN_ROW:
+        return False
+    return any(not cell.is_constant(array) and step.strides(array) is None for array in arrays)
 
 
 def _halved(step: Function, fold: Fold, values: Cells) -> Cells:

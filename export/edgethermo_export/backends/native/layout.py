@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from edgethermo_export.backends.native.lines import Block, Code, names_in
+from edgethermo_export.backends.native.lines import Block, Code, depth_first, names_in
 from edgethermo_export.backends.native.loops import Buffer
 
 # Floats in a cache line.
@@ -39,7 +39,7 @@ class Layout(NamedTuple):
 
 
 def arrange(code: Code, buffers: list[Buffer], lanes: int) -> Layout:
-    blocks = code.needed()
+    blocks = depth_first(code.needed())
     temporaries = {b.name: b for b in buffers if b.temporary and b not in code.history}
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}

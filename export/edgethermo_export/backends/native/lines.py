@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
-from edgethermo_export.backends.native.loops import Buffer
+from edgethermo_export.backends.native.loops import DELAY, Buffer
 from edgethermo_export.backends.native.text import indent
 
 _NAMES = re.compile(r"\b(?:[txv]|[a-z_]+_)\d+\b")
@@ -79,6 +80,34 @@ class Code:
                     lines.append(line)
             blocks += [Block(lines[::-1], block.loops)] * bool(lines)
         return blocks[::-1]
+
+
+def depth_first(blocks: list[Block]) -> list[Block]:
+    """Moves each variable down to its first use, so that few are alive at once."""
+    ordered: list[Block] = []
+    for loops, run in groupby(blocks, lambda block: block.loops and id(block)):
+        first, *others = run
+        lines = _sunk([line for block in (first, *others) for line in block.lines])
+        ordered += [Block(lines, first.loops)] if loops else [Block([line]) for line in lines]
+    return ordered
+
+
+def _sunk(lines: list[Line]) -> list[Line]:
+    # A delay must be read before it is written.
+    read = {name for line in lines for name in names_in(line.text) if name != line.makes}
+    waiting = {
+        line.makes: line
+        for line in lines
+        if line.makes in read and line.text.startswith("const") and DELAY not in line.text
+    }
+    ordered: list[Line] = []
+    pending = [line for line in reversed(lines) if line.makes not in waiting]
+    while pending:
+        if operand := next((name for name in names_in(pending[-1].text) if name in waiting), None):
+            pending.append(waiting.pop(operand))
+        else:
+            ordered.append(pending.pop())
+    return ordered
 
 
 def names_in(text: str) -> list[str]:

@@ -48,6 +48,11 @@ class Options:
         return replace(options, **changes)
 
     @property
+    def small_core(self) -> bool:
+        """It runs one instruction at a time: it has no vectors, or Helium's eight."""
+        return self.lanes == 1 or self.registers <= 8
+
+    @property
     def pack(self) -> int:
         """Floats in a pack. Few tensors of a monitor would fill more than eight."""
         return min(self.lanes, 8) if self.packs else 1

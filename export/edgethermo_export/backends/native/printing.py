@@ -118,12 +118,12 @@ class _Printer:
             if (apart == (stride := int(apart.flat[0]))).all():
                 rest = rest.take([0], axis)
                 terms += [COUNTERS[axis] if stride == 1 else f"{stride} * {COUNTERS[axis]}"] * (stride != 0)
+        first = int(rest.flat[0])
         if rest.size > 1:
-            terms.insert(
-                0, self._looked_up("places", rest.astype(np.int16 if abs(rest).max() < 1 << 15 else np.int32))
-            )
-        elif rest.item() or not terms:
-            terms.insert(0, str(rest.item()))
+            apart = (rest - first).astype(np.int16 if np.ptp(rest) < 1 << 15 else np.int32)
+            terms.insert(0, self._looked_up("places", apart))
+        if first or not terms:
+            terms.insert(0, str(first))
         return " + ".join(terms).replace("+ -", "- ")
 
     def _looked_up(self, kind: str, values: np.typing.NDArray[np.generic]) -> str:

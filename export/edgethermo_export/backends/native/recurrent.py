@@ -37,10 +37,11 @@ def _lstm(op: Operator, projected: Cells, state: State, weights: Floats, bias: F
         "old_cell": state[1],
     }
     given = {name: _by_row(step, x) for name, x in parts.items() if name == "from_input" or (x != ZERO).any()}
-    strides = {f"{name}_stride": (step.strides(x) or (0,))[0] for name, x in given.items()}
-    cubics = step.table("cubics", _tanh_as_cubics()) if step.options.lanes == 1 else "NULL"
+    facts = {f"{name}_stride": (step.strides(x) or (0,))[0] for name, x in given.items()}
+    facts |= {f"with_{name}": 1 for name in list(given)[1:]}
+    cubics = step.table("cubics", _tanh_as_cubics()) if step.options.small_core else "NULL"
     layer = c_fields(
-        {name: name for name in given} | strides | {"rows": rows, "size": hidden, "cubics": cubics}
+        {name: name for name in given} | facts | {"rows": rows, "size": hidden, "cubics": cubics}
     )
     parameters = ", ".join(
         ["float *restrict hidden, float *restrict cell", *(f"const float *{n}" for n in given)]

@@ -17,17 +17,16 @@ typedef struct {
     const uint16_t *features; /* what each rank measures */
     const int32_t *ladders;   /* per rank: `rungs` pivots, and then `rungs` + 1 rows of as many thresholds */
     const int8_t *splits;     /* per group and level: which rank each node tests, and then each one's limit */
+    const int8_t *leaves;     /* per group, if the crown is the whole tree and a leaf is a byte; or NULL */
     int ranks, rungs;
     int depth;        /* 0 for no crown */
     int missing_left; /* whether any split sends missing values left */
 } et_crowns;
 
-/* A feature as an integer in the same order, or `missing`. Integers compare alike on every core. */
-ET_INLINE uint32_t et_key(const float *feature, uint32_t missing)
-{
-    const uint32_t bits = et_bits(*feature);
-    return bits << 1 > 0xff000000u ? missing : bits ^ (-(bits >> 31) | ET_SIGN);
-}
+/* A feature as an integer in the same order. Integers compare alike on every core. */
+ET_INLINE uint32_t et_ordinal(float x) { return et_bits(x) ^ (-(et_bits(x) >> 31) | ET_SIGN); }
+ET_INLINE int et_is_missing(float x) { return et_bits(x) << 1 > 0xff000000u; }
+ET_INLINE uint32_t et_key(float x, uint32_t missing) { return et_is_missing(x) ? missing : et_ordinal(x); }
 
 #if ET_LANES > 1
 
@@ -67,12 +66,12 @@ ET_INLINE void et_rank(int8_t *restrict ranks, const float *restrict features, i
     const size_t rungs = (size_t)crowns.rungs, top = rungs == 16 ? 255 : rungs * (rungs + 1);
     int32_t keys[ET_MAX_BYTE_FEATURES];
     for (int i = 0; i < count && count <= ET_MAX_BYTE_FEATURES; i++)
-        keys[i] = (int32_t)(et_key(features + i, ~0u) ^ ET_SIGN);
+        keys[i] = (int32_t)(et_key(features[i], ~0u) ^ ET_SIGN);
     ET_UNROLL_BY_4
     for (int i = 0; i < crowns.ranks; i++) {
         const int32_t *ladder = crowns.ladders + (size_t)i * rungs * (rungs + 2);
         const int at = crowns.features[i];
-        const int32_t key = count <= ET_MAX_BYTE_FEATURES ? keys[at] : (int32_t)(et_key(features + at, ~0u) ^ ET_SIGN);
+        const int32_t key = count <= ET_MAX_BYTE_FEATURES ? keys[at] : (int32_t)(et_key(features[at], ~0u) ^ ET_SIGN);
         const size_t passed = rungs * et_below(ladder, crowns.rungs, key);
         ranks[i] = (int8_t)(passed + et_below(ladder + rungs + passed, crowns.rungs, key) + 127 - top);
     }
@@ -144,6 +143,14 @@ ET_INLINE et_bytes et_look_up(const int8_t *table, int size, et_bytes at)
 
 #endif
 
+/* Wide vectors blend at half the rate at which they mask, so there a right side is stored as its difference. */
+ET_INLINE et_bytes et_turn(et_bytes went_right, et_bytes right, et_bytes left)
+{
+    if (ET_GROUP > 16)
+        return left ^ (went_right & right);
+    return et_blend(went_right, right, left);
+}
+
 /* Each tree's own entry among those of a level's nodes, given its turns and the place that they led to. */
 ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right, et_bytes place, int level)
 {
@@ -166,14 +173,14 @@ ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right
         ET_UNROLL
         for (int up = 0; up < ET_MAX_CROWN; up++)
             if (up < merges)
-                entry = et_blend(went_right[level - 1 - up], entry, pending[up]);
+                entry = et_turn(went_right[level - 1 - up], entry, pending[up]);
         pending[merges] = entry;
     }
     return pending[level];
 #undef ET_ENTRY
 }
 
-/* Which node each tree of a group reaches below its crown. */
+/* Which node each tree of a group reaches below its crown, or its leaf plus 128. */
 ET_INLINE void et_walk_crowns(uint8_t *exits, const int8_t *ranks, et_crowns crowns, size_t group)
 {
     const et_bytes *splits = (const et_bytes *)crowns.splits + group * 2 * ((1 << crowns.depth) - 1);
@@ -186,9 +193,14 @@ ET_INLINE void et_walk_crowns(uint8_t *exits, const int8_t *ranks, et_crowns cro
         if (crowns.missing_left)
             rank = et_minus(rank, tested < 0);
         went_right[level] = rank > et_follow(splits + (1 << level), went_right, place, level);
+#if (ET_GROUP == 32 && defined(__AVX2__)) || (ET_GROUP == 64 && defined(__AVX512BW__))
+        __asm__("" : "+v"(went_right[level])); /* or the compiler turns masking by it back into blends */
+#endif
         place += place - went_right[level];
         splits += 2 << level;
     }
+    if (crowns.leaves)
+        place = et_follow((const et_bytes *)crowns.leaves + (group << crowns.depth), went_right, place, crowns.depth) ^ -128;
     *(et_bytes *)exits = place;
 }
 

@@ -41,6 +41,13 @@
 #define ET_INFINITY INFINITY
 #endif
 
+/* On a core that runs one instruction at a time, a loop's own are worth saving. */
+#if ET_LANES == 1 || defined(__ARM_FEATURE_MVE)
+#define ET_UNROLL_SCALAR ET_UNROLL_BY_4
+#else
+#define ET_UNROLL_SCALAR
+#endif
+
 #ifdef __has_builtin
 #define ET_HAS_BUILTIN(name) __has_builtin(name)
 #else

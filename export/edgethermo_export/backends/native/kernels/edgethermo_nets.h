@@ -6,13 +6,6 @@
 
 enum { ET_MAX_TILE = 32, ET_MAX_PANEL = 8 };
 
-/* On a core that runs one instruction at a time, the loop's own are worth saving. */
-#if ET_LANES == 1 || defined(__ARM_FEATURE_MVE)
-#define ET_UNROLL_DEPTH ET_UNROLL_BY_4
-#else
-#define ET_UNROLL_DEPTH
-#endif
-
 typedef enum { ET_FLOAT32, ET_FLOAT16, ET_INT8 } et_form;
 
 /* out[rows][width] = in[rows][depth] x weights[depth][width] * scales[width] + bias[width] */
@@ -30,6 +23,12 @@ typedef struct {
 #define ET_CORTEX_FPU 1
 #else
 #define ET_CORTEX_FPU 0
+#endif
+
+#if ET_LANES == 4 && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2) && defined(__OPTIMIZE__)
+#define ET_HELIUM 1
+#else
+#define ET_HELIUM 0
 #endif
 
 /* Adds a product to sum `i` of a tile.
@@ -89,8 +88,30 @@ ET_INLINE void et_tile(float *restrict out, const float *restrict in, et_layer l
     ET_UNROLL
     for (int i = 0; i < rows * vectors; i++)
         sums[i] = layer.bias && !layer.scales ? et_load(layer.bias + column + i % vectors * ET_LANES) : et_splat(0);
-    ET_UNROLL_DEPTH
-    for (int k = 0; k < layer.depth; k++) {
+    int k = 0;
+#if ET_HELIUM
+    /* Helium multiplies by the core's own registers, which load in pairs. */
+    if (layer.column_stride == 1 && rows <= 3) {
+        const float *next[3] = {in, in + (rows > 1) * layer.row_stride, in + (rows - 1) * layer.row_stride};
+        et_layer paired = layer;
+        paired.row_stride = 2;
+        _Pragma("GCC unroll 5")
+        for (; k + 2 <= layer.depth; k += 2) {
+            float x[6];
+            ET_UNROLL
+            for (int i = 0; i < rows; i++)
+                __asm__("ldrd %0, %1, [%2], #8" : "=r"(x[2 * i]), "=r"(x[2 * i + 1]), "+r"(next[i]) : : "memory");
+            ET_UNROLL
+            for (int i = 0; i < 2 * rows * vectors; i++) {
+                if (i % (rows * vectors) == 0)
+                    weights = et_weights(row, weights, layer);
+                et_multiply_add(sums, x + i / (rows * vectors), row, paired, i % (rows * vectors), rows * vectors);
+            }
+        }
+    }
+#endif
+    ET_UNROLL_SCALAR
+    for (; k < layer.depth; k++) {
         weights = et_weights(row, weights, layer);
         ET_UNROLL
         for (int i = 0; i < rows * vectors; i++)
@@ -160,15 +181,16 @@ ET_ONCE void et_tanh(float *restrict out, const float *restrict in, int count)
 }
 
 /* Each gate of an LSTM is the sum of a part from the input and a part from the state, in ONNX's order:
- * input, output, forget, candidate. NULL stands for zeros. */
+ * input, output, forget, candidate. */
 typedef struct {
     const float *from_input, *from_state, *old_cell;
     int from_input_stride, from_state_stride, old_cell_stride;
+    int with_from_state, with_old_cell; /* without, they are zeros */
     int rows, size;
     const float *cubics; /* for `et_squash` */
 } et_gates;
 
-/* tanh. Without vectors it is quicker as a cubic for each eighth from -8 to 8, and then needs a finite x. */
+/* tanh. On a small core it is quicker as a cubic for each eighth from -8 to 8, and then needs a finite x. */
 ET_INLINE et_vector et_squash(et_gates gates, et_vector x)
 {
 #if ET_CORTEX_FPU
@@ -178,6 +200,14 @@ ET_INLINE et_vector et_squash(et_gates gates, et_vector x)
             "add %0, %5, %0, lsl #4\n\tvldmia %0, {s8-s11}"
             : "=&r"(row), "+t"(s8), "=t"(s9), "=t"(s10), "=t"(s11) : "r"(gates.cubics + 4 * 64) : "cc");
     return s8 + x * (s9 + x * (s10 + x * s11));
+#elif ET_HELIUM
+    et_vector rows, a, b;
+    __asm__("vcvt.s32.f32 %q0, %q3, #28\n\tvshr.s32 %q0, %q0, #25\n\tvshl.i32 %q0, %q0, #4\n\tvadd.i32 %q0, %q0, %4\n\t"
+            "vldrw.u32 %q2, [%q0, #12]\n\tvldrw.u32 %q1, [%q0, #8]\n\tvfma.f32 %q1, %q2, %q3\n\t"
+            "vldrw.u32 %q2, [%q0, #4]\n\tvfma.f32 %q2, %q1, %q3\n\t"
+            "vldrw.u32 %q1, [%q0]\n\tvfma.f32 %q1, %q2, %q3"
+            : "=&w"(rows), "=&w"(a), "=&w"(b) : "w"(x), "r"(gates.cubics + 4 * 64));
+    return a;
 #elif ET_LANES == 1
     const float *row = gates.cubics + 4 * (et_abs(x) < 7.9f ? (int)(x * 8 + 64) : x < 0 ? 0 : 127);
     return row[0] + x * (row[1] + x * (row[2] + x * row[3]));
@@ -191,7 +221,7 @@ ET_INLINE et_vector et_gate(et_gates gates, int row, int gate, int at)
 {
     at += gate * gates.size;
     et_vector x = et_load_some(gates.from_input + row * gates.from_input_stride + at, gates.size);
-    if (gates.from_state)
+    if (gates.with_from_state)
         x += et_load_some(gates.from_state + row * gates.from_state_stride + at, gates.size);
     return x;
 }
@@ -210,7 +240,7 @@ ET_INLINE void et_lstm(float *restrict hidden, float *restrict cell, et_gates ga
         for (int i = 0; i < size; i += ET_LANES) {
             const int at = et_covering(i, size);
             et_vector sum = et_open(gates, row, 0, at) * et_squash(gates, et_gate(gates, row, 3, at));
-            if (gates.old_cell) {
+            if (gates.with_old_cell) {
                 const et_vector old = et_load_some(gates.old_cell + row * gates.old_cell_stride + at, size);
                 sum = et_fma(et_open(gates, row, 2, at), old, sum);
             }

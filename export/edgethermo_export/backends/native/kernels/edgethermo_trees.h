@@ -19,13 +19,20 @@ typedef struct {
 
 /* A missing feature is the highest key in the first `count` and the lowest in the second, so a split picks
  * its side for missing values by which it reads. */
-ET_INLINE void et_keys(et_forest forest, uint32_t mask)
+ET_INLINE void et_keys(et_forest forest, uint32_t mask, uint32_t less)
 {
-    ET_ROLLED
+    ET_UNROLL_SCALAR
     for (int i = 0; i < forest.count; i++) {
-        forest.keys[i] = et_key(forest.features + i, ~0u) & mask;
-        if (forest.sides == 2)
-            forest.keys[forest.count + i] = et_key(forest.features + i, 0) & mask;
+        uint32_t *high = forest.keys + i, *low = high + (forest.sides - 1) * forest.count;
+#if ET_LANES == 1 && defined(__GNUC__)
+        /* Small cores gain by a branch that is seldom taken, and the empty asm keeps it one. */
+        *high = *low = (et_ordinal(forest.features[i]) & mask) - less;
+        if (__builtin_expect(!et_is_missing(forest.features[i]), 1))
+            continue;
+        __asm__ volatile("");
+#endif
+        *low = (et_key(forest.features[i], 0x100) & mask) - less;
+        *high = (et_key(forest.features[i], ~0u) & mask) - less;
     }
 }
 
@@ -40,21 +47,27 @@ ET_INLINE size_t et_descend(size_t at, uint32_t threshold, const uint32_t *key)
 #endif
 }
 
-/* 2 * at, plus 1 if the key is not above the threshold, which is what Arm's carry says. */
-ET_INLINE size_t et_descend_mirrored(size_t at, uint32_t threshold, uint32_t key)
+/* a + b, plus 1 if the key is not above the threshold. That is what Arm's carry says. x86's says "below",
+ * so there the keys are ET_LESS by one. */
+ET_INLINE size_t et_carry(size_t a, size_t b, uint32_t threshold, const uint32_t *key)
 {
-#if defined(__GNUC__) && defined(__thumb2__)
-    __asm__("cmp %1, %2\n\tadc %0, %3, %3" : "=r"(at) : "r"(threshold), "r"(key), "r"(at) : "cc");
-    return at;
+#if defined(__GNUC__) && defined(__x86_64__)
+#define ET_LESS 1
+    __asm__("cmp %2, %3\n\tadc %1, %0" : "+r"(a) : "re"(b), "r"(threshold), "m"(*key) : "cc");
+#elif defined(__GNUC__) && defined(__thumb2__)
+#define ET_LESS 0
+    __asm__("cmp %3, %4\n\tadc %0, %1, %2" : "=r"(a) : "r"(a), "rI"(b), "r"(threshold), "r"(*key) : "cc");
 #else
-    return 2 * at + (key <= threshold);
+#define ET_LESS 0
+    a += b + (*key <= threshold);
 #endif
+    return a;
 }
 
 /* Four rows of sums take turns, so that one addition need not wait for the last. */
 ET_INLINE void et_add_leaf(et_forest forest, const void *leaves, size_t at)
 {
-    const int width = forest.width, rows = ET_LANES > 1 || forest.leaf_bytes == 4 ? 4 : 1;
+    const int width = forest.width, rows = forest.leaf_bytes < 4 ? 1 : 4;
     ET_UNROLL
     for (int target = 0; target < width; target++) {
         et_word sum = forest.sums[target];
@@ -89,91 +102,131 @@ typedef struct {
     const void *leaves;
 } et_heap;
 
+enum { ET_ABREAST = 8 };
+
+ET_INLINE void et_walk_abreast(et_forest forest, et_heap heap, size_t first, int count)
+{
+    size_t at[ET_ABREAST];
+    ET_UNROLL
+    for (int tree = 0; tree < count; tree++)
+        at[tree] = first + tree;
+    ET_UNROLL
+    for (int level = 0; level < forest.depth; level++) {
+        ET_UNROLL
+        for (int tree = 0; tree < count; tree++) {
+            const uint32_t threshold = heap.thresholds[at[tree]];
+            const uint32_t *key = forest.keys + (heap.keys ? heap.keys[at[tree]] : threshold & 0xff);
+            at[tree] = et_carry(level ? at[tree] : 2 * first, level ? at[tree] : 2 * (size_t)tree, threshold, key);
+        }
+    }
+    ET_UNROLL
+    for (int tree = 0; tree < count; tree++)
+        et_add_leaf(forest, heap.leaves, at[tree]);
+}
+
 ET_INLINE void et_walk_heap(et_forest forest, et_heap heap)
 {
+    const int abreast = sizeof(size_t) == 8 ? ET_ABREAST : 4, spare = forest.trees % abreast;
     const size_t trees = (size_t)forest.trees;
-    et_keys(forest, heap.keys ? ~0u : ~0xffu);
-    ET_UNROLL_BY_4
-    for (size_t root = trees; root < 2 * trees; root++) {
-        size_t at = root;
+    /* The leaves are numbered on from the nodes. Left to itself, a compiler subtracts that for each tree. */
+    uintptr_t origin = (uintptr_t)heap.leaves - (trees << forest.depth) * (size_t)(forest.width * forest.leaf_bytes);
+#ifdef __GNUC__
+    __asm__("" : "+r"(origin));
+#endif
+    heap.leaves = (const void *)origin;
+    et_keys(forest, heap.keys ? ~0u : ~0xffu, ET_LESS);
+    /* A small forest is worth the flash that writing it out takes. */
+    if (forest.trees <= 24) {
         ET_UNROLL
-        for (int level = 0; level < forest.depth; level++) {
-            const uint32_t threshold = heap.thresholds[at];
-            at = et_descend_mirrored(at, threshold, forest.keys[heap.keys ? heap.keys[at] : threshold & 0xff]);
-        }
-        et_add_leaf(forest, heap.leaves, at - (trees << forest.depth));
+        for (size_t first = trees; first < 2 * trees - spare; first += abreast)
+            et_walk_abreast(forest, heap, first, abreast);
+    } else {
+        ET_ROLLED
+        for (size_t first = trees; first < 2 * trees - spare; first += abreast)
+            et_walk_abreast(forest, heap, first, abreast);
     }
+    et_walk_abreast(forest, heap, 2 * trees - spare, spare);
 }
 
-/* Trees filled out to one depth, under crowns.
- *
- * Below the crown, each stage walks two levels in one block of four words: three thresholds, then the
- * three keys that they test, a byte each. A block of the last stage is followed by its four leaves. One
- * cache line thus serves two levels and the leaf. */
+/* Trees filled out to one depth, under crowns. Each way out of a crown leads to a branch: a small heap whose
+ * keys, thresholds and leaves lie together, in few cache lines. */
 typedef struct {
     et_crowns crowns;
-    const uint32_t *blocks; /* stage after stage */
-} et_blocks;
+    const uint32_t *branches;
+} et_crowned;
 
-enum { ET_BLOCK = 4, ET_BATCH = 128 };
+enum { ET_BATCH = 128 };
 
-/* Which of the four ways out of a block to take. */
-ET_INLINE size_t et_through(const uint32_t *block, const uint32_t *keys)
+/* Adds up `count` trees, given the branch that each has reached. */
+ET_INLINE void et_walk_branches(et_forest forest, const uint32_t *const *branches, int depth, int count)
 {
-    const uint8_t *key = (const uint8_t *)(block + 3);
-    const size_t side = et_descend(0, block[0], keys + key[0]);
-    return et_descend(side, block[1 + side], keys + key[1 + side]);
-}
-
-/* Adds up the `count` trees from `first` on. All pass one stage before any starts the next, which gives the
- * next one's blocks the time to arrive. */
-ET_INLINE void et_walk_batch(et_forest forest, et_blocks tables, const int8_t *ranks, size_t first, int count)
-{
-    const int crown = tables.crowns.depth, below = forest.depth - crown, stages = (below + 1) / 2;
-    const int last_block = stages ? ET_BLOCK + 4 * forest.width : forest.width;
-    const uint32_t *stage = tables.blocks;
-    size_t blocks = (size_t)forest.trees << crown;
-    uint32_t at[ET_BATCH];
-    uint8_t exits[ET_BATCH];
-    ET_ROLLED
-    for (int tree = 0; tree < count; tree += ET_GROUP)
-        et_walk_crowns(exits + tree, ranks, tables.crowns, (first + tree) / ET_GROUP);
+    const int key_words = depth ? ((1 << depth) + 3) / 4 : 0;
+    size_t at[ET_ABREAST];
     ET_UNROLL
-    for (int s = 0; s < stages - 1; s++) {
-        /* An odd number of levels starts with a block whose first split always goes left. */
-        const size_t ways = s == 0 && below % 2 ? 2 : 4;
-        const uint32_t *next = stage + blocks * ET_BLOCK;
-        ET_UNROLL_BY_4
+    for (int tree = 0; tree < count; tree++)
+        at[tree] = 1;
+    ET_UNROLL
+    for (int level = 0; level < depth; level++) {
+        ET_UNROLL
         for (int tree = 0; tree < count; tree++) {
-            const size_t here = s ? at[tree] : ((first + tree) << crown) + exits[tree];
-            const size_t there = here * ways + et_through(stage + here * ET_BLOCK, forest.keys);
-            ET_PREFETCH(next + there * (s == stages - 2 ? last_block : ET_BLOCK));
-            at[tree] = (uint32_t)there;
+            const uint32_t *key = forest.keys + ((const uint8_t *)branches[tree])[at[tree]];
+            at[tree] = et_descend(at[tree], branches[tree][key_words - 1 + at[tree]], key);
         }
-        stage = next;
-        blocks *= ways;
     }
-    ET_UNROLL_BY_8
-    for (int tree = 0; tree < count; tree++) {
-        const uint32_t *block = stages > 1 ? stage + (size_t)at[tree] * last_block
-                                           : stage + ((first + tree) << crown) * last_block;
-        if (stages == 1)
-            block += exits[tree] * last_block;
-        et_add_leaf(forest, stages ? block + ET_BLOCK : block, stages ? et_through(block, forest.keys) : exits[tree]);
+    ET_UNROLL
+    for (int tree = 0; tree < count; tree++)
+        et_add_leaf(forest, branches[tree] + key_words + (1 << depth) - 1, at[tree] - ((size_t)1 << depth));
+}
+
+/* Adds up the `count` trees from `first` on. All pass their crowns first, while their branches are fetched. */
+ET_INLINE void et_walk_batch(et_forest forest, et_crowned tables, const int8_t *ranks, size_t first, int count)
+{
+    const int crown = tables.crowns.depth, below = forest.depth - crown, spare = count % ET_ABREAST;
+    const size_t words = (size_t)((below ? ((1 << below) + 3) / 4 : 0) + ((1 + forest.width) << below) - 1);
+    const uint32_t *branches[ET_BATCH];
+    ET_ROLLED
+    for (int start = 0; start < count; start += ET_GROUP) {
+        const uint32_t *group = tables.branches + (tables.crowns.leaves ? 0 : ((first + start) << crown) * words);
+        const int trees = count - start < ET_GROUP ? count - start : ET_GROUP;
+        uint8_t exits[ET_GROUP];
+        et_walk_crowns(exits, ranks, tables.crowns, (first + start) / ET_GROUP);
+        if (tables.crowns.leaves) {
+            for (int tree = 0; tree < ET_GROUP; tree++)
+                forest.sums[0].bits += exits[tree];
+            forest.sums[0].bits -= 128 * ET_GROUP;
+            continue;
+        }
+        ET_UNROLL_BY_4
+        for (int tree = 0; tree < trees; tree++) {
+            const uint32_t *branch = group + (((size_t)tree << crown) + exits[tree]) * words;
+            if (below == 0) {
+                et_add_leaf(forest, branch, 0);
+                continue;
+            }
+            branches[start + tree] = branch;
+            for (size_t word = 0; word < words && word < 48; word += 24)
+                ET_PREFETCH(branch + word);
+        }
+    }
+    if (below) {
+        ET_ROLLED
+        for (int tree = 0; tree < count - spare; tree += ET_ABREAST)
+            et_walk_branches(forest, branches + tree, below, ET_ABREAST);
+        et_walk_branches(forest, branches + count - spare, below, spare);
     }
 }
 
-ET_INLINE void et_walk_blocks(et_forest forest, et_blocks tables)
+ET_INLINE void et_walk_crowned(et_forest forest, et_crowned tables)
 {
     const int spare = forest.trees % ET_BATCH, whole = forest.trees - spare;
     int8_t ranks[ET_MAX_RANKS] = {0};
     et_rank(ranks, forest.features, forest.count, tables.crowns);
     if (forest.depth > tables.crowns.depth)
-        et_keys(forest, ~0u);
+        et_keys(forest, ~0u, 0);
     ET_ROLLED
     for (int first = 0; first < whole; first += ET_BATCH)
-        et_walk_batch(forest, tables, ranks, first, ET_BATCH);
-    et_walk_batch(forest, tables, ranks, whole, spare);
+        et_walk_batch(forest, tables, ranks, (size_t)first, ET_BATCH);
+    et_walk_batch(forest, tables, ranks, (size_t)whole, spare);
 }
 
 /* Trees too sparse to fill out, each stored breadth first. A leaf leads to itself. */
@@ -187,13 +240,11 @@ typedef struct {
     const void *leaves;      /* one for every node */
 } et_linked;
 
-enum { ET_ABREAST = 8 };
-
 ET_INLINE void et_walk_linked(et_forest forest, et_linked tables)
 {
     int8_t ranks[ET_MAX_RANKS] = {0};
     uint8_t exits[ET_GROUP] = {0};
-    et_keys(forest, ~0u);
+    et_keys(forest, ~0u, 0);
     if (tables.crowns.depth)
         et_rank(ranks, forest.features, forest.count, tables.crowns);
     ET_ROLLED

@@ -1,0 +1,142 @@
+"""Instructions per step on emulated microcontrollers, beside the peers there. Counts, not times."""
+
+import numpy as np
+import pytest
+import treelite
+from sklearn.ensemble import RandomForestRegressor
+
+from benchmarks.every_target import REFERENCE_MODELS
+from benchmarks.models import ett, folder_of
+from benchmarks.speed import boards
+from benchmarks.speed.race import OURS
+from edgethermo.data import read_history
+from edgethermo_export import signals as s
+from edgethermo_export.assembly import tracing
+from edgethermo_export.build.artefacts import footprint
+from edgethermo_export.build.targets import load_target
+from edgethermo_export.exporting import export
+from edgethermo_export.passes.weights import rounded
+from edgethermo_export.program import Graph
+from edgethermo_export.program.model import Model
+from edgethermo_export.program.reference import Reference
+from edgethermo_export.verify.benchmarking import bench
+from edgethermo_runtime.interface import Channel
+
+M4F = load_target("cortex-m4f")
+LSTM_MACS = 10 * 4 * (100 * (1 + 100) + 50 * (100 + 50))
+# The most instructions that a multiply-accumulate may take.
+LSTM_LIMITS = {"cortex-m4f": 1.8, "cortex-m55": 0.7}
+# The most that `auto` may take, in instructions.
+AUTO_LIMITS = {
+    "cortex-m4f": 30_000,
+    "cortex-m7": 30_000,
+    "cortex-m33": 30_000,
+    "cortex-m55": 30_000,
+    "cortex-m0plus": 250_000,
+    "riscv32": 200_000,
+}
+
+
+def stateless(formula, rows, target):
+    """Our firmware for a formula of a row's values, and the rows as its inputs."""
+    names = [str(i) for i in range(rows.shape[1])]
+    program = tracing(list(map(Channel, names)), formula(s.concat(list(map(s.channel, names)))))
+    return boards.ours(program, target), np.pad(rows, ((0, 0), (1, 0)))
+
+
+def record(benchmark, measure, **facts):
+    benchmark.extra_info |= {"engines": benchmark.pedantic(measure), **facts}
+    return benchmark.extra_info["engines"].values()
+
+
+@pytest.mark.parametrize("board", LSTM_LIMITS)
+def test_lstm(benchmark, bare, board):
+    model, target = bare("LSTM 100/50, 10 x 1"), load_target(board)
+    (net,) = (node for node in model.program.nodes if isinstance(node, Graph) and node.is_net)
+    inputs, outputs = model.golden.inputs[:16], model.golden.outputs[:16]
+    reference, seen = Reference(model.program), []
+    for row in inputs:
+        reference.step(row)
+        seen.append(reference.signals)
+    windows, answers = (np.array([tick[name] for tick in seen[-4:]]) for name in (*net.inputs, *net.outputs))
+    mine, peer = record(
+        benchmark,
+        lambda: {
+            OURS: boards.ours(model.program, target).measure(inputs, outputs),
+            "emx-onnx-cgen": boards.emx_onnx_cgen(net.model, target).measure(windows, answers),
+        },
+        macs=LSTM_MACS,
+        limit=round(LSTM_LIMITS[board] * LSTM_MACS),
+    )
+    assert mine["instructions"] <= min(benchmark.extra_info["limit"], peer["instructions"])
+
+
+@pytest.mark.parametrize("board", LSTM_LIMITS)
+def test_matrix(benchmark, board):
+    random, target = np.random.default_rng(0), load_target(board)
+    matrix, rows = (random.normal(size=(n, 64)).astype(np.float32) for n in (64, 16))
+    firmware, inputs = stateless(lambda row: row @ matrix.T, rows, target)
+    mine, peer = record(
+        benchmark,
+        lambda: {
+            OURS: firmware.measure(inputs, rows @ matrix.T),
+            "CMSIS-DSP": boards.cmsis_dsp(matrix, target).measure(rows, rows @ matrix.T),
+        },
+        macs=matrix.size,
+    )
+    benchmark.extra_info["limit"] = round(0.8 * peer["instructions"])
+    assert mine["instructions"] <= benchmark.extra_info["limit"]
+
+
+@pytest.mark.parametrize("board", ["cortex-m4f"])
+def test_forest(benchmark, board):
+    history, target = read_history(ett()), load_target(board)
+    # On whole numbers, the thresholds are halves, which emlearn's few digits print exactly.
+    samples = np.round(100 * history.samples).astype(np.float32)
+    forest = RandomForestRegressor(20, max_depth=6, random_state=0).fit(
+        samples[:-6], history.column("OT")[6:]
+    )
+    rows = samples[:: len(samples) // 128]
+    firmware, inputs = stateless(
+        lambda row: s.forest(treelite.sklearn.import_model(forest), row), rows, target
+    )
+    mine, peer = record(
+        benchmark,
+        lambda: {
+            OURS: firmware.measure(inputs, forest.predict(rows)),
+            "emlearn": boards.emlearn_forest(forest, target).measure(rows, forest.predict(rows)),
+        },
+    )
+    benchmark.extra_info["limit"] = round(1.2 * peer["instructions"])
+    assert mine["instructions"] <= benchmark.extra_info["limit"]
+    assert mine["flash"] <= peer["flash"] / 3
+
+
+@pytest.mark.parametrize("board", AUTO_LIMITS)
+def test_auto(benchmark, board, tmp_path):
+    exported = benchmark.pedantic(export, [folder_of("auto"), tmp_path / "auto.etb"], {"target": board})
+    count = bench(exported.path).figures.cost.instructions_per_step
+    benchmark.extra_info |= {
+        "instructions": count,
+        "limit": AUTO_LIMITS[board],
+        **exported.footprint._asdict(),
+    }
+    assert count <= AUTO_LIMITS[board]
+    assert board != "cortex-m4f" or (
+        exported.footprint.flash <= 64 << 10 and exported.footprint.ram <= 16 << 10
+    )
+
+
+@pytest.mark.parametrize("family", REFERENCE_MODELS[1:])
+def test_papers(benchmark, family):
+    model = Model.load(folder_of(family))
+    used = benchmark.pedantic(footprint, [model.program, M4F])
+    benchmark.extra_info |= used._asdict()
+    assert used.fits(M4F)
+    if family == "stacked-forest":
+        assert used.flash <= 256 << 10
+        return
+    small, cost = rounded(model, "int8")
+    benchmark.extra_info |= {"int8": footprint(small.program, M4F, narrow_weights=True).flash, "cost": cost}
+    # Nearly a sixth of that one is trees, which keep their size.
+    assert benchmark.extra_info["int8"] <= used.flash / (2 if family == "arima-lstm-xgboost" else 3)
