@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from edgethermo.inspection import inspect as inspect
     from edgethermo.report import evaluate as evaluate
     from edgethermo.running import run as run
+    from edgethermo.running.what_if import what_if as what_if
     from edgethermo.simulation import simulate as simulate
     from edgethermo.training import train as train
     from edgethermo.training.importing import import_model as import_model
@@ -37,6 +38,7 @@ _HOMES = {
     "run": "edgethermo.running",
     "simulate": "edgethermo.simulation",
     "train": "edgethermo.training",
+    "what_if": "edgethermo.running.what_if",
     "verify": "edgethermo_export.verify.verification",
 }
 

@@ -20,6 +20,21 @@ Names = Annotated[
 """A repeatable option, written as a list or as its only item."""
 
 
+def _levels(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return given
+    levels: dict[str, Any] = {}
+    for item in given if isinstance(given, list | tuple) else [given]:
+        column, _, degrees = item.rpartition("=") if isinstance(item, str) else ("", "", item)
+        if levels.setdefault(column.strip(), degrees) != degrees:
+            raise ValueError(f"it gives {column or 'the columns'} two levels")
+    return levels
+
+
+Levels = Annotated[dict[str, FiniteFloat], BeforeValidator(_levels)]
+"""Degrees by column, written as `95`, `"top_oil=95"` or a list of those. "" stands for any other column."""
+
+
 class Options(BaseModel, frozen=True):
     """What `train` is asked for. Each key is the command-line option of the same name."""
 
@@ -31,7 +46,11 @@ class Options(BaseModel, frozen=True):
     load: Names = ()
     ambient: str | None = None
     simulated: Any = None
-    limit: FiniteFloat | None = None
+    cooling: Names = ()
+    planned: Names = ()
+    phase: Names = ()
+    limit: Levels | None = None
+    warning: Levels | None = None
     period: str | None = None
     split: str = "70/15/15"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
@@ -52,18 +71,22 @@ def read_config(config: Config | None) -> dict[str, Any]:
 
 def options_of(config: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
     """The configuration's top-level keys, overridden by whichever of `given` are not None or empty."""
-    stored = {key: value for key, value in config.items() if not isinstance(value, Mapping)}
+    stored = {key: value for key, value in config.items() if not _is_table(key, value)}
     stated = {k: v for k, v in given.items() if v is not None and (not isinstance(v, tuple | list) or v)}
     return _validated(stored | stated, Options, ())
 
 
 def tables_of(config: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
     """The configuration's tables by name, refusing any that nothing would read."""
-    tables, known = {name: table for name, table in config.items() if isinstance(table, Mapping)}, [*known]
+    tables, known = {name: table for name, table in config.items() if _is_table(name, table)}, [*known]
     for name in tables:
         if name not in known:
             raise unknown("configuration table", name, known)
     return tables
+
+
+def _is_table(key: str, value: Any) -> bool:
+    return isinstance(value, Mapping) and key not in ("limit", "warning")
 
 
 def section(config: Mapping[str, Any], name: str, schema: type[Table]) -> Table:

@@ -1,15 +1,16 @@
-"""The thermal equations of IEC 60076-7, as signals. Loads are per unit of rated load, times are minutes."""
+"""The thermal equations of IEC 60076-7. Loads are per unit of rated load, times are minutes."""
 
 import math
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo_export.signals import Feedback, Signal, concat, exp, fill, sqrt, total
+from edgethermo_export import signals
+from edgethermo_export.signals import Feedback, Signal, fill
 
 Series = TypeVar("Series", Signal, NDArray[np.float64])
-"""The steady-state laws also take arrays, so that a fit uses the formula that ships."""
+"""The laws also take arrays, so that a fit uses the formula that ships."""
 
 
 class Cooling(NamedTuple):
@@ -33,12 +34,16 @@ COOLING = {
 }
 
 
-def combined_load(phases: list[Signal]) -> Signal:
-    """The RMS of the phases, which heats as they do together. Its sign does not matter."""
-    if len(phases) == 1:
-        return abs(phases[0])
-    currents = concat(phases)
-    return sqrt(total(currents * currents) / len(phases))
+def exp(value: Series) -> Series:
+    return signals.exp(value) if isinstance(value, Signal) else np.exp(value)
+
+
+def sqrt(value: Series) -> Series:
+    return signals.sqrt(value) if isinstance(value, Signal) else np.sqrt(value)
+
+
+def clip(value: Series, low: float, high: float) -> Series:
+    return signals.clip(value, low, high) if isinstance(value, Signal) else np.clip(value, low, high)
 
 
 def power(base: Series, exponent: float) -> Series:
@@ -56,18 +61,37 @@ def winding_gradient(load: Series, rated_gradient: float, y: float) -> Series:
     return rated_gradient * power(load, y)
 
 
-def closed_share(minutes: float, time_constant: float) -> float:
+def closed_share(minutes: float, time_constant: Series | float) -> Series | float:
     """How much of the way to its target a state goes in this time."""
-    return -math.expm1(-minutes / time_constant)
+    if isinstance(time_constant, Signal):
+        # 1 - exp(-x) would lose its digits to rounding when a tick is short.
+        half = signals.tanh(minutes / 2 / time_constant)
+        return 2 * half / (1 + half)
+    share: Series | float = -np.expm1(-minutes / time_constant)
+    return share
 
 
-def relax(target: Signal, time_constant: float, period_s: float) -> Signal:
+def relax(target: Series, time_constant: Series | float, period_s: float, start: Any = None) -> Series:
     """A state that follows `target` with a first-order lag, by the exact update.
 
-    It is missing while the target is, and then starts at its target.
+    It is missing while the target is, and then starts at its target. An array starts at `start`, if it has a
+    number in that row.
     """
-    before = Feedback(initial=math.nan)
-    return before.feed(fill(before + closed_share(period_s / 60, time_constant) * (target - before), target))
+    share = closed_share(period_s / 60, time_constant)
+    if isinstance(target, Signal):
+        before = Feedback(np.full(target.shape, math.nan))
+        return before.feed(fill(before + share * (target - before), target))
+    present = np.isfinite(target)
+    follows = present & np.append(False, present[:-1])
+    first = target if start is None else np.where(np.isnan(start), target, start)
+    state = np.where(follows, share * target, np.where(present, first, 0))
+    # Each round doubles how many earlier rows a row has taken in.
+    kept, reach = np.where(follows, 1 - share, 0), 1
+    while reach < len(state) and kept.max() > 1e-9:
+        state[reach:] += kept[reach:] * state[:-reach]
+        kept[reach:] = kept[reach:] * kept[:-reach]
+        reach *= 2
+    return np.where(present, state, math.nan)
 
 
 def ageing_rate(hot_spot: Signal, upgraded_paper: bool) -> Signal:

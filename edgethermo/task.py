@@ -8,6 +8,8 @@ from edgethermo.data.history import History
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal
 
+Plans = Mapping[str, Mapping[int, Signal]]
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -33,6 +35,8 @@ class Task:
     seed: int = 0
     config: Mapping[str, Any] = field(default_factory=dict)
     """The configuration's tables by name. A family reads its own."""
+    plans: Plans = field(default_factory=dict)
+    """For each planned channel, what it is to read so many ticks from now. NaN while there is no plan."""
 
     @property
     def load(self) -> tuple[str, ...]:
@@ -61,3 +65,7 @@ class Fit:
     """Per row, simpler answers of the family's own for the report, by name."""
     filling: Signal | None = None
     """For a model with no fallback: whether it has no answer only because its window is filling."""
+    anchored: bool = True
+    """Whether its answers give way to the heat balance or the trend outside the range of training."""
+    unplanned: "Fit | None" = None
+    """For a fit that reads plans: one that does not, to answer while there is none. Training sets it."""

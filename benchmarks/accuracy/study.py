@@ -10,7 +10,7 @@ import numpy as np
 
 from edgethermo.data import Data
 from edgethermo.data.history import History
-from edgethermo.monitor.program import build_program
+from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import screen
 from edgethermo.progress import note
 from edgethermo.report.scores import Outcome, score
@@ -68,7 +68,7 @@ class Study:
         return self.score(self.once(name, lambda: self.answers([fit(task) for task in self.tasks()])))
 
     def answers(self, fits: Sequence[Fit]) -> Floats:
-        return self.predict(build_program(self.screening, fits))
+        return self.predict(build_monitor(self.screening, fits).program)
 
     def predict(self, program: Program) -> Floats:
         names = [output.name for output in program.interface.outputs]

@@ -13,7 +13,7 @@ from edgethermo_runtime.version import __version__
 # Each name is a module in commands/, listed in the order of a job.
 COMMANDS = {
     "Try it": ("demo", "simulate"),
-    "Model": ("inspect", "train", "import_", "evaluate", "run"),
+    "Model": ("inspect", "train", "import_", "evaluate", "run", "what_if"),
     "Compile": ("targets", "export", "verify", "bench"),
     "Roll out": ("deploy", "fleet"),
 }
@@ -39,7 +39,7 @@ def edgethermo(
 for panel, names in COMMANDS.items():
     for name in names:
         command = import_module(f"edgethermo.cli.{name}").command
-        app.command(name.rstrip("_"), rich_help_panel=panel)(command)
+        app.command(name.rstrip("_").replace("_", "-"), rich_help_panel=panel)(command)
 
 
 def main() -> None:

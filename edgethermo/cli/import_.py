@@ -40,7 +40,12 @@ def command(
         list[str] | None,
         typer.Option(metavar="DURATION", help="The model is a forecast this far ahead. Repeats."),
     ] = None,
-    limit: Annotated[float | None, typer.Option(metavar="DEGREES", help="Raises an alarm.")] = None,
+    limit: Annotated[
+        list[str] | None, typer.Option(metavar="[COLUMN=]DEGREES", help="Raises alarm_limit. Repeats.")
+    ] = None,
+    warning: Annotated[
+        list[str] | None, typer.Option(metavar="[COLUMN=]DEGREES", help="Raises alarm_warning. Repeats.")
+    ] = None,
     config: Annotated[
         Path | None, typer.Option(help="A TOML file with sensor checks or reading options.")
     ] = None,
@@ -67,6 +72,7 @@ def command(
         monitor=monitor or None,
         horizon=horizon,
         limit=limit,
+        warning=warning,
     )
     print(imported)
     if monitor:

@@ -9,6 +9,11 @@ from edgethermo_runtime.errors import BadInput
 if TYPE_CHECKING:
     from edgethermo.data import ReadOptions
 
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Change a setting, such as limit=95. Repeats."),
+]
+
 
 @reads_data
 def command(
@@ -16,10 +21,7 @@ def command(
     data: Annotated[list[str], typer.Argument(help="Files, folders or patterns with the history.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.csv", help="The CSV file to write.")],
     reading: "ReadOptions",
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Change a setting, such as limit=95. Repeats."),
-    ] = None,
+    settings: Settings = None,
     config: Annotated[
         Path | None,
         typer.Option(metavar="FILE.toml", help="A configuration whose data table says how to read."),
@@ -29,10 +31,12 @@ def command(
     from edgethermo.progress import note
     from edgethermo.running import run
 
-    rows = run(
-        model, data, output, settings=dict(map(_setting, settings or ())), config=config, reading=reading
-    )
+    rows = run(model, data, output, settings=parse_settings(settings), config=config, reading=reading)
     note(f"Wrote {len(rows):,} rows to {output}.")
+
+
+def parse_settings(pairs: list[str] | None) -> dict[str, float]:
+    return dict(map(_setting, pairs or ()))
 
 
 def _setting(pair: str) -> tuple[str, float]:

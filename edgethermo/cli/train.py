@@ -17,9 +17,12 @@ def _option(metavar: str, text: str, *flags: str) -> Any:
 
 @reads_data
 def command(
-    data: Annotated[list[str], typer.Argument(help="Files, folders or patterns with the history.")],
     output: Annotated[Path, _option("MODEL", "The folder to write.", "--output", "-o")],
     reading: "ReadOptions",
+    data: Annotated[
+        Repeated,
+        typer.Argument(help="Files, folders or patterns with the history. None for a nameplate alone."),
+    ] = None,
     predict: Annotated[Repeated, _option("COLUMN", "The column to predict. Repeats.")] = None,
     model: Annotated[
         Repeated,
@@ -44,7 +47,20 @@ def command(
     simulated: Annotated[
         str | None, _option("TABLE", "Simulated operating points, for stacked-forest.")
     ] = None,
-    limit: Annotated[float | None, _option("DEGREES", "The temperature that raises an alarm.")] = None,
+    cooling: Annotated[Repeated, _option("COLUMN", "A fan or pump's state or speed. Repeats.")] = None,
+    planned: Annotated[
+        Repeated,
+        _option("COLUMN", "An input whose future is known, from a schedule or a weather forecast. Repeats."),
+    ] = None,
+    phase: Annotated[
+        Repeated, _option("COLUMN", "One of several temperatures that should move together. Repeats.")
+    ] = None,
+    limit: Annotated[
+        Repeated, _option("[COLUMN=]DEGREES", "The temperature that raises alarm_limit. Repeats.")
+    ] = None,
+    warning: Annotated[
+        Repeated, _option("[COLUMN=]DEGREES", "A lower one that raises alarm_warning. Repeats.")
+    ] = None,
     split: Annotated[
         str | None, _option("A/B/C", "Train/validation/test in per cent, in time order. Default: 70/15/15.")
     ] = None,
@@ -57,7 +73,7 @@ def command(
     ] = None,
 ) -> None:
     """Train a model on a history, and score it beside persistence."""
-    arguments: dict[str, Any] = locals() | {"virtual": virtual or None}
+    arguments: dict[str, Any] = locals() | {"data": data or None, "virtual": virtual or None}
     import rich
 
     from edgethermo.progress import note

@@ -1,8 +1,8 @@
 """Measurements on the tick grid, as every command sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from edgethermo_export.assembly import tracing
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats
-from edgethermo_export.signals import Signal
+from edgethermo_export.signals import Signal, concat
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import Channel, Timing
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class History:
     """Each tick in seconds after 1970, as `Timing` counts them. Row numbers for operating points."""
     clock: Floats
     """Each tick as a program's clock input. Zero for operating points."""
+    plans: tuple[Channel, ...] = ()
+    """Channels that have no readings of their own, but are what another channel reads in a later row."""
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -73,14 +77,29 @@ class History:
     def inputs(self, channels: Sequence[Channel]) -> Floats:
         """The rows that a program with these channels steps through: the clock, then each channel."""
         absent = np.full(len(self), np.nan, np.float32)
-        columns = [
-            absent if c.optional and c.name not in self.names else self.column(c.name) for c in channels
-        ]
-        return np.column_stack([self.clock, *columns])
+
+        def column(channel: Channel) -> Floats:
+            if channel.name in self.names or not channel.optional:
+                return self.column(channel.name)
+            if channel.role != "plan" or channel.column not in self.names:
+                return absent
+            later = self.ahead(str(channel.column), round(channel.horizon_s / self.period_s))
+            rules = next(
+                source.rules for source in (*channels, *self.channels) if source.name == channel.column
+            )
+            return np.where(np.isin(later, np.array(rules.codes + rules.doubtful, np.float32)), absent, later)
+
+        return np.column_stack([self.clock, *map(column, channels)])
 
     def trace(self, signal: Signal) -> Floats:
         """A formula's value at every row, `[rows, *signal.shape]`, exactly as a program computes it."""
         if not len(self):
             return np.empty((0, *signal.shape), np.float32)
-        values = replay(tracing(self.channels, signal), self.inputs(self.channels))
+        channels = self.channels + self.plans
+        values = replay(tracing(channels, signal), self.inputs(channels))
         return values.reshape(len(self), *signal.shape)
+
+    def trace_each(self, signals: Mapping[Key, Signal]) -> dict[Key, NDArray[np.float64]]:
+        """`trace` for several scalars at once."""
+        columns = self.trace(concat([*signals.values()])).T.astype(float, order="C")
+        return dict(zip(signals, columns, strict=True))

@@ -181,7 +181,11 @@ def _samples(one: Series, slots: Integers, length: int, rejected: float) -> Floa
     samples = average(one.values, slots, length)
     if one.raw is not None:
         filled = slots[~np.isnan(one.raw)]
-        samples[filled[np.isnan(samples[filled])]] = rejected
+        empty = np.isnan(samples)
+        samples[filled[empty[filled]]] = rejected
+        if one.reported is not None:
+            shown = one.reported & empty[slots]
+            samples[slots[shown]] = one.raw[shown]
     return samples
 
 

@@ -31,13 +31,16 @@ def screened(
     """With each reading that breaks its channel's rules rejected, as a device would have it."""
     rules, result = {channel.name: channel.rules for channel in channels}, []
     for one in series:
-        if one.name in rules and (bad := _breaking(one.values, rules[one.name])).any():
+        own, raw = rules.get(one.name), one.values if one.raw is None else one.raw
+        if own and (bad := _breaking(one.values, own)).any():
             if log:
                 log.warn(
                     f"{bad.sum():,} readings of {one.name!r}, such as {one.values[bad][0]:g}, are rejected."
                 )
-            raw = one.values if one.raw is None else one.raw
+            raw = np.where(bad, one.values, raw)
             one = replace(one, values=np.where(bad, np.nan, one.values), raw=raw)
+        if log and own and own != Rules() and one.raw is not None:
+            one = replace(one, reported=_breaking(raw, own) & np.isnan(one.values) & (np.abs(raw) < FAR))
         result.append(one)
     return result
 

@@ -13,7 +13,7 @@ from edgethermo.data.numbers import decimal_mark, holds_numbers, read_numbers, s
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.saved import missing_entries, with_saved_columns
 from edgethermo.data.stamps import looks_like_time, names_time
-from edgethermo.data.table import Column, Doubles, Integers, ReadLog, Table, mask, most
+from edgethermo.data.table import Column, Doubles, Integers, Mask, ReadLog, Table, mask, most
 from edgethermo.data.tags import Form, find_form, find_quality, good_rows, group_rows
 from edgethermo.data.timeline import Timeline, find_time, read_timeline, require_times
 from edgethermo.data.units import symbol
@@ -43,6 +43,8 @@ class Series:
     """The values before any were rejected, if some were."""
     quantity: str | None = None
     """As the user or a model states it."""
+    reported: Mask | None = None
+    """The raw readings that a program will reject by itself, and so may see."""
 
 
 @dataclass

@@ -1,51 +1,96 @@
-"""Alarms: durable latches that rise and clear after a delay."""
+"""Alarms: durable latches that rise and clear after a delay, and outputs that say why each is on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from edgethermo_export.signals import Feedback, Signal, any_of, concat, number, where
-from edgethermo_runtime.interface import Output
+from edgethermo.monitor.screening import Screening
+from edgethermo_export.signals import Feedback, Signal, any_of, concat, equal, largest, number, setting, where
+from edgethermo_runtime.interface import Durable, Output
 
 
 @dataclass(frozen=True)
+class Cause:
+    """Why a latch is on: one of the `labels`, and the value that passed a level."""
+
+    labels: Sequence[str]
+    value: Signal
+    level: Signal
+    index: Signal | float = 0
+
+
+@dataclass(frozen=True, eq=False)
 class Condition:
-    """The evidence for one latch. An alarm is on while any latch with its name is."""
+    """The evidence for one latch. An alarm is on while any of its latches is, and the first says why."""
 
     alarm: str
-    column: str | None
+    identity: Durable
     raises: Signal
     clears: Signal
     known: Signal
     """False on bad input, which pauses the delay."""
     delays: tuple[Signal, Signal]
     """Seconds before it rises, and before it clears."""
+    cause: Cause
 
 
-def latch(conditions: Sequence[Condition], period_s: float | None) -> list[tuple[Output, Signal]]:
-    """A latch changes once the evidence against its state has lasted for longer than its delay."""
-    alarms = [condition.alarm for condition in conditions]
-    states = _latches(conditions, period_s) if period_s else [number(c.raises) for c in conditions]
-    outputs = []
-    for alarm in dict.fromkeys(alarms):
-        own = [state for state, name in zip(states, alarms, strict=True) if name == alarm]
-        outputs.append(
-            (Output(f"alarm_{alarm}", "alarm", role=f"alarm_{alarm}"), number(any_of(concat(own))))
-        )
-    return outputs
+def delays(screening: Screening, alarm: str, rise_ticks: int, clear_ticks: int) -> tuple[Signal, Signal]:
+    """An alarm's two delays as settings. The user's defaults win over these."""
+    period_s = timing.period_s if (timing := screening.history.timing) else 0
 
+    def delay(name: str, ticks: int, description: str) -> Signal:
+        configured = getattr(screening.options.alarms, name)
+        return setting(name, ticks * period_s if configured is None else configured, description, "s")
 
-def _latches(conditions: Sequence[Condition], period_s: float) -> list[Signal]:
-    latches = [Feedback(0.0, f"alarm_{c.alarm}", c.column) for c in conditions]
-    was_on = concat(latches)
-    known = concat([condition.known for condition in conditions])
-    pressing = where(was_on, concat([c.clears for c in conditions]), concat([c.raises for c in conditions]))
-    delay = where(
-        was_on, concat([c.delays[1] for c in conditions]), concat([c.delays[0] for c in conditions])
+    return (
+        delay(f"{alarm}_delay_s", rise_ticks, "Seconds that its cause must last to raise the alarm"),
+        delay(f"{alarm}_clear_delay_s", clear_ticks, "Seconds without its cause that clear the alarm"),
     )
+
+
+def latch(conditions: Sequence[Condition], period_s: float | None) -> dict[Condition, Signal]:
+    """A latch changes once the evidence against its state has lasted for longer than its delay.
+
+    Operating points have no past, and so no latches.
+    """
+    if not (period_s and conditions):
+        return {condition: number(condition.raises) for condition in conditions}
+    latches = [Feedback(0.0, *condition.identity) for condition in conditions]
+    was_on = concat(latches)
+    known = concat([c.known for c in conditions])
+    pressing = where(was_on, concat([c.clears for c in conditions]), concat([c.raises for c in conditions]))
+    delay = where(was_on, *(concat([c.delays[end] for c in conditions]) for end in (1, 0)))
+
     timer = Feedback(np.zeros(len(conditions)))
     changes = (timer * period_s >= delay) & pressing
     timer.feed(where(changes, 0, where(pressing, timer + 1, where(known, 0, timer))))
     is_on = where(changes, 1 - was_on, was_on)
-    return [one.feed(is_on[index]) for index, one in enumerate(latches)]
+    return {c: one.feed(is_on[at]) for at, (c, one) in enumerate(zip(conditions, latches, strict=True))}
+
+
+def alarm_outputs(states: dict[Condition, Signal]) -> list[tuple[Output, Signal]]:
+    """Each alarm, and then for each its cause, value and level, which are empty while it is off."""
+    alarms, reasons = [], []
+    for alarm in dict.fromkeys(condition.alarm for condition in states):
+        own, name = [condition for condition in states if condition.alarm == alarm], f"alarm_{alarm}"
+        alarms.append((Output(name, "alarm", role=name), number(any_of(concat([states[c] for c in own])))))
+        labels = [label for condition in own for label in condition.cause.labels]
+        why, first = number(np.full(3, math.nan)), len(labels)
+        for condition in reversed(own):
+            cause, first = condition.cause, first - len(condition.cause.labels)
+            why = where(states[condition], concat([cause.index + first, cause.value, cause.level]), why)
+        reasons += [
+            (Output(f"{alarm}_cause", "label", role="cause", alarm=name, labels=tuple(labels)), why[0]),
+            (Output(f"{alarm}_value", role="value", alarm=name), why[1]),
+            (Output(f"{alarm}_level", role="level", alarm=name), why[2]),
+        ]
+    return alarms + reasons
+
+
+def first_of(active: Signal) -> tuple[Signal, Signal]:
+    """The index of the first element that is true, and a mask that picks it."""
+    ranks = np.arange(active.size, 0, -1)
+    top = largest(where(active, ranks, 0))
+    return active.size - top, equal(top, ranks)

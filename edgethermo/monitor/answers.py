@@ -1,103 +1,186 @@
 """Each goal's best answer at this tick: the model's or a simpler one, and the status that says which."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from edgethermo.monitor.regression import regress
+from edgethermo.monitor.anchors import Anchor, fit_anchors
+from edgethermo.monitor.extrapolation import Faded, fade
 from edgethermo.monitor.screening import Screening
-from edgethermo.task import Fit
+from edgethermo.monitor.sensors import Sensors
+from edgethermo.task import Fit, Goal
+from edgethermo_export.program import Floats
 from edgethermo_export.signals import (
     Feedback,
     Signal,
     any_of,
-    clip,
     concat,
     fill,
     isnan,
+    maximum,
+    minimum,
     number,
     where,
 )
 from edgethermo_runtime.interface import STATUSES
 
 
+class Record(NamedTuple):
+    """Each is `[rows, goals]`, over training and validation."""
+
+    model: Floats
+    """Out of sample where the family can tell."""
+    stand_in: Floats
+    truth: Floats
+
+
 class Answers:
-    """Signals are vectors with one element per goal, except for `valid` and `status`."""
+    """Signals are vectors with one element per goal, except for `valid`, `unplanned` and `status`."""
 
     def __init__(self, screening: Screening, fits: Sequence[Fit], also_read: Sequence[str] = ()) -> None:
-        sensors = screening.sensors
-        predictions = {goal: signal for fit in fits for goal, signal in fit.predictions.items()}
-        self.goals = goals = list(predictions)
+        self.screening, sensors = screening, screening.sensors
+        fit_of = {goal: fit for fit in fits for goal in fit.predictions}
+        self.goals = goals = list(fit_of)
         self.columns = columns = [goal.column for goal in goals]
-        forecast = [goal.column for goal in goals if goal.ticks]
-        self.estimated_from = _channels_read(screening, [predictions[g] for g in goals if not g.ticks])
-        needed = {*_channels_read(screening, predictions.values()), *forecast, *also_read}
+        self.estimated_from = channels_read(
+            screening, [fit_of[g].predictions[g] for g in goals if not g.ticks]
+        )
+        sources = {g.column: [n for n in self.estimated_from if n != g.column] for g in goals if not g.ticks}
+        self.anchors = fit_anchors(screening, {column: sources.get(column, []) for column in columns})
+
+        self.learnt = concat([fit_of[goal].predictions[goal] for goal in goals])
+        """What the family says, and NaN while it cannot."""
+        present = sensors.pick(sensors.bridged, columns)
+        self.fallback = concat(
+            [present[at] if g.ticks else _estimate(self.anchors[g.column]) for at, g in enumerate(goals)]
+        )
+        self.record = self._replayed(fit_of) if screening.train_rows else None
+        """None for a model that came without a history, and so has nothing to calibrate on."""
+        faded = [self._faded(fit, goal) for goal, fit in fit_of.items()]
+        self.model, self.doubt, overload = (concat(part) for part in zip(*faded, strict=True))
+        self.measured = sensors.pick(where(sensors.fresh, sensors.raw, math.nan), columns)
+
+        needed = {*channels_read(screening, [self.model]), *also_read}
+        # With nothing learnt, a forecast may start from the estimate, and do without the thermometer.
+        needed |= {g.column for g in goals if g.ticks and (screening.train_rows or g.column not in sources)}
+        needed |= {name for g in goals if not g.ticks for name in self.main_inputs(g.column)}
         self.required = [name for name in sensors.names if name in needed]
         self.optional = [name for name in sensors.names if name in columns and name not in needed]
         """Columns that are only estimated, and so serve intervals and alarms alone."""
 
-        self.measured = sensors.pick(where(sensors.fresh, sensors.reading, math.nan), columns)
-        self.model = concat([predictions[goal] for goal in goals])
-        regressions = {g: regress(screening, g.column, self.estimated_from) for g in goals if not g.ticks}
-        present = sensors.pick(sensors.bridged, columns)
-        self.fallback = concat(
-            [present[index] if g.ticks else regressions[g].estimate for index, g in enumerate(goals)]
+        self.loose = Feedback(np.zeros(len(goals)))
+        """Whether the column's thermometer reads far too low to be believed. The residual alarm feeds it."""
+        lost = (sensors.pick(sensors.stale | sensors.frozen, columns, 0) | self.loose) & number(
+            np.array([goal.ticks > 0 and goal.column in needed for goal in goals])
         )
-        self.minor = [[] if goal.ticks else regressions[goal].minor for goal in goals]
-        """For each goal, the inputs that its fallback can do without."""
-        self._has_fallback = bool(screening.train_rows and screening.history.timing)
-        self._starved = isnan(self.fallback)
-        if any(self.minor):
-            gone = isnan(sensors.bridged)
-            self._starved |= concat([sensors.any_of(gone, names) for names in self.minor])
-        is_forecast = number(np.array([goal.ticks > 0 for goal in goals]))
-        lost = sensors.pick(sensors.stale | sensors.frozen, columns, 0) & is_forecast
-        self.degraded = lost | isnan(self.model)
+        self.degraded = lost | isnan(self.learnt)
         """Whether a simpler answer takes the place of the model's."""
-        self.value = where(self.degraded, self.fallback, self.model)
-        self.memories = [fit.memory for fit in fits for _ in fit.predictions]
-
+        self.value = where(lost, self.fallback, fill(self.model, self.fallback))
+        self.memories = [max(fit.memory, (fit.unplanned or fit).memory) for fit in fit_of.values()]
         estimates = {goal.column: index for index, goal in enumerate(goals) if not goal.ticks}
         self.estimate_of = [estimates.get(goal.column, index) for index, goal in enumerate(goals)]
         """The index of the estimate that can stand in for each goal, or the goal's own."""
-        self.standing_in: Signal | None = None
-        if self.estimate_of != list(range(len(goals))):
-            self.standing_in = lost
-            self.value = where(lost, fill(self.value[self.estimate_of], self.value), self.value)
+        self.standing_in = lost
+        stand_ins = [
+            self.value[estimates[name]]
+            if name in estimates
+            else where(self.loose[at], _estimate(self.anchors[name]), math.nan)
+            for at, name in enumerate(columns)
+        ]
+        self.value = where(lost, fill(concat(stand_ins) + overload, self.value), self.value)
 
         self.valid = any_of(~isnan(self.value))
+        self.unplanned = any_of(
+            isnan(concat([0, *(p for own in screening.plans.values() for p in own.values())]))
+        )
+        filling = any_of(concat([0, *(fit.filling for fit in fits if fit.filling is not None)]))
         self.status = number(STATUSES.index("good"))
         for name, holds in (
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),
             ("warming_up", any_of(self.degraded | self.settling())),
-            ("held", sensors.any_of(~sensors.sound, self.required)),
-            (
-                "invalid",
-                ~self.valid & ~any_of(concat([0, *(fit.filling for fit in fits if fit.filling is not None)])),
-            ),
+            ("held", sensors.any_of(~sensors.sound, self.required) | any_of(lost) | self.unplanned),
+            ("invalid", ~self.valid & ~filling),
         ):
             self.status = where(holds, STATUSES.index(name), self.status)
 
-    def settling(self, at_most: float = math.inf) -> Signal:
-        """Whether the model's state still shows how it started, or a gap.
+    def main_inputs(self, column: str) -> Sequence[str]:
+        """Those that an estimate of the column cannot do without."""
+        estimate = self.anchors[column].estimate
+        return estimate.inputs if estimate else self.estimated_from
 
-        That is so for its memory after a start, and after a gap for twice as long as it had no inputs.
-        """
-        longest = np.minimum(self.memories, at_most)
-        if not self._has_fallback:
-            return number(longest) > 0
-        owed = Feedback(longest)
-        owed.feed(clip(owed + where(self._starved, 2, -1), 0, np.maximum(longest, 1)))
-        return owed > 0
+    def settling(self) -> Signal:
+        """Whether the model's state still shows how it started, or a gap."""
+        screening, sensors = self.screening, self.screening.sensors
+        if not screening.history.timing or not sensors.hold:
+            return number(np.zeros(len(self.goals))) > 0
+        return unsettled(
+            sensors,
+            [
+                [g.column] if g.ticks and g.column in self.required else self.estimated_from
+                for g in self.goals
+            ],
+            self.memories,
+        )
+
+    def _replayed(self, fits: Mapping[Goal, Fit]) -> Record:
+        history, trusted = self.screening.history, self.screening.trusted
+        second = [
+            fit.unplanned.predictions[goal] if fit.unplanned else self.fallback[at]
+            for at, (goal, fit) in enumerate(fits.items())
+        ]
+        model, stand_in = np.split(history.trace(concat([self.learnt, *second])), 2, axis=1)
+        for index, (goal, fit) in enumerate(fits.items()):
+            for said, source in ((model, fit), (stand_in, fit.unplanned)):
+                if source and goal in source.held_out:
+                    unseen = source.held_out[goal]
+                    np.copyto(said[:, index], unseen, where=np.isfinite(unseen))
+        truth = np.column_stack([trusted.ahead(goal.column, goal.ticks) for goal in fits])
+        truth[np.isnan(np.column_stack([trusted.column(column) for column in self.columns]))] = np.nan
+        return Record(model, stand_in, truth)
+
+    def _faded(self, fit: Fit, goal: Goal) -> Faded:
+        learnt = fit.predictions[goal]
+        if fit.unplanned:
+            learnt = fill(learnt, fit.unplanned.predictions[goal])
+        if fit.anchored and self.record and self.screening.history.timing:
+            said = self.record.model[:, self.goals.index(goal)]
+            return fade(self.screening, goal, learnt, self.anchors[goal.column], self.estimated_from, said)
+        return Faded(learnt, number(0), number(0))
 
 
-def _channels_read(screening: Screening, formulas: Iterable[Signal]) -> list[str]:
-    reached: set[Signal] = set()
-    pending = list(formulas)
+def unsettled(sensors: Sensors, inputs: Sequence[Sequence[str]], memory: Sequence[int]) -> Signal:
+    """For each list of inputs, whether a state with this memory still shows how it started, or a disturbance.
+
+    That lasts for its memory after a start, for twice as long as a gap lasted, and longer after wild readings.
+    """
+    gap, wild = (
+        concat([sensors.any_of(flags, names) for names in inputs])
+        for flags in (sensors.stale, sensors.jumps.lasting)
+    )
+    owed, longest = Feedback(np.array(memory)), np.maximum(memory, 1)
+    owed.feed(
+        where(wild, 2 * longest, where(gap, maximum(minimum(owed + 2, longest), owed), maximum(owed - 1, 0)))
+    )
+    return owed > 0
+
+
+def _estimate(anchor: Anchor) -> Signal:
+    return anchor.estimate.signal if anchor.estimate else number(math.nan)
+
+
+def channels_read(screening: Screening, formulas: Iterable[Signal]) -> list[str]:
+    reached = operands_of(formulas, stop=screening.signals.values())
+    return [name for name, signal in screening.signals.items() if signal in reached]
+
+
+def operands_of(formulas: Iterable[Signal], stop: Iterable[Signal] = ()) -> set[Signal]:
+    """Every signal that these are made of, through feedback too, but nothing behind those in `stop`."""
+    reached, pending, ends = set[Signal](), list(formulas), set(stop)
     while pending:
         if (signal := pending.pop()) not in reached:
             reached.add(signal)
             source = signal.source if isinstance(signal, Feedback) else None
-            pending += signal.operands if source is None else [source]
-    return [name for name, signal in screening.signals.items() if signal in reached]
+            pending += () if signal in ends else signal.operands if source is None else [source]
+    return reached

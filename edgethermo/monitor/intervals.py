@@ -58,29 +58,35 @@ def calibrate(
     return Start(*np.array(each, np.float32).T)
 
 
-def bounds(answers: Answers, start: Start, coverage: float, period_s: float | None) -> tuple[Signal, Signal]:
-    """The low and the high end of each goal's interval. That of an operating point has a fixed width."""
-    if period_s is None:
+def bounds(answers: Answers, start: Start, coverage: float, distrust: Signal) -> tuple[Signal, Signal]:
+    """The low and the high end of each goal's interval. That of an operating point has a fixed width.
+
+    It learns nothing from a thermometer under `distrust`, or from a reading that is in doubt.
+    """
+    screening, sensors = answers.screening, answers.screening.sensors
+    if screening.history.timing is None:
         return answers.value - start.width, answers.value + UPPER_OVER_LOWER * start.width
-    heat = _heat(answers.value, start, _season_ticks(period_s))
+    heat = _heat(answers.value, start, _season_ticks(screening.history.period_s))
     usual, hot_factor = Feedback(start.width), Feedback(np.full(heat.shape, HOT_FACTOR_START))
     width = usual * (1 + heat * (hot_factor - 1)) * where(answers.degraded, start.fallback_factor, 1)
-    if answers.standing_in is not None:
-        width = where(answers.standing_in, width + fill(width[answers.estimate_of], 0), width)
+    width = where(answers.standing_in, width + fill(width[answers.estimate_of], 0), width)
 
     # News of a miss comes a horizon late. A faster rate or a steeper ramp would make the width oscillate.
     delays = np.array([goal.ticks + 1 for goal in answers.goals])
     rate = np.minimum(0.08, 0.4 / delays)
     steepness = 0.8 / (rate * delays)
     due_value, due_width, due_heat = _come_due(answers.goals, [answers.value, width, heat])
-    error = answers.measured - due_value
+    error = where(
+        sensors.pick(sensors.jumps.unproven, answers.columns, 0), math.nan, answers.measured - due_value
+    )
+    pace = rate * (1 - distrust)
     widths_out = maximum(error * (1 / UPPER_OVER_LOWER), -error) / due_width
     miss = clip(widths_out * steepness + (0.5 - steepness), 0, 1)
     allowed = 1 - coverage
-    usual.feed(maximum(fill(usual + usual * rate * (miss - allowed), usual), start.width / 20))
-    hot_step = hot_factor * rate * due_heat * (miss - allowed / 2)
+    usual.feed(maximum(fill(usual + usual * pace * (miss - allowed), usual), start.width / 20))
+    hot_step = hot_factor * pace * due_heat * (miss - allowed / 2)
     hot_factor.feed(clip(fill(hot_factor + hot_step, hot_factor), 1, HOT_FACTOR_MOST))
-    return answers.value - width, answers.value + UPPER_OVER_LOWER * width
+    return answers.value - width - answers.doubt, answers.value + UPPER_OVER_LOWER * width + answers.doubt
 
 
 def _heat(value: Signal, start: Start, season: int) -> Signal:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import median_filter
 
 from edgethermo.data.sentinels import DOUBTFUL_CODES
 from edgethermo_export.program import Floats
@@ -16,6 +17,10 @@ from edgethermo_runtime.interface import FAR, LOGGER_CODES, Rules
 # Margins for a temperature, in its own degrees, and for anything else, as a multiple of its size.
 HOTTER, COLDER, STRAY = 150.0, 75.0, 30.0
 OVERLOAD = 20.0
+SMALLEST_JUMP = 15.0
+DAY_S = 86400
+# Nights lengthen by about this much at either end between summer and winter.
+DUSK_S = 3 * 3600
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,14 @@ class Limits:
     """The range of the training readings."""
     cadence: int = 1
     """Ticks from one reading to the next, for a channel that is logged less often than the rest."""
+    step: float = FAR
+    jump: float = FAR
+    """What nine changes in ten keep under, and a change that is too large to believe at once."""
+    wild: float = FAR
+    """An input that jumps beyond this size needs more than the next reading to bear it out."""
+    off_from_s: float = 0.0
+    off_for_s: float = 0.0
+    """The time of day from which the channel may be silent, as an inverter is at night, and for how long."""
 
     @property
     def rules(self) -> Rules:
@@ -64,9 +77,16 @@ def learn_limits(
         size = float(np.quantile(np.abs(np.unique(values)), 0.98, method="nearest"))
         high = min(OVERLOAD * size, FAR) if np.ptp(values) else FAR
         low, values = -high, values[np.abs(values) <= high]
+        # A lone spike far above anything that lasted is no part of the usual range.
+        lasting = float(np.abs(median_filter(values, 5)).max())
+        values = values[np.abs(values) <= 1.5 * lasting] if lasting else values
     usual = float(values.min()), float(values.max())
     if alarm_limit is not None:
         high = max(high, alarm_limit + HOTTER)
+    changes = np.abs(np.diff(values, prepend=values[0]))
+    largest = float(np.quantile(changes, 0.999))
+    # A tap position or a fan's state mostly rests, and may do so for weeks.
+    is_stepwise = not temperature and np.mean(changes[values != 0] == 0) > 0.5 if values.any() else False
     far = 0 if temperature else 2 * (usual[1] - usual[0]) or FAR
     codes = {
         *LOGGER_CODES,
@@ -80,12 +100,34 @@ def learn_limits(
             code for code in sorted(codes) if low <= code <= high and not usual[0] <= code <= usual[1]
         ),
         dropout=dropout,
-        frozen=_frozen_ticks(values, period_s) if period_s else FAR,
+        frozen=_frozen_ticks(values, period_s) if period_s and not is_stepwise else FAR,
         rests=not temperature,
         usual_low=usual[0],
         usual_high=usual[1],
         cadence=_cadence(readings),
+        wild=2 * max(map(abs, usual)),
+        step=float(max(np.quantile(changes, 0.9), changes.mean(), 1e-3)),
+        jump=max(SMALLEST_JUMP, 2 * largest)
+        if temperature
+        else min(largest, high / OVERLOAD / 4)
+        if high < FAR
+        else FAR,
     )
+
+
+def off_hours(readings: Floats, clock: Floats, period_s: float) -> tuple[float, float]:
+    """When in the day a channel is silent on most of the days that it reports at all, and for how long."""
+    present, seconds = np.isfinite(readings), clock % DAY_S
+    days = np.cumsum(np.diff(seconds, prepend=seconds[:1]) < 0)
+    hours = np.zeros((days.max(initial=0) + 1, 24), bool)
+    hours[days[present], (seconds[present] // 3600).astype(int)] = True
+    hours = hours[hours.any(axis=1)]
+    silent = hours.sum(axis=0) < len(hours) / 2
+    (starts,) = np.nonzero(silent & ~np.roll(silent, 1))
+    if period_s > 3600 or len(hours) < 3 or len(starts) != 1 or not 3 <= silent.sum() <= 20:
+        return 0.0, 0.0
+    margin = min(DUSK_S, (22 - int(silent.sum())) * 1800)
+    return float(3600 * starts[0] - margin) % DAY_S, float(3600 * silent.sum() + 2 * margin)
 
 
 def frozen_rows(readings: Floats, limits: Limits) -> NDArray[np.bool_]:

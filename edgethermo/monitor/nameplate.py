@@ -5,13 +5,16 @@ but the final exponential is built from exact operations, which give the same bi
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import roots_jacobi
 
+from edgethermo.models.learners.heat_balance import Wiring
+from edgethermo.monitor.alarms import Condition
+from edgethermo.monitor.answers import Answers
+from edgethermo.monitor.conditions import above
 from edgethermo.monitor.options import Nameplate
 from edgethermo.monitor.screening import Screening
 from edgethermo.physics import ageing_rate
@@ -20,6 +23,7 @@ from edgethermo_export.signals import (
     Signal,
     clip,
     concat,
+    equal,
     fill,
     isnan,
     maximum,
@@ -28,7 +32,7 @@ from edgethermo_export.signals import (
     total,
     where,
 )
-from edgethermo_runtime.interface import Output
+from edgethermo_runtime.interface import FAR, Output
 
 Table = NDArray[np.floating[Any]]
 
@@ -38,13 +42,19 @@ HOT_SPOT_CHECKS, TOP_OIL_CHECKS = [10, 20, 30, 45, 70, 120], [30, 120]
 LOAD_STEPS = 16
 # Paper has failed by here, and a wild reading must not take the sum to infinity.
 HOTTEST_AGEING = 200.0
+# Without its fans, a transformer is commonly rated at 60 to 80 % of its full load.
+NATURAL_SHARE = 0.6
 
 
 class Transformer:
     """The standard's three states, as one vector: the top oil, h1 and h2."""
 
-    def __init__(self, screening: Screening, plate: Nameplate, optional: Sequence[str]) -> None:
-        """An `optional` column counts as the measured top oil only if the nameplate names it."""
+    def __init__(self, screening: Screening, plate: Nameplate, answers: Answers, shortfall: Signal) -> None:
+        """A column that is only estimated counts as the measured top oil if the nameplate names it.
+
+        `shortfall` is what to add to a thermometer that reads far too low.
+        """
+        self.screening = screening
         self.plate, self.period_s = plate, screening.history.period_s
         sensors, cooling = screening.sensors, plate.constants
         self.time_constants = np.array(
@@ -60,29 +70,60 @@ class Transformer:
         )
         """How far each state rises at rated load."""
         self.load_unit = screening.history.unit(screening.load[0])
-        self.load_read = ~sensors.any_of(isnan(sensors.reading) & ~sensors.sound, screening.load)
+        self.load_read = ~sensors.any_of(~sensors.jumps.followed & ~sensors.sound, screening.load)
         self.ambient = screening.signals[str(screening.ambient)]
 
         phases = sensors.pick(sensors.bridged, screening.load) / plate.rated_load
         load_squared = total(phases * phases) / len(screening.load)
         losses = (1 + plate.loss_ratio * load_squared) / (1 + plate.loss_ratio)
         winding = _power(load_squared, cooling.y / 2) * self.rated[1:]
-        self.targets = concat([self.ambient + _power(losses, cooling.x) * self.rated[0], winding])
-        before = Feedback(np.full(3, math.nan))
+        self.uncooled = _uncooled(screening, plate, answers)
+        """What the oil's rise is multiplied by, for the fans and pumps that are off."""
+        self.targets = concat(
+            [self.ambient + _power(losses, cooling.x) * self.rated[0] * self.uncooled, winding]
+        )
+
+        is_measured = screening.top_oil and (plate.top_oil or screening.top_oil not in answers.optional)
+        read = [*screening.load, str(screening.ambient), *([str(screening.top_oil)] if is_measured else [])]
+        # While the states rest on a reading that is in doubt, they are provisional, and so is the ageing.
+        used = sensors.jumps.unproven & ~equal(sensors.bridged, sensors.jumps.proven)
+        self.in_doubt, self.borne_out = (
+            sensors.any_of(used, read),
+            sensors.any_of(sensors.jumps.borne_out, read),
+        )
+        provisional, proven = Feedback(np.full(3, math.nan)), Feedback(np.full(3, math.nan))
+        before = where(self.in_doubt | self.borne_out, provisional, proven)
         states = fill(
             before + self._closed([self.period_s / 60])[:, 0] * (self.targets - before), self.targets
         )
-        if screening.top_oil and (plate.top_oil or screening.top_oil not in optional):
-            index = sensors.names.index(screening.top_oil)
-            states = concat([where(sensors.fresh[index], sensors.reading[index], states[0]), states[1:]])
-        self.states = before.feed(states)
+        if is_measured:
+            index = sensors.names.index(str(screening.top_oil))
+            oil = where(sensors.fresh[index], sensors.raw[index] + shortfall, states[0])
+            states = concat([oil, states[1:]])
+        self.states = provisional.feed(states)
+        proven.feed(where(self.in_doubt, proven, states))
         self.limits = (
             setting(
-                "hot_spot_limit", plate.hot_spot_limit, "For time_to_limit and the permissible loads, in °C"
+                "hot_spot_limit",
+                plate.hot_spot_limit,
+                "For alarm_hot_spot, time_to_limit and the permissible loads, in °C",
             ),
             setting(
                 "top_oil_limit", plate.top_oil_limit, "For time_to_limit and the permissible loads, in °C"
             ),
+        )
+
+    @staticmethod
+    def channels(screening: Screening) -> list[str]:
+        return [*screening.load, str(screening.ambient), *screening.history.with_role("cooling")]
+
+    def condition(self) -> Condition:
+        hot_spot = _hot_spot(self.states)
+        known = ~self.screening.sensors.any_of(~self.screening.sensors.sound, self.screening.load) & ~isnan(
+            hot_spot
+        )
+        return above(
+            self.screening, "hot_spot", None, "hot_spot: above its limit", hot_spot, self.limits[0], known
         )
 
     @property
@@ -111,9 +152,11 @@ class Transformer:
     def _life_used(self, rate: Signal) -> Signal:
         """Kahan's sum, as a plain float32 one stops growing. Only ticks with a real load reading count."""
         before = Feedback(np.zeros(2), durable="life_used")
-        step = rate * (self.period_s / 3600) - before[1]
+        hours, pending = rate * (self.period_s / 3600), Feedback(0.0)
+        pending.feed(where(self.in_doubt, pending + fill(hours, 0), 0))
+        step = hours + where(self.borne_out, pending, 0) - before[1]
         used = before[0] + step
-        counted = self.load_read & ~isnan(rate)
+        counted = self.load_read & ~isnan(rate) & ~self.in_doubt
         return before.feed(where(counted, concat([used, used - before[0] - step]), before))[0]
 
     def _time_to_limit(self) -> Signal:
@@ -143,10 +186,30 @@ class Transformer:
         loads = np.linspace(0, plate.load_limit, LOAD_STEPS + 1)
         losses = (1 + plate.loss_ratio * loads**2) / (1 + plate.loss_ratio)
         targets = np.column_stack([losses**cooling.x, loads**cooling.y, loads**cooling.y]) * self.rated
-        rises = targets @ (signs * closed)
-        steps = total(clip((headroom - rises[:-1]) * (1 / np.diff(rises, axis=0)), 0, 1))
+        oil, winding = (targets[:, part] @ (signs * closed)[part] for part in (slice(1), slice(1, 3)))
+        rises, spans = (
+            self.uncooled * a + b for a, b in ((oil[:-1], winding[:-1]), np.diff([oil, winding], axis=1))
+        )
+        steps = total(clip((headroom - rises) * (1 / spans), 0, 1))
         allowed = steps * (plate.rated_load * plate.load_limit / LOAD_STEPS)
         return _least(allowed[minutes <= 30]), _least(allowed)
+
+
+def _uncooled(screening: Screening, plate: Nameplate, answers: Answers) -> Signal | float:
+    """From the rating without cooling if the nameplate has one, or else as the history shows it."""
+    wiring = Wiring.of(screening.trusted[: screening.train_rows], screening.top_oil or "")
+    if not wiring.cooling:
+        return 1.0
+    heat = next((own.heat for own in answers.anchors.values() if own.heat), None)
+    varies = all(screening.sensors.limits[name].high < FAR for name in wiring.cooling)
+    if heat and varies and not plate.natural_rated_load:
+        gains = np.expm1(np.maximum(heat.balance.without_cooling[::2], 0))
+    else:
+        share = (plate.natural_rated_load or NATURAL_SHARE * plate.rated_load) / plate.rated_load
+        factor = ((1 + plate.loss_ratio) / (1 + plate.loss_ratio * share**2)) ** plate.constants.x
+        gains = np.full(len(wiring.cooling), (factor - 1) / len(wiring.cooling))
+    # A fan that does not report is taken to be off.
+    return 1 + total((1 - fill(concat(wiring.drive(screening.signals).cooling), 0)) * gains)
 
 
 def _hot_spot(states: Signal) -> Signal:

@@ -1,12 +1,13 @@
 """The tables of the configuration that the monitor reads."""
 
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import date, datetime, time
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, FiniteFloat
 
 from edgethermo.config import Options, section
+from edgethermo.models.learners.heating import ThermalOptions
 from edgethermo.physics import COOLING, Cooling
 
 Amount = Annotated[FiniteFloat, Field(ge=0)]
@@ -27,6 +28,7 @@ class SensorOptions(BaseModel):
     """The `[sensors]` table."""
 
     hold: str | None = None
+    off: tuple[time, time] | Literal[False] | None = None
     exclude: tuple[tuple[Stamp, Stamp], ...] = ()
     channels: dict[str, ChannelOptions] = {}
 
@@ -46,11 +48,21 @@ class AlarmOptions(BaseModel):
     limit_clear_delay_s: Amount = 0
     forecast_delay_s: Amount = 0
     forecast_clear_delay_s: Amount | None = None
+    warning_delay_s: Amount = 0
+    warning_clear_delay_s: Amount = 0
+    hot_spot_delay_s: Amount = 0
+    hot_spot_clear_delay_s: Amount = 0
     residual: bool = True
     residual_level: Amount | None = None
+    residual_low_level: Amount | None = None
     residual_hysteresis: Amount | None = None
     residual_delay_s: Amount | None = None
     residual_clear_delay_s: Amount | None = None
+    residual_low_delay_s: Amount | None = None
+    residual_low_clear_delay_s: Amount | None = None
+    phase_level: Amount | None = None
+    phase_delay_s: Amount | None = None
+    phase_clear_delay_s: Amount | None = None
     sensor_delay_s: Amount = 0
     sensor_clear_delay_s: Amount | None = None
 
@@ -60,8 +72,9 @@ class Nameplate(BaseModel):
 
     cooling: Literal["distribution-ONAN", "ONAN", "ONAF", "OF", "OD"]
     rated_load: Positive
+    natural_rated_load: Positive | None = None
     top_oil_rise: Positive
-    hot_spot_gradient: Positive
+    hot_spot_gradient: Annotated[Positive, Field(le=100)]
     loss_ratio: Positive
     paper: Literal["plain", "upgraded"] = "plain"
     top_oil: str | Literal[False] | None = None
@@ -89,7 +102,9 @@ class MonitorOptions(NamedTuple):
     intervals: IntervalOptions = IntervalOptions()
     alarms: AlarmOptions = AlarmOptions()
     nameplate: Nameplate | None = None
-    limit: float | None = None
+    thermal: ThermalOptions = ThermalOptions.model_construct()
+    asked: Options = Options()
+    """Those of `train`, for its limits, warning levels, phases and plans."""
 
     @staticmethod
     def read(tables: Mapping[str, Any], options: Options) -> "MonitorOptions":
@@ -98,7 +113,8 @@ class MonitorOptions(NamedTuple):
             section(tables, "intervals", IntervalOptions),
             section(tables, "alarms", AlarmOptions),
             section(tables, "nameplate", Nameplate) if "nameplate" in tables else None,
-            options.limit,
+            section(tables, "thermal", ThermalOptions),
+            options,
         )
 
 

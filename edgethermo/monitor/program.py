@@ -2,68 +2,123 @@
 
 import math
 from collections.abc import Sequence
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from edgethermo.data.history import History
-from edgethermo.monitor.alarms import latch
+from edgethermo.monitor.alarms import alarm_outputs, latch
 from edgethermo.monitor.answers import Answers
-from edgethermo.monitor.conditions import Conditions
+from edgethermo.monitor.conditions import level_conditions, level_settings, sensor_condition
 from edgethermo.monitor.intervals import MIN_POINTS, bounds, calibrate
 from edgethermo.monitor.nameplate import Transformer
+from edgethermo.monitor.phases import imbalance, phase_conditions
+from edgethermo.monitor.residuals import residuals
 from edgethermo.monitor.screening import Screening
 from edgethermo.task import Fit, Goal
 from edgethermo_export.assembly import build
-from edgethermo_export.program import Floats, Program
-from edgethermo_export.signals import concat, where
+from edgethermo_export.program import Program
+from edgethermo_export.signals import Signal, concat, fill, maximum, number, where
 from edgethermo_runtime.interface import Output
 
 
-def build_program(screening: Screening, fits: Sequence[Fit]) -> Program:
-    """The whole step, with its intervals and its residual alarm calibrated on the validation rows."""
-    history, (_, intervals, alarms, plate, limit) = screening.history, screening.options
-    period_s = history.timing and history.timing.period_s
-    answers = Answers(screening, fits, (*screening.load, str(screening.ambient)) if plate else ())
-    conditions = Conditions(screening, answers)
-    watched = [*conditions.limit(limit)] if limit is not None else []
+class Monitor(NamedTuple):
+    program: Program
+    findings: dict[str, Any]
+    """JSON of what was learnt on the way, for the report and for what-if."""
+
+
+def build_monitor(screening: Screening, fits: Sequence[Fit]) -> Monitor:
+    """The whole step, with its intervals and its alarms calibrated on the validation rows."""
+    history, options = screening.history, screening.options
+    period_s, plate = history.timing and history.timing.period_s, options.nameplate
+    answers = Answers(screening, fits, Transformer.channels(screening) if plate else ())
+    record = answers.record
+    is_watched = record is not None or plate is not None
+
+    thermometers = {}
+    if options.alarms.residual and period_s and is_watched:
+        thermometers = {own.column: own for own in residuals(screening, answers)}
+    conditions = [
+        *level_conditions(screening, answers),
+        *(c for own in thermometers.values() for c in own.conditions),
+    ]
+    conditions += phase_conditions(screening) if screening.phases else []
+    distrust = concat(
+        [thermometers[name].distrust if name in thermometers else 0 for name in answers.columns]
+    )
+    distrust = maximum(distrust, answers.loose)
+
     ends = {"": answers.value}
-    # A model that came without a history has nothing to calibrate on.
-    if screening.train_rows:
-        model, fallback, truth = _replayed(screening, answers, fits)
-        validation = slice(screening.train_rows, None)
-        if intervals.enabled and (period_s or len(truth[validation]) >= MIN_POINTS):
-            checks = model[validation], fallback[validation], truth[validation]
-            start = calibrate(answers.goals, *checks, intervals.coverage, period_s)
-            ends["low"], ends["high"] = bounds(answers, start, intervals.coverage, period_s)
-        if alarms.residual and period_s:
-            watched += conditions.residual(truth - model, truth - fallback, validation)
-        watched.append(conditions.sensor())
+    checks = len(history) - screening.train_rows
+    if record and options.intervals.enabled and (period_s or checks >= MIN_POINTS):
+        model, fallback, truth = (each[-checks:] for each in record)
+        start = calibrate(answers.goals, model, fallback, truth, options.intervals.coverage, period_s)
+        ends["low"], ends["high"] = bounds(answers, start, options.intervals.coverage, distrust)
     outputs = [
         (_output(history, goal, end), vector[index])
         for index, goal in enumerate(answers.goals)
         for end, vector in ends.items()
     ]
 
-    settling = max(answers.memories)
+    settling = max(
+        [*answers.memories, *(own.estimate.memory for own in answers.anchors.values() if own.estimate)]
+    )
     if plate:
-        transformer = Transformer(screening, plate, answers.optional)
-        outputs += [
-            (output, where(answers.valid, value, math.nan)) for output, value in transformer.outputs()
-        ]
+        shortfall: Signal = number(0)
+        if own := thermometers.get(screening.top_oil or ""):
+            at = answers.columns.index(own.column)
+            shortfall = fill(distrust[at] * maximum(own.expected - answers.measured[at], 0), 0)
+        transformer = Transformer(screening, plate, answers, shortfall)
+        outputs += [(out, where(answers.valid, value, math.nan)) for out, value in transformer.outputs()]
+        conditions.append(transformer.condition())
         settling = max(settling, transformer.memory)
-    outputs += latch(watched, period_s) if watched else []
+
+    required = {
+        *answers.required,
+        *screening.phases,
+        *(name for name in (*screening.limits, *screening.warnings) if name not in answers.columns),
+    }
+    required |= {name for column in thermometers for name in answers.main_inputs(column)}
+    required |= {*screening.load, screening.ambient or ""} if screening.phases else set()
+    if is_watched:
+        conditions.append(
+            sensor_condition(screening, [*required], [n for n in answers.optional if n not in required])
+        )
+    states = latch(conditions, period_s)
+    answers.loose.feed(
+        concat([states[thermometers[n].conditions[-1]] if n in thermometers else 0 for n in answers.columns])
+    )
+    outputs += alarm_outputs(states)
+    if history.plans:
+        outputs.append(
+            (Output("plan", "label", role="plan", labels=("followed", "missing")), number(answers.unplanned))
+        )
     outputs.append((Output("status", "status", role="status"), answers.status))
 
     limits = screening.sensors.limits
     channels = [
-        c._replace(optional=c.name not in answers.required, rules=limits[c.name].rules)
+        c._replace(optional=c.name not in required, rules=limits[c.name].rules)
         for c in history.channels
         if c.name in limits
     ]
     if period_s and screening.sensors.hold:
         # Windows fill with NaN only once the hold has run out, and the sensor alarm's delay starts then too.
-        settling += screening.sensors.hold + 1 + math.ceil(alarms.sensor_delay_s / period_s)
-    return build(channels, outputs, history.timing, settling)
+        settling += screening.sensors.hold + 1 + math.ceil(options.alarms.sensor_delay_s / period_s)
+    program = build([*channels, *history.plans], outputs, history.timing, settling)
+    heats = {name: own.heat for name, own in answers.anchors.items() if own.heat}
+    findings = {
+        "heat_balance": {name: own.to_json() for name, own in heats.items()},
+        "imbalance": imbalance(screening) if screening.phases else {},
+        "levels": [entry[:3] for entry in level_settings(screening)]
+        + (
+            [("hot_spot", "limit", "hot_spot_limit"), (screening.top_oil, "limit", "top_oil_limit")]
+            if plate
+            else []
+        ),
+        "main_channels": [c.name for c in history.channels if c.role != "input" or not history.timing],
+        "planned": [*screening.plans],
+        "unused": [c.name for c in channels if c.optional and c.name not in answers.columns],
+    }
+    return Monitor(program, findings)
 
 
 def _output(history: History, goal: Goal, end: str) -> Output:
@@ -72,16 +127,3 @@ def _output(history: History, goal: Goal, end: str) -> Output:
     horizon_s = goal.ticks and goal.ticks * history.period_s
     name = f"{goal.name}_{end}" if end else goal.name
     return Output(name, "value", history.unit(goal.column), role, goal.column, horizon_s)
-
-
-def _replayed(screening: Screening, answers: Answers, fits: Sequence[Fit]) -> tuple[Floats, Floats, Floats]:
-    """`[rows, goals]` of the model's answer, out of sample if possible, the fallback's, and the truth."""
-    model, fallback = np.split(screening.history.trace(concat([answers.model, answers.fallback])), 2, axis=1)
-    readings = np.column_stack([screening.trusted.column(column) for column in answers.columns])
-    truth = np.column_stack([screening.trusted.ahead(goal.column, goal.ticks) for goal in answers.goals])
-    held_out = {goal: values for fit in fits for goal, values in fit.held_out.items()}
-    for index, goal in enumerate(answers.goals):
-        if goal in held_out:
-            np.copyto(model[:, index], held_out[goal], where=np.isfinite(held_out[goal]))
-    truth[np.isnan(readings)] = np.nan
-    return model, fallback, truth

@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 from edgethermo.data.durations import parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.names import match_column
-from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits
+from edgethermo.monitor.agreement import require_agreement
+from edgethermo.monitor.limits import DAY_S, Limits, frozen_rows, learn_limits, off_hours
 from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate
 from edgethermo.monitor.sensors import Sensors
 from edgethermo.progress import note
-from edgethermo_export.signals import Signal
+from edgethermo_export.program import Floats
+from edgethermo_export.signals import Signal, concat, fill, where
+from edgethermo_export.signals import channel as raw
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import FAR
 
@@ -35,6 +38,12 @@ class Screening:
     options: MonitorOptions
     top_oil: str | None
     """The channel that the nameplate takes as the measured top oil."""
+    limits: Mapping[str, tuple[float, bool]]
+    warnings: Mapping[str, tuple[float, bool]]
+    """Each watched column's level, and whether that is its own or the one that the columns share."""
+    phases: tuple[str, ...]
+    plans: Mapping[str, Mapping[int, Signal]]
+    """For each planned channel, what it is to read so many ticks from now."""
 
     @property
     def load(self) -> tuple[str, ...]:
@@ -44,24 +53,42 @@ class Screening:
     def ambient(self) -> str | None:
         return next(iter(self.history.with_role("ambient")), None)
 
+    @property
+    def hour(self) -> int:
+        """An hour in whole ticks, and 60 at most, as a fast asset is sampled fast."""
+        return min(math.ceil(3600 / timing.period_s), 60) if (timing := self.history.timing) else 1
 
-def learn_sensors(training: History, options: MonitorOptions) -> Sensors:
-    """The checks that follow from the training rows, if there are any, and from the user's options.
+
+def learn_sensors(
+    training: History,
+    options: MonitorOptions,
+    known: Mapping[str, Limits] | None = None,
+    predicted: Sequence[str] = (),
+) -> Sensors:
+    """The checks that follow from the training rows, or are `known` without any, and the user's options.
 
     What is predicted at an operating point has no sensor on the device.
     """
     timing, limits = training.timing, {}
-    rows = training.samples[~_within(training, _excluded(training, options))]
-    for channel, readings in zip(training.channels, rows.T, strict=True):
-        if timing or channel.role != "predicted":
-            learnt = learn_limits(
-                readings,
-                timing and timing.period_s,
-                temperature=channel.role in ("predicted", "ambient"),
-                alarm_limit=options.limit if channel.role == "predicted" else None,
-            )
-            limits[channel.name] = replace(learnt, sentinels=channel.rules.codes)
     period_s = timing.period_s if timing else math.inf
+    levels, phases = _levels(options.asked.limit, training, predicted), _phases(training, options)
+    rows = ~_within(training, _excluded(training, options))
+    channels = [channel for channel in training.channels if timing or channel.role != "predicted"]
+    for channel in channels:
+        name, readings = channel.name, training.column(channel.name)[rows]
+        learnt = (known or {}).get(name) or learn_limits(
+            readings,
+            timing and period_s,
+            temperature=channel.role in ("predicted", "ambient") or name in (*phases, *levels),
+            alarm_limit=levels[name][0] if name in levels else None,
+        )
+        if channel.role == "cooling":
+            learnt = replace(learnt, frozen=FAR, jump=FAR)
+        elif channel.role == "load" and options.nameplate:
+            # However lightly it has been loaded so far, an emergency can ask this much of it.
+            learnt = replace(learnt, wild=max(learnt.wild, 2.5 * options.nameplate.rated_load))
+        off = _off_hours(options, readings, training.clock[rows], period_s)
+        limits[name] = replace(learnt, sentinels=channel.rules.codes, off_from_s=off[0], off_for_s=off[1])
     for typed, own in options.sensors.channels.items():
         name = match_column(typed, list(limits))
         limits[name] = _overridden(limits[name], own, period_s)
@@ -69,14 +96,22 @@ def learn_sensors(training: History, options: MonitorOptions) -> Sensors:
             raise BadInput(f"In [sensors.channels], `low` of {name!r} must be below its `high`.")
     if timing is None:
         return Sensors({name: replace(own, cadence=1) for name, own in limits.items()}, None)
-    hold = options.sensors.hold
-    return Sensors(limits, int(parse_duration(hold) / period_s if hold else min(max(3600 / period_s, 3), 60)))
+    given = options.sensors.hold
+    hold = parse_duration(given) / period_s if given else min(max(3600 / period_s, 3), 60)
+    return Sensors(limits, int(hold), [channel.role for channel in channels])
 
 
 def check_sensors(
-    history: History, train_rows: int, options: MonitorOptions, sensors: Sensors | None = None
+    history: History,
+    train_rows: int,
+    options: MonitorOptions,
+    sensors: Sensors | None = None,
+    predicted: Sequence[str] = (),
 ) -> Screening:
-    """Notes what the checks leave out of `history`, which holds the training and validation rows."""
+    """Notes what the checks leave out of `history`, which holds the training and validation rows.
+
+    `predicted` names the predicted columns that are no channels of it.
+    """
     top_oil = _top_oil(options.nameplate, history) if options.nameplate else None
     sensors, excluded = sensors or learn_sensors(history[:train_rows], options), _excluded(history, options)
     trusted, left_out = screen(history, sensors, excluded)
@@ -84,7 +119,29 @@ def check_sensors(
         rows = (np.isfinite(history.samples) & np.isnan(trusted.samples)).any(axis=1).sum()
         note(f"Left out readings in {rows:,} of {len(history):,} rows: {_summary(left_out)}.")
     signals = {name: sensors.bridged[index] for index, name in enumerate(sensors.names)}
-    return Screening(sensors, history, trusted, train_rows, signals, excluded, options, top_oil)
+    limits, warnings = (
+        _levels(given, history, predicted) for given in (options.asked.limit, options.asked.warning)
+    )
+    for name in limits.keys() & warnings.keys():
+        if warnings[name][0] >= limits[name][0]:
+            raise BadInput(f"The --warning for {name!r} must be below its --limit, {limits[name][0]:g}.")
+    if options.nameplate:
+        require_agreement(options.nameplate, trusted, top_oil)
+    phases, plans = _phases(history, options), _plans(history, sensors)
+    return Screening(
+        sensors,
+        history,
+        trusted,
+        train_rows,
+        signals,
+        excluded,
+        options,
+        top_oil,
+        limits,
+        warnings,
+        phases,
+        plans,
+    )
 
 
 def screen(
@@ -92,7 +149,8 @@ def screen(
 ) -> tuple[History, dict[str, dict[str, int]]]:
     """The history with NaN for each untrusted reading, and how many those are by channel and reason."""
     samples, unwanted, left_out = history.samples.copy(), _within(history, excluded), {}
-    for name, accepted in zip(sensors.names, history.trace(sensors.reading).T, strict=True):
+    proven = history.trace(where(sensors.jumps.unproven, math.nan, sensors.plausible))
+    for name, accepted in zip(sensors.names, proven.T, strict=True):
         present = np.isfinite(history.column(name))
         reasons = {
             "excluded": unwanted & present,
@@ -103,6 +161,52 @@ def screen(
         if counts := {reason: int(rows.sum()) for reason, rows in reasons.items() if rows.any()}:
             left_out[name] = counts
     return replace(history, samples=samples), left_out
+
+
+def _levels(
+    given: Mapping[str, float] | None, history: History, others: Sequence[str]
+) -> dict[str, tuple[float, bool]]:
+    """A level without a column is for every predicted one that has none of its own."""
+    given, names = given or {}, [*dict.fromkeys([*history.names, *others])]
+    own = {match_column(typed, names): (degrees, True) for typed, degrees in given.items() if typed}
+    if len(own) + ("" in given) < len(given):
+        raise BadInput("A column has two levels for one alarm. Keep one.")
+    if "" not in given:
+        return own
+    return dict.fromkeys((*history.with_role("predicted"), *others), (given[""], False)) | own
+
+
+def _phases(history: History, options: MonitorOptions) -> tuple[str, ...]:
+    phases = tuple(dict.fromkeys(match_column(typed, history.names) for typed in options.asked.phase))
+    if len(phases) == 1 or (phases and not (history.timing and len(history))):
+        raise BadInput("--phase compares the histories of temperatures. Give it for two columns or more.")
+    if drives := [c for c in history.channels if c.name in phases and c.role not in ("input", "predicted")]:
+        raise BadInput(
+            f"--phase takes the phases' temperatures, and {drives[0].name!r} is the {drives[0].role}."
+        )
+    return phases
+
+
+def _plans(history: History, sensors: Sensors) -> dict[str, dict[int, Signal]]:
+    """A plan counts from its last point back, and a hole in it takes the next later value."""
+    plans: dict[str, dict[int, Signal]] = {}
+    for name in dict.fromkeys(str(channel.column) for channel in history.plans):
+        own, limits = [c for c in history.plans if c.column == name], sensors.limits[name]
+        planned = concat([raw(channel.name) for channel in own])
+        planned = where((planned >= limits.low) & (planned <= limits.high), planned, math.nan)
+        later, plans[name] = planned[-1], {}
+        for index, channel in reversed([*enumerate(own)]):
+            later = plans[name][round(channel.horizon_s / history.period_s)] = fill(planned[index], later)
+    return plans
+
+
+def _off_hours(
+    options: MonitorOptions, readings: Floats, clock: Floats, period_s: float
+) -> tuple[float, float]:
+    if (off := options.sensors.off) is None:
+        return off_hours(readings, clock, period_s)
+    start, end = (3600.0 * time.hour + 60 * time.minute for time in off) if off else (0, 0)
+    return start, (end - start) % DAY_S
 
 
 def _top_oil(plate: Nameplate, history: History) -> str | None:

@@ -5,15 +5,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from edgethermo.monitor.limits import Limits
+from edgethermo.monitor.jumps import Jumps, judge_jumps
+from edgethermo.monitor.limits import DAY_S, Limits
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import (
     Feedback,
     Signal,
     any_of,
     channel,
+    clock,
     concat,
     equal,
+    floor,
     isnan,
     minimum,
     number,
@@ -39,39 +42,52 @@ class Sensors:
     `hold` is the ticks to bridge once a reading is overdue. None is for operating points, which have no past.
     """
 
-    def __init__(self, limits: Mapping[str, Limits], hold: int | None) -> None:
+    def __init__(self, limits: Mapping[str, Limits], hold: int | None, roles: Sequence[str] = ()) -> None:
         self.names, self.limits = list(limits), limits
-        cadence = self._each("cadence")
         self._state = _NoPast if hold is None else Feedback
-        holds = (hold or 0) + cadence - 1
-        self.hold = int(holds.max())
+        cadence = self.each("cadence")
+        self.holds = (hold or 0) + cadence - 1
+        self.hold = int(self.holds.max())
         """The longest gap that is bridged in any channel."""
-        raw = concat([channel(name) for name in self.names])
-        last = self._state(np.full(raw.shape, math.nan))
-        accepted = self._plausible(raw, last)
-        latest = last.feed(where(accepted, raw, last))
-        age = self._state(np.zeros(raw.shape))
-        missed = age.feed(where(accepted, 0, minimum(age + 1, holds + 1)))
 
-        self.reading = where(accepted, raw, math.nan)
-        """This tick's reading, and NaN if it is missing or was rejected."""
-        self.rejected = ~accepted & (abs(raw) <= LARGEST)
+        self.raw = raw = concat([channel(name) for name in self.names])
+        last_plausible = self._state(np.full(raw.shape, math.nan))
+        plausible = self._plausible(raw, last_plausible)
+        last_plausible.feed(where(plausible, raw, last_plausible))
+        self.plausible = where(plausible, raw, math.nan)
+        """This tick's reading, and NaN if it is missing or breaks the channel's rules."""
+        self.rejected = ~plausible & (abs(raw) <= LARGEST)
+
+        age, last = self._state(np.zeros(raw.shape)), self._state(np.full(raw.shape, math.nan))
+        never = number(np.zeros(raw.shape)) > 0
+        self.jumps = Jumps(plausible, never, never, never, raw)
+        if hold and roles and (self.each("jump") < FAR).any():
+            self.jumps = judge_jumps(self.plausible, age > self.holds, limits, roles, 2 * hold)
+        accepted = self.jumps.followed
+        latest = last.feed(where(accepted, raw, last))
+        self.missed = missed = age.feed(where(accepted, 0, minimum(age + 1, self.holds + 1)))
+
         self.frozen = self._frozen(accepted, latest, last)
         """A frozen reading is flagged but still used, since a steady asset looks the same."""
-        self.stale = missed > holds
+        self.stale = missed > self.holds
         self.bridged = where(self.stale, math.nan, latest)
         self.fresh = accepted & ~self.frozen
-        """Whether this very tick has a good reading."""
-        self.sound = self.fresh
+        """Whether this very tick has a reading for the models."""
+        self.sound = self.fresh & ~self.jumps.unproven
         """Whether the last reading was good, and the next is not overdue."""
         if cadence.max() > 1:
             was_sound = Feedback(np.zeros(raw.shape))
-            self.sound = was_sound.feed(self.fresh | (was_sound & isnan(raw) & (missed < cadence))) > 0.5
+            self.sound = was_sound.feed(self.sound | (was_sound & isnan(raw) & (missed < cadence))) > 0.5
         self.seen = ~isnan(latest)
         """Whether the channel has ever given a reading."""
-        margin = (self._each("usual_high") - self._each("usual_low")) / 20
-        self.unusual = (latest < self._each("usual_low") - margin) | (
-            latest > self._each("usual_high") + margin
+        self.off = never
+        """Whether it is silent at an hour when its asset is known to be off."""
+        if self.each("off_for_s").any():
+            since = clock() + DAY_S - self.each("off_from_s")
+            self.off = isnan(raw) & (since - DAY_S * floor(since / DAY_S) < self.each("off_for_s"))
+        margin = (self.each("usual_high") - self.each("usual_low")) / 20
+        self.unusual = (latest < self.each("usual_low") - margin) | (
+            latest > self.each("usual_high") + margin
         )
 
     def pick(self, vector: Signal, names: Sequence[str], absent: float = math.nan) -> Signal:
@@ -84,15 +100,15 @@ class Sensors:
         """Whether the condition holds for any of these channels."""
         return any_of(self.pick(condition, names) if names else number(0))
 
-    def _each(self, field: str) -> Floats:
+    def each(self, field: str) -> Floats:
         return np.array([getattr(limits, field) for limits in self.limits.values()], np.float32)
 
     def _plausible(self, raw: Signal, last: Signal) -> Signal:
         """`Rules.accepts`, as a formula."""
         step, limits = abs(raw - last), self.limits.values()
-        in_range = (raw >= self._each("low")) & (raw <= self._each("high"))
-        accepted = (in_range | (step <= self._each("follow"))) & ~(
-            equal(raw, 0) & (abs(last) > self._each("dropout"))
+        in_range = (raw >= self.each("low")) & (raw <= self.each("high"))
+        accepted = (in_range | (step <= self.each("follow"))) & ~(
+            equal(raw, 0) & (abs(last) > self.each("dropout"))
         )
         if any(codes := [own.sentinels for own in limits]):
             accepted &= ~_among(raw, codes)
@@ -103,13 +119,13 @@ class Sensors:
     def _frozen(self, accepted: Signal, latest: Signal, last: Signal) -> Signal:
         repeats = self._state(np.zeros(latest.shape))
         count = repeats.feed(where(equal(latest, last), repeats + accepted, 0))
-        rests = self._each("rests") > 0
+        rests = self.each("rests") > 0
         resting = (
             equal(latest, np.where(rests, 0, LARGEST))
-            | (latest <= np.where(rests, self._each("usual_low"), -FAR))
-            | (latest >= np.where(rests, self._each("usual_high"), FAR))
+            | (latest <= np.where(rests, self.each("usual_low"), -FAR))
+            | (latest >= np.where(rests, self.each("usual_high"), FAR))
         )
-        return accepted & (count >= self._each("frozen")) & ~resting
+        return accepted & (count >= self.each("frozen")) & ~resting
 
 
 def _among(raw: Signal, codes: Sequence[Sequence[float]]) -> Signal:

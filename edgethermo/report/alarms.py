@@ -15,6 +15,8 @@ from edgethermo_runtime.stepping.clock import Clock
 
 YEAR_S = 365.25 * DAY_S
 EPISODES_LISTED, FAULT_TRIALS = 20, 12
+# A rate needs a year of readings, or this many false alarms.
+COUNTABLE = 5
 RESIDUAL = "alarm_residual"
 
 
@@ -33,31 +35,63 @@ def alarm_counts(backtest: Backtest, goals: Sequence[Goal], timing: Timing) -> d
     )
     horizon = max((goal.ticks for goal in goals), default=0)
     counts = {}
-    for name in (output.name for output in backtest.program.interface.outputs if output.kind == "alarm"):
-        raised = episodes(backtest.outputs[name])
-        false = len(raised) if name == RESIDUAL else None
-        if name == "alarm_forecast":
+    interface = backtest.program.interface
+    for alarm in (output for output in interface.outputs if output.kind == "alarm"):
+        raised = episodes(backtest.outputs[alarm.name])
+        false = len(raised) if alarm.role in (RESIDUAL, "alarm_phase") else None
+        if alarm.role == "alarm_forecast":
             false = sum(not backtest.outputs["alarm_limit"][on : off + horizon].any() for on, off in raised)
-        counts[name] = {
+        listed = raised[:EPISODES_LISTED]
+        counts[alarm.name] = {
             "raised": len(raised),
-            "share_on": float(backtest.outputs[name].mean()),
-            "false_per_year": float(false / years) if false is not None and years else None,
-            "episodes": [
-                [clock.stamp(times[on]), clock.stamp(times[off - 1])] for on, off in raised[:EPISODES_LISTED]
-            ],
+            "share_on": float(backtest.outputs[alarm.name].mean()),
+            "false": false,
+            "days": float(years * YEAR_S / DAY_S),
+            "false_per_year": float(false / years)
+            if false is not None and (years >= 1 or false >= COUNTABLE)
+            else None,
+            "episodes": [[clock.stamp(times[on]), clock.stamp(times[off - 1])] for on, off in listed],
+            "causes": [_why(backtest, alarm.name, on) for on, _ in listed],
         }
     return counts
+
+
+def _why(backtest: Backtest, alarm: str, row: int) -> dict[str, Any]:
+    why: dict[str, Any] = {}
+    for output in backtest.program.interface.outputs:
+        if output.alarm == alarm and np.isfinite(value := float(backtest.outputs[output.name][row])):
+            why[str(output.role)] = output.labels[int(value)] if output.labels else value
+    return why
+
+
+def lead_times(backtest: Backtest, goals: Sequence[Goal], timing: Timing) -> dict[str, Any]:
+    """How long `alarm_forecast` had been on each time that `alarm_limit` rose. Empty without those two."""
+    if "alarm_forecast" not in backtest.outputs or not any(goal.ticks for goal in goals):
+        return {}
+    warned = episodes(backtest.outputs["alarm_forecast"])
+    leads = [
+        next((on - start for start, end in warned if start < on <= end), 0) * timing.period_s
+        for on, _ in episodes(backtest.outputs["alarm_limit"])
+        if on
+    ]
+    given = [lead for lead in leads if lead]
+    return {
+        "crossings": len(leads),
+        "missed": len(leads) - len(given),
+        "median_lead_s": _finite(np.median, given),
+        "least_lead_s": _finite(min, given),
+    }
 
 
 def injected_faults(
     backtest: Backtest, goals: Sequence[Goal], timing: Timing, ambient: str | None
 ) -> list[dict[str, Any]]:
-    """Makes each estimated column read too hot, as a step at several times, and times `alarm_residual`."""
+    """Makes each estimated column read wrongly, as a step at several times, and times `alarm_residual`."""
     if RESIDUAL not in backtest.outputs:
         return []
     history, results = backtest.history, []
     for column in (goal.column for goal in goals if not goal.ticks):
-        faults = {"+10 degrees": np.full(len(history), 10, np.float32)}
+        faults = {f"{step:+} degrees": np.full(len(history), step, np.float32) for step in (10, -14)}
         if ambient in history.names:
             rise = backtest.trusted.column(column) - backtest.trusted.column(str(ambient))
             faults = {"+25 % rise": np.nan_to_num(np.maximum(rise, 0)) / 4, **faults}

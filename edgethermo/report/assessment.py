@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,11 +14,11 @@ from rich.console import RenderableType
 from edgethermo.config import Config, reading_of
 from edgethermo.data import Data, ReadOptions, read_history
 from edgethermo.data.history import History
-from edgethermo.monitor.limits import Limits
+from edgethermo.monitor.program import Monitor
 from edgethermo.monitor.screening import Screening, screen
-from edgethermo.monitor.sensors import Sensors
-from edgethermo.report.alarms import alarm_counts, injected_faults
+from edgethermo.report.alarms import alarm_counts, injected_faults, lead_times
 from edgethermo.report.backtest import Backtest, goals_of
+from edgethermo.report.overload import overload_test
 from edgethermo.report.page import render_report
 from edgethermo.report.record import (
     FORMAT_VERSION,
@@ -28,15 +28,18 @@ from edgethermo.report.record import (
     moments_of,
     read_record,
 )
-from edgethermo.report.scores import Outcome, score
+from edgethermo.report.scores import Outcome, Values, score
 from edgethermo.report.summary import summarise
 from edgethermo.task import Fit
 from edgethermo_export.atomic import atomic_folder, require_replaceable
-from edgethermo_export.program import Program
 from edgethermo_export.program.model import INDEX, Model
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel
 from edgethermo_runtime.stepping.clock import Clock
+
+NAMEPLATE_ROLES = (
+    "hot_spot", "ageing_rate", "life_used", "time_to_limit", "permissible_load_30min", "permissible_load_2h",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,20 @@ class Assessment:
     outcomes: Sequence[Outcome]
     readings: History | None
     """The rows whose correlations the report shows."""
+    overloaded: Sequence[Outcome] = ()
+    """The same outputs in a simulated overload."""
+    nameplate: Mapping[str, Values] = field(default_factory=dict)
+    """`time`, and the nameplate's outputs over the scored rows."""
 
     @cached_property
     def documents(self) -> dict[str, str]:
         """The text of metrics.json and report.html, by file name."""
-        return {METRICS: self.json, REPORT: render_report(self.metrics, self.outcomes, self.readings)}
+        return {
+            METRICS: self.json,
+            REPORT: render_report(
+                self.metrics, self.outcomes, self.readings, self.overloaded, self.nameplate
+            ),
+        }
 
     @property
     def json(self) -> str:
@@ -65,15 +77,21 @@ class Assessment:
 
 
 def assess(
-    program: Program, history: History, screening: Screening, fits: Sequence[Fit], *, family: str
+    monitor: Monitor, history: History, screening: Screening, fits: Sequence[Fit], *, family: str
 ) -> Assessment:
     """Scores a new program on the rows of `history` past the screening's, or else on validation."""
     seen, training_rows = screening.history, screening.trusted[: screening.train_rows]
+    program, findings = monitor
     if not screening.train_rows:
-        return unscored(family, _merged(fits))
+        return unscored(family, _merged(fits), findings)
     span = (float(seen.times[0]), float(seen.times[-1])) if seen.timing else None
     training = TrainingRecord(
-        moments_of(training_rows), dict(screening.sensors.limits), screening.excluded, span, screening.ambient
+        moments_of(training_rows),
+        dict(screening.sensors.limits),
+        screening.excluded,
+        span,
+        screening.ambient,
+        **findings,
     )
     tested = len(history) > len(seen)
     trusted, left_out = screen(history, screening.sensors, screening.excluded)
@@ -90,14 +108,16 @@ def assess(
             outcomes.append(outcome)
     part = "test" if tested else "validation" if seen.timing else "left-out measurements"
     metrics = _metrics(family, part, outcomes, training, _merged(fits))
-    return Assessment(
-        {**metrics, **_behaviour(backtest, training), "left_out": left_out}, outcomes, training_rows
-    )
+    overload, overloaded = overload_test(backtest, training)
+    metrics |= {**_behaviour(backtest, training), "left_out": left_out, "overload": overload}
+    return Assessment(metrics, outcomes, training_rows, overloaded, _nameplate_rows(backtest))
 
 
-def unscored(family: str, details: Mapping[str, Any]) -> Assessment:
+def unscored(
+    family: str, details: Mapping[str, Any], findings: Mapping[str, Any] | None = None
+) -> Assessment:
     """For a model that came with no measurements."""
-    return Assessment(_metrics(family, "none", [], TrainingRecord(), details), [], None)
+    return Assessment(_metrics(family, "none", [], TrainingRecord(**findings or {}), details), [], None)
 
 
 def evaluate(
@@ -127,10 +147,7 @@ def evaluate(
         channels[column.name] = column._replace(optional=False)
     like = interface._replace(channels=tuple(channels.values()))
     history = read_history(data, reading_of(config, reading).for_model(loaded.provenance), like=like)
-    sensors = Sensors(
-        {name: training.limits.get(name, Limits()) for name in history.names}, 0 if interface.timing else None
-    )
-    trusted, left_out = screen(history, sensors, training.excluded)
+    trusted, left_out = screen(history, training.sensors(history, interface), training.excluded)
     backtest = Backtest.run(loaded.program, history, trusted)
     outcomes = [backtest.outcome(goal, training) for goal in goals]
     metrics = _metrics(loaded.provenance["family"], "given", outcomes, training, {})
@@ -144,7 +161,7 @@ def evaluate(
     first, last = training.span or (np.inf, np.inf)
     overlap = int(np.sum((first <= history.times) & (history.times <= last)))
     metrics |= {**_behaviour(backtest, training), "left_out": left_out, "rows_in_training_period": overlap}
-    assessment = Assessment(metrics, outcomes, trusted)
+    assessment = Assessment(metrics, outcomes, trusted, (), _nameplate_rows(backtest))
     if output is not None:
         with atomic_folder(Path(output), METRICS) as draft:
             for name, text in assessment.documents.items():
@@ -178,8 +195,30 @@ def _behaviour(backtest: Backtest, training: TrainingRecord) -> dict[str, Any]:
         goals, clock = goals_of(interface), Clock(timing)
         behaviour["start"], behaviour["end"] = clock.stamp(scored.times[0]), clock.stamp(scored.times[-1])
         behaviour["alarms"] = alarm_counts(backtest, goals, timing)
+        behaviour["warnings"] = lead_times(backtest, goals, timing)
+        behaviour["nameplate"] = _nameplate_figures(backtest)
         behaviour["injected_faults"] = injected_faults(backtest, goals, timing, training.ambient)
     return behaviour
+
+
+def _nameplate_rows(backtest: Backtest) -> dict[str, Values]:
+    outputs = {
+        o.name: backtest.outputs[o.name] for o in backtest.program.interface.with_role(*NAMEPLATE_ROLES)
+    }
+    return {"time": backtest.history.times[backtest.first :], **outputs} if outputs else {}
+
+
+def _nameplate_figures(backtest: Backtest) -> dict[str, Any]:
+    """The least, the median and the greatest of each of the nameplate's outputs."""
+    figures = {}
+    for output in backtest.program.interface.with_role(*NAMEPLATE_ROLES):
+        values = backtest.outputs[output.name]
+        if np.isfinite(values).any():
+            figures[output.name] = {
+                "unit": output.unit,
+                "range": np.nanquantile(values, [0, 0.5, 1]).tolist(),
+            }
+    return figures
 
 
 def _merged(fits: Sequence[Fit]) -> dict[str, Any]:

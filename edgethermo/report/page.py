@@ -11,20 +11,31 @@ import pandas as pd
 
 from edgethermo.data.history import History
 from edgethermo.report import wording
-from edgethermo.report.scores import Outcome
+from edgethermo.report.scores import Outcome, Values
+from edgethermo.report.verdict import verdict
 
 PLOTTED_OUTPUTS, CORRELATED_CHANNELS, CORRELATED_ROWS = 12, 14, 20_000
 DRAWN_DETAILS = ("importance", "attention", "candidates", "chosen")
 
 
-def render_report(metrics: Mapping[str, Any], outcomes: Sequence[Outcome], readings: History | None) -> str:
-    from edgethermo.report.plots import plot_outcome  # matplotlib takes half a second to import.
+def render_report(
+    metrics: Mapping[str, Any],
+    outcomes: Sequence[Outcome],
+    readings: History | None,
+    overloaded: Sequence[Outcome],
+    nameplate: Mapping[str, Values],
+) -> str:
+    # matplotlib takes half a second to import.
+    from edgethermo.report.plots import plot_nameplate, plot_outcome, plot_overload
 
     details = metrics["details"]
     scored = [outcome for outcome in outcomes if metrics["outputs"][outcome.name]["rows"]]
     return _template().render(
         metrics=metrics,
         details=details,
+        verdict=[*verdict(metrics)],
+        overload=overloaded and (overloaded[0], plot_overload(overloaded[0])),
+        nameplate=metrics.get("nameplate") and plot_nameplate(nameplate),
         plots=[(outcome, plot_outcome(outcome)) for outcome in scored[:PLOTTED_OUTPUTS]],
         correlations=_correlations(readings, outcomes) if readings else None,
         attention=_attention(**details["attention"]) if "attention" in details else None,
@@ -40,7 +51,17 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("figure", "percent", "scope", "cautions", "detection"):
+    for name in (
+        "figure",
+        "percent",
+        "scope",
+        "cautions",
+        "detection",
+        "false_alarms",
+        "reason",
+        "warned",
+        "format_duration",
+    ):
         environment.filters[name] = getattr(wording, name)
     return environment.get_template("report.html.jinja")
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from edgethermo.report.scores import Outcome
+from edgethermo.report.scores import Outcome, Values
 
 MEASURED, PREDICTED, ALARM = "#222831", "#1f6fd0", "#d1342f"
 CLOSE_UP_ROWS, DRAWN_ERRORS = 240, 3000
@@ -43,6 +44,7 @@ def plot_outcome(outcome: Outcome) -> str:
         below.set_xlabel("measured", fontsize=9)
     else:
         _close_up(above, outcome, outcome.times, known[outcome.truth[known].argmax()])
+        style(above, "Around the hottest reading")
         below.plot(dates(outcome.times[drawn]), errors[drawn], ".", color=PREDICTED, markersize=2)
         show_dates(below)
     below.axhline(0, color=MEASURED, linewidth=0.6)
@@ -51,6 +53,29 @@ def plot_outcome(outcome: Outcome) -> str:
         errors[known], bins=40, orientation="horizontal", histtype="stepfilled", color=PREDICTED, alpha=0.5
     )
     spread.set_axis_off()
+    return _data_uri(figure)
+
+
+def plot_overload(outcome: Outcome) -> str:
+    figure = Figure(figsize=(10, 3.2), dpi=110, layout="constrained")
+    assert outcome.times is not None
+    axes = figure.add_subplot()
+    _close_up(axes, outcome, outcome.times, len(outcome.times), "simulated")
+    style(axes, "Before and during the overload")
+    return _data_uri(figure)
+
+
+def plot_nameplate(outputs: Mapping[str, Values]) -> str:
+    figure = Figure(figsize=(10, 4), dpi=110, layout="constrained")
+    titles = {"hot_spot": "Hot spot, °C", "life_used": "Life used, h"}
+    for axes, (name, title) in zip(figure.subplots(2, sharex=True), titles.items(), strict=True):
+        axes.plot(dates(outputs["time"].astype(float)), outputs[name], color=PREDICTED, linewidth=0.9)
+        show_dates(axes)
+        style(axes, title)
+    return _data_uri(figure)
+
+
+def _data_uri(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="png", metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
@@ -75,11 +100,13 @@ def style(axes: Axes, title: str) -> None:
     axes.locator_params("y", nbins=5)
 
 
-def _close_up(axes: Axes, outcome: Outcome, times: NDArray[np.float64], hottest: int) -> None:
+def _close_up(
+    axes: Axes, outcome: Outcome, times: NDArray[np.float64], hottest: int, truth: str = "measured"
+) -> None:
     first = max(min(hottest - CLOSE_UP_ROWS // 2, len(times) - CLOSE_UP_ROWS), 0)
     rows = slice(first, first + CLOSE_UP_ROWS)
     when = dates(times[rows])
-    axes.plot(when, outcome.truth[rows], color=MEASURED, linewidth=1.2, label="measured")
+    axes.plot(when, outcome.truth[rows], color=MEASURED, linewidth=1.2, label=truth)
     axes.plot(when, outcome.predicted[rows], color=PREDICTED, linewidth=1.2, label="predicted")
     if outcome.interval:
         low, high = outcome.interval
@@ -88,7 +115,6 @@ def _close_up(axes: Axes, outcome: Outcome, times: NDArray[np.float64], hottest:
         )
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False, fontsize=9)
     show_dates(axes)
-    style(axes, "Around the hottest reading")
 
 
 def _against_truth(axes: Axes, outcome: Outcome, rows: list[int]) -> None:

@@ -1,7 +1,7 @@
 """What a model remembers of its training in metrics.json, so that later data can be judged against it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from edgethermo.data.history import History
+from edgethermo.monitor.jumps import WILD_READINGS
 from edgethermo.monitor.limits import Limits
+from edgethermo.monitor.sensors import Sensors
 from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import Interface
 
 FORMAT_VERSION = 1
 METRICS, REPORT = "metrics.json", "report.html"
@@ -28,6 +31,26 @@ class TrainingRecord:
     span: tuple[float, float] | None = None
     """The first and last time that a fit or a choice saw."""
     ambient: str | None = None
+    heat_balance: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By predicted column, for a model with a load."""
+    imbalance: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """How far each phase usually stands above the coolest."""
+    unused: Sequence[str] = ()
+    """Channels that no output reads."""
+    main_channels: Sequence[str] = ()
+    planned: Sequence[str] = ()
+    levels: Sequence[tuple[str, str, str]] = ()
+    """Each temperature that has a "limit" or a "warning" level, and the name of its setting."""
+
+    def sensors(self, history: History, interface: Interface) -> Sensors:
+        """Training's checks, for a later history."""
+        roles = {channel.name: channel.role for channel in interface.channels}
+        limits = {
+            name: self.limits.get(name, Limits()) for name in history.names if roles.get(name) != "plan"
+        }
+        return Sensors(
+            limits, WILD_READINGS if interface.timing else None, [roles.get(name, "input") for name in limits]
+        )
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -18,7 +18,7 @@ class Outcome:
     truth: Values
     predicted: Values
     baselines: Mapping[str, Values] = field(default_factory=dict)
-    """Simpler answers by name. The first is the one to beat."""
+    """Simpler answers by name. The best is the one to beat, or at operating points the first."""
     unit: str | None = None
     interval: tuple[Values, Values] | None = None
     times: NDArray[np.float64] | None = None
@@ -48,6 +48,8 @@ def score(outcome: Outcome) -> dict[str, Any]:
         scores["interval_width"] = _mean(high - low)
     baselines = {name: _errors(values[rows], truth, hottest) for name, values in outcome.baselines.items()}
     baseline = next(iter(baselines), None)
+    if outcome.times is not None and baselines and len(truth):
+        baseline = min(baselines, key=lambda name: baselines[name]["mae"])
     beats = scores["mae"] < baselines[baseline]["mae"] if baseline and len(truth) else None
     return {**scores, "baselines": baselines, "baseline": baseline, "beats_baseline": beats}
 

@@ -8,7 +8,18 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from edgethermo.report.wording import DRIFTED, cautions, detection, drifted, figure, percent, scope
+from edgethermo.report.verdict import perfect_plan, standing_imbalance
+from edgethermo.report.wording import (
+    DRIFTED,
+    cautions,
+    detection,
+    drifted,
+    false_alarms,
+    figure,
+    percent,
+    scope,
+    warned,
+)
 
 
 def summarise(metrics: Mapping[str, Any]) -> RenderableType:
@@ -21,10 +32,13 @@ def _parts(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
         yield _scores(metrics)
     for name, alarm in metrics.get("alarms", {}).items():
         line = f"{name}: raised {alarm['raised']}×, on for {percent(alarm['share_on'])} of the time"
-        if (rate := alarm["false_per_year"]) is not None:
-            yield Text(f"{line}, {rate:.1f} false per year.")
-        elif alarm["raised"]:
-            yield Text(f"{line}.")
+        if alarm["false"] is not None or alarm["raised"]:
+            yield Text(", ".join(filter(None, [line, false_alarms(alarm)])) + ".")
+    if metrics.get("warnings", {}).get("crossings"):
+        yield Text(warned(metrics["warnings"]))
+    if metrics["training"]["planned"] and metrics["outputs"]:
+        yield Text(perfect_plan(metrics["training"]["planned"]), "yellow")
+    yield from (Text(line, "yellow") for line in standing_imbalance(metrics["training"]["imbalance"]))
     yield from (Text(detection(trial)) for trial in metrics.get("injected_faults", ()))
     if metrics["part"] == "given" and metrics["drift"] and not drifted(metrics):
         yield Text(f"Drift against training: every channel's mean is within {DRIFTED:g} σ.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from edgethermo.data.durations import format_duration
+from edgethermo.report.verdict import listed
 
 DRIFTED = 1.0
 """A channel whose mean has moved by this many of training's standard deviations is named."""
@@ -47,8 +48,34 @@ def cautions(metrics: Mapping[str, Any]) -> Iterator[str]:
             yield f"{name} has an answer for only {percent(scores['answered'])} of the rows."
         if scores.get("earlier_mae") and scores["mae"] > 1.5 * scores["earlier_mae"]:
             yield f"{name} has an MAE of {mae}, up from {figure(scores['earlier_mae'])} when it was made."
+    if unused := metrics.get("training", {}).get("unused"):
+        yield f"No output uses {listed(unused)}. If one is a fan or pump, name it with --cooling."
     if moved := [f"{name} ({shift:+.1f} σ)" for name, shift in drifted(metrics).items()]:
         yield f"Drift against training: {', '.join(moved[:8])}{', ...' if len(moved) > 8 else ''}."
+
+
+def false_alarms(alarm: Mapping[str, Any]) -> str:
+    """A rate only where the data can support one."""
+    if alarm["false"] is None:
+        return ""
+    rate = "" if alarm["false_per_year"] is None else f", or {alarm['false_per_year']:.1f} a year"
+    return f"{alarm['false']} false in {alarm['days']:.3g} days{rate}"
+
+
+def reason(why: Mapping[str, Any]) -> str:
+    figures = [f"{key} {why[key]:.4g}" for key in ("value", "level") if key in why]
+    return ", ".join(filter(None, [why.get("cause"), *figures]))
+
+
+def warned(warnings: Mapping[str, Any]) -> str:
+    """How well the forecast alarm announced the limit alarm."""
+    if not warnings["crossings"]:
+        return "No reading crossed the limit, so missed warnings and lead times could not be scored."
+    said = f"Of {warnings['crossings']} crossings of the limit, alarm_forecast missed {warnings['missed']}"
+    if warnings["median_lead_s"] is None:
+        return f"{said}."
+    median, least = (format_duration(warnings[key]) for key in ("median_lead_s", "least_lead_s"))
+    return f"{said}. It led the others by a median of {median}, and by {least} at least."
 
 
 def drifted(metrics: Mapping[str, Any]) -> dict[str, float]:

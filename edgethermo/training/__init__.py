@@ -11,12 +11,14 @@ import numpy as np
 
 from edgethermo.config import Config
 from edgethermo.data import Data, ReadOptions
-from edgethermo.monitor.program import build_program
+from edgethermo.monitor.answers import operands_of
+from edgethermo.monitor.program import build_monitor
 from edgethermo.progress import note
-from edgethermo.task import Fit, Task
+from edgethermo.task import Fit, Plans, Task
 from edgethermo.training.budget import ever_smaller
 from edgethermo.training.configuration import configure
 from edgethermo.training.dataset import read_dataset
+from edgethermo.training.nameplate import from_nameplate
 from edgethermo.training.points import read_points
 from edgethermo.training.saving import Trained, save
 from edgethermo_export.atomic import require_replaceable
@@ -24,12 +26,12 @@ from edgethermo_export.build.artefacts import footprint
 from edgethermo_export.build.targets import load_target
 from edgethermo_export.program import Floats
 from edgethermo_export.program.model import INDEX
-from edgethermo_export.signals import concat
-from edgethermo_runtime.errors import CheckFailed
+from edgethermo_export.signals import any_of, concat, isnan, where
+from edgethermo_runtime.errors import BadInput, CheckFailed
 
 
 def train(
-    data: Data,
+    data: "Data | None" = None,
     *,
     output: str | PathLike[str],
     config: Config | None = None,
@@ -41,17 +43,22 @@ def train(
 
     The `options` are those of `edgethermo train`, as `config.Options` lists them. One that is left out takes
     its value from `config`, a TOML file or a mapping of the same form, and failing that its default.
+    With no data, a transformer's monitor is made from the `[nameplate]` table alone.
     """
     asked = configure(config, reading, {"input": inputs, **options})
     families, target = asked.families, asked.options.target and load_target(asked.options.target)
     require_replaceable(Path(output), INDEX)
+    if data is None:
+        return from_nameplate(Path(output), asked)
     of_points = any(hasattr(family, "OPERATING_POINTS") for family in families.values())
     dataset = (read_points if of_points else read_dataset)(data, asked)
 
     for tables in ever_smaller(asked.tables) if "auto" in families else [asked.tables]:
-        family, fits = _best_family(families, dataset.tasks(asked.options.seed, tables))
-        program = build_program(dataset.screening, fits)
-        if not target or (used := footprint(program, target)).fits(target):
+        family, fits = _best_family(
+            families, dataset.tasks(asked.options.seed, tables), dataset.screening.plans
+        )
+        monitor = build_monitor(dataset.screening, fits)
+        if not target or (used := footprint(monitor.program, target)).fits(target):
             break
         note(excess := f"The model is too large for {target.name}: it needs {used.describe(target)}.")
         families = {"auto": families["auto"]} if "auto" in families else families
@@ -61,15 +68,17 @@ def train(
             "or fewer trees, or set `enabled = false` in [intervals]."
         )
     kept = asked.options.model_dump(mode="json", exclude={"simulated", "model", "target"}, exclude_none=True)
-    return save(Path(output), program, dataset, fits, asked.reading, {"family": family, "options": kept})
+    return save(Path(output), monitor, dataset, fits, asked.reading, {"family": family, "options": kept})
 
 
-def _best_family(families: Mapping[str, ModuleType], tasks: Sequence[Task]) -> tuple[str, list[Fit]]:
+def _best_family(
+    families: Mapping[str, ModuleType], tasks: Sequence[Task], plans: Plans
+) -> tuple[str, list[Fit]]:
     """The family with the least validation error, each output counting the same. A tie goes to the first."""
     fits = {}
     for name, family in families.items():
         note(f"Fitting {name}.")
-        fits[name] = [family.fit(task) for task in tasks]
+        fits[name] = [_fit(name, family, task, plans) for task in tasks]
     if len(fits) == 1:
         return name, fits[name]
     scores = {}
@@ -86,6 +95,24 @@ def _best_family(families: Mapping[str, ModuleType], tasks: Sequence[Task]) -> t
     return best, [
         replace(fit, details={**fit.details, "candidates": scores, "chosen": chosen}) for fit in fits[best]
     ]
+
+
+def _fit(name: str, family: ModuleType, task: Task, plans: Plans) -> Fit:
+    """With plans, a family's forecasts are fitted twice, since a device may be left without them."""
+    unplanned: Fit = family.fit(task)
+    if not (plans and task.goals[0].ticks):
+        return unplanned
+    planned: Fit = family.fit(replace(task, plans=plans))
+    read = operands_of(planned.predictions.values(), stop=task.signals.values())
+    if unread := [column for column, own in plans.items() if read.isdisjoint(own.values())]:
+        raise BadInput(
+            f"{name} cannot use a plan of {unread[0]!r}. Leave out that --planned, or use --model auto."
+        )
+    predictions = {
+        goal: where(any_of(isnan(concat([own[goal.ticks] for own in plans.values()]))), np.nan, said)
+        for goal, said in planned.predictions.items()
+    }
+    return replace(planned, predictions=predictions, unplanned=unplanned)
 
 
 def _validation_errors(task: Task, fit: Fit) -> Floats:

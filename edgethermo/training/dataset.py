@@ -13,12 +13,13 @@ from edgethermo.data.durations import format_duration, parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.sampling import read_for_training
 from edgethermo.data.units import is_temperature
+from edgethermo.models.learners.features import plan_leads
 from edgethermo.monitor.screening import Screening, check_sensors, learn_sensors
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
 from edgethermo.training.configuration import Configuration
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import TEMPERATURE, Channel
+from edgethermo_runtime.interface import TEMPERATURE, Channel, Rules
 
 MAX_TICKS = 2_000_000
 MAX_GOALS = 200
@@ -58,6 +59,8 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     train_share, seen_share = _shares(options.split)
     horizons = {typed.strip(): parse_duration(typed) for typed in options.horizon}
     named = [*options.predict, *options.input, *options.load, *filter(None, [options.ambient])]
+    named += [*options.cooling, *options.planned, *options.phase]
+    named += filter(None, [*(options.limit or ()), *(options.warning or ())])
     history, resample = read_for_training(data, asked.reading, named if options.input else (), train_share)
     if len(history) > MAX_TICKS:
         raise BadInput(
@@ -66,6 +69,8 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
         )
     train_rows, seen_rows = (int(len(history) * share + 1e-6) for share in (train_share, seen_share))
     history = with_roles(history, options)
+    if options.cooling and not options.load:
+        raise BadInput("--cooling changes the heat balance, which needs the load too. Name it with --load.")
     history = _without_empty(history, train_rows, [match_column(name, history.names) for name in named])
     predict = list(dict.fromkeys(match_column(name, history.names) for name in options.predict))
     goals = goals_for(predict, horizons, history.period_s, options.virtual)
@@ -79,7 +84,34 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     )
     sensors = learn_sensors(history[:train_rows], asked.monitor)
     history = resample([c._replace(rules=sensors.limits[c.name].rules) for c in history.channels])
+    history = replace(history, plans=plan_channels(history, options.planned, goals))
     return Dataset(history, check_sensors(history[:seen_rows], train_rows, asked.monitor, sensors), goals)
+
+
+def plan_channels(history: History, planned: Sequence[str], goals: Sequence[Goal]) -> tuple[Channel, ...]:
+    """A plan's points lie closest just before each horizon, as the latest hours heat the most."""
+    horizons = {goal.ticks for goal in goals} - {0}
+    if planned and not horizons:
+        raise BadInput("A plan serves forecasts alone. Add a --horizon, or leave out --planned.")
+    leads = sorted({lead for ticks in horizons for lead in plan_leads(ticks)})
+    names = {match_column(typed, history.names) for typed in planned}
+    if predicted := names.intersection(history.with_role("predicted")):
+        raise BadInput(f"{min(predicted)!r} is predicted, so it cannot be --planned too.")
+    return tuple(
+        Channel(
+            f"{c.name}@{format_duration(seconds)}",
+            c.unit,
+            True,
+            "plan",
+            c.quantity,
+            Rules(doubtful=()),
+            c.name,
+            seconds,
+        )
+        for c in history.channels
+        if c.name in names
+        for seconds in (lead * history.period_s for lead in leads)
+    )
 
 
 def with_roles(history: History, options: Options) -> History:
@@ -88,12 +120,13 @@ def with_roles(history: History, options: Options) -> History:
         "predicted": options.predict,
         "load": options.load,
         "ambient": [*filter(None, [options.ambient])],
+        "cooling": options.cooling,
     }
     roles: dict[str, Any] = {}
     for role, names in given.items():
         for name in (match_column(typed, history.names) for typed in names):
             if roles.setdefault(name, role) != role:
-                raise BadInput(f"{name!r} can be only one of --predict, --load and --ambient.")
+                raise BadInput(f"{name!r} can be only one of --predict, --load, --ambient and --cooling.")
     return replace(history, channels=tuple(_in_role(c, roles.get(c.name, c.role)) for c in history.channels))
 
 

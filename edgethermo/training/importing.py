@@ -19,7 +19,7 @@ from edgethermo.data.names import split_unit
 from edgethermo.models.imported.formats import open_source
 from edgethermo.models.imported.source import Source
 from edgethermo.monitor.options import TABLES
-from edgethermo.monitor.program import build_program
+from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import check_sensors, learn_sensors
 from edgethermo.monitor.sensors import LARGEST, Sensors
 from edgethermo.progress import note
@@ -37,7 +37,7 @@ from edgethermo_runtime.interface import REJECTED, Channel, Output, Timing
 from edgethermo_runtime.parity import Parity, compare
 from edgethermo_runtime.stepping.clock import find_zone
 
-MONITOR_OPTIONS = ("horizon", "limit", "load", "ambient", "split")
+MONITOR_OPTIONS = ("horizon", "limit", "warning", "load", "ambient", "split")
 MAX_CHANNELS = 1000
 DATA_TICKS = 500
 """The newest ticks of the user's data that join the check, besides one window."""
@@ -87,7 +87,7 @@ def import_model(
     result agrees with the source's own library, on made-up samples and on any `data`.
 
     With `monitor`, a history, the model gets the checks, fallback, intervals, alarms and report of a trained
-    one. The `options` are `horizon`, `limit`, `load`, `ambient` and `split`, as for `train`.
+    one. The `options` are `horizon`, `limit`, `warning`, `load`, `ambient` and `split`, as for `train`.
     """
     require_replaceable(Path(output), INDEX)
     names, targets = _names("--input", inputs), _names("--predict", predict)
@@ -118,15 +118,20 @@ def import_model(
     answers, filling = _answers(
         opened, concat([dataset.screening.signals[name] for name in names]), dataset.goals
     )
-    fit = Fit({goal: answers[at] for at, goal in enumerate(dataset.goals)}, details=details, filling=filling)
-    program = build_program(dataset.screening, [fit])
+    fit = Fit(
+        {goal: answers[at] for at, goal in enumerate(dataset.goals)},
+        details=details,
+        filling=filling,
+        anchored=False,
+    )
+    built = build_monitor(dataset.screening, [fit])
     probes = None
     # A tree's thresholds are worth probing whatever the data, but made-up samples may not suit a net.
     if opened.takes_missing or not len(dataset.history):
         made_up = History.of([Channel(name) for name in names], opened.samples)
-        probes = made_up.inputs([c._replace(optional=True) for c in program.interface.channels])[:, 1:]
+        probes = made_up.inputs([c._replace(optional=True) for c in built.program.interface.channels])[:, 1:]
     provenance = {"family": "imported", "library": opened.library}
-    saved = save(Path(output), program, dataset, [fit], asked.reading, provenance, probes)
+    saved = save(Path(output), built, dataset, [fit], asked.reading, provenance, probes)
     return Imported(saved.path, saved.model, saved.summary, opened.library, opened.window, parity)
 
 
@@ -175,9 +180,9 @@ def _without_history(names: list[str], data: "Data | None", asked: Configuration
     else:
         history = read_history(data, reading, columns=names)
     history = with_roles(history, options.model_copy(update={"predict": ()}))
-    sensors = learn_sensors(history[:0], asked.monitor)
+    sensors = learn_sensors(history[:0], asked.monitor, predicted=options.predict)
     screening = check_sensors(
-        history[:0], 0, asked.monitor, sensors if bridged else Sensors(sensors.limits, 0)
+        history[:0], 0, asked.monitor, sensors if bridged else Sensors(sensors.limits, 0), options.predict
     )
     horizons = {typed.strip(): parse_duration(typed) for typed in options.horizon}
     return Dataset(

@@ -10,11 +10,12 @@ from rich.console import RenderableType
 
 from edgethermo.data import ReadOptions
 from edgethermo.data.saved import options_to_save
+from edgethermo.monitor.program import Monitor
 from edgethermo.report import Assessment, assess
 from edgethermo.task import Fit
 from edgethermo.training.dataset import Dataset
 from edgethermo_export.build.golden import golden_trace
-from edgethermo_export.program import Floats, Program
+from edgethermo_export.program import Floats
 from edgethermo_export.program.model import Model
 
 
@@ -37,19 +38,30 @@ class Trained:
 
 def save(
     folder: Path,
-    program: Program,
+    monitor: Monitor,
     dataset: Dataset,
     fits: Sequence[Fit],
     reading: ReadOptions,
     provenance: Mapping[str, Any],
     probes: Floats | None = None,
+    examples: Floats | None = None,
 ) -> Trained:
-    """`provenance` names the `family`. `probes` are made-up samples to add to the golden trace."""
+    """`provenance` names the `family`. `probes` are made-up samples to add to the golden trace.
+
+    The rest of that resembles the history, or if there is none, the `examples`.
+    """
+    program = monitor.program
     channels = program.interface.channels
     stored = {**provenance, "trained_at": int(time.time())}
     if kept := options_to_save(reading, [channel.name for channel in channels]):
         stored["reading"] = kept
-    model = Model(program, golden_trace(program, dataset.history.inputs(channels)[:, 1:], probes), stored)
-    assessment = assess(program, dataset.history, dataset.screening, fits, family=stored["family"])
+    model = Model(
+        program,
+        golden_trace(
+            program, dataset.history.inputs(channels)[:, 1:] if examples is None else examples, probes
+        ),
+        stored,
+    )
+    assessment = assess(monitor, dataset.history, dataset.screening, fits, family=stored["family"])
     model.save(folder, assessment.documents)
     return Trained(folder, model, assessment)

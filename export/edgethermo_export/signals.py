@@ -263,7 +263,12 @@ def total(value: Signal) -> Signal:
 
 def any_of(condition: Signal) -> Signal:
     """Whether any element is true."""
-    return Signal("ReduceMax", [number(condition).reshape(-1)], (), keepdims=0) > 0.5
+    return largest(condition) > 0.5
+
+
+def largest(values: Signal) -> Signal:
+    """The largest element. None may be NaN."""
+    return Signal("ReduceMax", [number(values).reshape(-1)], (), keepdims=0)
 
 
 def _indices(values: Any) -> Signal:

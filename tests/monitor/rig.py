@@ -3,21 +3,20 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from edgethermo.config import Options
 from edgethermo.data import read_history
 from edgethermo.monitor.options import MonitorOptions
-from edgethermo.monitor.program import build_program
+from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import Screening, check_sensors
 from edgethermo.physics import oil_rise, relax
+from edgethermo.running import Replayed
 from edgethermo.simulation import transformer
 from edgethermo.task import Fit, Goal
 from edgethermo.training.dataset import with_roles
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Program
 from edgethermo_export.signals import lag
-from edgethermo_runtime.interface import STATUSES
 
 PLATE = {"cooling": "ONAF", "rated_load": 1000, "top_oil_rise": 52, "hot_spot_gradient": 26, "loss_ratio": 6}
 
@@ -49,8 +48,7 @@ class Rig:
         values = np.array([settings.pop(s.name, s.default) for s in interface.settings], np.float32)
         assert not settings
         rows = replay(self.program, history.inputs(interface.channels), values)
-        table = pd.DataFrame(rows, columns=[output.name for output in interface.outputs])
-        return table.assign(status=np.array(STATUSES)[table.status.astype(int)])
+        return Replayed(interface, history, rows).frame().drop(columns="time")
 
 
 def rig(history, *, forecast=True, virtual=True, limit=None, **config):
@@ -67,4 +65,4 @@ def rig(history, *, forecast=True, virtual=True, limit=None, **config):
     if virtual:
         estimate = relax(ambient + oil_rise(load / 1000, 52, 6, 0.8), 75, history.timing.period_s)
         fits.append(Fit({Goal("top_oil_estimate", "top_oil", 0): estimate}, memory=4))
-    return Rig(build_program(screening, fits), screening, fits)
+    return Rig(build_monitor(screening, fits).program, screening, fits)

@@ -19,7 +19,7 @@ def test_which_alarms_exist_follows_the_options(full, forecaster, year):
 
 def test_every_latch_is_durable(full):
     durable = {node.durable.role for node in full.program.nodes if isinstance(node, Delay) and node.durable}
-    assert durable == set(alarms_of(full))
+    assert durable == {*alarms_of(full), "alarm_residual_low"}
 
 
 def test_the_limit_alarm_works_from_the_first_tick_with_hysteresis(full, days):
@@ -69,7 +69,7 @@ def test_a_residual_level_is_never_guessed(year):
     blind = changed(year, "top_oil", slice(6132, None), np.nan)
     bare = {"enabled": False}
     with pytest.raises(BadInput, match="No validation row"):
-        rig(blind)
+        rig(blind, alarms={"residual": False})
     with pytest.raises(BadInput, match="residual_level"):
         rig(blind, intervals=bare)
     settings = rig(blind, intervals=bare, alarms={"residual_level": 7}).program.interface.settings

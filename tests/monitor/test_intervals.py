@@ -48,7 +48,7 @@ def test_the_coverage_can_be_chosen(year):
 
 def test_the_bare_model_has_no_intervals(year):
     outputs = rig(year, intervals={"enabled": False}).program.interface.outputs
-    assert [output.name for output in outputs if output.kind == "value"] == list(GOALS)
+    assert [output.name for output in outputs if output.kind == "value" and not output.alarm] == list(GOALS)
 
 
 def test_later_rows_change_no_earlier_output(full, days):
@@ -69,7 +69,7 @@ def test_the_golden_trace_exercises_everything_and_all_back_ends_pass_it(year):
     program = rig(year, limit=95, nameplate=PLATE).program
     golden = golden_trace(program, year.samples)
     assert program.interface.memory < len(golden.inputs) <= 2000
-    assert golden.outputs[:, -5:-1].any(axis=0).all()
+    assert golden.outputs[:, [o.kind == "alarm" for o in program.interface.outputs]].any(axis=0).all()
     assert set(golden.outputs[:, -1]) == set(range(len(STATUSES)))
     assert_all_agree(program, golden.inputs, engines=["onnx", "avx2", "scalar-whole-window"], atol=1e-3)
 

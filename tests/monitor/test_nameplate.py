@@ -71,9 +71,9 @@ def test_a_long_period_gives_the_same_hot_spot():
 def test_ageing_rates_from_a_measured_top_oil(minutes, paper, rates):
     program = rig(minutes, nameplate={**PLATE, "paper": paper}).program
     for engine in ("reference", "avx2"):
-        outputs = run(program, 0, 20, [80, 98, 110, 122, 140], engine)
-        np.testing.assert_allclose(outputs.ageing_rate, rates, rtol=0.01)
-        assert outputs.life_used[4] == pytest.approx(sum(rates) / 60, rel=0.01)
+        outputs = run(program, 0, 20, np.repeat([80, 98, 110, 122, 140], 2), engine)
+        np.testing.assert_allclose(outputs.ageing_rate[::2], rates, rtol=0.01)
+        assert outputs.life_used[9] == pytest.approx(sum(rates) / 30, rel=0.01)
 
 
 def test_back_ends_agree_to_the_bit_in_a_severe_overload(onaf):
@@ -105,7 +105,7 @@ def test_the_permissible_load_just_reaches_the_limit(of, name, duration):
 def test_an_outage_uses_no_life_and_loses_none(of):
     outputs = run(of, [1] * 10 + [np.nan] * 100 + [1], 20)
     assert outputs.life_used[9:70].nunique() == 1
-    assert outputs[70:110].drop(columns=["alarm_residual", "alarm_sensor", "status"]).isna().all(axis=None)
+    assert outputs.loc[70:109, :"permissible_load_2h"].isna().all(axis=None)
     assert outputs.life_used[110] == pytest.approx(1.1 * outputs.life_used[9])
 
 

@@ -18,12 +18,18 @@ def test_a_dead_sensor_raises_the_sensor_alarm_and_pollutes_nothing(full, days, 
     assert set(coded.status[100:110]) == {"held"}
     assert coded.alarm_sensor[100:110].all()
     assert not coded[["alarm_limit", "alarm_forecast", "alarm_residual"]].any(axis=None)
-    pd.testing.assert_frame_equal(coded.drop(columns="alarm_sensor"), missing.drop(columns="alarm_sensor"))
+    assert (coded.sensor_cause[100], coded.sensor_value[100]) == (
+        "top_oil: rejected as no measurement",
+        pytest.approx(code),
+    )
+    assert missing.sensor_cause[109] == "top_oil: missing"
+    others = coded.columns[~coded.columns.str.contains("sensor")]
+    pd.testing.assert_frame_equal(coded[others], missing[others])
 
 
 def test_a_sentinel_that_a_load_could_reach_is_still_rejected(full, days):
-    assert full.run(changed(days, "load", 100, 6553.5)).status[100] == "held"
-    assert full.run(changed(days, "load", 100, 6500)).status[100] == "extrapolating"
+    assert full.run(changed(days, "load", 100, 6553.5)).alarm_sensor[100]
+    assert not full.run(changed(days, "load", 100, 6500)).alarm_sensor[100]
 
 
 @pytest.mark.parametrize("infinity", [np.inf, -np.inf])
@@ -35,10 +41,11 @@ def test_infinity_is_a_missing_reading(full, days, infinity):
 
 
 def test_a_steady_overload_is_believed(full, days):
-    outputs = full.run(changed(days, "load", slice(100, 140), 3000))
-    assert set(outputs.status[100:140]) == {"extrapolating"}
-    assert outputs.top_oil_estimate[139] > 250
-    assert not outputs.alarm_sensor.any()
+    overloaded = changed(days, "load", slice(100, 140), 3000)
+    outputs = full.run(changed(overloaded, "top_oil", slice(100, 140), 300 - 240 * 0.9 ** np.arange(1, 41)))
+    assert set(outputs.status[101:140]) == {"extrapolating"}
+    assert outputs.top_oil_estimate[139] > 230
+    assert not outputs.alarm_sensor[:140].any()
 
 
 def test_heat_that_builds_up_is_followed_past_the_learnt_range(forecaster, days):

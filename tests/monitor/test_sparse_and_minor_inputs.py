@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgethermo.monitor.limits import learn_limits
-from edgethermo.monitor.program import build_program
+from edgethermo.monitor.program import build_monitor
 from edgethermo.physics import oil_rise, relax
 from edgethermo.task import Fit, Goal
 from edgethermo_runtime.interface import Channel
@@ -26,7 +26,7 @@ def with_extra(year, every):
     load, ambient, extra = (screening.signals[name] for name in ("load", "ambient", "extra"))
     estimate = relax(ambient + oil_rise(load / 1000, 52, 6, 0.8), 75, 3600) + extra / 1000
     fits = [Fit({Goal("top_oil_estimate", "top_oil", 0): estimate}, memory=4)]
-    return Rig(build_program(screening, fits), screening, fits), history[DAYS]
+    return Rig(build_monitor(screening, fits).program, screening, fits), history[DAYS]
 
 
 def overheated(history, rows):

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from edgethermo.monitor.program import build_program
+from edgethermo.monitor.program import build_monitor
 from edgethermo.task import Fit, Goal
 from edgethermo_export.program.reference import Reference
 from edgethermo_export.signals import lag
-from tests.monitor.rig import PLATE, Rig, changed, rig
+from tests.monitor.rig import PLATE, Rig, changed, rig, screened
 
 
 def test_persistence_answers_while_the_window_fills(forecaster, days):
@@ -50,7 +50,7 @@ def test_a_virtual_sensor_needs_no_sensor(virtual, days):
     )
     assert set(absent.status[4:]) == {"good"}
     assert not absent.filter(like="alarm").any(axis=None)
-    assert absent.notna().all(axis=None)
+    assert absent.loc[:, :"alarm_sensor"].notna().all(axis=None)
 
 
 def test_an_optional_sensor_that_dies_raises_the_alarm_until_the_site_lets_it_go(virtual, days):
@@ -63,13 +63,16 @@ def test_an_estimate_falls_back_on_its_inputs_and_never_on_the_sensor(virtual, d
     screening = virtual.screening
     slow = screening.signals["ambient"] + lag(screening.signals["load"], 10) / 20
     fits = [Fit({Goal("top_oil_estimate", "top_oil", 0): slow})]
-    monitor = Rig(build_program(screening, fits), screening, fits)
+    monitor = Rig(build_monitor(screening, fits).program, screening, fits)
     outputs = monitor.run(changed(days, "top_oil", slice(None), np.nan))
     assert outputs.status[:11].tolist() == ["warming_up"] * 10 + ["good"]
     assert np.abs(outputs.top_oil_estimate - days.column("top_oil"))[:10].mean() < 4
 
 
-def test_a_channel_that_no_fit_reads_is_not_needed(forecaster, days):
+def test_a_channel_that_no_fit_reads_is_not_needed(year, days):
+    screening, goal = screened(year[:7400], 6100), Goal("top_oil+1h", "top_oil", 1)
+    fits = [Fit({goal: screening.signals["top_oil"]})]
+    forecaster = Rig(build_monitor(screening, fits).program, screening, fits)
     optional = {channel.name: channel.optional for channel in forecaster.program.interface.channels}
     assert optional == {"load": True, "ambient": True, "top_oil": False}
     pd.testing.assert_frame_equal(

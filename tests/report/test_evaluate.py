@@ -32,8 +32,8 @@ def test_scores_are_those_of_the_program_that_ships(trained, table, oil):
 
 
 def test_injected_faults_are_timed(trained):
-    rise, degrees = trained.metrics["injected_faults"]
-    assert rise["trials"] == rise["caught"] == degrees["caught"] == 12
+    rise, degrees, loose = trained.metrics["injected_faults"]
+    assert rise["trials"] == rise["caught"] == degrees["caught"] == loose["caught"] == 12
     assert degrees["worst_s"] == 2 * 3600
 
 
@@ -42,7 +42,8 @@ def test_a_faulty_unit_shows_in_alarms_errors_and_drift(trained, oil):
     metrics = evaluate(trained.path, faulty.rename(columns={"top_oil": oil})).metrics
     residual = metrics["alarms"]["alarm_residual"]
     assert residual["episodes"][-1][0].startswith("2024-05-30")
-    assert residual["false_per_year"] == pytest.approx(residual["raised"] * 365.25 / 110)
+    assert (residual["false"], residual["days"], residual["false_per_year"]) == (1, pytest.approx(110), None)
+    assert residual["causes"][-1]["cause"] == f"{oil}: above its estimate"
     assert metrics["drift"]["ambient"]["shift"] > 2
     said = " ".join(cautions(metrics))
     assert "Drift against training: ambient" in said

@@ -169,7 +169,7 @@ def test_an_input_that_gives_the_estimate_away_is_named(capsys):
     read_dataset(
         frame.assign(peak=frame["oil"] + 0.5), configure(None, None, {"predict": "oil", "virtual": True})
     )
-    assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == ["peak"]
+    assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == ["peak", "Read"]
 
 
 @pytest.mark.filterwarnings("error")

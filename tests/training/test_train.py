@@ -145,7 +145,7 @@ def test_of_several_families_the_best_is_kept_also_with_no_test_part(cli, tmp_pa
     metrics = json.loads((tmp_path / "model" / "metrics.json").read_text())
     assert (metrics["family"], metrics["part"]) == ("linear", "validation")
     assert "oil+1h" in result.stdout
-    assert "persistence" in result.stdout
+    assert "same time of day" in result.stdout
 
 
 def test_auto_shrinks_to_a_budget_and_other_families_fail_it(tmp_path):

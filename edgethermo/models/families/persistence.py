@@ -10,4 +10,4 @@ def fit(task: Task) -> Fit:
             "Persistence repeats the last reading, so it cannot be a virtual sensor. "
             "Choose another --model, or leave out --virtual."
         )
-    return Fit({goal: task.signals[goal.column] for goal in task.goals})
+    return Fit({goal: task.signals[goal.column] for goal in task.goals}, anchored=False)

@@ -24,11 +24,12 @@ Rows = NDArray[np.intp]
 MIN_FIT_ROWS = 30
 # Neighbouring rows of a longer history say nearly the same, so it is thinned evenly.
 MAX_FIT_ROWS = 100_000
+HOT_SHARE = 0.1
 OLDEST_WEIGHTS = (1.0, 0.1, 0.001)
 
 
 class Fold(NamedTuple):
-    """Rows whose truth is known. The labels of `fit` all fall before the first row of `check`."""
+    """Rows whose truth is known. No label of `fit` falls among the rows of `check`."""
 
     fit: Rows
     check: Rows
@@ -79,6 +80,9 @@ class Problem:
             for start, end in pairwise(edges)
         )
         self.folds = [fold for fold in earlier if len(fold.fit) >= MIN_FIT_ROWS and len(fold.check)] + [last]
+        self.in_time_order = len(self.folds)
+        if folds > 1 and (hot := self._hot_fold(rows)):
+            self.folds.insert(0, hot)
         self.rows = _thinned(rows)
         self.oldest_weight = 1.0
         self.floor = self._persistence() if goal.ticks else self._offset()
@@ -116,10 +120,25 @@ class Problem:
     def held_out(self, candidate: Candidate) -> Floats:
         """What the folds predicted from each fold's first check row on, and NaN before them."""
         values = np.full_like(self.truth, math.nan)
-        starts = [*(fold.check[0] for fold in self.folds[:-1]), self.task.train_rows]
-        for start, prediction in zip(starts, candidate.predictions, strict=True):
+        starts = [*(fold.check[0] for fold in self.folds[-self.in_time_order : -1]), self.task.train_rows]
+        for start, prediction in zip(starts, candidate.predictions[-self.in_time_order :], strict=True):
             values[start:] = prediction[start:]
         return values
+
+    def _hot_fold(self, rows: Rows) -> Fold | None:
+        """Holds back the hottest and most heavily loaded stretches, to see a fit beyond its range."""
+        history = self.task.trusted
+        length = max(min(round(86400 / history.period_s), len(rows) // 40), 4 * self.goal.ticks, 1)
+        stretches, own = np.unique(rows // length, return_inverse=True)
+        loads = [np.abs(history.column(name)) for name in self.task.load]
+        held = np.zeros(len(stretches), bool)
+        for heat in [self.truth, *([sum(loads[1:], loads[0])] if loads else [])]:
+            peaks = np.full(len(stretches), -np.inf)
+            np.fmax.at(peaks, own, heat[rows])
+            held[np.argsort(-peaks, kind="stable")[: int(HOT_SHARE * len(stretches))]] = True
+        is_near = np.isin((rows + self.goal.ticks) // length, stretches[held]) | held[own]
+        fold = Fold(_thinned(rows[~is_near]), rows[held[own]])
+        return fold if len(fold.fit) >= MIN_FIT_ROWS and len(fold.check) else None
 
     def _persistence(self) -> Candidate:
         now = Predictor(self.features.anchor, self.features.now)

@@ -187,12 +187,42 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
     if load := _load_squared(task, inputs):
         yield Block(Kind.LEVEL, ["load squared"], load[0])
 
+    for goal in goals if task.plans else ():
+        yield from _from_plans(task, goal, spans)
     yield from _calendar(spans)
     if spans.hours:
         # A rise in the morning carries on, where the same rise in the afternoon turns.
         swayed = [*(f"{column} change over {spans.text(lag)}" for lag in spans.lags[::2]), *recent]
         names = [f"{name} by time of day" for name in swayed for _ in range(4)]
         yield Block(Kind.WAVE, names, sg.concat([changes[::2], summary]).reshape(-1, 1) * _waves(2))
+
+
+def plan_leads(ticks: int) -> list[int]:
+    """The ticks ahead at which a forecast over this horizon reads a plan."""
+    return [ticks + 1 - back for back in _spread(ticks, 1.5)]
+
+
+def _from_plans(task: Task, goal: Goal, spans: Spans) -> Iterator[Block]:
+    """How each planned cause is to differ, on the way to the horizon, from what it was on the way to now."""
+    leads = plan_leads(goal.ticks)
+    causes = {
+        name: (sg.concat([plan[lead] for lead in leads]), task.signals[name])
+        for name, plan in task.plans.items()
+    }
+    if phases := [causes[name] for name in task.load if name in causes]:
+        planned, now = (
+            sum((each * each for each in part[1:]), part[0] * part[0]) for part in zip(*phases, strict=True)
+        )
+        causes = {name: own for name, own in causes.items() if name not in task.load or len(phases) == 1}
+        causes["load squared"] = planned, now
+    for name, (planned, now) in causes.items():
+        names = [f"{name} planned in {spans.text(lead)}" for lead in leads]
+        yield Block(Kind.STEADY, names, planned - now, goal.ticks)
+        if lags := [goal.ticks - lead for lead in leads[1:]]:
+            past = _across_gaps(now, sg.window(now, lags[-1] + 1), lags)
+            yield Block(
+                Kind.STEADY, [f"{name} change over {spans.text(lag)}" for lag in lags], now - past, goal.ticks
+            )
 
 
 def _for_estimates(task: Task, inputs: list[str], ambient: str | None, spans: Spans) -> Iterator[Block]:
@@ -297,7 +327,9 @@ def _best_inputs(task: Task, goal: Goal, limit: int) -> list[str]:
         reading = training.column(name)
         likeness = _likeness(reading, truth) + _likeness(np.diff(reading), np.diff(truth))
         return (
-            math.inf if name in (*task.load, task.ambient) else likeness * _coverage(task, name, goal.column)
+            math.inf
+            if name in (*task.load, task.ambient, *task.history.with_role("cooling"))
+            else likeness * _coverage(task, name, goal.column)
         )
 
     best = sorted(others, key=worth, reverse=True)[: limit if goal.ticks else max(limit, 1)]

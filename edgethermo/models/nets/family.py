@@ -13,6 +13,7 @@ from edgethermo.models.nets.inputs import (
     causes,
     daily_shape,
     movements,
+    planned,
     spans_of,
     time_of_day,
 )
@@ -54,6 +55,7 @@ def inputs_of(task: Task, levels: Mapping[str, Signal], options: FamilyOptions) 
     else:
         inputs = Inputs([Feature(name, level) for name, level in levels.items()])
     features = [*inputs.features]
+    features += planned(task)
     if options.calendar:
         features += time_of_day(task)
     if options.daily_shape:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgethermo.config import section
-from edgethermo.models.learners.features import DAY_S, FeatureOptions, Spans
+from edgethermo.models.learners.features import DAY_S, FeatureOptions, Spans, plan_leads
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
 from edgethermo_export.signals import (
@@ -126,6 +126,13 @@ def time_of_day(task: Task) -> Iterator[Feature]:
         yield from (Feature("time of day", wave(angle)) for wave in (sin, cos))
     if spans.weekdays:
         yield from (Feature("weekend", number(clock() >= day * DAY_S)) for day in (5, 6))
+
+
+def planned(task: Task) -> Iterator[Feature]:
+    """How each planned channel is to differ from now, on the way to each horizon."""
+    leads = sorted({lead for goal in task.goals if task.plans for lead in plan_leads(goal.ticks)[::2]})
+    for name, plan in task.plans.items():
+        yield from (Feature(f"{name} plan", fill(plan[lead] - task.signals[name], 0.0)) for lead in leads)
 
 
 def daily_shape(task: Task, goal: Goal) -> Iterator[Feature]:

@@ -47,10 +47,11 @@ class Replayed:
         import pandas as pd
 
         frame = pd.DataFrame(self.outputs, columns=[output.name for output in self.interface.outputs])
-        for name, kind, *_ in self.interface.outputs:
-            if kind != "value":
-                codes = frame[name].to_numpy(int)
-                frame[name] = np.array(STATUSES)[codes] if kind == "status" else codes
+        for output in self.interface.outputs:
+            if words := STATUSES if output.kind == "status" else output.labels:
+                frame[output.name] = frame[output.name].map(dict(enumerate(words))).astype("str")
+            elif output.kind == "alarm":
+                frame[output.name] = frame[output.name].astype(int)
         if timing := self.interface.timing:
             times = pd.to_datetime(np.round(self.history.times * 1e6).astype(np.int64), unit="us")
             frame.insert(
@@ -77,9 +78,6 @@ def run(
     """
     path, settings = Path(model), settings or {}
     reading = reading_of(config, reading)
-    for name, value in settings.items():
-        if not abs(value) <= float(np.finfo(np.float32).max):
-            raise BadInput(f"The setting {name!r} must be a finite number.")
     if not path.exists():
         raise BadInput(f"There is no model or bundle {path}. `edgethermo train` makes a model.")
     sources = [source.resolve() for source in (path, *expand(data)) if isinstance(source, Path)]
@@ -89,6 +87,17 @@ def run(
     if output is not None:
         replayed.write(Path(output))
     return replayed.frame()
+
+
+def setting_values(interface: Interface, given: Mapping[str, float]) -> dict[str, float]:
+    """Every setting in order, with the given ones in place of their defaults."""
+    defaults = {setting.name: setting.default for setting in interface.settings}
+    for name, value in given.items():
+        if name not in defaults:
+            raise unknown("setting", name, defaults)
+        if not abs(value) <= float(np.finfo(np.float32).max):
+            raise BadInput(f"The setting {name!r} must be a finite number.")
+    return defaults | dict(given)
 
 
 def _on_runtime(bundle: Path, data: Data, settings: Mapping[str, float], reading: ReadOptions) -> Replayed:
@@ -109,11 +118,9 @@ def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], readi
 
     model = Model.load(folder)
     program = model.program
-    levels = {setting.name: setting.default for setting in program.interface.settings}
-    for name in settings:
-        if name not in levels:
-            raise unknown("setting", name, levels)
-    reference = Reference(program, np.array(list((levels | dict(settings)).values()), np.float32))
+    reference = Reference(
+        program, np.array([*setting_values(program.interface, settings).values()], np.float32)
+    )
     history = read_history(data, reading.for_model(model.provenance), like=program.interface)
     blocks = np.array_split(history.inputs(program.interface.channels), len(history) // 256 + 1)
     outputs = [reference.replay(block) for block in track(blocks, "Running")]

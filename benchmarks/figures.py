@@ -1,0 +1,64 @@
+"""What the benchmarks of accuracy share: training, replaying, and a table of figures beside their bounds."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from edgethermo.data import ReadOptions, read_history
+from edgethermo.progress import console
+from edgethermo.running import Replayed
+from edgethermo.training import Trained, train
+from edgethermo_export.build.replay import replay
+
+PAGE = Path(__file__).parents[1] / "docs" / "accuracy.md"
+
+
+class Figure(NamedTuple):
+    data: str
+    measure: str
+    result: str
+    bound: str = ""
+    met: bool = True
+
+    def __str__(self) -> str:
+        verdict = "" if not self.bound else "yes" if self.met else "**no**"
+        return f"| {' | '.join([*self[:4], verdict])} |"
+
+
+def trained_on(data: Any, **options: Any) -> Trained:
+    with tempfile.TemporaryDirectory() as folder:
+        return train(data, output=Path(folder, "model"), **options)
+
+
+def outputs_of(trained: Trained, data: Any, reading: ReadOptions | None = None) -> pd.DataFrame:
+    """The model's outputs from its compiled code, beside the samples that it was given, by time."""
+    program = trained.model.program
+    history = read_history(data, reading or ReadOptions(), like=program.interface)
+    rows = replay(program, history.inputs(program.interface.channels))
+    frame = Replayed(program.interface, history, rows).frame()
+    return frame.assign(**dict(zip(history.names, history.samples.T, strict=True))).set_index("time")
+
+
+def report(name: str, sections: Sequence[Callable[[Path], Iterator[Figure]]]) -> int:
+    """Runs the sections that the command line names, or all of them, which also rewrites the page's table."""
+    console.quiet = True
+    folder, wanted, figures = Path(os.environ["EDGETHERMO_DATA"], "data"), sys.argv[1:], []
+    for section in sections:
+        for figure in section(folder) if section.__name__ in wanted or not wanted else ():
+            print(figure, flush=True)
+            figures.append(figure)
+    if not wanted:
+        table = "\n".join(
+            ["| Data | Measure | Result | Bound | Met |", "|---|---|---|---|---|", *map(str, figures)]
+        )
+        marked = rf"(<!-- {name} -->\n)(?:\|.*\n)*"
+        PAGE.write_text(
+            re.sub(marked, lambda found: f"{found[1]}{table}\n", PAGE.read_text("utf-8")), "utf-8"
+        )
+    return int(not all(figure.met for figure in figures))

@@ -1,0 +1,109 @@
+"""A reading that jumps out of its range counts only as far as the heat and the next readings bear it out.
+
+| The jump                             | Reaches the models       | Is proven, and ages the asset     |
+|--------------------------------------|--------------------------|-----------------------------------|
+| Of load and of heat together         | At once                  | At once                           |
+| Moderate, of a temperature           | At once                  | With the next reading             |
+| Moderate, of an input                | With the next reading    | With the next reading             |
+| Wild                                 | With the fourth in a row | Never, if heat or load could tell |
+
+With no thermometer to ask, a moderate load reaches the models at once. So does any reading after a gap.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edgethermo.monitor.limits import Limits
+from edgethermo_export.signals import (
+    Feedback,
+    Signal,
+    any_of,
+    clip,
+    fill,
+    isnan,
+    largest,
+    maximum,
+    minimum,
+    number,
+    where,
+)
+
+# A temperature that leaps this many degrees is wild.
+WILD_DEGREES = 40.0
+# After a gap, a temperature may have come this far out of its range unseen.
+UNSEEN_DEGREES = 25.0
+WILD_READINGS = 3
+
+
+class Jumps(NamedTuple):
+    """Each has an element per channel."""
+
+    followed: Signal
+    """Whether this tick's reading reaches the models."""
+    unproven: Signal
+    """Whether the latest reading has jumped and has not been borne out."""
+    borne_out: Signal
+    """Whether this tick's reading has proven the ones before it."""
+    lasting: Signal
+    """Whether an unproven jump has gone on for so long that the sensor needs looking at."""
+    proven: Signal
+    """The latest reading that is not in doubt."""
+
+
+def judge_jumps(
+    reading: Signal, stale: Signal, limits: Mapping[str, Limits], roles: Sequence[str], patience: int
+) -> Jumps:
+    """`stale` is as of the last tick. Heat has `patience` readings in which to bear a load out."""
+    low, high, step, jump, most, rests = (
+        np.array([getattr(own, field) for own in limits.values()])
+        for field in ("usual_low", "usual_high", "step", "jump", "wild", "rests")
+    )
+    loads, is_input = np.array(roles) == "load", number(rests) > 0
+    is_load, is_heated = number(loads) > 0, number(np.array(roles) == "predicted") > 0
+    size = np.maximum(np.maximum(-low, high), 1e-6)
+    # A load's sign does not matter, and any input may stop.
+    low, high = np.where(loads, -size, np.where(rests, np.minimum(low, 0), low)), np.where(loads, size, high)
+    margin = np.where(rests, 0.3 * size, (high - low) / 20)
+    unseen = np.where(rests, 0, UNSEEN_DEGREES)
+
+    before, count = Feedback(np.full(reading.shape, math.nan)), Feedback(np.zeros(reading.shape))
+    in_doubt = count > 0
+    is_first = (isnan(before) | stale) & ~in_doubt
+    last = where(is_first, clip(reading, low - unseen, high + unseen), before)
+    up, down = (
+        where(reading > high + margin, reading - last, 0),
+        where(reading < low - margin, last - reading, 0),
+    )
+    leap = maximum(up, down)
+    jumped = leap > jump
+    wild = where(is_input, abs(reading) - most, leap - np.maximum(WILD_DEGREES, 1.5 * jump)) > 0
+
+    overloaded = is_load & (abs(reading) > size)
+    cool = Feedback(np.full(reading.shape, math.nan))
+    cool_before = where(any_of(is_load & in_doubt), cool, fill(before, cool))
+    warming = where(is_heated, (reading - cool.feed(cool_before)) / step, math.nan)
+    has_thermometer = any_of(~isnan(warming))
+    # Losses grow with the square of the load, and so must the rise that speaks for it.
+    heated = (largest(fill(warming, 0)) > 0.5 * (reading / size) * (reading / size)) & (count <= patience)
+    # A logger that garbles a whole row makes both wild, and so two wild readings need a third.
+    garbled = any_of(is_load & wild & jumped) & any_of(is_heated & wild & jumped) & ~in_doubt
+    explained = ((is_load & heated) | (is_heated & any_of(overloaded) & (reading > high))) & ~garbled
+    needs_cause = (is_load & has_thermometer) | ~is_input
+    repeated = where(wild, ~needs_cause & (count >= WILD_READINGS), in_doubt) > 0
+    doubted = jumped & ~explained & ~repeated
+
+    present = ~isnan(reading)
+    doubts = count.feed(
+        where(present, where(doubted, minimum(count + 1, patience + WILD_READINGS + 1), 0), count)
+    )
+    at_once = is_first | (~wild & (~is_input | (is_load & ~has_thermometer)))
+    return Jumps(
+        present & (~doubted | at_once | (doubts > WILD_READINGS)),
+        doubts > 0,
+        jumped & ~doubted & in_doubt,
+        doubts > WILD_READINGS,
+        before.feed(where(present, where(doubted, last, reading), before)),
+    )

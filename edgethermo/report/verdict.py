@@ -1,0 +1,66 @@
+"""What to trust a model for, and what not, in a few plain sentences."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from edgethermo_runtime.interface import FAR
+
+# A phase that usually stands this many degrees above another, when hot, is named.
+IMBALANCE = 8.0
+NAMED_OUTPUTS = 4
+
+
+def verdict(metrics: Mapping[str, Any]) -> Iterator[str]:
+    training, scored = metrics["training"], {k: v for k, v in metrics["outputs"].items() if v["rows"]}
+    if metrics["family"] == "nameplate":
+        yield "This monitor rests on a nameplate alone, and may be 10 K off. Train it once it has a history."
+    useful = [name for name, scores in scored.items() if scores["beats_baseline"] is not False]
+    for name in useful[:NAMED_OUTPUTS]:
+        scores = scored[name]
+        unit = f" {scores['unit']}" if scores["unit"] else ""
+        usual, hot = (f"{scores[key]:.2g}{unit}" for key in ("mae", "hottest_mae"))
+        yield f"{name} is off by {usual} on average, and by {hot} in the hottest tenth of the time."
+    if useless := [name for name in scored if name not in useful]:
+        yield f"Do not rely on {listed(useless)}: a simple baseline does as well."
+    ranges = [
+        f"{name} from {own['usual_low']:.4g} to {own['usual_high']:.4g}"
+        for name, own in training["limits"].items()
+        if own["usual_high"] < FAR and name in training["main_channels"]
+    ]
+    if ranges:
+        yield f"Trust it within what training saw: {listed(ranges)}."
+    if scored and "start" in metrics and metrics["family"] not in ("imported", "persistence", "nameplate"):
+        yield _beyond(training)
+    if training["planned"] and scored:
+        yield perfect_plan(training["planned"])
+    yield from standing_imbalance(training["imbalance"])
+
+
+def perfect_plan(planned: Sequence[str]) -> str:
+    return f"The plan for {listed(planned)} was perfect, as it was the measurements. Real plans do worse."
+
+
+def _beyond(training: Mapping[str, Any]) -> str:
+    if heat := next(iter(training["heat_balance"].values()), None):
+        return (
+            f"Above a load of {heat['highest_load']:.4g}, the answers follow a fitted heat balance and "
+            "take the load to last. No measurement has checked that."
+        )
+    return (
+        "Beyond that, forecasts follow the present reading and its trend, and estimates a regression. "
+        "It cannot foresee an overload unless you name the load with --load."
+    )
+
+
+def standing_imbalance(phases: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
+    by_heat = sorted(phases, key=lambda name: phases[name]["hottest"])
+    if by_heat and (hot := phases[by_heat[-1]])["hottest"] >= IMBALANCE:
+        yield (
+            f"There is a standing imbalance: {by_heat[-1]} runs {hot['hottest']:.0f} K above {by_heat[0]} "
+            "when hot. alarm_phase takes that as normal, so have it looked at."
+        )
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most else [*names]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

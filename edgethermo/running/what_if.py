@@ -1,0 +1,224 @@
+"""What a proposed load would do: the temperatures, the time to each limit, and the life spent."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from edgethermo.config import Config, reading_of
+from edgethermo.data import Data, ReadOptions, read_history
+from edgethermo.data.durations import format_duration, parse_duration
+from edgethermo.data.history import History
+from edgethermo.models.learners.heat_balance import Doubles
+from edgethermo.report.plots import ALARM, MEASURED, show_dates, style
+from edgethermo.report.record import TrainingRecord, read_record
+from edgethermo.report.scenario import continued
+from edgethermo.running import Replayed, setting_values
+from edgethermo_export.atomic import atomic_folder, require_apart
+from edgethermo_export.build.replay import replay
+from edgethermo_export.program.model import Model
+from edgethermo_export.signals import where
+from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import Interface, Rules
+from edgethermo_runtime.stepping.rows import text_cell
+
+TABLE, PICTURE = "what-if.csv", "what-if.png"
+MAX_TICKS = 100_000
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    rows: pd.DataFrame
+    """A row for each proposed tick: `time`, the load, the temperatures and, with a nameplate, `life_used`."""
+    peaks: dict[str, float]
+    minutes_to: dict[str, float | None]
+    """For each limit and warning level, such as "top_oil limit 95". None if it is not reached."""
+    life_spent_h: float | None
+    """None without a nameplate."""
+    cautions: tuple[str, ...]
+
+    def __str__(self) -> str:
+        lines = [f"{name} peaks at {peak:.1f}." for name, peak in self.peaks.items()]
+        for name, minutes in self.minutes_to.items():
+            lines.append(
+                f"{name}: {'not reached' if minutes is None else f'reached after {minutes:.0f} min'}."
+            )
+        if self.life_spent_h is not None:
+            lines.append(f"It spends {self.life_spent_h:,.1f} h of insulation life.")
+        return "\n".join([*lines, *self.cautions])
+
+
+def what_if(
+    model: str | PathLike[str],
+    history: Data,
+    *,
+    load: float | None = None,
+    duration: str | None = None,
+    plan: "Data | None" = None,
+    output: str | PathLike[str] | None = None,
+    settings: Mapping[str, float] | None = None,
+    config: Config | None = None,
+    reading: ReadOptions | None = None,
+) -> WhatIf:
+    """Goes on from the end of `history` with a steady `load` for a `duration`, or with a `plan`.
+
+    A plan is a table of times and any of the model's inputs, each of which holds until its next row. An input
+    that is not proposed repeats its last day. `output` is a folder for a table and a plot.
+    """
+    if (load is None) == (plan is None) or (load is None) != (duration is None):
+        raise BadInput("Propose either a steady --load with --for DURATION, or a --plan.")
+    require_apart(output, model)
+    loaded, training = Model.load(Path(model)), read_record(Path(model))[0]
+    interface, balances = loaded.program.interface, training.heat_balance
+    if not (balances and interface.timing):
+        raise BadInput(f"{model} has no heat balance to work a load out with. Train it again with --load.")
+    levels = setting_values(interface, settings or {})
+    options = reading_of(config, reading).for_model(loaded.provenance)
+    measured = tuple(channel for channel in interface.channels if channel.role != "plan")
+    past = read_history(history, options, like=interface._replace(channels=measured))
+    sensors = training.sensors(past, interface)
+    past = replace(past, samples=past.trace(where(sensors.jumps.followed, sensors.raw, math.nan)))
+    phases = next(iter(balances.values()))["wiring"]["load"]
+    if plan is None:
+        ticks = _within_limit(math.ceil(parse_duration(str(duration)) / interface.timing.period_s - 1e-9))
+        given = dict.fromkeys(phases, np.full(ticks, load, float))
+    else:
+        given = _planned(plan, options, interface, past)
+    ticks = len(next(iter(given.values())))
+    for channel in interface.channels:
+        if (
+            channel.name in given
+            and not (channel.rules.low <= given[channel.name]).all()
+            & (given[channel.name] <= channel.rules.high).all()
+        ):
+            raise BadInput(
+                f"The proposed {channel.name!r} is beyond anything that it can read. Check its unit."
+            )
+
+    whole = continued(past, interface.timing, ticks, given, balances)
+    outputs = replay(
+        loaded.program, whole.inputs(interface.channels), np.array([*levels.values()], np.float32)
+    )
+    answers = Replayed(interface, whole, outputs).frame()
+    temperatures = {
+        name: whole.column(name) if name in whole.names else answers[f"{name}_estimate"] for name in balances
+    }
+    temperatures |= {output.name: answers[output.name] for output in interface.with_role("hot_spot")}
+    lives = {output.name: answers[output.name] for output in interface.with_role("life_used")}
+    table = pd.DataFrame(
+        {"time": answers.time, **{name: whole.column(name) for name in phases}, **temperatures, **lives}
+    )
+
+    limits = [(name, words, levels[key]) for name, words, key in training.levels if name in temperatures]
+    rows, since = table[-ticks:].reset_index(drop=True), table[-ticks - 1 :]
+    result = WhatIf(
+        rows,
+        {name: float(rows[name].max()) for name in temperatures},
+        {
+            f"{name} {words} {level:g}": _minutes_to(
+                since[name].to_numpy(float), level, interface.timing.period_s
+            )
+            for name, words, level in limits
+        },
+        next(
+            (
+                float(rows[name].iloc[-1] - np.fmax.reduce(table[name][:-ticks].to_numpy(), initial=0))
+                for name in lives
+            ),
+            None,
+        ),
+        _cautions(training, rows[phases].abs().to_numpy()),
+    )
+    if output is not None:
+        with atomic_folder(Path(output), TABLE) as draft:
+            header = ",".join(map(text_cell, rows.columns))
+            cells = rows.assign(time=rows.time.map(pd.Timestamp.isoformat)).to_csv(
+                index=False, header=False, float_format="%.6g"
+            )
+            (draft / TABLE).write_text(f"{header}\n{cells}", encoding="utf-8")
+            _draw(table[-2 * ticks - 1 :], ticks, phases, [*temperatures], limits).savefig(draft / PICTURE)
+    return result
+
+
+def _planned(plan: Data, options: ReadOptions, interface: Interface, past: History) -> dict[str, Doubles]:
+    """Each proposed channel at every tick after the history. Until its first row it stays as it was."""
+    inputs = [
+        c._replace(optional=True, rules=Rules())
+        for c in interface.channels
+        if c.role not in ("predicted", "plan")
+    ]
+    proposed = read_history(plan, options, like=Interface(tuple(inputs), (), timing=interface.timing))
+    offsets = np.round((proposed.times - past.times[-1]) / past.period_s).astype(int)
+    if offsets[-1] < 1:
+        raise BadInput("The plan ends before the history does. Give it later times, or an earlier --end.")
+    ticks = range(min(offsets[0], 0), _within_limit(int(offsets[-1])) + 1)
+    given = {}
+    for name in set(proposed.names) & set(past.names):
+        values = pd.Series(proposed.column(name), offsets, float).reindex(ticks).ffill()
+        given[name] = values.loc[1:].fillna(pd.Series(past.column(name)).ffill().iloc[-1]).to_numpy()
+    return given
+
+
+def _within_limit(ticks: int) -> int:
+    if ticks > MAX_TICKS:
+        raise BadInput(
+            f"The proposal reaches {ticks:,} ticks past the history, and the most is {MAX_TICKS:,}."
+        )
+    return ticks
+
+
+def _minutes_to(values: Doubles, level: float, period_s: float) -> float | None:
+    """`values` start at the last tick of the history."""
+    if not (over := np.flatnonzero(values > level)).size:
+        return None
+    tick = int(over[0])
+    before_it = np.nan_to_num((values[tick] - level) / (values[tick] - values[tick - 1])) if tick else 0
+    return float((tick - before_it) * period_s / 60)
+
+
+def _cautions(training: TrainingRecord, loads: Doubles) -> tuple[str, ...]:
+    highest = next(iter(training.heat_balance.values()))["highest_load"]
+    if not training.moments:
+        return ("These figures rest on the nameplate alone.",)
+    if loads.max() > highest:
+        return (f"Training saw no load above {highest:.4g}, so no measurement has checked these figures.",)
+    return ()
+
+
+def _draw(
+    table: pd.DataFrame,
+    ticks: int,
+    phases: list[str],
+    temperatures: list[str],
+    limits: list[tuple[str, str, float]],
+) -> Figure:
+    figure = Figure(figsize=(9, 5.2), dpi=130, layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    times = table.time.dt.tz_localize(None)
+    lines = [above.plot(times, table[name])[0] for name in temperatures]
+    for name, words, level in limits:
+        colour = lines[temperatures.index(name)].get_color()
+        above.axhline(
+            level,
+            color=colour if len(lines) > 1 else ALARM,
+            linewidth=0.8,
+            linestyle="--" if words == "limit" else ":",
+        )
+        above.annotate(
+            f"{words} {level:g}", (0.005, level), xycoords=("axes fraction", "data"), va="bottom", fontsize=8
+        )
+    below.plot(times, table[phases], color=MEASURED, drawstyle="steps-pre")
+    for text in above.legend(lines, temperatures, frameon=False, fontsize=9, loc="lower right").get_texts():
+        text.set_parse_math(False)
+    lasting = format_duration((times.iloc[-1] - times.iloc[-ticks - 1]).total_seconds())
+    for axes, title in ((above, f"Temperatures, with the proposed {lasting} shaded"), (below, "Load")):
+        axes.axvspan(times.iloc[-ticks - 1], times.iloc[-1], color=MEASURED, alpha=0.06, linewidth=0)
+        axes.margins(x=0)
+        style(axes, title)
+    show_dates(below)
+    return figure
