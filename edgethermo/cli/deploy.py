@@ -26,6 +26,10 @@ def command(
         list[Path] | None, typer.Option(help="A public key, for a device that trusts none yet. Repeats.")
     ] = None,
     site: Annotated[Path | None, typer.Option(help="The agent's site file.")] = None,
+    libraries: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Wheels for the site's protocols, built for the gateway."),
+    ] = None,
     service: Annotated[bool, typer.Option("--service", help="Set up and start the systemd unit.")] = False,
     history: Annotated[
         list[str] | None, typer.Option(help="Recent data to prime the model with. Repeats.")
@@ -60,6 +64,7 @@ def command(
         root=root,
         trust=trust or (),
         site=site,
+        libraries=libraries,
         service=service,
         history=history or None,
         reading=reading,

@@ -11,7 +11,7 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgethermo.fleet.runtime_zipapp import build_zipapp
+from edgethermo.fleet.runtime_zipapp import build_zipapp, site_libraries, wheel_libraries
 from edgethermo.progress import track
 from edgethermo_export.atomic import atomic_folder
 from edgethermo_runtime import DEFAULT_ROOT, installer
@@ -22,6 +22,7 @@ from edgethermo_runtime.bundle.archive import write_archive
 from edgethermo_runtime.bundle.manifest import Manifest
 from edgethermo_runtime.bundle.signing import NAMESPACE, require_trusted
 from edgethermo_runtime.errors import BadInput, CheckFailed
+from edgethermo_runtime.libraries import PATTERN
 from edgethermo_runtime.stepping.clock import Clock
 from edgethermo_runtime.stepping.rows import number_cells, text_cell
 
@@ -55,6 +56,7 @@ def deploy(
     root: str = DEFAULT_ROOT,
     trust: Sequence[str | Path] = (),
     site: str | Path | None = None,
+    libraries: str | Path | None = None,
     service: bool = False,
     history: "Data | None" = None,
     reading: "ReadOptions | None" = None,
@@ -72,6 +74,7 @@ def deploy(
 
     `trust` names public keys for a device that trusts none yet. `history` primes the model. In `site`,
     `{host}` becomes each host's name. `asset` places a bundle that names none in a root of many assets.
+    `libraries` is a folder of wheels for the site's protocols, in place of the packages installed here.
     A host that fails stops no other and raises nothing: look at each outcome.
     """
     _check_request(hosts, folder, root, service, jobs)
@@ -80,6 +83,8 @@ def deploy(
         files[installer.SITE] = Path(site).read_bytes()
         if len(set(hosts)) > 1:
             _require_distinct(Path(site))
+    if libraries or site:
+        files |= wheel_libraries(Path(libraries)) if libraries else site_libraries(Path(site or ""))
     if service:
         files[installer.UNIT] = resources.files("edgethermo_targets").joinpath(installer.UNIT).read_bytes()
     options = ["--allow-downgrade"] * allow_downgrade + ["--allow-other-asset"] * allow_other_asset
@@ -223,6 +228,12 @@ def _write_folder(files: Mapping[str, bytes], folder: Path) -> HostOutcome:
         for name, content in files.items():
             (draft / name).write_bytes(content)
     # An earlier installer's keys, site or history would be installed along with this one.
-    for name in {installer.SIGNERS, installer.HISTORY, installer.SITE, installer.UNIT} - files.keys():
+    for name in {
+        installer.SIGNERS,
+        installer.HISTORY,
+        installer.SITE,
+        installer.UNIT,
+        *(path.name for path in folder.glob(PATTERN)),
+    } - files.keys():
         (folder / name).unlink(missing_ok=True)
     return HostOutcome(str(folder), True, f"Copy it to the gateway, and run `sudo sh {SCRIPT}` in it.")

@@ -128,8 +128,10 @@ def serve(options: argparse.Namespace) -> None:
 
 
 def probe(options: argparse.Namespace) -> None:
+    from edgethermo_runtime import libraries
     from edgethermo_runtime.agent import probing
 
+    libraries.use(options.root)
     probing.probe(Path(options.site))
 
 

@@ -13,7 +13,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from edgethermo_runtime import DEFAULT_ROOT
+from edgethermo_runtime import DEFAULT_ROOT, libraries
 from edgethermo_runtime.agent.protocols import parse_site
 from edgethermo_runtime.agent.section import read_toml
 from edgethermo_runtime.bundle import Bundle
@@ -42,15 +42,16 @@ def set_up(
     """Gives a sentence for each thing done. If the bundle or the site is refused, what ran before runs on."""
     folder = folder.absolute()
     bundle, service = Bundle(source / BUNDLE, label=BUNDLE), (source / UNIT).exists()
-    name = _checked_asset(source, folder, bundle, asset, service)
-    report = _trust(source / SIGNERS, folder, bundle)
-    root = Root(folder, name) if name else Root(folder).place_for(bundle, asset)
-    slot, notice = root.install(source / BUNDLE, allow_downgrade, BUNDLE, allow_other_asset)
+    with libraries.offered(source, folder) as new_libraries:
+        name = _checked_asset(source, folder, bundle, asset, service)
+        report = _trust(source / SIGNERS, folder, bundle)
+        root = Root(folder, name) if name else Root(folder).place_for(bundle, asset)
+        slot, notice = root.install(source / BUNDLE, allow_downgrade, BUNDLE, allow_other_asset)
     report += filter(None, [f"Installed release {slot.release}, signed by {slot.signer}.", notice])
     make_folder(root.state)
     if (source / HISTORY).exists():
         write_durably(root.history, (source / HISTORY).read_bytes())
-    changed = _place_runtime((source / RUNTIME).read_bytes(), folder)
+    changed = _place_runtime((source / RUNTIME).read_bytes(), folder) | bool(new_libraries)
     if (source / SITE).exists():
         changed |= _update(folder / SITE, (source / SITE).read_bytes())
     if service:

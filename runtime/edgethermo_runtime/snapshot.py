@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -70,14 +71,17 @@ def restore(stream: Stream, path: str | os.PathLike[str]) -> bool:
 
 @contextmanager
 def kept_in(path: str, stream: Stream, note: Callable[[str], None]) -> Iterator[None]:
-    """Restores the state if the file exists, and saves it when the block ends or refuses a row."""
+    """Restores the state if the file exists. Saves it when the block ends, refuses a row or is stopped."""
     if not Path(path).parent.is_dir():
         raise BadInput(f"There is no folder for the state file {path}. Create it first.")
     if Path(path).exists() and not restore(stream, path):
         note(f"{path} is from another bundle or back end. Durable values carry over; the rest starts afresh.")
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
-    except BadInput:
+    except (BadInput, KeyboardInterrupt):
         save(stream, path)
         raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
     save(stream, path)

@@ -1,7 +1,7 @@
 import getpass
 import json
 import os
-import socket
+import re
 import subprocess
 import sys
 import time
@@ -13,6 +13,7 @@ import pytest
 from edgethermo.fleet.deployment import deploy
 from edgethermo_runtime import BadInput, CheckFailed, installer
 from edgethermo_runtime.interface import Timing
+from tests.runtime.agent.peers import Process, free_port
 
 SITE = """
 zone = "Europe/Berlin"
@@ -23,12 +24,6 @@ port = {port}
 oil = {{ modbus = "rtu", register = 0, type = "int16" }}
 load = {{ modbus = "rtu", register = 1, type = "int16" }}
 """
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 def output_of(*command, **options):
@@ -200,6 +195,28 @@ def test_bundles_find_their_assets_in_a_site_of_many(
     assets = json.loads(device("--root", root, "status", "--json").out)["assets"]
     assert {name: facts["release"] for name, facts in assets.items()} == {"T1": 5, "bay 2/..": 2}
     assert "--asset" in device("--root", root, "rollback", status=2).err
+
+
+def test_deploy_brings_a_site_s_libraries_or_says_what_is_missing_and_changes_nothing(
+    releases, keys, oldest_python, site, tmp_path
+):
+    site.write_text(site.read_text() + f"[dnp3]\nport = {free_port()}\n[iec104]\nport = {free_port()}")
+    root, options = (
+        tmp_path / "root",
+        {"trust": [f"{keys.trusted}.pub"], "site": site, "folder": tmp_path / "stick"},
+    )
+    results = []
+    for number, python in enumerate([oldest_python, sys.executable]):
+        output_of(python, "-m", "venv", "--without-pip", tmp_path / f"bare-{number}")
+        deploy(releases[1], root=str(root), python=f"{tmp_path}/bare-{number}/bin/python", **options)
+        assert not root.exists()
+        results.append(subprocess.run(["sh", tmp_path / "stick/install.sh"], capture_output=True, text=True))
+    assert [result.returncode for result in results] == [2, 0], results
+    assert re.search(
+        "This site needs (py1815|hat-drivers), which does not load on Python 3.10", results[0].stderr
+    )
+    with Process([root / "edgethermo-device", "serve", root / "site.toml"], tmp_path / "log") as agent:
+        agent.says("Serving IEC 104")
 
 
 def test_mistakes_are_refused_before_any_host_is_asked(bundle, releases, keys, tmp_path):

@@ -171,6 +171,18 @@ def test_each_row_is_answered_before_the_next_arrives_and_a_closed_pipe_is_quiet
         assert (process.wait(), process.stderr.read()) == (141, "")
 
 
+def test_a_run_that_is_stopped_saves_its_state(device, bundle, tmp_path):
+    command = [sys.executable, "-m", "edgethermo_runtime", "run", bundle, "--state", tmp_path / "state"]
+    with subprocess.Popen(
+        command, text=True, bufsize=1, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        process.stdin.write("time,oil,load\n2024-01-01,60,0\n2024-01-01T01:00,6")
+        process.stdout.readline(), process.stdout.readline()
+        process.terminate()
+        assert process.wait() == 130
+    assert ",0.12," in device(*command[3:], stdin="time,oil,load\n2024-01-01T01:00,60,0\n").out
+
+
 def test_numbers_read_back_exactly_and_are_as_short_as_numpy_makes_them():
     random = np.random.default_rng(0)
     anything = random.integers(0, 2**32, 20_000, np.uint32).view(np.float32)

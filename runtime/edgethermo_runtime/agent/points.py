@@ -3,7 +3,7 @@
 An output keeps its address on a device for good, so a new release can never move a value under a SCADA tag.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,33 +21,63 @@ UNUSED = "not in this release"
 class Points:
     """One protocol's numbering. `[TABLE.points]` in the site file fixes addresses by the output's name."""
 
-    def __init__(self, table: str, keys: Section, alarms: range, values: range) -> None:
+    def __init__(
+        self, table: str, keys: Section, alarms: range, values: range, anywhere: range | None = None
+    ) -> None:
+        """With `anywhere`, both kinds share one range of addresses, and a fixed one may be any of them."""
+        self._anywhere = anywhere
         self._table, self._spans, self._keys = (
             table,
             {"alarms": alarms, "values": values},
             keys.table("points"),
         )
         self._fixed = {name: self._keys.integer(name, None, 0, 1 << 24) for name in self._keys.keys}
+        for name, address in self._fixed.items() if anywhere else ():
+            if list(self._fixed.values()).count(address) > 1:
+                raise self._keys.error(name, "has the address of another point")
 
     def alarms(self, asset: Asset) -> dict[str, int]:
         return asset.progress.points.get(f"{self._table} alarms", {})
 
     def values(self, asset: Asset) -> dict[str, int]:
-        """Labels are values too."""
+        """Labels and the status are values too."""
         return asset.progress.points.get(f"{self._table} values", {})
 
-    def assign(self, asset: Asset, interface: Interface) -> None:
+    def assign(self, asset: Asset, interface: Interface, with_status: bool = True) -> None:
         """A release's new outputs get the lowest addresses that the asset has never used."""
-        outputs = [output for output in interface.outputs if output.kind != "status"]
+        outputs = [output for output in interface.outputs if with_status or output.kind != "status"]
+        outputs.sort(key=lambda output: output.kind != "status")
         alarms = [output.name for output in outputs if output.kind == "alarm"]
         values = [output.name for output in outputs if output.kind != "alarm"]
         asset.progress.points = asset.progress.points | {
-            f"{self._table} alarms": self._assigned("alarms", self.alarms(asset), alarms),
-            f"{self._table} values": self._assigned("values", self.values(asset), values),
+            f"{self._table} alarms": self._assigned(
+                "alarms", self.alarms(asset), alarms, self.values(asset).values() if self._anywhere else ()
+            ),
+            f"{self._table} values": self._assigned(
+                "values", self.values(asset), values, self.alarms(asset).values() if self._anywhere else ()
+            ),
         }
 
-    def _assigned(self, kind: str, earlier: dict[str, int], names: list[str]) -> dict[str, int]:
-        span, points = self._spans[kind], dict[str, int]()
+    def listed(
+        self, asset: Asset, interface: Interface, *types: str
+    ) -> Iterator[tuple[int, str, str, str, str]]:
+        """Each point's address, name, type, unit and meaning, given the types of alarms and of values."""
+        outputs = {output.name: output for output in interface.outputs}
+        for points, kind in zip((self.alarms(asset), self.values(asset)), types, strict=True):
+            for name in sorted(points, key=points.__getitem__):
+                output = outputs.get(name)
+                yield (
+                    points[name],
+                    name,
+                    kind,
+                    (output and output.unit) or "",
+                    meaning(output) if output else UNUSED,
+                )
+
+    def _assigned(
+        self, kind: str, earlier: dict[str, int], names: list[str], others: Iterable[int]
+    ) -> dict[str, int]:
+        span, points = self._anywhere or self._spans[kind], dict[str, int]()
         for name in (name for name in self._fixed if name in names or name in earlier):
             if self._fixed[name] not in span:
                 steps = f" in steps of {span.step}" * (span.step > 1)
@@ -56,10 +86,10 @@ class Points:
                 raise self._keys.error(name, "has the address of another point")
             points[name] = self._fixed[name]
         for name, address in earlier.items():
-            if address not in points.values():
+            if address not in (self._fixed if self._anywhere else points).values():
                 points.setdefault(name, address)
         # An address that is fixed for an output of a later release stays free for it.
-        taken = {*points.values(), *self._fixed.values()}
+        taken, span = {*points.values(), *self._fixed.values(), *others}, self._spans[kind]
         free = (address for address in span if address not in taken)
         try:
             return points | {name: next(free) for name in names if name not in points}

@@ -176,6 +176,10 @@ class Record:
     def _start_file(self, first: int) -> None:
         disk.make_folder(self.folder)
         if not self.firsts or first > self.firsts[-1]:
+            # On a full disk, each attempt would leave another empty file.
+            with suppress(FileNotFoundError):
+                if self.firsts and not self.path(self.firsts[-1]).stat().st_size:
+                    self.path(self.firsts.pop()).unlink()
             self.path(first).touch()
             self.firsts.append(first)
             disk.sync_folder(self.folder)
@@ -185,11 +189,9 @@ class Record:
         while used + size > cap and self.whole_from < self.firsts[-1]:
             used -= self._shed_oldest()
         # Two files at a time, so that neither a wrong clock nor another program's files can wipe the record.
-        for _ in range(2 if self._room < 0 else 0):
-            if self.whole_from < self.firsts[-1] and (
-                self._is_expired(self.whole_from)
-                or shutil.disk_usage(self.folder).free < min(FREE_BYTES, total // 4)
-            ):
+        for _ in range(2):
+            crowded = self._room < 0 and shutil.disk_usage(self.folder).free < min(FREE_BYTES, total // 4)
+            if self.whole_from < self.firsts[-1] and (crowded or self._is_expired(self.whole_from)):
                 self._shed_oldest()
         self._room = size
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from itertools import cycle, islice
 from pathlib import Path
 
+from edgethermo_runtime import libraries
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
 from edgethermo_runtime.agent.protocols import parse_site
@@ -51,6 +52,7 @@ def serve(folder: Path, site_file: Path) -> None:
     """Runs the installed releases until SIGTERM or SIGINT, and rereads the site at SIGHUP. Logs to stderr."""
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     signals = Signals()
+    libraries.use(folder)
     site, earlier = read_toml(site_file), None
     while not signals.stop:
         try:

@@ -84,6 +84,24 @@ class Agent(Process):
         super().__init__(command, root.folder.with_suffix(".log"), env)
 
 
+class Master(Process):
+    """A control room's program, which prints a line of JSON for each thing that it hears."""
+
+    def __init__(self, command, folder, env=None):
+        super().__init__(command, folder / "master.log", env)
+
+    def heard(self, **wanted):
+        lines = [
+            json.loads(line) for line in self.log.rpartition("\n")[0].splitlines() if line.startswith("{")
+        ]
+        return [line for line in lines if wanted.items() <= line.items()]
+
+    def hears(self, **wanted):
+        until(lambda: self.heard(**wanted) or self.process.poll() is not None)
+        assert self.heard(**wanted), self.log
+        return self.heard(**wanted)[-1]
+
+
 class Mosquitto(Process):
     """It keeps sessions over a restart, as a plant's broker does."""
 

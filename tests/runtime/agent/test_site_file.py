@@ -39,6 +39,14 @@ def read(tmp_path):
         (SOUND.replace("= 7", "= 65536"), "channels.oil.register must be"),
         (SOUND.replace("'relay'", "'rely'"), 'channels.oil.modbus must be one of "relay"'),
         (SOUND + "[settings]\nlimit = '90'", "settings.limit must be a number"),
+        (SOUND + "[opcua]\nhost = '0.0.0.0'", "opcua.cert_file is missing, and a secure connection"),
+        (SOUND + "[opcua_source.plc]\nhost = 'plc.invalid'", "opcua_source.plc.cert_file is missing"),
+        (SOUND + "[iec104]\n[assets.T1]", "assets.T1.common_address is missing"),
+        (SOUND + "[dnp3]\n[assets]\nA.dnp3_block = 1\nB.dnp3_block = 1", "assets.B.dnp3_block is another"),
+        (SOUND + "[iec104]\npoints = { a = 5, b = 5 }", "iec104.points.a has the address of another"),
+        ("[channels.oil]\nregister = 1", "channels.oil needs modbus or opcua or topic"),
+        ("a = " + "[" * 5000, "nests"),
+        ("a." * 100_000 + "a = 1", "nests"),
         (SOUND + "[metrics]\nport = 0", "metrics.port must be"),
         (BROKER + "[channels.'Top oil']\ntopic = 'a/#'", 'channels."Top oil".topic must be one topic'),
         ("[channels.oil]\ntopic = 'a'", "mqtt is missing"),
@@ -46,6 +54,7 @@ def read(tmp_path):
         (MQTT + "host = 'localhost'\nca_file = 'absent.pem'", "mqtt.ca_file must name a file"),
         (MQTT + "host = 'localhost'\npassword_file = 'site.toml'", "mqtt.username is missing"),
     ],
+    ids=lambda text: text[-30:],
 )
 def test_an_error_names_the_file_and_the_key(read, text, message):
     with pytest.raises(BadInput, match=f"site.toml.*{message}"):

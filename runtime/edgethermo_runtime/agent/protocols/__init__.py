@@ -3,11 +3,12 @@
 That module reads the protocol's keys in the site file. It imports the protocol's library only to connect.
 """
 
+import os
 import pkgutil
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -67,8 +68,15 @@ class Protocol:
         return iter(())
 
     def require_libraries(self) -> None:
-        if lacking := [name for module, name in self.libraries.items() if not find_spec(module)]:
-            raise BadInput(f"This site needs {' and '.join(lacking)}. Run `pip install {' '.join(lacking)}`.")
+        for module, distribution in self.libraries.items():
+            try:
+                import_module(module)
+            except (ImportError, SyntaxError) as error:
+                raise BadInput(
+                    f"This site needs {distribution}, which does not load on Python {sys.version.split()[0]} "
+                    f"for {os.uname().machine}: {error}. Install it there with pip, or give "
+                    "`edgethermo deploy` its wheels with --libraries."
+                ) from None
 
 
 def every_protocol() -> list[type[Protocol]]:

@@ -44,7 +44,7 @@ class Modbus(Protocol):
 
     def admit(self, hub: Hub, asset: Asset, interface: Interface) -> None:
         if self.address:
-            self._points.assign(asset, interface)
+            self._points.assign(asset, interface, with_status=False)
             rows = register_map.point_list(asset, self._points, interface, self.order)
             write_point_list(hub.store.folder, asset, "points.csv", rows)
 

@@ -1,0 +1,111 @@
+"""What the protocols with quality flags share: the quality of each point, and alarm events that wait."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from edgethermo_runtime.agent.asset import Asset
+from edgethermo_runtime.agent.hub import Figure, Hub
+from edgethermo_runtime.agent.points import Points
+from edgethermo_runtime.agent.record import Entry
+from edgethermo_runtime.agent.uptime import uptime
+from edgethermo_runtime.interface import STATUSES
+
+MAX_EVENTS = 10_000
+"""That may wait for a control room. Past it the oldest are dropped, and counted."""
+IN_FLIGHT = 500
+
+
+class Value(NamedTuple):
+    number: float
+    quality: str
+    """A status, or "stale" when ticks have stopped. One that is empty is "invalid"."""
+
+
+class Image(NamedTuple):
+    """An asset's outputs at one instant, by name. The status is a value too."""
+
+    time: float
+    alarms: dict[str, Value]
+    values: dict[str, Value]
+
+
+def image(asset: Asset) -> Image:
+    present, outputs = asset.present, asset.release.interface.outputs if asset.running else ()
+    result, stale = present.result, uptime() >= present.stale_at
+    taken = Image(present.time, {}, {})
+    for output in outputs:
+        if output.kind == "status":
+            taken.values[output.name] = Value(STATUSES.index("invalid" if stale else result.status), "good")
+            continue
+        active = result.alarms.get(output.name)
+        number = result.number(output) if output.kind != "alarm" else math.nan if active is None else active
+        # An alarm, its cause and life used do not rest on this tick's sensors, which may be what it is about.
+        certain = output.kind == "alarm" or output.alarm or output.role == "life_used"
+        quality = (
+            "stale" if stale else "invalid" if math.isnan(number) else "good" if certain else result.status
+        )
+        (taken.alarms if output.kind == "alarm" else taken.values)[output.name] = Value(number, quality)
+    return taken
+
+
+EMPTY = Value(math.nan, "invalid")
+"""Of a point that the running release lacks."""
+
+
+class Changes:
+    """Tells a protocol's thread which assets have another image, by a tick or by going stale."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._seen = hub, dict[str, object]()
+
+    def since_last_call(self) -> Iterator[Asset]:
+        for asset in self._hub.running:
+            present = asset.present
+            mark = present.time, uptime() >= present.stale_at, asset.release.bundle.identity
+            if self._seen.get(asset.name) != mark:
+                self._seen[asset.name] = mark
+                yield asset
+
+
+class Event(NamedTuple):
+    asset: str
+    address: int
+    active: bool | None
+    time: datetime
+    entry: Entry
+
+
+class Events:
+    """Alarm changes on their way to a control room. They wait through lost links and restarts."""
+
+    def __init__(self, hub: Hub, protocol: str, points: Points) -> None:
+        self._hub, self._points = hub, points
+        self._backlog = backlog = hub.backlog(protocol, MAX_EVENTS, alarms_only=True)
+        self._confirmed: deque[Event] = deque()
+        self.confirm = self._confirmed.append
+        """Any thread says so when a control room has confirmed an event."""
+        hub.figures[f"{protocol}_queued_events"] = Figure("Events that wait.", lambda: backlog.waiting)
+        hub.figures[f"{protocol}_dropped_events_total"] = Figure(
+            "Events lost to a full queue.", lambda: backlog.dropped
+        )
+
+    def settle(self) -> None:
+        while self._confirmed:
+            self._backlog.acknowledge(self._confirmed.popleft().entry)
+
+    def take(self) -> list[Event]:
+        """On the hub's thread: the next events to hand over."""
+        self.settle()
+        events = []
+        for entry in self._backlog.take(IN_FLIGHT):
+            asset, body = self._hub.assets.get(entry.asset), entry.body
+            if asset and (address := self._points.alarms(asset).get(body["alarm"])) is not None:
+                events.append(
+                    Event(entry.asset, address, body["active"], datetime.fromisoformat(body["time"]), entry)
+                )
+            else:
+                self._backlog.acknowledge(entry)
+        return events
