@@ -1,16 +1,13 @@
-"""Measures `auto` on every public history, and rewrites the table in docs/auto.md.
+"""Measures `auto` on every public history, and rewrites its table in docs/accuracy.md.
 
-    EDGETHERMO_DATA=FOLDER python -m benchmarks.auto [NAME...]
+    EDGETHERMO_DATA=FOLDER python -m benchmarks.auto
 
-With names, it measures those cases alone and leaves the page as it is. The errors are worked out here, from
-the program's outputs and the raw readings, so frozen stretches count although `train` leaves them out. It
-exits 1 if a forecast is more than 2 % worse than persistence, or an output misses its bound.
+The errors are worked out here, from the program's outputs and the raw readings, so frozen stretches count
+although `train` leaves them out. It exits 1 if a forecast is more than 2 % worse than persistence, an output
+misses its bound, or an interval covers under 85 % of the hottest tenth.
 """
 
-import os
-import re
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -20,13 +17,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from edgethermo.data import ReadOptions, read_history
-from edgethermo.data.durations import parse_duration
-from edgethermo.data.sentinels import REJECTED
-from edgethermo.training import train
-from edgethermo_export.build.replay import replay
+from benchmarks.figures import Figure, outputs_of, report, trained_on
+from edgethermo.data import ReadOptions
+from edgethermo.data.durations import format_duration
 
-PAGE = Path(__file__).parent.parent / "docs" / "auto.md"
 SLACK = 1.02
 
 
@@ -47,7 +41,7 @@ def cases(folder: Path) -> Iterator[Case]:
         "ETTh1",
         data / "ETTh1.csv",
         {"predict": "OT", "horizon": ["1h", "6h", "24h"]},
-        {"1h": 0.41, "6h": 0.96, "24h": 1.73},
+        {"1h": 0.41, "6h": 0.96, "1d": 1.73},
     )
     inputs = ["Chilled Water Rate", "Cooling Water Temperature", "Chiller Energy Consumption"]
     yield Case(
@@ -94,61 +88,45 @@ def cases(folder: Path) -> Iterator[Case]:
     yield Case("street air", exports / "air_quality.csv", {"predict": "T", "horizon": ["1h", "6h"]})
 
 
-def measure(case: Case) -> Iterator[tuple[str, bool]]:
-    """A table row for each output, and whether it passed."""
-    with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        trained = train(case.data, output=Path(folder, "model"), reading=case.reading, **case.options)
-        print(f"{case.name} trained in {time.perf_counter() - started:.1f} s.", file=sys.stderr)
-    program = trained.model.program
-    interface = program.interface
-    history = read_history(case.data, case.reading, like=interface)
-    outputs = replay(program, history.inputs(interface.channels))
-    # A tick with only a fault code reaches the program as a value that it rejects. It is no reading.
-    history.samples[history.samples == np.float32(REJECTED)] = np.nan
-    first_test = int(0.85 * len(history))
-    present = np.isfinite(history.inputs(interface.channels))
-    read = present[:, present[first_test:].any(axis=0)].all(axis=1)
-    for name, choice in trained.metrics["details"]["chosen"].items():
-        column, span = re.split(r"[+_](?=[^+_]*$)", name)
-        ticks = 0 if span == "estimate" else round(parse_duration(span) / interface.timing.period_s)
-        reading = history.column(column)
-        rows = np.arange(first_test, len(history) - ticks)
-        rows = rows[read[rows] & np.isfinite(reading[rows + ticks])]
-        said = outputs[rows, [output.name for output in interface.outputs].index(name)]
-        answered = np.isfinite(said)
-        error = np.abs(said - reading[rows + ticks])[answered].mean()
-        persistence = np.abs(reading[rows] - reading[rows + ticks])[answered].mean() if ticks else np.inf
-        bound = case.bounds.get(span, np.inf)
-        passed = bool(error <= min(bound, SLACK * persistence) and answered.mean() > 0.98)
-        figures = [f"{value:#.3g}" if value < np.inf else "" for value in (error, persistence, bound)]
-        cells = [
+def measure(case: Case) -> Iterator[Figure]:
+    started = time.process_time()
+    trained = trained_on(case.data, reading=case.reading, **case.options)
+    print(f"{case.name} trained in {time.process_time() - started:.1f} s of CPU time.", file=sys.stderr)
+    interface = trained.model.program.interface
+    outputs = outputs_of(trained, case.data, case.reading).reset_index(drop=True)
+    # A tick with only a fault code reaches the program, which rejects it. It is no reading.
+    for channel in interface.channels:
+        outputs[channel.name] = outputs[channel.name].where(outputs[channel.name].map(channel.rules.accepts))
+    test = outputs[int(0.85 * len(outputs)) :]
+    samples = test[[channel.name for channel in interface.channels]].dropna(axis=1, how="all")
+    for output in interface.with_role("forecast", "estimate"):
+        ticks = round(output.horizon_s / interface.timing.period_s)
+        truth = test[output.column].shift(-ticks)[samples.notna().all(axis=1)].dropna()
+        answered = test[output.name][truth.index].dropna()
+        error = (answered - truth).abs().mean()
+        persistence = (test[output.column] - truth)[answered.index].abs().mean() if ticks else np.inf
+        bound = min(
+            case.bounds.get(format_duration(output.horizon_s) if ticks else "estimate", np.inf),
+            SLACK * persistence,
+        )
+        hottest = trained.metrics["outputs"][output.name]["hottest_coverage"]
+        result = f"{error:#.3g}" + (f" against {persistence:#.3g}" if ticks else "") + f"; {hottest:.0%}"
+        met = error <= bound and len(answered) > 0.98 * len(truth) and hottest >= 0.85
+        name = f"+{format_duration(output.horizon_s)}" if ticks else "estimate"
+        several = len(interface.with_role(output.role)) > 1 and isinstance(case.options["predict"], list)
+        yield Figure(
             case.name,
-            f"`{name}`",
-            choice,
-            f"{answered.sum():,}",
-            *figures,
-            "yes" if passed else "**no**",
-        ]
-        yield f"| {' | '.join(cells)} |", passed
+            f"{output.column} {name}" if several else name,
+            result,
+            f"{bound:#.3g}" if bound < np.inf else "–",
+            met,
+        )
 
 
-def main(names: list[str]) -> int:
-    if "EDGETHERMO_DATA" not in os.environ:
-        sys.exit("Set EDGETHERMO_DATA to the folder of public measurements.")
-    lines = ["| Data | Output | Chosen | Rows | MAE | Persistence | Bound | Met |", "|---" * 8 + "|"]
-    failures = 0
-    for case in cases(Path(os.environ["EDGETHERMO_DATA"])):
-        if not names or any(case.name.startswith(name) for name in names):
-            for line, passed in measure(case):
-                print(line, flush=True)
-                lines.append(line)
-                failures += not passed
-    if not names:
-        table = "\n".join(lines) + "\n"
-        PAGE.write_text(re.sub(r"(?m)^\| Data \| Output .*\n(\|.*\n)*", lambda _: table, PAGE.read_text()))
-    return 1 if failures else 0
+def histories(folder: Path) -> Iterator[Figure]:
+    for case in cases(folder.parent):
+        yield from measure(case)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(report("auto", [histories]))

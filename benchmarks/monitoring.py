@@ -1,35 +1,30 @@
-"""Measures intervals, alarms, sensor checks and the life sum, and rewrites the tables in docs/monitoring.md.
+"""Measures intervals, alarms, sensor checks and the life sum, and rewrites their table in docs/accuracy.md.
 
     EDGETHERMO_DATA=FOLDER python -m benchmarks.monitoring [SECTION...]
 
 With sections, it measures those alone and leaves the page as it is. It exits 1 if a figure misses its bound.
 """
 
-import os
-import re
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.figures import Figure, report, trained_on
 from edgethermo.data import ReadOptions, read_history
 from edgethermo.data.history import History
-from edgethermo.progress import console
 from edgethermo.report.alarms import episodes
 from edgethermo.running import Replayed
 from edgethermo.simulation import transformer
-from edgethermo.training import Trained, train
+from edgethermo.training import Trained
 from edgethermo_export.build.replay import compiled, replay
 from edgethermo_export.build.targets import load_target
 from edgethermo_export.program.reference import Reference
 
-PAGE = Path(__file__).parent.parent / "docs" / "monitoring.md"
-HEADING = "| Data | Measure | Result | Bound | Met |"
 SIMULATED = {"predict": "top_oil", "load": "load", "ambient": "ambient", "virtual": True}
 PLATE = {"cooling": "ONAF", "rated_load": 1000, "top_oil_rise": 52, "hot_spot_gradient": 26, "loss_ratio": 6}
 LABELLED_ANOMALIES = [
@@ -38,18 +33,6 @@ LABELLED_ANOMALIES = [
     ("2014-01-27", "2014-01-29"),
     ("2014-02-07", "2014-02-09"),
 ]
-
-
-class Figure(NamedTuple):
-    data: str
-    measure: str
-    result: str
-    bound: str = ""
-    met: bool = True
-
-    def __str__(self) -> str:
-        verdict = "" if not self.bound else "yes" if self.met else "**no**"
-        return f"| {' | '.join([*self[:4], verdict])} |"
 
 
 def etth1(folder: Path) -> Iterator[Figure]:
@@ -71,7 +54,7 @@ def etth1(folder: Path) -> Iterator[Figure]:
         ", ".join(f"`{status}` {size} h" for status, size in runs.to_numpy()[:-1])
         + f", then `{statuses.iloc[-1]}`"
     )
-    met = gapped.iloc[end].notna().all() and "good" not in set(statuses[:7])
+    met = gapped.iloc[end][:"alarm_sensor"].notna().all() and "good" not in set(statuses[:7])
     yield Figure("ETTh1", "status from the start of a 6 h gap", result, "forecasts resume at once", bool(met))
 
     program = trained.model.program
@@ -167,8 +150,7 @@ SECTIONS: list[Callable[[Path], Iterator[Figure]]] = [etth1, simulated, distribu
 
 
 def _train(data: Any, reading: ReadOptions | None = None, **options: Any) -> tuple[Trained, History]:
-    with tempfile.TemporaryDirectory() as folder:
-        trained = train(data, output=Path(folder, "model"), reading=reading, **options)
+    trained = trained_on(data, reading=reading, **options)
     return trained, read_history(data, reading or ReadOptions(), like=trained.model.program.interface)
 
 
@@ -198,24 +180,5 @@ def _coverage(data: str, trained: Trained) -> Iterator[Figure]:
         yield Figure(data, f"coverage of `{name}`", result, "88–92 %; 85 %", met)
 
 
-def main(names: list[str]) -> int:
-    if "EDGETHERMO_DATA" not in os.environ:
-        sys.exit("Set EDGETHERMO_DATA to the folder of public measurements.")
-    if not set(names) <= {section.__name__ for section in SECTIONS}:
-        sys.exit(f"The sections are {', '.join(section.__name__ for section in SECTIONS)}.")
-    console.quiet = True
-    figures = []
-    for section in SECTIONS:
-        if not names or section.__name__ in names:
-            for figure in section(Path(os.environ["EDGETHERMO_DATA"], "data")):
-                print(figure, flush=True)
-                figures.append(figure)
-    if not names:
-        table = "\n".join([HEADING, "|---" * 5 + "|", *map(str, figures), ""])
-        page = re.sub(rf"{re.escape(HEADING)}\n(\|.*\n)*", lambda _: table, PAGE.read_text(encoding="utf-8"))
-        PAGE.write_text(page, encoding="utf-8")
-    return 0 if all(figure.met for figure in figures) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(report("monitoring", SECTIONS))

@@ -153,7 +153,7 @@ class Answers:
 def unsettled(sensors: Sensors, inputs: Sequence[Sequence[str]], memory: Sequence[int]) -> Signal:
     """For each list of inputs, whether a state with this memory still shows how it started, or a disturbance.
 
-    That lasts for its memory after a start, for twice as long as a gap lasted, and longer after wild readings.
+    That lasts for its memory after a start, twice as long as a gap lasted, and longer after wild readings.
     """
     gap, wild = (
         concat([sensors.any_of(flags, names) for names in inputs])
