@@ -1,4 +1,4 @@
-"""Trains every paper's method beside its baselines, and rewrites docs/accuracy.md.
+"""Trains every paper's method beside its baselines, and rewrites results.md beside this file.
 
     EDGETHERMO_DATA=FOLDER python -m benchmarks.accuracy [--resume RUNS]
 
@@ -12,11 +12,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.accuracy import cooling, stacked_forest, transformer, turbine
+from benchmarks.accuracy import cooling, stacked_forest, transformer, turbine, wind
 from benchmarks.accuracy.study import Goals
 from edgethermo_export.atomic import atomic_file
 
-PAGE = Path(__file__).parents[2] / "docs" / "accuracy.md"
+PAGE = Path(__file__).with_name("results.md")
 
 INTRODUCTION = """# Accuracy of the reference methods
 
@@ -29,8 +29,8 @@ Histories are split 70/15/15 in time order. The figures are from the test rows, 
 ships, fallbacks included. Readings that the sensor checks reject, such as ETTh1's frozen days, are not
 scored. Every run has one seed, so a difference of a few per cent is no evidence. A net gets at most 2,000
 optimiser steps, which is less than the papers allow. **† marks a method that does not beat persistence.**
-[nets.md](nets.md) lists "the paper's choices" as configuration, and [auto.md](auto.md) scores the default
-model.
+[models.md](../../docs/models.md) lists "the paper's choices" as configuration, and
+[accuracy.md](../../docs/accuracy.md) scores the default model.
 """
 
 
@@ -47,6 +47,7 @@ def main() -> int:
             transformer.section(data, runs, goals),
             turbine.section(data, runs),
             cooling.section(data, runs, goals),
+            wind.section(data, runs),
             stacked_forest.section(),
         ]
     summary = "\n".join(goals.lines)

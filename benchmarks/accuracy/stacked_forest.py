@@ -97,7 +97,7 @@ def _relay() -> str:
     body = "\n".join(lines)
     return f"""## `stacked-forest`: a relay's hot spots, simulated
 
-Everything here is simulated, the "measurements" included: see [simulation.md](simulation.md). The method has
+Everything here is simulated, the "measurements" included: see docs/simulation.md. The method has
 {len(table)} simulated rows and five chamber points. Each chamber point is scored by a fit that left it out,
 as the mean over four components. "Field" is {len(field)} further points at other powers, altitudes and
 conductivities. The paper's figures are from its own private relay and Icepak model, so this is no

@@ -72,7 +72,7 @@ def command(
         Path | None, _option("FILE.toml", "These options and the models' own. The command line wins.")
     ] = None,
 ) -> None:
-    """Train a model on a history, and score it beside persistence."""
+    """Train a model on a history, and score it beside simple baselines."""
     arguments: dict[str, Any] = locals() | {"data": data or None, "virtual": virtual or None}
     import rich
 

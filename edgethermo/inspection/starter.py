@@ -34,8 +34,12 @@ def _starter(data: Mapping[str, Any], reading: ReadOptions) -> str:
         [name for name in temperatures if name != ambient] or temperatures or [*data["channels"]][-1:]
     )
     predict = candidates[0]
+    loads = [name for name in loads if name != predict]
     copies = {name for group in data["copies"] if predict in group["channels"] for name in group["channels"]}
     inputs = [name for name in channels if name != predict and name not in copies]
+    if loads:
+        # Another hot part of the asset would follow a fault, and hide it from the estimate.
+        inputs = [name for name in inputs if name not in candidates]
 
     lines = ["# For `edgethermo train DATA --config FILE -o MODEL`. The columns are guesses: check them.", ""]
     lines.append(f"predict = {_toml([predict])}")
@@ -49,12 +53,17 @@ def _starter(data: Mapping[str, Any], reading: ReadOptions) -> str:
     ]
     lines += ["]", ""]
     if loads:
-        lines.append(f"# load = {_toml(loads[:1])}  # for three phases, list all three")
+        phases = [name for name in loads if re.sub("[123]", "", name) == re.sub("[123]", "", loads[0])]
+        lines.append(f"load = {_toml(phases)}  # lets the model follow an overload")
     if ambient and ambient != predict:
-        lines.append(f"# ambient = {_toml(ambient)}")
+        lines.append(f"ambient = {_toml(ambient)}")
+    if loads:
+        lines.append("virtual = true  # an estimate, and an alarm when the reading strays from it")
     lines += ["# limit = 90  # the temperature that raises an alarm", "", 'model = "auto"']
     if period := data["period_s"]:
-        lines.append(f"horizon = {_toml([format_duration(period), format_duration(6 * period)])}")
+        # An hour and six hours, unless the history is too short or too slow for those.
+        hour = max(min(round(3600 / period), channels.get(predict, {"count": 0})["count"] // 200), 1)
+        lines.append(f"horizon = {_toml([format_duration(ticks * period) for ticks in (hour, 6 * hour)])}")
     lines += ["", "[data]"]
     if not period:
         lines.append('# period = "1h"  # needed, as there is no time column')

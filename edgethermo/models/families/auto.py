@@ -16,6 +16,7 @@ from edgethermo.task import Fit, Task
 SHARES = (0.25, 0.5, 0.75)
 # Errors come in spells, so their spread is judged between long stretches and not between rows.
 STRETCHES = 12
+HOT_SLACK = 1.2
 
 
 class AutoOptions(BaseModel, frozen=True):
@@ -55,6 +56,10 @@ def _ranked(problem: Problem, plain: list[Candidate], blends: list[Candidate], t
     # The latest fold is the most like the future, so nothing is chosen that loses to the floor there.
     floor = problem.errors(problem.floor)[-1].mean()
     safe = [c for c in (*plain, *blends) if problem.errors(c)[-1].mean() <= floor]
+    # Of those that do well on ordinary days, none is chosen that does clearly worse on the hottest ones.
+    allowed = problem.error(problem.best(safe)) * (1 + (tie / 2 if problem.goal.ticks else 5 * tie))
+    hottest = min(problem.hot_error(c) for c in safe if problem.error(c) <= allowed)
+    safe = [candidate for candidate in safe if problem.hot_error(candidate) <= HOT_SLACK * hottest]
     best = problem.best(safe)
     tied = [candidate for candidate in safe if _is_tie(problem, candidate, best, tie)]
     choice = min(tied, key=lambda candidate: (candidate.cost, problem.error(candidate)))
@@ -67,6 +72,6 @@ def _is_tie(problem: Problem, candidate: Candidate, best: Candidate, tie: float)
     stretches = [part.mean() for part in np.array_split(behind, min(STRETCHES, len(behind)))]
     chance = max(float(np.std(stretches)) / len(stretches) ** 0.5, 0.002 * problem.error(best))
     if candidate is problem.floor or (candidate.name == "thermal" and not problem.goal.ticks):
-        # The best of many is ahead by some luck, and no fold shows how it fares in an overload.
+        # The best of many is ahead by some luck, and no fold is as hard as a real overload.
         chance, tie = 2 * chance, 5 * tie
     return bool(behind.mean() <= min(chance, tie * problem.error(best)))

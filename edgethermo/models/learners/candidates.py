@@ -57,7 +57,7 @@ class Candidate:
 
 
 class Problem:
-    """One goal with its folds. The last fold checks on the validation rows."""
+    """One goal with its folds. The last checks on the validation rows, and the first may be the hot one."""
 
     def __init__(self, task: Task, goal: Goal, features: Features, folds: int) -> None:
         self.task, self.goal, self.features = task, goal, features
@@ -103,16 +103,24 @@ class Problem:
         return np.asarray(weights / weights.mean(), np.float32)
 
     def errors(self, candidate: Candidate) -> list[Floats]:
-        """Absolute errors on each fold's check rows, and the floor's where the candidate has no answer."""
+        """Absolute errors on the check rows of each fold in time order."""
+        return self._errors(candidate)[-self.in_time_order :]
+
+    def error(self, candidate: Candidate) -> float:
+        return float(np.concatenate(self.errors(candidate)).mean(dtype=float))
+
+    def hot_error(self, candidate: Candidate) -> float:
+        """On the hottest stretches, of a fit that saw none so hot. Zero if none were held back."""
+        return float(self._errors(candidate)[0].mean()) if len(self.folds) > self.in_time_order else 0.0
+
+    def _errors(self, candidate: Candidate) -> list[Floats]:
+        """Where the candidate has no answer, the floor's error counts."""
         return [
             np.abs(np.where(np.isnan(own), floor, own) - self.truth)[fold.check]
             for fold, own, floor in zip(
                 self.folds, candidate.predictions, self.floor.predictions, strict=True
             )
         ]
-
-    def error(self, candidate: Candidate) -> float:
-        return float(np.concatenate(self.errors(candidate)).mean(dtype=float))
 
     def best(self, candidates: Sequence[Candidate]) -> Candidate:
         return min(candidates, key=self.error)

@@ -37,12 +37,19 @@ def trees(problem: Problem, *bases: Candidate) -> list[Candidate]:
 
 
 def _validate(problem: Problem, base: Candidate, matrix: Matrix, options: Boosting) -> Candidate:
-    """With the number of trees that did best on all the folds together."""
-    boosters, losses = [], np.zeros(options.trees)
-    for fold, start in zip(problem.folds, base.predictions, strict=True):
-        boosters.append(booster := _grow(problem, start, matrix, fold, options))
-        # A fold that stopped early was no longer gaining, so its last error stands for the later ones.
-        losses += len(fold.check) * np.pad(booster.errors, (0, options.trees - len(booster.errors)), "edge")
+    """With the number of trees that did best on the folds in time order together."""
+    boosters = [
+        _grow(problem, start, matrix, fold, options)
+        for fold, start in zip(problem.folds, base.predictions, strict=True)
+    ]
+    # A fold that stopped early was no longer gaining, so its last error stands for the later ones.
+    losses = np.sum(
+        [
+            len(fold.check) * np.pad(booster.errors, (0, options.trees - len(booster.errors)), "edge")
+            for fold, booster in [*zip(problem.folds, boosters, strict=True)][-problem.in_time_order :]
+        ],
+        axis=0,
+    )
     count = int(losses.argmin()) + 1
     predictions = [
         start + booster.first(count).predict(matrix.values)

@@ -1,14 +1,15 @@
 """Turns a torch module into the ONNX graph that a program holds."""
 
-import io
+import logging
 import sys
 import warnings
 
 import onnx
 import onnxscript.optimizer
 import torch
+from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
-from edgethermo_export.program import OPSET
+from edgethermo_export.program import IR_VERSION, OPSET
 
 
 def to_onnx(net: torch.nn.Module, window: int, features: int) -> onnx.ModelProto:
@@ -16,18 +17,23 @@ def to_onnx(net: torch.nn.Module, window: int, features: int) -> onnx.ModelProto
 
     The same weights give the same bytes.
     """
-    traced = io.BytesIO()
+    for talkative in ("torch.onnx", "onnxscript"):
+        logging.getLogger(talkative).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        # The dynamo exporter starts at opset 18, takes ten times as long and records source paths.
-        torch.onnx.export(
+        exported = torch.onnx.export(
             net.eval(),
             (torch.zeros(1, window, features),),
-            traced,  # type: ignore[arg-type]
             input_names=["window"],
             output_names=["prediction"],
             opset_version=OPSET,
-            dynamo=False,
+            verbose=False,
         )
-    return onnxscript.optimizer.optimize(
-        onnx.load_from_string(traced.getvalue()), input_size_limit=sys.maxsize, output_size_limit=sys.maxsize
-    )
+    assert exported
+    onnxscript.optimizer.optimize(exported.model, input_size_limit=sys.maxsize, output_size_limit=sys.maxsize)
+    # The exporter records source paths in every node.
+    ClearMetadataAndDocStringPass()(exported.model)
+    model: onnx.ModelProto = exported.model_proto
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info, *model.graph.initializer):
+        value.ClearField("metadata_props")
+    model.ir_version = IR_VERSION
+    return model
