@@ -1,5 +1,6 @@
 """The configuration: the options of `train` at the top of a TOML file, and a table for each part below."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
@@ -10,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, ValidationE
 
 from edgethermo.data import ReadOptions
 from edgethermo_runtime.errors import BadInput, unknown
+
+MAX_CHARACTERS = 1 << 20
 
 Config: TypeAlias = str | PathLike[str] | Mapping[str, Any]
 Table = TypeVar("Table", bound=BaseModel)
@@ -62,7 +65,16 @@ def read_config(config: Config | None) -> dict[str, Any]:
     if config is None or isinstance(config, Mapping):
         return dict(config or {})
     try:
-        return tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+        with Path(config).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        # The parser's work grows with the square of a key's depth.
+        if len(text) > MAX_CHARACTERS or re.search(
+            r"""\.([ \t]*([\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*\.){32}""", text
+        ):
+            raise RecursionError
+        return tomllib.loads(text)
+    except RecursionError:
+        raise BadInput(f"{config} is over 1 MiB or too deeply nested to be a configuration.") from None
     except OSError as error:
         raise BadInput(f"Cannot read the configuration {config}: {error.strerror}.") from error
     except ValueError as error:

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
-from edgethermo.data.names import one_line
+from edgethermo.data.names import one_line, split_unit, stem
 from edgethermo.data.numbers import is_missing_word, spell
 from edgethermo.data.stamps import looks_like_time, names_time
 from edgethermo.data.table import PADDING, Cells, Column, ReadLog, Table, mask, most
@@ -17,6 +18,7 @@ from edgethermo_runtime.errors import BadInput
 HEAD_ROWS = 1000
 """The header must be this near the top."""
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|average|mean|summary|合计)\b.*", re.IGNORECASE)
+_STEP = re.compile(r"delta[xt]|dt|(time|sampl(e|ing)|log(ging)?|scan)?(interval|period)|timestep")
 
 Row = list[str]
 Kind = Literal["empty", "time", "number", "text"]
@@ -33,6 +35,8 @@ class Body(NamedTuple):
         """Whether a row belongs among the readings, even if it has none."""
         if self.times:
             return any(_kind(row[at]) == "time" for at in self.times)
+        if any(row[: self.filled[0]]):
+            return False
         kinds = [_kind(row[at]) for at in self.numbers]
         is_labelled = kinds[0] == "text" and not re.search(r"\d", row[self.numbers[0]])
         if is_labelled or _SUMMARY.fullmatch(next(filter(None, row), "")) or not any(row):
@@ -66,24 +70,30 @@ def lay_out(cells: list[Cells], header_row: int | None, log: ReadLog, line_word:
         raise BadInput(f"{log.origin} has no rows below its header. Export it again.")
 
     log.facts["header"] = f"{line_word} {header + 1}" if header >= 0 else "none"
-    names = _names(head, header, len(cells))
-    units = next((row for row in head[header + 1 : first] if _is_units(row, body)), [""] * len(cells))
-    if any(units):
-        log.facts["header"] += f", with units on {line_word} {head.index(units) + 1}"
+    block = _block(head, header, first, body)
+    units = _units(head, header, block, body)
+    names = (
+        _names(head, header, [at for at in block if at != units], body) if header >= 0 else [""] * len(cells)
+    )
+    if units >= 0:
+        log.facts["header"] += f", with units on {line_word} {units + 1}"
     if footer := [row for row in tail[len(tail) - (length - end) :] if any(row)]:
         log.facts["footer"] = f"{len(footer)} left out, from {' '.join(footer[0]).strip()!r:.50}"
-    columns = [
-        Column(*parts) for parts in zip(names, (c[first:end] for c in cells), map(_unit, units), strict=True)
-    ]
-    table = Table(log, columns, np.arange(first + 1, end + 1), line_word)
+    stated = [symbol(text.strip("[]()")) for text in head[units]] if units >= 0 else [None] * len(cells)
+    columns = [Column(*parts) for parts in zip(names, (c[first:end] for c in cells), stated, strict=True)]
+    table = Table(log, columns, np.arange(first + 1, end + 1), line_word, _step(head[:first]))
     if header >= 0:
         table = _within_header(table, sum(column[header].is_valid for column in cells))
         repeats = mask(pc.equal(columns[0].cells, cells[0][header])) if head[header][0] else False
         if len(table.columns) > 1:
             blank = mask(table.columns[1].cells.is_null()) & mask(pc.is_null(table.columns[0].texts()))
             table = table.filter(~(blank | repeats))
+    # A column may hold only the labels of the rows above, or be one that no line of readings reaches.
+    start = body.filled[0] if len(block) > 2 else 0
     table.columns = [
-        column for column in table.columns if column.name or any(map(_has_content, column.sample))
+        column
+        for column in table.columns[start:]
+        if (column.name and column.cells.null_count < len(table)) or any(map(_has_content, column.sample))
     ]
     return name_columns(table)
 
@@ -105,6 +115,7 @@ def _rows(cells: list[Cells], start: int, stop: int) -> list[Row]:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
+@lru_cache(maxsize=65536)
 def _kind(text: str) -> Kind:
     if is_missing_word(text):
         return "empty"
@@ -140,8 +151,8 @@ def _header(head: list[Row], body: Body) -> int:
         labels = [head[at][position] for position in body.filled]
         return (
             sum(bool(text) and _kind(text) != "time" for text in (head[at][each] for each in labelled)),
-            any(map(names_time, labels)),
-            not _is_units(head[at], body),
+            any(map(names_time, labels)) and len(set(labels)) > 1,
+            _unit_share(head[at], body) <= 0.5,
             len({label for label in labels if _kind(label) == "text"}),
             at,
         )
@@ -152,28 +163,66 @@ def _header(head: list[Row], body: Body) -> int:
     return head.index(head[best]) if best >= 0 and 2 * merit(best)[0] >= len(labelled) else -1
 
 
-def _is_units(row: Row, body: Body) -> bool:
+def _block(head: list[Row], header: int, first: int, body: Body) -> list[int]:
+    """The rows that describe the columns: the header, those below it, and those that adjoin it above."""
+    top = header
+    while top > 0 and (top == header or head[top - 1][0]) and any(head[top - 1]):
+        top -= 1
+    return [
+        at
+        for at in range(max(top, 0), first)
+        if at == header
+        or sum(bool(head[at][n]) for n in body.numbers) >= (len(body.numbers) / 2 if at < header - 1 else 1)
+    ]
+
+
+def _unit_share(row: Row, body: Body) -> float:
     labels = [row[at] for at in body.numbers if row[at]]
-    known = [bool(find_unit(label.strip("[]()"))) for label in labels]
-    return most(label[0] in "[(" or label == "-" for label in labels) or 3 * sum(known) >= len(labels) > 0
+    if most(label[0] in "[(" or label == "-" for label in labels):
+        return 1
+    return sum(bool(find_unit(label.strip("[]()"))) for label in labels) / max(len(labels), 1)
 
 
-def _unit(text: str) -> str | None:
-    return symbol(text.strip("[]()"))
+def _units(head: list[Row], header: int, block: list[int], body: Body) -> int:
+    """The row of units, or -1. Above the header, where titles stand, it takes more evidence."""
+    shares = {at: _unit_share(head[at], body) for at in block if at != header}
+    best = max(shares, key=shares.__getitem__, default=-1)
+    return best if best >= 0 and shares[best] >= (1 / 3 if best > header else 2 / 3) else -1
 
 
-def _names(head: list[Row], header: int, width: int) -> Row:
-    if header < 0:
-        return [""] * width
+def _names(head: list[Row], header: int, block: list[int], body: Body) -> Row:
+    """Where the header does not tell the readings apart in words, the other rows that do are added."""
     names = [re.sub(r"^(#|//) ?(?=\w)", "", head[header][0]), *head[header][1:]]
-    labels = [name for name in names if _has_content(name)]
-    if header and len(set(labels)) < len(labels) and sum(map(bool, head[header - 1])) > 1:
-        # A row of groups above tells repeated names apart. A merged cell fills only its first column.
-        group = ""
-        for at, label in enumerate(head[header - 1]):
-            group = label or group
-            names[at] = f"{group} {names[at]}" if names[at] else ""
-    return [name if name.strip(",;|") else "" for name in names]
+    names = [name if name.strip(",;|") else "" for name in names]
+    places = [at for at in body.numbers if at or not any(head[row][0] for row in block if row != header)]
+    labels = [names[at] for at in places if _has_content(names[at])]
+    if len(set(labels)) == len(labels) and not most(map(spell, labels)):
+        return names
+    parts: list[Row] = [[] for _ in places]
+    for number in block:
+        row = head[number]
+        if number < header and not (row[0] and len(block) > 2):
+            # A merged cell fills only its first column.
+            lasts = np.maximum.accumulate([at if text else 0 for at, text in enumerate(row)])
+            row = [row[at] for at in lasts] if sum(map(bool, row)) > 1 else row
+        longer = [[*part, row[at]] for part, at in zip(parts, places, strict=True)]
+        tells_apart = len(set(map(tuple, longer))) > len(set(map(tuple, parts)))
+        is_header = number == header and (len(block) == 2 or any(names_time(row[at]) for at in body.times))
+        if (tells_apart or is_header) and most(_kind(row[at]) == "text" for at in places if row[at]):
+            parts = longer
+    for at, part in zip(places, parts, strict=True):
+        names[at] = " ".join(filter(None, part)) or names[at]
+    return names
+
+
+def _step(above: list[Row]) -> float | None:
+    """The seconds between rows, if a labelled row above them states that."""
+    for label, *cells in above:
+        stated = spell(next(filter(None, cells), "")) if _STEP.fullmatch(stem(label.rstrip(":="))) else None
+        unit = stated and find_unit(stated.unit or split_unit(label.rstrip(":="))[1] or "s")
+        if stated and unit and unit.quantity == "time" and not stated.is_ambiguous:
+            return max(next(iter(stated.values.values())) * unit.scale, 0) or None
+    return None
 
 
 def _within_header(table: Table, width: int) -> Table:

@@ -68,6 +68,8 @@ def holds_numbers(column: Column) -> bool:
     if not column.is_text:
         kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
         return pa.types.is_null(column.cells.type) or any(kind(column.cells.type) for kind in kinds)
+    if column.is_plain:
+        return True
     texts = [text for text in column.sample if not is_missing_word(text)]
     if not texts or _is_switch(column):
         return True
@@ -84,6 +86,8 @@ def decimal_mark(columns: Iterable[Column]) -> str | None:
             # A workbook's own numbers end in e0, and say nothing about how its text is written.
             if spelling and len(spelling.values) == 1 and not text.endswith("e0"):
                 marks |= spelling.values.keys()
+                if column.is_plain:
+                    break
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -93,7 +97,7 @@ def read_numbers(table: Table, column: Column, mark: str | None) -> tuple[Double
         return _doubles(column.texts()), None
     if not column.is_text:
         return _doubles(column.cells), None
-    if _is_switch(column):
+    if not column.is_plain and _is_switch(column):
         codes, spellings = column.codes()
         return np.array([_SWITCH.get(text.casefold(), np.nan) for text in spellings])[codes], None
     with suppress(pa.ArrowInvalid):

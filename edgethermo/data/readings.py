@@ -80,7 +80,7 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
     # Where a model has learnt a channel's rules, they alone say what is a code, as they do on a device.
     learnt = {stem(channel.name) for channel in wanted.channels if channel.rules != Rules()}
     kept = [f"{name}=keep" for name in alike if stem(name) in learnt]
-    sentinels = remove_sentinels(series, (*missing_entries(options, alike), *kept))
+    sentinels = remove_sentinels(series, (*missing_entries(options, alike), *kept), overall)
     readings = Readings(series, first.axis, zone, logs, overall, ignored, sentinels)
     if readings.sentinels:
         codes = sorted({code for counts in readings.sentinels.values() for code in counts})
@@ -217,7 +217,7 @@ def _stack(group: list[tuple[Part, Series]], wanted: Wanted) -> Series:
     for part, one in group:
         if one.unit not in (None, channel.unit):
             # A code for no reading is only recognisable before conversion.
-            remove_sentinels([one], ())
+            remove_sentinels([one], (), part.log)
             one.values = in_unit_of(channel, replace(one, quantity=stated), part.log.origin)
             part.log.warn(f"{one.name!r} is converted from {one.unit} to {channel.unit}.")
     ordered = sorted(group, key=lambda entry: entry[1].times[0])

@@ -1,6 +1,6 @@
 """Numbers that loggers write in place of a reading.
 
-Whether a code is a reading depends only on what came before it, so later rows change no earlier sample.
+Whether a known code is a reading depends only on what came before it, so later rows change no earlier sample.
 """
 
 from collections.abc import Collection, Sequence
@@ -21,6 +21,8 @@ from edgethermo_runtime.interface import FAR, LOGGER_CODES, Channel, Rules
 DOUBTFUL_CODES = (-99, -99.9, -99.99, -127, -200, -327.68, -888, 327.67, 655.35, 888.8, 999, 999.9, 999.99)
 """A load or a pressure may well read these, so they need more evidence than the other `LOGGER_CODES`."""
 OVERFLOW = 1e30
+STRAY, ABSURD = 30, 1000
+"""Times the largest of a channel's other readings."""
 _ALL = (*LOGGER_CODES, *DOUBTFUL_CODES)
 _DOUBTFUL = np.array(DOUBTFUL_CODES, np.float32)
 
@@ -58,7 +60,9 @@ def _breaking(values: Doubles, rules: Rules) -> Mask:
     return bad
 
 
-def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str, dict[float, int]]:
+def remove_sentinels(
+    series: list[Series], missing: tuple[str, ...], log: ReadLog
+) -> dict[str, dict[float, int]]:
     """Turns them into NaN, and counts each code by series. `missing` has the user's codes, or `keep`."""
     suspects = {one.name: np.flatnonzero(_among(one.values, _ALL)) for one in series}
     shared = _shared_since(series, suspects)
@@ -73,12 +77,35 @@ def remove_sentinels(series: list[Series], missing: tuple[str, ...]) -> dict[str
         rows = suspects[one.name]
         if len(rows) and "keep" not in given:
             found[rows] |= _are_codes(one, rows, found, shared)
+        if "keep" not in given:
+            found |= _absurd(one, np.where(found, 0, np.nan_to_num(np.abs(one.values))), log)
         if found.any():
             values, numbers = np.unique(one.values[found], return_counts=True)
             counts[one.name] = dict(zip(values.tolist(), numbers.tolist(), strict=True))
             one.raw = one.values.copy()
             one.values[found] = np.nan
     return counts
+
+
+def _absurd(one: Series, sizes: Doubles, log: ReadLog) -> Mask:
+    """A few values with nothing between them and the rest are codes. Less far out, they are only named."""
+    some = sizes[:: len(sizes) // 10_000 + 1]
+    if not some.any() or sizes.max() < STRAY * np.median(some[some > 0]):
+        return np.zeros(len(sizes), bool)
+    levels = np.unique(sizes[sizes > 0])
+    ratios = levels[1:] / levels[:-1]
+    is_few = np.arange(len(ratios), 0, -1) <= max(3, len(levels) // 50)
+    is_stray = is_few & (ratios > STRAY) & (levels[:-1] >= np.median(some[some > 0]))
+    is_absurd = is_stray & (
+        levels[1:] > 2000 if is_temperature(one.unit) else (ratios > ABSURD) & (levels[1:] > 1e5)
+    )
+    limit = levels[1:][is_absurd].min(initial=np.inf)
+    if (stray := levels[1:][is_stray].min(initial=np.inf)) < limit:
+        value = one.values[np.argmax(sizes == stray)]
+        log.warn(
+            f"{one.name!r} reads {value:g}, far from its other readings. If that is a code, see --missing."
+        )
+    return np.asarray(sizes >= limit)
 
 
 def known_codes(

@@ -3,20 +3,22 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from edgethermo.data.names import fold, namesakes, one_line, split_unit, words
 from edgethermo.data.numbers import decimal_mark, holds_numbers, read_numbers, spell
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.saved import missing_entries, with_saved_columns
-from edgethermo.data.stamps import looks_like_time, names_time
 from edgethermo.data.table import Column, Doubles, Integers, Mask, ReadLog, Table, mask, most
+from edgethermo.data.stamps import SECOND, looks_like_time, names_time
 from edgethermo.data.tags import Form, find_form, find_quality, good_rows, group_rows
 from edgethermo.data.timeline import Timeline, find_time, read_timeline, require_times
-from edgethermo.data.units import symbol
+from edgethermo.data.units import convertible, symbol
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel
 
@@ -25,8 +27,10 @@ Axis = Literal["dates", "elapsed", "rows"]
 
 _Values = dict[Column, tuple[Doubles, str | None]]
 _COUNTER = re.compile(
-    r"#|no\.?|nr\.?|n°|id|idx|index|record|row|line|scan|sample|序号|column1|unnamed:0|indexlevel0"
+    r"(record|rec|row|line|scan|sample|sweep|seq)?(#|no\.?|nr\.?|n°|num|number|id|idx|index|count|counter)?|"
+    r"序号|(column|unnamed:|indexlevel)\d"
 )
+_PER_SECOND = (1 / 86400, 1 / 3600, 1 / 60, 1, 1e3, 1e6, 1e9)
 _NEARLY_A_NUMBER = re.compile(r"[-+<>]?\d[\d.,]* ?\D{1,12}\d?")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -93,6 +97,9 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
     options, log = with_saved_columns(table, options), table.log
     log.facts["rows"] = f"{len(table):,}"
     time = find_time(table, options)
+    if table.step_s and not (time.chosen or options.period):
+        log.warn(f"the rows are {table.step_s:g} s apart, as the lines above them say. See --period.")
+        time = time._replace(chosen=[Column("time (s)", pa.array(np.arange(len(table)) * table.step_s))])
     rest = [column for column in table.columns if column not in (*time.chosen, *time.others)]
     qualities = find_quality(table, rest, options)
     rest = [column for column in rest if column not in qualities]
@@ -104,6 +111,15 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
         timeline = None
 
     readings = _read_values(table, form, options)
+    before_time = (
+        set(takewhile(lambda column: column not in time.chosen, table.columns)) if timeline else set()
+    )
+    for column in [] if form.is_long else list(readings):
+        is_first = column in before_time
+        if _counts_rows(column, *readings[column], is_first, len(readings) > 1) or (
+            timeline and len(readings) > 1 and _repeats_time(column, *readings[column], timeline)
+        ):
+            del readings[column]
     filled = np.zeros(len(table), bool)
     for values, _ in readings.values():
         filled |= ~np.isnan(values)
@@ -122,7 +138,8 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
     series = list(_split(table, form, timeline, rows, readings, wanted))
     if form.keys:
         log.facts["signals"] = "named by " + " and ".join(key.name for key in form.keys)
-    unread = [column for column in rest if column not in (*readings, *form.keys, form.unit)]
+    used = {*readings, *form.keys, form.unit}
+    unread = [column for column in rest if column not in used]
     for column in unread:
         if not (form.is_long or holds_numbers(column)) and most(
             map(_NEARLY_A_NUMBER.fullmatch, column.sample)
@@ -179,8 +196,7 @@ def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
         mark = options.decimal or decimal_mark([column]) or shared_mark
         values, unit = read_numbers(table, _without_words(column, options), mark)
         values[np.abs(values) > _FLOAT32_MAX] = np.nan
-        if not _is_counter(column, values):
-            readings[column] = (values, unit or column.unit or split_unit(column.name)[1])
+        readings[column] = (values, unit or column.unit or split_unit(column.name)[1])
     return readings
 
 
@@ -224,14 +240,39 @@ def _without_words(column: Column, options: ReadOptions) -> Column:
     return replace(column, cells=pc.if_else(mask(pc.is_in(texts, pc.cast(given, "string"))), None, texts))
 
 
-def _is_counter(column: Column, values: Doubles) -> bool:
-    if not _COUNTER.fullmatch(fold(column.name)):
-        return False
-    numbers = values[~np.isnan(values)]
+def _counts_rows(column: Column, values: Doubles, unit: str | None, is_first: bool, has_others: bool) -> bool:
+    """Readings too may rise by one, so the name, the place before the time or a start at 1 must agree."""
+    numbers = values[:100_000][~np.isnan(values[:100_000])]
     steps = np.diff(numbers)
     if not len(steps) or (numbers % 1).any():
         return False
-    return bool((np.abs(steps) == 1).mean() > 0.5 or (fold(column.name) == "id" and (steps > 0).all()))
+    if _COUNTER.fullmatch(fold(column.name)) and (is_first or not re.match(r"column [^1]", column.name)):
+        return bool((np.abs(steps) == 1).mean() > 0.5 or (fold(column.name) == "id" and (steps > 0).all()))
+    is_placed = is_first or numbers[0] == 1
+    return bool(
+        is_placed
+        and has_others
+        and not unit
+        and len(steps) >= 9
+        and max((steps == 1).mean(), (steps == -1).mean()) > 0.9
+    )
+
+
+def _repeats_time(column: Column, values: Doubles, unit: str | None, timeline: Timeline) -> bool:
+    """Whether a column is the time again, since an epoch or since the start."""
+    rows = np.arange(0, len(values), len(values) // 1000 + 1)
+    rows = rows[timeline.stamps.valid[rows] & ~np.isnan(values[rows])]
+    seconds, numbers = timeline.stamps.wall[rows] / SECOND, values[rows]
+    if len(rows) < 5 or not np.ptp(seconds) or not np.ptp(numbers):
+        return False
+    rate = np.ptp(numbers) / np.ptp(seconds)
+    # An hour's slack is for a clock that keeps daylight saving beside one that does not.
+    slack = np.ptp(seconds) / 100 + (3600 if np.ptp(seconds) > 7 * 86400 else 0)
+    if np.ptp(numbers / rate - seconds) > slack:
+        return False
+    is_named = names_time(column.name) or (bool(unit) and convertible(unit or "", "s"))
+    is_far_or_fast = numbers.min() > 3e4 or (numbers.min() == 0 and np.ptp(numbers) > 2 * len(values))
+    return is_named or bool(not unit and is_far_or_fast and np.isclose(rate, _PER_SECOND, 0.01, 0).any())
 
 
 def _in_order(

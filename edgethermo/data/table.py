@@ -1,5 +1,6 @@
 """One file's columns under their names, before anything is known about what they mean."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ Doubles: TypeAlias = NDArray[np.float64]
 
 PADDING = ' \t\n"\xa0\u3000\ufeff'
 _SAMPLE = 150
+_PLAIN = re.compile(r"(-?\d+(\.\d+)?;)+|(-?\d+(,\d+)?;)+")
 
 
 @dataclass
@@ -59,6 +61,11 @@ class Column:
             found = _spread(self.texts().drop_null())
         return list(found.to_pylist())
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the sample is bare numbers with one decimal mark, which need no closer look."""
+        return bool(self.sample) and _PLAIN.fullmatch(";".join(self.sample) + ";") is not None
+
     def codes(self) -> tuple[Integers, list[str]]:
         """Each cell as an index into the column's distinct texts. An empty cell's text is ''."""
         return distinct(self.texts().fill_null(""))
@@ -71,6 +78,8 @@ class Table:
     lines: Integers
     """Where each row is in the source, from 1."""
     line_word: str = "row"
+    step_s: float | None = None
+    """The time between rows, as the lines above them state it."""
 
     def __len__(self) -> int:
         return len(self.lines)

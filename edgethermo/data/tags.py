@@ -65,8 +65,11 @@ def find_form(table: Table, columns: list[Column], times: Integers | None, optio
     else:
         # Beside several columns of readings, a column called `unit` names a machine.
         labels = [label for label in labels if label is not unit or value is None]
-        keys = _keys(labels, times, has_value=value in named, is_alone=len(measured) == 1)
+        keys = _keys(labels, times, has_value=value in named, measured=measured)
     varying = [key for key in keys if len(set(key.sample)) > 1 or len(key.codes()[1]) > 1]
+    if varying and not value and not any(map(_names_asset, varying)):
+        measured = _varying_within([key.codes()[0] for key in varying], measured)
+        value = measured[0] if len(measured) == 1 else None
     tags = [key for key in keys if _TAG.fullmatch(fold(key.name))]
     is_value = bool(options.value_column) or value in named
     is_alone = measured == [value]
@@ -195,7 +198,7 @@ def _is_identity(column: Column) -> bool:
     return is_named and bool(column.sample) and all(_code(text) is not None for text in column.sample)
 
 
-def _keys(labels: list[Column], times: Integers, has_value: bool, is_alone: bool) -> list[Column]:
+def _keys(labels: list[Column], times: Integers, has_value: bool, measured: list[Column]) -> list[Column]:
     """The labels that tell apart signals which share the same stretch of time."""
     codes = {label: label.codes()[0] for label in labels}
     # A label that rarely repeats, such as a record's id or a comment, names no signal.
@@ -209,7 +212,7 @@ def _keys(labels: list[Column], times: Integers, has_value: bool, is_alone: bool
         is_crowded = clashes >= len(times) / 5
         if not _names_owner(label):
             is_key = is_crowded and left <= clashes * (0.55 if has_value else 0.1)
-            is_key |= has_value and is_alone and not keys and _changes(codes[label], times) > 0.9
+            is_key |= not keys and _takes_turns(codes[label], times, measured)
         elif keys:
             is_key = _count(own) < _count([*own, codes[label]]) <= len(times) / 2
         else:
@@ -219,6 +222,24 @@ def _keys(labels: list[Column], times: Integers, has_value: bool, is_alone: bool
         if is_key:
             keys.append(label)
     return sorted(keys, key=lambda key: not _names_asset(key))
+
+
+def _takes_turns(codes: Integers, times: Integers, measured: list[Column]) -> bool:
+    """Whether a label's stretches of rows cover the same time, or its rows alternate beside one reading."""
+    changes, stretches = _changes(codes, times), np.count_nonzero(np.diff(codes)) + 1
+    if 1 < stretches == codes.max() + 1:
+        return bool(changes * len(times) > 3 * stretches)
+    return changes > 0.9 and len(_varying_within([codes], measured)) == 1
+
+
+def _varying_within(keys: list[Integers], columns: list[Column]) -> list[Column]:
+    """Less those that only number the keys."""
+    count = _count(keys)
+    return [
+        column
+        for column in columns
+        if len(set(column.sample)) != count or _count([*keys, column.codes()[0]]) > count
+    ]
 
 
 def _changes(codes: Integers, times: Integers) -> float:

@@ -181,6 +181,8 @@ def _kind(column: Column) -> str | None:
         return "stamp" if (_moments(column.cells).wall % DAY).any() else "date"
     if not column.is_text and not (pa.types.is_integer(kind) and names_time(column.name)):
         return None
+    if column.is_plain and not names_time(column.name):
+        return None
     if _is_compact(column):
         return "date" if len(column.sample[0]) == 8 else "stamp"
     if most(_CLOCK.match(text) and ("." not in text[:3] or _is_hour(column)) for text in column.sample):

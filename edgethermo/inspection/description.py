@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from edgethermo.data.history import History
@@ -24,6 +25,8 @@ from edgethermo_runtime.stepping.clock import Clock
 ALIKE = 0.98
 """The correlation from which two channels look like copies."""
 _LISTED = 10
+_BLOCK = 128
+"""Channels to correlate at once, which bounds the memory for a wide table."""
 _TEMPERATURE = re.compile(r"(?i:temp|oil(?!.*level)|winding|hot.?spot|ambient)|温度|^[OWA]?TI?(?![A-Za-z])")
 _STATISTIC = re.compile(r"(min|max|ave|avg|mean|average|minimum|maximum)$|^(min|max|avg|mean)", re.IGNORECASE)
 _DEFAULTS = ReadOptions()
@@ -143,23 +146,29 @@ def _describe_ticks(description: Description, history: History) -> None:
     description.end = description.end or clock.stamp(history.times[-1])
     description.gaps = stretches(np.asarray(np.isnan(history.samples).all(axis=1)))
 
-    def check(name: str) -> None:
-        channel, values = description.channels[name], history.column(name).copy()
+    def check(name: str, column: Floats) -> None:
+        channel, values = description.channels[name], column.copy()
         limits = learn_limits(values, clock.period_s, temperature=channel.is_temperature)
         channel.missing_ticks = int(np.isnan(values).sum())
         channel.frozen = stretches(frozen_rows(values, limits))
         # The usual range is what is left once wild readings and drops to zero are set aside.
         channel.implausible = stretches((values < limits.usual_low) | (values > limits.usual_high))
 
-    with ThreadPoolExecutor(2) as threads:
-        list(threads.map(check, history.names))
+    # Threads gain only where numpy has long arrays to work on.
+    with ThreadPoolExecutor(2 if len(history) > 100_000 else 1) as threads:
+        list(threads.map(check, history.names, history.samples.T))
     description.copies = _copies(history.names, history.samples)
 
 
 def _copies(names: list[str], samples: Floats) -> list[Copies]:
     """Groups that move as one, or are statistics of one signal."""
-    correlation = np.abs(_correlation(samples[:: samples.size // 5_000_000 + 1]))
-    _, groups = connected_components(correlation >= ALIKE, directed=False)
+    rows = samples[:: samples.size // 5_000_000 + 1]
+    correlation = np.zeros((len(names), len(names)), np.float32)
+    for start in range(0, len(names), _BLOCK):
+        own, later = slice(start, start + _BLOCK), slice(start, None)
+        correlation[own, later] = np.abs(_correlation(rows[:, own], rows[:, later]))
+        correlation[later, own] = correlation[own, later].T
+    _, groups = connected_components(csr_array(correlation >= ALIKE), directed=False)
     found = []
     for group in np.flatnonzero(np.bincount(groups) > 1):
         members = np.flatnonzero(groups == group)
@@ -178,14 +187,16 @@ def _copies(names: list[str], samples: Floats) -> list[Copies]:
     return found + [Copies(group, "statistics of one signal") for group in related if set(group) not in said]
 
 
-def _correlation(samples: Floats) -> np.ndarray:
+def _correlation(left: Floats, right: Floats) -> np.ndarray:
     """Of each pair, over the rows that have both. Zero where those are few or one is constant."""
-    present = (~np.isnan(samples)).astype(np.float64)
-    values = np.nan_to_num(samples).astype(np.float64)
-    values = (values - values.sum(axis=0) / np.maximum(present.sum(axis=0), 1)) * present
-    counts, sums = present.T @ present, values.T @ present
+    (x, has_x), (y, has_y) = _centred(left), _centred(right)
+    counts, sum_x, sum_y = has_x.T @ has_y, x.T @ has_y, has_x.T @ y
     with np.errstate(all="ignore"):
-        spread = (values**2).T @ present - sums**2 / counts
-        correlation = (values.T @ values - sums * sums.T / counts) / np.sqrt(spread * spread.T)
-    varies = spread > 1e-9 * counts
-    return np.where((counts >= 20) & varies & varies.T, correlation, 0)
+        spread_x, spread_y = (x**2).T @ has_y - sum_x**2 / counts, has_x.T @ y**2 - sum_y**2 / counts
+        correlation = (x.T @ y - sum_x * sum_y / counts) / np.sqrt(spread_x * spread_y)
+    return np.where((counts >= 20) & (np.minimum(spread_x, spread_y) > 1e-9 * counts), correlation, 0)
+
+
+def _centred(samples: Floats) -> tuple[np.ndarray, np.ndarray]:
+    present, values = (~np.isnan(samples)).astype(np.float64), np.nan_to_num(samples).astype(np.float64)
+    return (values - values.sum(axis=0) / np.maximum(present.sum(axis=0), 1)) * present, present

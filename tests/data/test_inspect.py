@@ -1,5 +1,7 @@
 import json
+import re
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,3 +84,10 @@ def test_the_starting_configuration_is_valid_and_leaves_out_copies(troubled, tmp
     assert section(config, "data", ReadOptions) == reading
     with pytest.raises(BadInput, match="exists"):
         write_starter(found, reading, path)
+
+
+def test_the_manual_lists_every_reading_option():
+    page = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
+    table = page.partition("## Options")[2].partition("## inspect")[0]
+    keys = {flag.replace("-", "_") for flag in re.findall(r"`--([a-z-]+)", table)}
+    assert keys - {"unit", "quantity"} | {"units", "quantities"} == set(ReadOptions.model_fields)

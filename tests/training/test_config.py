@@ -50,3 +50,19 @@ def test_a_broken_file_is_named(tmp_path, content, message):
     (tmp_path / "unit.toml").write_bytes(content)
     with pytest.raises(BadInput, match=f"unit.toml.*{message}"):
         read_config(tmp_path / "unit.toml")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a = " + "[" * 5000 + "]" * 5000,
+        "a." * 100_000 + "a = 1",
+        "[" + '"a" . ' * 50_000 + "a]",
+        "#" * (2 << 20),
+    ],
+    ids=["lists", "keys", "quoted keys", "size"],
+)
+def test_a_configuration_past_the_limits_is_refused(tmp_path, text):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(BadInput, match="over 1 MiB or too deeply nested"):
+        read_config(tmp_path / "a.toml")
