@@ -18,22 +18,25 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
-from edgethermo.models.imported.opsets import at_opset
 from edgethermo.progress import note, track
 from edgethermo_export.backends import native
 from edgethermo_export.build.replay import shared_library
 from edgethermo_export.build.targets import load_target
+from edgethermo_export.passes.lowering import RULES, lower
+from edgethermo_export.passes.tracing import NotStatic
 from edgethermo_export.program import IR_VERSION, OPSET, OUTPUTS, Delay, Floats, Graph, Program
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Durable, Interface, Output
 from edgethermo_runtime.runners.native import NativeRunner
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+NOT_IN_OPSET = "a form that opset 17 lacks"
 CASES_PER_COMPILE = 60
+OPERATORS = native.SUPPORTED_OPERATORS | RULES.keys()
 
 # Every input of these is data. Of any other operator only the first is, and the rest become constants.
 ALL_DATA = {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Sum", "Concat", "MatMul", "Where", "And", "Or"}
-ALL_DATA |= {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+ALL_DATA |= {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Einsum", "Mean", "Mod", "Xor"}
 
 
 class Trial(NamedTuple):
@@ -52,17 +55,20 @@ def cases_for(operators: Iterable[str]) -> list[TestCase]:
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
     single = [case for case in cases if len(case.model.graph.node) == 1 and "expanded" not in case.name]
-    return [case for case in single if operator_of(case) in operators and not case.model.graph.node[0].domain]
+    return [case for case in single if operator_of(case) in operators]
 
 
 def applies(case: TestCase) -> bool:
-    """Whether signals can carry the case's data and results: they are float32 or boolean, and not empty."""
+    """Whether signals can carry its data and results: float32, boolean or small whole numbers, not empty."""
     inputs, outputs = case.data_sets[0]
     data = inputs if operator_of(case) in ALL_DATA else inputs[:1]
     if not all(isinstance(value, np.ndarray | np.generic) and value.size for value in (*data, *outputs)):
         return False
-    carried = (*data, *outputs) if operator_of(case) != "Shape" else data
-    return all(value.dtype in (np.float32, np.bool_) for value in carried)
+    return all(
+        value.dtype in (np.float32, np.bool_)
+        or (value.dtype.kind in "iu" and np.abs(value.astype(float)).max() < 2**24)
+        for value in (*data, *outputs)
+    )
 
 
 def prepare(case: TestCase) -> Trial:
@@ -96,10 +102,11 @@ def prepare(case: TestCase) -> Trial:
     expected = np.concatenate([np.ravel(output) for output in outputs]).astype(np.float32)
     graph.output.append(helper.make_tensor_value_info("all", TensorProto.FLOAT, expected.shape))
     # The Cast around the case needs opset 6, and no operator that is tested below that changed before it.
-    model.opset_import[0].version = max(model.opset_import[0].version, 6)
+    versions = {"": OPSET} | {entry.domain: entry.version for entry in model.opset_import}
+    del model.opset_import[:]
+    model.opset_import.extend(helper.make_opsetid(d, v if d else max(v, 6)) for d, v in versions.items())
     model.ir_version = max(model.ir_version, IR_VERSION)
-    converted = at_opset(model, OPSET)
-    converted.ir_version = IR_VERSION
+    converted = lower(model)
     net = Graph(converted, tuple(delay.output for delay in delays), (case.name,), is_net=len(delays) == 1)
     result = Delay(np.zeros_like(expected), case.name, f"{case.name}/kept", durable=Durable(case.name))
     trial = Trial(case, (*delays, net, result), expected)
@@ -144,7 +151,7 @@ def run(cases: list[TestCase]) -> tuple[dict[str, Counter[str]], dict[str, set[s
             continue
         try:
             trials.append(prepare(case))
-        except BadInput as refusal:
+        except (BadInput, NotStatic) as refusal:
             counts[operator]["refused" if operator in str(refusal) else "wrong"] += 1
             reasons[operator].add(_reason(str(refusal), operator))
     for start in track(range(0, len(trials), CASES_PER_COMPILE), "Compiling"):
@@ -160,43 +167,41 @@ def run(cases: list[TestCase]) -> tuple[dict[str, Counter[str]], dict[str, set[s
 
 def _reason(refusal: str, operator: str) -> str:
     if "cannot be converted" in refusal:
-        return "a form that opset 17 lacks"
+        return NOT_IN_OPSET
     return refusal.partition(f"operator {operator}")[2].partition(". Export")[0].strip() or refusal
 
 
 def page(counts: dict[str, Counter[str]], reasons: dict[str, set[str]]) -> str:
-    outcomes = ("passed", "refused", "wrong", "other types")
     total = sum(counts.values(), Counter())
-    rows = "\n".join(
-        " | ".join(
-            ["", name, *(str(counts[name][o]) for o in outcomes), "; ".join(sorted(reasons[name])), ""]
-        ).strip()
-        for name in sorted(native.SUPPORTED_OPERATORS)
-    )
+    newer = [name for name in sorted(reasons) if NOT_IN_OPSET in reasons[name]]
+    forms = [f"{name} {form}" for name in sorted(reasons) for form in sorted(reasons[name] - {NOT_IN_OPSET})]
     return f"""\
 # ONNX operators
 
-The `native` back end compiles these {len(counts)} operators. Any other is fine where it works on constants,
-and [`import`](import.md) rewrites newer ones that ONNX defines as functions, such as `Gelu` and `Mish`.
-For anything else `export` names the operator, and `--backend onnx` runs it.
+A model that uses these operators compiles to native code for every target.
 
-`python -m benchmarks.operators` writes this page. It takes each single-operator test case of onnx \
+**Compiled directly:** {", ".join(sorted(native.SUPPORTED_OPERATORS))}.
+
+**Rewritten by [`import`](import.md):** {", ".join(sorted(OPERATORS - native.SUPPORTED_OPERATORS))}, \
+TreeEnsembleRegressor, and those that ONNX defines as functions, such as Gelu.
+
+Any other operator works on constants alone. `export` names it, and `--backend onnx` runs it.
+
+## Conformance
+
+`python -m benchmarks.operators` writes this page. It compiles the single-operator test cases of onnx \
 {onnx.__version__},
-makes weights, shapes and axes constant, converts it to opset {OPSET} as `import` does, and compiles it for
-this machine, as vector code and as plain C. A case passes if both are within its own tolerance.
+with constant weights, as vector code and as plain C.
 
-**{total["passed"]} cases pass, {total["refused"]} are refused with an error that names the operator, and \
-{total["wrong"]} are wrong.**
-Another {total["other types"]} are not run, because their data is empty or is not float32 or boolean.
+**{total["passed"]} cases pass, {total["refused"]} are refused by name, and {total["wrong"]} are wrong.**
+Another {total["other types"]} have empty data, or types that a signal cannot carry.
 
-| Operator | Passed | Refused | Wrong | Not run | What is refused or wrong |
-|---|--:|--:|--:|--:|---|
-{rows}
+Refused: {"; ".join(forms)}; and forms that opset {OPSET} lacks of {", ".join(newer)}.
 """
 
 
 if __name__ == "__main__":
-    counts, reasons = run(cases_for(native.SUPPORTED_OPERATORS))
+    counts, reasons = run(cases_for(OPERATORS))
     PAGE.write_text(page(counts, reasons), encoding="utf-8")
     total = sum(counts.values(), Counter())
     print(", ".join(f"{count} {outcome}" for outcome, count in total.items()))

@@ -27,8 +27,13 @@ def command(
         int | None, typer.Option(min=1, help="Ticks that a net reads, where its input's shape does not say.")
     ] = None,
     channels_first: Annotated[
-        bool, typer.Option("--channels-first", help="The net's input is (1, channels, window).")
-    ] = False,
+        bool | None,
+        typer.Option("--channels-first/--channels-last", help="Whether a net reads (1, channels, window)."),
+    ] = None,
+    category: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="An input that LightGBM got as a pandas category. Repeats."),
+    ] = None,
     data: Annotated[
         list[Path] | None, typer.Option(help="Real samples to check the model on. Repeats.")
     ] = None,
@@ -47,7 +52,7 @@ def command(
         list[str] | None, typer.Option(metavar="[COLUMN=]DEGREES", help="Raises alarm_warning. Repeats.")
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(help="A TOML file with sensor checks or reading options.")
+        Path | None, typer.Option(help="A TOML file with lags, sensor checks or reading options.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Fixes the made-up samples of the golden trace.")] = 0,
 ) -> None:
@@ -65,6 +70,7 @@ def command(
         output=output,
         window=window,
         channels_first=channels_first,
+        categories=category or (),
         data=data or None,
         reading=reading,
         config=config,

@@ -14,8 +14,8 @@ from edgethermo.data.names import fold, namesakes, one_line, split_unit, words
 from edgethermo.data.numbers import decimal_mark, holds_numbers, read_numbers, spell
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.saved import missing_entries, with_saved_columns
-from edgethermo.data.table import Column, Doubles, Integers, Mask, ReadLog, Table, mask, most
 from edgethermo.data.stamps import SECOND, looks_like_time, names_time
+from edgethermo.data.table import Column, Doubles, Integers, Mask, ReadLog, Table, mask, most
 from edgethermo.data.tags import Form, find_form, find_quality, good_rows, group_rows
 from edgethermo.data.timeline import Timeline, find_time, read_timeline, require_times
 from edgethermo.data.units import convertible, symbol

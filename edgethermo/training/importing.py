@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from rich.console import RenderableType
 
 from edgethermo.config import Config, read_config
@@ -16,25 +15,25 @@ from edgethermo.data import Data, ReadOptions, match_column, read_history
 from edgethermo.data.durations import parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.names import split_unit
+from edgethermo.models.imported.check import Trial, check
 from edgethermo.models.imported.formats import open_source
-from edgethermo.models.imported.source import Source
+from edgethermo.models.imported.inputs import Input, as_signal, declared_inputs
+from edgethermo.models.imported.source import Layout, Source
 from edgethermo.monitor.options import TABLES
 from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import check_sensors, learn_sensors
-from edgethermo.monitor.sensors import LARGEST, Sensors
+from edgethermo.monitor.sensors import Sensors
 from edgethermo.progress import note
-from edgethermo.task import Fit, Goal
+from edgethermo.task import Fit
 from edgethermo.training.configuration import Configuration, configure
 from edgethermo.training.dataset import Dataset, goals_for, read_dataset, with_roles
 from edgethermo.training.saving import save
-from edgethermo_export.assembly import tracing
 from edgethermo_export.atomic import require_replaceable
 from edgethermo_export.program.model import INDEX, Model
-from edgethermo_export.program.reference import Reference
-from edgethermo_export.signals import Feedback, Signal, any_of, channel, concat, fill, isnan, minimum, where
-from edgethermo_runtime.errors import BadInput, CheckFailed, unknown
-from edgethermo_runtime.interface import REJECTED, Channel, Output, Timing
-from edgethermo_runtime.parity import Parity, compare
+from edgethermo_export.signals import Signal, any_of, concat, isnan, where
+from edgethermo_runtime.errors import BadInput, unknown
+from edgethermo_runtime.interface import REJECTED, Channel, Timing
+from edgethermo_runtime.parity import Parity
 from edgethermo_runtime.stepping.clock import find_zone
 
 MONITOR_OPTIONS = ("horizon", "limit", "warning", "load", "ambient", "split")
@@ -73,7 +72,8 @@ def import_model(
     output: str | os.PathLike[str],
     period: str | None = None,
     window: int | None = None,
-    channels_first: bool = False,
+    channels_first: bool | None = None,
+    categories: Sequence[str] = (),
     data: "Data | None" = None,
     reading: ReadOptions | None = None,
     config: Config | None = None,
@@ -81,7 +81,7 @@ def import_model(
     monitor: "Data | None" = None,
     **options: Any,
 ) -> Imported:
-    """Imports a model file, or an object from ONNX, XGBoost, LightGBM, scikit-learn or treelite.
+    """Imports a model file, or an object from scikit-learn, XGBoost, LightGBM, torch, ONNX or treelite.
 
     `inputs` name the model's features and `predict` its outputs, both in order. Nothing is written unless the
     result agrees with the source's own library, on made-up samples and on any `data`.
@@ -93,55 +93,64 @@ def import_model(
     names, targets = _names("--input", inputs), _names("--predict", predict)
     if not 0 <= seed < 2**32:
         raise BadInput(f"--seed must be from 0 to {2**32 - 1}.")
-    asked = _configuration(config, reading, {**options, "predict": targets, "period": period})
+    stored = read_config(config)
+    asked = _configuration(stored, reading, {**options, "predict": targets, "period": period})
     if asked.reading.period is None:
         raise BadInput("Give --period, the time between the samples that the model was trained on.")
-    opened = open_source(source, len(names), window, channels_first, seed)
+    layout = Layout(names, window, channels_first, categories)
+    opened = open_source(source, layout, len(targets) * max(len(asked.options.horizon), 1), seed)
     if opened.samples.shape[1] != len(names):
         raise BadInput(
             f"The model has {opened.samples.shape[1]} features, but there are {len(names)} --input names. "
             "Give one for each, in the model's order."
         )
     names = _in_model_order(names, opened.feature_names)
+    read = declared_inputs(stored, names, parse_duration(asked.reading.period))
+    columns = list(dict.fromkeys(one.column for one in read))
     if monitor is None:
         if learnt := asked.tables.keys() & {"intervals", "alarms", "nameplate"}:
             raise BadInput(f"[{min(learnt)}] is for a monitor. Give a history with --monitor.")
-        dataset = _without_history(names, data, asked, bridged="sensors" in read_config(config))
+        dataset = _without_history(columns, data, asked, bridged="sensors" in stored)
     else:
-        wanted = asked.options.model_copy(update={"input": tuple(names)})
+        wanted = asked.options.model_copy(update={"input": tuple(columns)})
         dataset = read_dataset(monitor, replace(asked, options=wanted))
-    names = [match_column(name, dataset.history.names) for name in names]
+    read = [one._replace(column=match_column(one.column, dataset.history.names)) for one in read]
+    if monitor is not None and (
+        own := {g.column for g in dataset.goals if not g.ticks} & {i.column for i in read}
+    ):
+        raise BadInput(
+            f"The model reads {min(own)!r}, which it predicts, so it is a forecast. Give its --horizon."
+        )
 
-    parity = _source_parity(opened, dataset, names)
+    answers, filling = _answers(opened, read, dataset)
+    # A tree's thresholds are worth probing whatever the data, but made-up samples may not suit a net.
+    is_probed = bool(opened.ties) or not len(dataset.history)
+    parity = check(opened, [goal.name for goal in dataset.goals], _trials(opened, read, dataset, is_probed))
     checked = {"rows": parity.rows, "largest_difference": parity.largest_error} if parity else "not run"
-    details = {"library": opened.library, "window": opened.window, "check_against_library": checked}
-    answers, filling = _answers(
-        opened, concat([dataset.screening.signals[name] for name in names]), dataset.goals
-    )
     fit = Fit(
         {goal: answers[at] for at, goal in enumerate(dataset.goals)},
-        details=details,
+        memory=opened.memory if monitor is not None else 0,
+        details={"library": opened.library, "window": opened.window, "check_against_library": checked},
         filling=filling,
         anchored=False,
     )
     built = build_monitor(dataset.screening, [fit])
-    probes = None
-    # A tree's thresholds are worth probing whatever the data, but made-up samples may not suit a net.
-    if opened.takes_missing or not len(dataset.history):
-        made_up = History.of([Channel(name) for name in names], opened.samples)
-        probes = made_up.inputs([c._replace(optional=True) for c in built.program.interface.channels])[:, 1:]
+    optional = [one._replace(optional=True) for one in built.program.interface.channels]
+    probes = _made_up(opened, read).inputs(optional)[:, 1:] if is_probed else None
     provenance = {"family": "imported", "library": opened.library}
     saved = save(Path(output), built, dataset, [fit], asked.reading, provenance, probes)
     return Imported(saved.path, saved.model, saved.summary, opened.library, opened.window, parity)
 
 
 def _configuration(
-    config: Config | None, reading: ReadOptions | None, given: dict[str, Any]
+    config: dict[str, Any], reading: ReadOptions | None, given: dict[str, Any]
 ) -> Configuration:
-    stored = read_config(config)
+    stored = {key: value for key, value in config.items() if key != "inputs"}
     if stray := stored.keys() - {"data", *TABLES, *MONITOR_OPTIONS}:
         raise unknown(
-            "key or table of an import's configuration", min(stray), ["data", *TABLES, *MONITOR_OPTIONS]
+            "key or table of an import's configuration",
+            min(stray),
+            ["data", "inputs", *TABLES, *MONITOR_OPTIONS],
         )
     virtual = not (given.get("horizon") or stored.get("horizon"))
     return configure(stored, reading, {**given, "virtual": virtual, "model": "persistence"})
@@ -190,55 +199,41 @@ def _without_history(names: list[str], data: "Data | None", asked: Configuration
     )
 
 
-def _answers(source: Source, sample: Signal, goals: Sequence[Goal]) -> tuple[Signal, Signal | None]:
-    """The model's answers, NaN unless all of them hold, and whether its window is filling."""
-    missing = any_of(isnan(sample))
-    answers = source.formula(sample if source.takes_missing else fill(sample, 0))
-    if answers.size != len(goals):
+def _answers(source: Source, inputs: Sequence[Input], dataset: Dataset) -> tuple[Signal, Signal | None]:
+    """A vector with an answer for each goal, and whether it is empty only for want of earlier samples."""
+    signals = dataset.screening.signals
+    features = as_signal(inputs, signals, source.ties)
+    answers, filling = source.answers(features)
+    if answers.size != len(dataset.goals):
         raise BadInput(
             f"The model gives {answers.size} values a tick, but the --predict names and any --horizon make "
-            f"{len(goals)}. Give a name for each, in the model's order."
+            f"{len(dataset.goals)}. Give a name for each, in the model's order."
         )
-    empty, filling = any_of(~(abs(answers) <= LARGEST)), None
-    if not source.takes_missing:
-        empty |= missing
-    if source.window > 1:
-        before = Feedback(0.0)
-        filled = before.feed(where(missing, 0, minimum(before + 1, source.window)))
-        empty |= filled < source.window
-        filling = ~missing & (filled < source.window)
-    return where(empty, math.nan, answers), filling
+    if lagged := [at for at, one in enumerate(inputs) if one.reach > 1]:
+        # Trees would take a lag from before the start for a missing reading, and answer as if all were well.
+        is_short = any_of(isnan(features[lagged]))
+        is_filling = is_short & ~any_of(isnan(concat([signals[one.column] for one in inputs])))
+        return where(is_short, math.nan, answers), is_filling if filling is None else is_filling | filling
+    return answers, filling
 
 
-def _source_parity(source: Source, dataset: Dataset, names: Sequence[str]) -> Parity | None:
-    """Runs the model alone, with no sensor checks, beside its own library."""
-    channels, samples = [Channel(name) for name in names], source.samples
-    if len(dataset.history):
-        real = dataset.history.inputs(channels)[-(DATA_TICKS + source.window) :, 1:]
-        samples = np.vstack([real, np.full((1, len(names)), np.nan), *[samples] * source.takes_missing])
-    samples = np.where(np.abs(samples) < REJECTED, samples, np.nan).astype(np.float32)
-    answers, _ = _answers(source, concat([channel(name) for name in names]), dataset.goals)
-    actual = Reference(tracing(channels, answers)).replay(np.column_stack([np.zeros(len(samples)), samples]))
-    windows = sliding_window_view(samples, source.window, axis=0).transpose(0, 2, 1)
-    answerable = source.takes_missing | np.isfinite(windows).all(axis=(1, 2))
-    if not answerable.any():
-        raise BadInput(
-            f"The end of the data has no {source.window} complete ticks in a row. Give other --data."
-        )
-    if not np.isfinite(actual).any():
-        raise BadInput("The model gives no finite output on made-up samples. Give it real ones with --data.")
-    if source.predict is None:
-        return None
-    expected = source.predict(windows[answerable]).astype(float)
-    expected[~np.isfinite(expected).all(axis=1)] = np.nan
-    outputs = [Output(goal.name) for goal in dataset.goals]
-    parity = compare(
-        outputs, expected.ravel().tolist(), actual[source.window - 1 :][answerable].ravel().tolist()
-    )
-    if not parity.passed:
-        raise CheckFailed(
-            f"The imported model gives {parity.actual:.9g} for {parity.output!r} where {source.library} "
-            f"gives {parity.expected:.9g}, so nothing was written. Large answers lose digits in float32, so "
-            "train on smaller values, with a squared-error objective."
-        )
-    return parity
+def _made_up(source: Source, inputs: Sequence[Input]) -> History:
+    """The source's samples as channels, each from the first input that reads it."""
+    columns = [one.column for one in inputs]
+    names = list(dict.fromkeys(columns))
+    samples = source.samples[:, [columns.index(name) for name in names]]
+    if (reach := max(one.reach for one in inputs)) > 1:
+        complete = samples[np.isfinite(samples).all(axis=1)]
+        samples = np.vstack([np.resize(complete, (reach, len(names))), samples])
+    return History.of([Channel(name) for name in names], samples)
+
+
+def _trials(source: Source, inputs: Sequence[Input], dataset: Dataset, is_probed: bool) -> list[Trial]:
+    """The newest rows of any data, and made-up values of each input on its own."""
+    history = dataset.history if len(dataset.history) else _made_up(source, inputs)
+    channels = [Channel(name) for name in dict.fromkeys(one.column for one in inputs)]
+    reach = max(one.reach for one in inputs)
+    real = history.inputs(channels)[-(DATA_TICKS + source.window + reach) :, 1:]
+    trials = [Trial(inputs, np.where(np.abs(real) < REJECTED, real, np.nan).astype(np.float32))]
+    probes = Trial([Input(str(at)) for at in range(len(inputs))], source.samples)
+    return trials * bool(len(dataset.history) or reach > 1) + [probes] * is_probed

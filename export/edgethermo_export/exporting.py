@@ -217,9 +217,14 @@ def _build(
     try:
         contents.compiled = compile_to_fit(program, target, narrow_weights=form is not None)
     except BadInput as refusal:
+        reason = str(refusal).partition(". ")[0]
+        if isinstance(refusal, native.Unsupported) and target.bare_metal:
+            raise BadInput(
+                f"{reason}, and {target.name} runs native code alone. Build the model from what "
+                "docs/operators.md lists, or export it for a Linux target with --backend onnx."
+            ) from None
         if backend != "onnx" or needs_native:
             raise
-        reason = str(refusal).partition(". ")[0]
         contents.warnings.append(f"The bundle needs ONNX Runtime, and has no native fallback. {reason}.")
     else:
         contents.files |= _native_members(contents.compiled, golden, target)

@@ -11,29 +11,44 @@ from typing import Any
 import onnx
 import treelite
 
-from edgethermo.models.imported import trees
-from edgethermo.models.imported.source import MAX_BYTES, Source
+from edgethermo.models.imported.boosters import LightGBM, XGBoost, from_checkpoint
+from edgethermo.models.imported.source import MAX_BYTES, Layout, Source
 from edgethermo_runtime.errors import BadInput, EdgethermoError
 
 FORMATS = "ONNX, XGBoost's JSON or UBJSON, LightGBM's text, or a treelite checkpoint"
 
 
-def open_source(model: Any, channels: int, window: int | None, channels_first: bool, seed: int) -> Source:
+def open_source(model: Any, layout: Layout, predictions: int, seed: int) -> Source:
     """`model` is a path, or one of the libraries' own objects."""
     label = str(model) if isinstance(model, str | PathLike) else f"the {type(model).__name__}"
     with _plain_errors(label):
         if isinstance(model, str | PathLike):
-            model = _read(Path(model), seed)
-        if isinstance(model, onnx.ModelProto):
-            from edgethermo.models.imported.nets import from_onnx
+            model = _read(Path(model), layout)
+        libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+        if isinstance(model, onnx.ModelProto) or "torch" in libraries:
+            from edgethermo.models.imported.nets import from_onnx, from_torch
 
-            return from_onnx(model, channels, window, channels_first, seed)
-        if window not in (None, 1) or channels_first:
-            raise BadInput("--window and --channels-first are for ONNX models. Trees read one tick.")
-        return model if isinstance(model, Source) else _from_object(model, seed)
+            return (from_torch if "torch" in libraries else from_onnx)(model, layout, predictions, seed)
+        if layout.window not in (None, 1) or layout.channels_first:
+            raise BadInput(
+                "--window and --channels-first are for nets. Declare other models' lags in [inputs]."
+            )
+        if "xgboost" in libraries:
+            return XGBoost(model).source(seed)
+        if "lightgbm" in libraries:
+            return LightGBM(model, layout.categories).source(seed)
+        if isinstance(model, XGBoost | LightGBM):
+            return model.source(seed)
+        if "treelite" in libraries:
+            return from_checkpoint(model, seed)
+        if "sklearn" in libraries:
+            from edgethermo.models.imported.regressors import from_sklearn
+
+            return from_sklearn(model, seed)
+    raise BadInput(f"A {type(model).__name__} cannot be imported. Save it as {FORMATS}.")
 
 
-def _read(path: Path, seed: int) -> Source | onnx.ModelProto:
+def _read(path: Path, layout: Layout) -> Any:
     """Goes by the content, since these formats have no settled endings."""
     if not path.is_file():
         raise BadInput(f"There is no file {path}. Give a model file: {FORMATS}.")
@@ -45,30 +60,19 @@ def _read(path: Path, seed: int) -> Source | onnx.ModelProto:
 
         return load(path)
     if content.startswith(b"{"):
-        return trees.from_xgboost(content, seed)
+        return XGBoost(content)
     if re.match(rb"tree\r?\n", content):
-        return trees.from_lightgbm(content.decode().replace("\r\n", "\n"), seed)
+        return LightGBM(content.decode().replace("\r\n", "\n"), layout.categories)
     if re.match(rb"[\x03-\x09]\0\0\0.\0\0\0", content, re.DOTALL):
-        return trees.from_checkpoint(treelite.Model.deserialize_bytes(content), seed)
+        return treelite.Model.deserialize_bytes(content)
+    if content.startswith(b"\x89HDF") or path.suffix == ".keras":
+        raise BadInput(f'{path} is a Keras model. Save it with model.export("model.onnx", format="onnx").')
     if content.startswith((b"\x80", b"PK", b"\x1f\x8b", b"\x78")):
         raise BadInput(
             f"{path} is a pickle or an archive, and loading one can run any code. Save the model as "
             f"{FORMATS}; or load it yourself and pass it to edgethermo.import_model."
         )
     raise BadInput(f"{path} is not a model file that can be imported. Save the model as {FORMATS}.")
-
-
-def _from_object(model: Any, seed: int) -> Source:
-    libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    if "xgboost" in libraries:
-        return trees.from_xgboost(model, seed)
-    if "lightgbm" in libraries:
-        return trees.from_lightgbm(getattr(model, "booster_", model).model_to_string(), seed)
-    if "treelite" in libraries:
-        return trees.from_checkpoint(model, seed)
-    if "sklearn" in libraries:
-        return trees.from_sklearn(model, seed)
-    raise BadInput(f"A {type(model).__name__} cannot be imported. Save it as {FORMATS}.")
 
 
 @contextmanager
@@ -83,5 +87,5 @@ def _plain_errors(label: str) -> Iterator[None]:
         first_line = str(error).strip().partition("\n")[0]
         reason = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", first_line)[:300].rstrip(". ") or type(error).__name__
         raise BadInput(
-            f"Cannot import {label}: {reason}. It must be a whole, trained net or tree ensemble: {FORMATS}."
+            f"Cannot import {label}: {reason}. It must be a whole, trained model: {FORMATS}."
         ) from error

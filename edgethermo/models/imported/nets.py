@@ -1,25 +1,42 @@
-"""An ONNX model as a program's net: one float32 input and output, static shapes and opset 17."""
+"""An ONNX model or a torch module as a program's net: one float32 input and output, and static shapes."""
 
+import copy
+import logging
 import math
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+import onnx.parser
+from numpy.typing import NDArray
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
-from edgethermo.models.imported.opsets import at_opset, opset_of
-from edgethermo.models.imported.source import MAX_BYTES, Source
+from edgethermo.models.imported.features import Findings, probes
+from edgethermo.models.imported.ports import Ports, Run, find_ports
+from edgethermo.models.imported.source import MAX_BYTES, Doubles, Layout, Source
+from edgethermo.models.imported.tree_graphs import TREES, as_formula, thresholds
+from edgethermo.progress import note
 from edgethermo_export import signals
-from edgethermo_export.program import IR_VERSION, OPSET, Floats, Shape, declared_shape
+from edgethermo_export.passes.lowering import lower
+from edgethermo_export.passes.opsets import at_opset, every_node, opset_of
+from edgethermo_export.passes.tracing import NotStatic
+from edgethermo_export.program import IR_VERSION, OPSET, Floats, declared_shape
 from edgethermo_export.program.reference import plain_session
-from edgethermo_export.signals import Signal
+from edgethermo_export.signals import Feedback, Signal, any_of, isnan, where
 from edgethermo_runtime.errors import BadInput
 
 INPUT, OUTPUT = "import/input", "import/outputs"
-MAX_WINDOW = 4096
 REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 NEWEST_RUNNABLE_OPSET, NEWEST_RUNNABLE_IR = 22, 10
 """What the oldest onnxruntime that we support can load."""
+MEMORY = 24
+"""The ticks that a stateful net is taken to remember, unless --window says."""
+_ERFC = """<domain: "local", opset_import: ["": OPSET]>
+    Erfc (x) => (y) { one = Constant <value = float {1}> () erf = Erf(x) y = Sub(one, erf) }"""
 
 
 def load(path: Path) -> onnx.ModelProto:
@@ -31,109 +48,262 @@ def load(path: Path) -> onnx.ModelProto:
     return model
 
 
-def from_onnx(
-    original: onnx.ModelProto, channels: int, window: int | None, channels_first: bool, seed: int
+def from_onnx(original: onnx.ModelProto, layout: Layout, predictions: int, seed: int) -> Source:
+    model = _tidied(original)
+    _require_regression(model)
+    run = _runner(model)
+    # Until the ports are known, no made-up sample can be relied on to hold a known category.
+    lenient = copy.deepcopy(model)
+    strict = [entry for node in lenient.graph.node for entry in node.attribute if entry.name == "zeros"]
+    for entry in strict:
+        entry.i = 1
+    declared = {v.name: tuple(max(size, 0) for size in declared_shape(v)) for v in model.graph.input}
+    ports = find_ports(declared, _runner(lenient) if strict else run, layout, predictions)
+    return _source("ONNX", model, run, ports, layout, seed)
+
+
+def _runner(model: onnx.ModelProto) -> Run:
+    """ONNX Runtime on the model as it was given."""
+    is_too_new = opset_of(model) > NEWEST_RUNNABLE_OPSET
+    runnable = at_opset(model, NEWEST_RUNNABLE_OPSET) if is_too_new else copy.deepcopy(model)
+    runnable.ir_version = min(runnable.ir_version, NEWEST_RUNNABLE_IR)
+    # On x86 without VNNI, ONNX Runtime's products of bytes saturate. The onnx package's own are exact.
+    has_bytes = any(node.op_type in ("MatMulInteger", "QLinearMatMul") for node in model.graph.node)
+    is_standard = not any(node.domain for node in model.graph.node)
+    session: Any = ReferenceEvaluator(runnable) if has_bytes and is_standard else plain_session(runnable)
+    types = {v.name: helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in model.graph.input}
+
+    def run(feed: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        results = session.run(None, {name: value.astype(types[name]) for name, value in feed.items()})
+        return dict(zip((value.name for value in model.graph.output), results, strict=True))
+
+    return run
+
+
+def from_torch(original: Any, layout: Layout, predictions: int, seed: int) -> Source:
+    """The module takes one tensor. It is checked against itself, and not against its export."""
+    import torch
+
+    module = copy.deepcopy(original).cpu().eval()
+    dtype = next((weights.dtype for weights in module.parameters()), torch.float32)
+
+    def run(feed: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        with torch.no_grad():
+            result = module(torch.tensor(feed["x"], dtype=dtype))
+        parts = torch.utils._pytree.tree_leaves(result)
+        return {f"y{at}": part.numpy() for at, part in enumerate(parts)}
+
+    failures = []
+    for shape in [(0, 0, 0), (1, 0)] if layout.window else [(1, 0)]:
+        try:
+            ports = find_ports({"x": shape}, run, layout, predictions)
+            break
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:
+            failures.append(str(error).partition("\n")[0][:200])
+    else:
+        raise BadInput(
+            f"The module does not run on {len(layout.names)} channels ({failures[0]}). Check the --input "
+            "names, --window and --channels-first. Export a module that takes its state to ONNX first."
+        )
+    feed = ports.feed(np.ones((ports.window, len(layout.names))))
+    if any(
+        not np.array_equal(y, run(feed)[name], equal_nan=True)
+        for _ in range(9)
+        for name, y in run(feed).items()
+    ):
+        raise BadInput("No two runs of the module agree. Give any dropout `training=self.training`.")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        example = (torch.tensor(feed["x"], dtype=dtype),)
+        exported = torch.onnx.export(
+            module, example, input_names=["x"], output_names=list(run(feed)), verbose=False
+        )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise BadInput(
+            f"torch cannot export the module ({cause}). Write that step with tensor operations."
+        ) from None
+    assert exported
+    return _source("torch", _tidied(exported.model_proto), run, ports, layout, seed)
+
+
+def _source(
+    library: str, model: onnx.ModelProto, run: Run, ports: Ports, layout: Layout, seed: int
 ) -> Source:
-    net = sealed_net(original, channels, window, channels_first)
-    shape = declared_shape(net.graph.input[0])
-    length = math.prod(shape) // channels
-    order = np.arange(length * channels).reshape(length, channels)
-    order = (order.T if channels_first else order).reshape(shape)
+    channels, memory = len(layout.names), (layout.window or MEMORY) if ports.states else 0
+    net = _native_form(_sealed(model, ports, channels))
+    has_trees = any(node.op_type == TREES for node in net.graph.node) and bool(net.graph.value_info)
+    has_trees &= ports.window == 1 and not memory
+    count = sum(map(len, ports.answers.values()))
+    is_classical = has_trees or any(node.op_type == "Imputer" for node in model.graph.node)
 
     def formula(sample: Signal) -> Signal:
-        recent = signals.window(sample, length) if length > 1 else sample
-        return signals.net(net, recent.reshape(-1)[order] if channels_first else recent)
+        if has_trees:
+            return as_formula(net, sample)
+        known = sample if is_classical else signals.fill(sample, 0)
+        if memory:
+            return _with_state(net, known, any_of(isnan(sample)), count, memory)
+        return signals.net(net, signals.window(known, ports.window) if ports.window > 1 else known)
 
-    unconverted = _sealed(original, channels, window, channels_first)
-    if opset_of(unconverted) > NEWEST_RUNNABLE_OPSET:
-        unconverted = at_opset(unconverted, NEWEST_RUNNABLE_OPSET)
-    unconverted.ir_version = min(unconverted.ir_version, NEWEST_RUNNABLE_IR)
-    session = plain_session(unconverted)
+    def predict(samples: Doubles) -> Doubles:
+        answers, state, gap = np.full((len(samples), count), np.nan), None, 0
+        for tick in range(ports.window - 1, len(samples)):
+            window = samples[tick + 1 - ports.window : tick + 1]
+            gap = 0 if is_classical or np.isfinite(window).all() else gap + 1
+            if gap:
+                state = state if gap < memory else None
+            elif results := _attempt(run, ports.feed(window, state)):
+                answers[tick] = np.concatenate([results[y].ravel()[at] for y, at in ports.answers.items()])
+                state = {name: results[y].reshape(shape) for name, (y, shape) in ports.states.items()}
+        return answers
 
-    def predict(windows: Floats) -> Floats:
-        return np.array([session.run(None, {INPUT: one.ravel()[order]})[0] for one in windows])
-
-    return Source("ONNX", formula, predict, _samples(length, channels, seed), length)
-
-
-def sealed_net(
-    original: onnx.ModelProto, channels: int, window: int | None = None, channels_first: bool = False
-) -> onnx.ModelProto:
-    net = at_opset(_sealed(original, channels, window, channels_first), OPSET)
-    net.ir_version = IR_VERSION
-    # Shape inference gives up on some graphs, and a run does not.
-    (result,) = plain_session(net).run(None, {INPUT: np.ones(declared_shape(net.graph.input[0]), np.float32)})
-    net.graph.output[0].CopyFrom(helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, result.shape))
-    return net
+    findings = thresholds(net, channels) if has_trees else Findings()
+    samples = probes(findings, channels, seed) if has_trees else _samples(ports.window, channels, seed)
+    for name, values in _categories(model).items():
+        for column in np.unique(ports.readings[name] % channels) if name in ports.readings else ():
+            samples[:, column] = np.random.default_rng([seed, column]).choice(values, len(samples))
+    names = list(ports.readings) if len(ports.readings) == channels > 1 else ()
+    return Source(
+        library, formula, predict, samples, ports.window, is_classical, names, memory, findings.ties
+    )
 
 
-def _sealed(
-    original: onnx.ModelProto, channels: int, window: int | None, channels_first: bool
-) -> onnx.ModelProto:
-    """A copy with one static float32 input, and all the outputs in one float32 vector."""
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    graph = model.graph
-    # Older exporters list the weights among the inputs.
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
-    if len(inputs) != 1:
-        raise BadInput(
-            f"The model has {len(inputs)} inputs ({', '.join(value.name for value in inputs)}). Export it "
-            "with one, of shape [1, channels] or [1, window, channels], and any initial state as a constant."
-        )
-    for value in (*inputs, *graph.output):
+def _categories(model: onnx.ModelProto) -> dict[str, Any]:
+    """Values for the inputs that take whole numbers alone."""
+    types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+    found: dict[str, Any] = {n: [0, 1, 2] for n, kind in types.items() if kind not in REAL_TYPES}
+    origins = {name: name for name in types}
+    for node in model.graph.node:
+        if origin := origins.get(node.input[0]) if node.input else None:
+            if node.op_type in ("Cast", "Identity", "Reshape", "Gather"):
+                origins[node.output[0]] = origin
+            for entry in node.attribute:
+                if entry.name == "cats_int64s":
+                    found[origin] = list(entry.ints)
+    return found
+
+
+def _attempt(run: Run, feed: Mapping[str, Any]) -> dict[str, Any] | None:
+    """None for input that the model refuses, such as an index past its embedding."""
+    try:
+        return run(feed)
+    except Exception:  # ONNX Runtime's errors share no base class.
+        return None
+
+
+def _with_state(net: onnx.ModelProto, sample: Signal, is_missing: Signal, count: int, memory: int) -> Signal:
+    """A tick with an input missing leaves the state as it was, and `memory` of them in a row clear it."""
+    state = Feedback(np.zeros(declared_shape(net.graph.output[0])[0] - count))
+    results = signals.net(net, signals.concat([sample, state]))
+    is_lost = signals.total(signals.window(is_missing, memory)) >= memory
+    following = where(is_missing, state, results[count:])
+    state.feed(where(is_lost | any_of(isnan(following - following)), 0, following))
+    return results[:count]
+
+
+def _tidied(original: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy without the quirks of older exporters: weights among the inputs, and odd lists of opsets."""
+    model = copy.deepcopy(original)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    domains = {re.sub("^ai.onnx$", "", entry.domain): entry.version for entry in model.opset_import}
+    # skl2onnx states opset 1 where it uses no standard operator.
+    if all(node.domain or node.op_type == "Identity" for node in model.graph.node):
+        domains[""] = OPSET
+    # tf2onnx writes Keras's GELU with Erfc, which ONNX lacks.
+    if complements := [n for n in every_node(model.graph) if (n.domain, n.op_type) == ("", "Erfc")]:
+        for node in complements:
+            node.domain, domains["local"] = "local", 1
+        model.functions.append(onnx.parser.parse_function(_ERFC.replace("OPSET", str(domains[""]))))
+    del model.opset_import[:], model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.opset_import.extend(helper.make_opsetid(*entry) for entry in ({"": OPSET} | domains).items())
+    model.ir_version = max(model.ir_version, IR_VERSION)
+    return model
+
+
+def _require_regression(model: onnx.ModelProto) -> None:
+    graph, functions = model.graph, {(f.domain, f.name) for f in model.functions}
+    for value in graph.output:
         if value.type.tensor_type.elem_type not in REAL_TYPES:
             raise BadInput(
                 f"The model's {value.name!r} is not a tensor of floats. Import a regression model."
             )
-    for node in graph.node:
-        if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
+    for value in graph.input:
+        if value.type.tensor_type.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):
             raise BadInput(
-                f"The model uses {node.op_type}, so no two runs agree. Export it in evaluation mode."
+                f"The model's input {value.name!r} is no number. Train it on what a channel reports."
             )
-    shape = _input_shape(declared_shape(inputs[0]), channels, window, channels_first)
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in every_node(graph):
+        if node.op_type == "Constant":
+            constants[node.output[0]] = node.attribute[0].t
+        switch = constants.get("".join(node.input[2:3])) if node.op_type == "Dropout" else None
+        is_live = switch is not None and switch.data_type and numpy_helper.to_array(switch).any()
+        if is_live or node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
+            raise BadInput(
+                f"The model uses {node.op_type} at random, so no two runs agree. Export in evaluation mode."
+            )
+        is_known = onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in functions
+        if not is_known and not node.domain.startswith("com.microsoft"):
+            raise BadInput(
+                f"The model uses {'.'.join(filter(None, [node.domain, node.op_type]))}, which is no "
+                "operator of ONNX. Export the model without custom operators."
+            )
 
-    domains = {entry.domain.removesuffix("ai.onnx"): entry.version for entry in model.opset_import}
-    del model.opset_import[:]
-    model.opset_import.extend(helper.make_opsetid(*entry) for entry in ({"": OPSET} | domains).items())
-    model.ir_version = max(model.ir_version, IR_VERSION)
-    element = inputs[0].type.tensor_type.elem_type
-    graph.node.insert(0, helper.make_node("Cast", [INPUT], [inputs[0].name], to=element))
-    graph.initializer.append(numpy_helper.from_array(np.array([-1], np.int64), "import/flat"))
-    parts = [f"import/output{number}" for number in range(len(graph.output))]
-    for value, part in zip(graph.output, parts, strict=True):
-        graph.node.append(helper.make_node("Cast", [value.name], [f"{part}/float"], to=TensorProto.FLOAT))
-        graph.node.append(helper.make_node("Reshape", [f"{part}/float", "import/flat"], [part]))
-    graph.node.append(helper.make_node("Concat", parts, [OUTPUT], axis=0))
-    del graph.input[:], graph.output[:], graph.value_info[:]
-    graph.input.append(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, shape))
-    graph.output.append(helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["outputs"]))
+
+def _sealed(original: onnx.ModelProto, ports: Ports, channels: int) -> onnx.ModelProto:
+    """With one flat float32 input, of the window and then the state, and likewise one output."""
+    model = copy.deepcopy(original)
+    graph = model.graph
+    nodes: list[onnx.NodeProto] = []
+
+    def add(operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
+        names = [x if isinstance(x, str) else f"import/{len(nodes)}/{at}" for at, x in enumerate(inputs)]
+        for name, value in zip(names, inputs, strict=True):
+            if not isinstance(value, str):
+                graph.initializer.append(numpy_helper.from_array(np.asarray(value, np.int64), name))
+        nodes.append(helper.make_node(operator, names, [output or f"import/{len(nodes)}"], **attributes))
+        return str(nodes[-1].output[0])
+
+    size, places = ports.window * channels, dict(ports.readings)
+    for name, (_, shape) in ports.states.items():
+        places[name], size = size + np.arange(math.prod(shape)).reshape(shape), size + math.prod(shape)
+    for value in graph.input:
+        is_whole = np.array_equal(places[value.name].ravel(), np.arange(size))
+        part = (
+            add("Reshape", INPUT, places[value.name].shape)
+            if is_whole
+            else add("Gather", INPUT, places[value.name])
+        )
+        add("Cast", part, output=value.name, to=value.type.tensor_type.elem_type)
+    nodes += graph.node
+
+    def flat(name: str) -> str:
+        return add("Reshape", add("Cast", name, to=TensorProto.FLOAT), [-1])
+
+    parts = [add("Gather", flat(name), kept) for name, kept in ports.answers.items()]
+    add("Concat", *parts, *(flat(name) for name, _ in ports.states.values()), output=OUTPUT, axis=0)
+    nodes, results = (
+        copy.deepcopy(nodes),
+        size - ports.window * channels + sum(map(len, ports.answers.values())),
+    )
+    del graph.node[:], graph.input[:], graph.output[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    graph.input.append(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, [size]))
+    graph.output.append(helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, [results]))
     return model
 
 
-def _input_shape(declared: Shape, channels: int, window: int | None, channels_first: bool) -> Shape:
-    """A size that is not positive is dynamic."""
-    shown = f"The model's input has shape [{', '.join(str(size) if size > 0 else '?' for size in declared)}]"
-    if len(declared) not in (2, 3) or declared[0] > 1:
-        raise BadInput(f"{shown}. Export it with [1, channels] or [1, window, channels].")
-    if len(declared) == 2:
-        length = window or 1
-        shape: Shape = (1, length * channels)
-    else:
-        length = window or declared[2 if channels_first else 1]
-        shape = (1, channels, length) if channels_first else (1, length, channels)
-    if not 0 < length <= MAX_WINDOW:
-        raise BadInput(
-            f"{shown}. It needs a window of 1 to {MAX_WINDOW} ticks; --window sets one that is open."
-        )
-    if any(0 < size != wanted for size, wanted in zip(declared, shape, strict=True)):
-        swapped = len(declared) == 3 and declared[1] == channels and not channels_first
-        way_out = (
-            "Add --channels-first" if swapped else "Give one --input for each channel, in the model's order"
-        )
-        raise BadInput(f"{shown}, but {channels} --input names make {list(shape)}. {way_out}.")
-    return shape
+def _native_form(sealed: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return lower(sealed)
+    except NotStatic as obstacle:
+        note(f"The model has {obstacle}, so only --backend onnx can run it.")
+    net = at_opset(sealed, OPSET)
+    net.ir_version = IR_VERSION
+    del net.graph.value_info[:]
+    return net
 
 
 def _samples(window: int, channels: int, seed: int) -> Floats:

@@ -4,12 +4,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from edgethermo_export.program import Floats
-from edgethermo_export.signals import Signal
+from edgethermo_export.signals import Feedback, Signal, any_of, isnan, minimum, where
 
 MAX_BYTES = 256 << 20
+
+Doubles = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says about a model's input, where the model leaves it open."""
+
+    names: Sequence[str]
+    window: int | None = None
+    channels_first: bool | None = None
+    categories: Sequence[str] = ()
+    """The inputs that were pandas categories in training."""
 
 
 @dataclass(frozen=True)
@@ -17,11 +31,36 @@ class Source:
     library: str
     formula: Callable[[Signal], Signal]
     """From one tick's vector of features to the vector of outputs."""
-    predict: Callable[[Floats], NDArray[Any]] | None
-    """The library's own answers for `[rows, window, features]`. None when it is not installed."""
+    predict: Callable[[Doubles], NDArray[Any]] | None
+    """The library's own answers for `[ticks, features]`, and NaN where it has none. None if not installed."""
     samples: Floats
     """`[ticks, features]`, made up to exercise the model."""
     window: int = 1
     takes_missing: bool = False
-    """Whether the library defines an answer when a feature is NaN."""
+    """Whether the library can answer when a feature is NaN."""
     feature_names: Sequence[str] = ()
+    memory: int = 0
+    """The ticks that a stateful net remembers."""
+    ties: int = 0
+    """For trees, 1 if a value on a threshold goes with the larger ones, and otherwise -1."""
+    splits_on_rounded: bool = False
+    """Whether it branches on a value that it computes, whose last bits depend on the precision."""
+
+    def answers(self, features: Signal) -> tuple[Signal, Signal | None]:
+        """The model's answers, NaN unless all of them hold, and whether its window is filling."""
+        missing, answers = any_of(isnan(features)), self.formula(features)
+        empty, filling = any_of(isnan(answers - answers)), None
+        if not self.takes_missing:
+            empty |= missing
+        if self.window > 1:
+            before = Feedback(0.0)
+            filled = before.feed(where(missing, 0, minimum(before + 1, self.window)))
+            empty |= filled < self.window
+            filling = ~missing & (filled < self.window)
+        return where(empty, np.nan, answers), filling
+
+
+def as_written(readings: Floats) -> Doubles:
+    """What a library gets from a file. A device holds 20.1 as 20.100000381, and pandas as 20.1."""
+    distinct, places = np.unique(readings, return_inverse=True)
+    return distinct.astype(str).astype(np.float64)[places].reshape(readings.shape)

@@ -1,5 +1,6 @@
 """The step as one ONNX model: flat `inputs`, `state` and `settings` in; `outputs`, `next_state` out."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import compose, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from edgethermo_export import program as ir
 from edgethermo_export.program.checker import check
@@ -39,7 +40,7 @@ def emit(program: ir.Program) -> Step:
                 step.delay(node)
     # ONNX Runtime cannot bind an empty tensor, so a program with no state carries one unused value.
     if not step.initial:
-        step.carried.append(step.recall(np.zeros(1, np.float32)))
+        step.carried.append(step.reserve(np.zeros(1, np.float32)))
     step.add("Concat", [step.reshape(name, (-1,)) for name in step.carried], "next_state", axis=0)
     initial = np.concatenate(step.initial)
     shapes |= {"state": initial.shape, "next_state": initial.shape}
@@ -61,6 +62,19 @@ def emit(program: ir.Program) -> Step:
         graph, opset_imports=opsets, ir_version=ir.IR_VERSION, producer_name="edgethermo"
     )
     return Step(model, initial, StateLayout(initial.nbytes, initial.nbytes, step.durable))
+
+
+def _add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
+    """To every name, inside loops and branches too, which may read those of the graph around them."""
+    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+        value.name = prefix + value.name
+    for node in graph.node:
+        node.name = node.name and prefix + node.name
+        for names in (node.input, node.output):
+            names[:] = [name and prefix + name for name in names]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _add_prefix(attribute.g, prefix)
 
 
 class _StepGraph:
@@ -90,14 +104,15 @@ class _StepGraph:
     def slice(self, name: str, start: int, stop: int) -> str:
         return self.add("Slice", [name, self.integers(start), self.integers(stop)])
 
-    def recall(self, initial: ir.Floats) -> str:
+    def reserve(self, initial: ir.Floats) -> str:
         """Reserves the next stretch of the state, and reads it."""
         start = sum(map(len, self.initial))
         self.initial.append(initial.ravel())
         return self.slice("state", start, start + initial.size)
 
     def inline(self, node: ir.Graph) -> None:
-        graph = compose.add_prefix_graph(node.model.graph, f"graph{next(self._numbers)}/")
+        graph = copy.deepcopy(node.model.graph)
+        _add_prefix(graph, f"graph{next(self._numbers)}/")
         for signal, value in zip(node.inputs, graph.input, strict=True):
             self.add("Identity", [signal], value.name)
         self.nodes += graph.node
@@ -110,7 +125,7 @@ class _StepGraph:
         width = int(np.prod(shape))
         flat = self.reshape(node.input, (width,))
         if node.length > 1:
-            earlier = self.recall(np.full((node.length - 1) * width, np.nan, np.float32))
+            earlier = self.reserve(np.full((node.length - 1) * width, np.nan, np.float32))
             flat = self.add("Concat", [earlier, flat], axis=0)
             self.carried.append(self.slice(flat, width, node.length * width))
         self.reshape(flat, (node.length, *shape), node.output)
@@ -118,7 +133,7 @@ class _StepGraph:
     def delay(self, node: ir.Delay) -> None:
         if node.durable:
             self.durable[node.durable] = (sum(map(len, self.initial)), node.initial.size)
-        self.reshape(self.recall(node.initial), node.initial.shape, node.output)
+        self.reshape(self.reserve(node.initial), node.initial.shape, node.output)
         self.carried.append(node.input)
 
     def forest(self, node: ir.Forest) -> None:

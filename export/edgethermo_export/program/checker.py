@@ -25,7 +25,7 @@ MAX_WINDOW = 100_000
 EXACT_OPERATORS = frozenset(
     {"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Floor", "Min", "Max", "ReduceMax", "Where", "Cast"}
     | {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "IsNaN", "And", "Or", "Not"}
-    | {"Identity", "Reshape", "Gather", "Concat"}
+    | {"Identity", "Reshape", "Gather", "Concat", "Slice", "Squeeze", "Unsqueeze", "Flatten", "Transpose"}
 )
 
 

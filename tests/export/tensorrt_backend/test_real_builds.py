@@ -7,22 +7,29 @@ import onnx.parser
 import pytest
 import torch
 
-from edgethermo.models.imported.nets import sealed_net
+from edgethermo.models.imported.nets import from_onnx
+from edgethermo.models.imported.source import Layout
 from edgethermo.models.nets.architectures import CnnLstm, GraphLstm, Lstm, WithLinearPath
 from edgethermo.models.nets.export import to_onnx
 from edgethermo_export.backends import native
 from edgethermo_export.backends.tensorrt import OPERATORS, lint
 from edgethermo_export.program import declared_shape
+from edgethermo_export.signals import number
 from edgethermo_runtime.errors import CheckFailed
 from edgethermo_runtime.runners.engine import build_engine
 from tests.models.imported.torch_nets import Convolutional, Recurrent, exported
+
+
+def imported(module):
+    return from_onnx(exported(module), Layout("abc"), 2, 0).formula(number(np.zeros(3))).details["model"]
+
 
 NETS = {
     "lstm": lambda: to_onnx(Lstm(1, 1, (100, 50)), 10, 1),
     "cnn-lstm": lambda: to_onnx(WithLinearPath(CnnLstm(24, 9, 1), 24, 9, 1), 24, 9),
     "graph-lstm": lambda: to_onnx(GraphLstm(np.eye(5) * 0.5 + 0.1, np.eye(5, dtype=bool), 1), 24, 5),
-    "imported GRU": lambda: sealed_net(exported(Recurrent()), 3),
-    "imported convolution": lambda: sealed_net(exported(Convolutional()), 3),
+    "imported GRU": lambda: imported(Recurrent()),
+    "imported convolution": lambda: imported(Convolutional()),
 }
 
 

@@ -27,8 +27,8 @@ def everywhere():
     """`[back ends, ticks, outputs]` for some samples: on the reference, on onnx, and as native code."""
 
     def run(program, samples):
-        inputs = np.column_stack([np.zeros(len(samples)), samples]).astype(np.float32)
-        library, state = shared_library(program, load_target())
+        inputs = np.column_stack([np.zeros(len(samples)), samples]).astype(np.float32, order="C")
+        library, state = shared_library(program, load_target(), optimise=False)
         native = np.reshape(
             NativeRunner([library], program.interface, state).replay(inputs), (len(inputs), -1)
         )

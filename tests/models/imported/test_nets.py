@@ -1,6 +1,9 @@
 """Imported nets give torch's answers on every back end, from the first full window."""
 
+import io
+import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from edgethermo_export.exporting import export
 from edgethermo_export.program.model import Model
+from edgethermo_export.program.reference import plain_session
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import STATUSES
 from tests.models.imported.torch_nets import (
@@ -20,6 +24,9 @@ from tests.models.imported.torch_nets import (
     Attentive,
     Convolutional,
     Recurrent,
+    Resampling,
+    Stateful,
+    TimeFirst,
     exported,
 )
 
@@ -62,6 +69,8 @@ def statuses(outputs):
         (Convolutional, 20),
         (Attentive, 18),
         (Activations, 20),
+        (Resampling, 17),
+        (Resampling, 20),
     ],
 )
 def test_a_torch_net_matches_from_its_first_full_window(imported, everywhere, kind, opset):
@@ -129,13 +138,15 @@ def test_the_newest_opset_converts(imported, everywhere):
     ("model", "operator"),
     [
         (text_model("(float[1, 3] x) => (float[1] y)", "h = Hardmax(x) y = ReduceSum(h)"), "Hardmax"),
-        (summing("1, 3", "double"), "Cast"),
+        (text_model("(float[1, 3] x) => (float[1] y)", "h = Atan(x) y = ReduceSum(h)"), "Atan"),
     ],
 )
 def test_an_unsupported_operator_is_named_and_runs_on_onnx(imported, tmp_path, model, operator):
     imported(model)
     with pytest.raises(BadInput, match=f"{operator}.*--backend onnx"):
         export(tmp_path / "model", tmp_path / "native.etb")
+    with pytest.raises(BadInput, match=f"{operator}.*runs native code alone"):
+        export(tmp_path / "model", tmp_path / "native.etb", target="cortex-m7")
     assert export(tmp_path / "model", tmp_path / "onnx.etb", backend="onnx").checks[0].result == "passed"
 
 
@@ -157,10 +168,26 @@ def test_data_gives_the_golden_trace_its_range_and_the_model_its_grid(imported, 
         (summing("1, 24, 5"), {}, r"\[1, 24, 5\], but 3 --input"),
         (summing("1, T, 3"), {}, "--window"),
         (summing("1, 5000, 3"), {}, "1 to 4096"),
-        (summing("8, 3"), {}, r"\[1, channels\]"),
+        (text_model("(float[8, 3] x) => (float[8, 3] y)", "y = Relu(x)"), {}, "a batch of 8"),
+        (summing("1, 3, 3"), {}, "--channels-first or --channels-last"),
+        (
+            text_model(
+                "(float[1, 3] x) => (float[1, 3] y) <float p = {0.5}, bool t = {1}>", "y = Dropout(x, p, t)"
+            ),
+            {},
+            "evaluation mode",
+        ),
         (summing("1, 3", "int64"), {}, "not a tensor of floats"),
-        (text_model("(float[1, 3] x, float[1, 3] h) => (float[1, 3] y)", "y = Add(x, h)"), {}, r"\(x, h\)"),
-        (text_model("(float[1, 3] x) => (float[1, 3] y)", "y = Mystery(x)"), {}, "Mystery"),
+        (
+            text_model("(float[1, 3] x, float[1, 1] h) => (float[1, 3] y)", "y = Add(x, h)"),
+            {},
+            "'h'.*next value",
+        ),
+        (
+            text_model("(float[1, 3] x) => (float[1, 3] y)", "y = Mystery(x)"),
+            {},
+            "Mystery, which is no operator",
+        ),
         (
             text_model("(float[1, 3] x) => (float[1] y)", "r = RandomNormalLike(x) y = ReduceSum(r)"),
             {},
@@ -204,3 +231,86 @@ def test_the_command_imports_and_run_gives_the_outputs(cli, tmp_path):
     cli("run", "model", "rows.csv", "-o", "out.csv", cwd=tmp_path)
     written = pd.read_csv(tmp_path / "out.csv")
     assert written.iloc[1].to_dict() == {"time": "2024-01-01T01:00:00", "oil_estimate": 21, "status": "good"}
+
+
+WINDOWS = sliding_window_view(SAMPLES, WINDOW, axis=0).transpose(0, 2, 1).copy()
+
+
+def saved(net, *example, **options):
+    file = io.BytesIO()
+    torch.onnx.export(net, example, file, dynamo=False, **options)
+    return onnx.load_from_string(file.getvalue())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("open_axes", [{}, {0: "time"}, {0: "time", 1: "batch"}, None])
+def test_a_net_with_time_first_gets_its_samples_in_order(imported, everywhere, open_axes):
+    """It answers for every tick of its window, of which the newest counts. None is the module itself."""
+    net = source = made(TimeFirst)
+    if open_axes is not None:
+        source = saved(net, torch.zeros(WINDOW, 1, 3), input_names=["x"], dynamic_axes={"x": open_axes})
+    expected = net(torch.tensor(WINDOWS).transpose(0, 1))[-1].detach()
+    outputs = everywhere(imported(source, window=None if open_axes == {} else WINDOW), SAMPLES)
+    np.testing.assert_allclose(outputs[:, WINDOW - 1 :, :1], [expected] * 3, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_state_is_kept_through_a_short_gap_and_cleared_by_a_long_one(imported, everywhere):
+    net, zeros = made(Stateful), torch.zeros(1, 1, 4)
+    names = {"input_names": ["x", "h0", "c0"], "output_names": ["y", "cn", "hn"]}
+    program = imported(saved(net, torch.zeros(1, 1, 3), zeros, zeros + 0, **names), window=5)
+    samples, expected = SAMPLES.copy(), np.full(60, np.nan)
+    samples[10:14, 1] = samples[30:35, 0] = np.nan
+    for run in (np.r_[:10, 14:30], np.r_[35:60]):
+        expected[run] = net(torch.tensor(SAMPLES[None, run]), zeros, zeros)[0].detach().ravel()
+    outputs = everywhere(program, samples)
+    np.testing.assert_allclose(outputs[..., 0], [expected] * 3, atol=1e-4)
+    assert statuses(outputs) == ["invalid" if np.isnan(value) else "good" for value in expected]
+    assert program.interface.memory >= 5
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_keras_layers_match_keras(imported, everywhere, tmp_path):
+    os.environ["KERAS_BACKEND"] = "torch"
+    import keras
+    from keras import layers
+
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [
+            keras.Input((WINDOW, 3)),
+            layers.Conv1D(4, 3, strides=3, activation="relu"),
+            layers.LSTM(4, activation="relu", return_sequences=True),
+            layers.GRU(4),
+            layers.Dense(1),
+        ]
+    )
+    expected = model.predict(WINDOWS, verbose=0)
+    model.export(tmp_path / "net.onnx", format="onnx", verbose=False)
+    outputs = everywhere(imported(tmp_path / "net.onnx"), SAMPLES)
+    np.testing.assert_allclose(outputs[:, WINDOW - 1 :, :1], [expected] * 3, atol=1e-4)
+
+
+def test_tensorflows_loop_is_written_out(imported, everywhere):
+    path = Path(__file__).with_name("files") / "keras_gru.onnx"
+    session = plain_session(onnx.load(path))
+    (expected,) = session.run(None, {session.get_inputs()[0].name: 100 * WINDOWS})
+    outputs = everywhere(imported(path), 100 * SAMPLES)
+    np.testing.assert_allclose(outputs[:, WINDOW - 1 :, :1], [expected] * 3, atol=1e-4)
+
+
+def test_a_loop_that_the_data_ends_runs_on_onnx_alone(imported, tmp_path, capsys):
+    body = """s = ReduceMax <keepdims = 0> (x)
+        y = Loop (n, t, s) <body = b (int64 i, bool c, float v) => (bool more, float half) {
+            half = Mul(v, k) more = Greater(half, k) }>"""
+    imported(text_model("(float[1, 3] x) => (float y) <int64 n = {9}, bool t = {1}, float k = {0.5}>", body))
+    assert "a Loop whose length depends on the data" in capsys.readouterr().err
+    assert export(tmp_path / "model", tmp_path / "onnx.etb", backend="onnx").checks[0].result == "passed"
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+def test_quantised_weights_become_constants(imported, everywhere, opset):
+    weights = "<int8[3, 2] q = {1, -2, 3, 4, -128, 127}, float[2] s = {0.5, 0.25}, int8[2] z = {0, 1}>"
+    body = "w = DequantizeLinear <axis = 1> (q, s, z) y = MatMul(x, w)"
+    program = imported(text_model(f"(float[1, 3] x) => (float[1, 2] y) {weights}", body, opset), BOTH)
+    np.testing.assert_array_equal(everywhere(program, [[1, 2, 1]])[:, 0, :2], [[-60.5, 32.25]] * 3)

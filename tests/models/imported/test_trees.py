@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -10,7 +11,6 @@ import pytest
 import treelite
 import xgboost
 from sklearn import ensemble
-from sklearn.linear_model import LinearRegression
 
 from edgethermo_export.exporting import export
 from edgethermo_export.program import Forest
@@ -181,8 +181,54 @@ def test_stored_feature_names_settle_the_order(imported, everywhere):
         imported(model, inputs=["load", "ambient", "pump"])
 
 
-CATEGORIES = pd.DataFrame({"a": pd.Categorical(RANDOM.integers(4, size=400)), "b": OIL % 3, "c": OIL % 5})
-BY_CATEGORY = 50 + 10 * (CATEGORIES["a"].astype(int) % 2)
+def test_a_reading_on_a_threshold_goes_where_its_decimal_does(imported, everywhere):
+    air = (np.arange(1, 401) / 10)[:, None]
+    for model in (
+        ensemble.HistGradientBoostingRegressor(max_iter=1, learning_rate=1),
+        lightgbm.LGBMRegressor(n_estimators=9, max_bin=50, verbose=-1),
+    ):
+        model.fit(air, np.where(air[:, 0] > 20.1, 60, 40))
+        outputs = everywhere(imported(model, inputs=["air"]), air)
+        np.testing.assert_allclose(outputs[..., 0], [model.predict(air)] * 3, atol=1e-4)
+
+
+STAGES = [5, 10, 20, 40, 80]
+STAGE = RANDOM.choice(STAGES, 400)
+BY_STAGE = OIL + 10 * np.isin(STAGE, [10, 40]) - STAGE / 8
+
+
+def staged(stage, ordered=False):
+    return pd.DataFrame(
+        {"load": COMPLETE[:, 0], "ambient": COMPLETE[:, 1], "flow": pd.Categorical(stage, STAGES, ordered)}
+    )
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rows: light(BY_STAGE, rows, min_data_per_group=5),
+        lambda rows: boosted(BY_STAGE, rows, enable_categorical=True, max_cat_to_onehot=1),
+        lambda rows: ensemble.HistGradientBoostingRegressor(max_iter=8).fit(rows, BY_STAGE),
+    ],
+    ids=["LightGBM", "XGBoost", "scikit-learn"],
+)
+def test_categories_are_read_by_value_and_an_unknown_one_is_missing(imported, everywhere, make, ordered):
+    model, stage = make(staged(STAGE, ordered)), np.where(np.arange(400) % 9, STAGE, 7)
+    outputs = everywhere(imported(model), np.column_stack([COMPLETE[:, :2], stage]))
+    expected = model.predict(staged(np.where(stage == 7, None, stage), ordered))
+    np.testing.assert_allclose(outputs[..., 0], [expected] * 3, atol=1e-3)
+
+
+def test_a_file_does_not_say_which_column_was_an_ordered_category(imported, everywhere):
+    program = imported(Path(__file__).with_name("files") / "ordered_category.txt", inputs=["stage"])
+    np.testing.assert_allclose(everywhere(program, [[1], [2], [3]])[..., 0], [[60, 50, 40]] * 3)
+    rows = staged(STAGE, ordered=True).assign(load=np.arange(400) % 3)
+    model = light(BY_STAGE + rows["load"] * 5, rows)
+    with pytest.raises(BadInput, match=r"which of load, flow.*--category"):
+        imported(model)
+    outputs = everywhere(imported(model, categories=["flow"]), rows.astype(float))
+    np.testing.assert_allclose(outputs[..., 0], [model.predict(rows)] * 3, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -190,14 +236,11 @@ BY_CATEGORY = 50 + 10 * (CATEGORIES["a"].astype(int) % 2)
     [
         (lambda: light(linear_tree=True), "linear trees"),
         (lambda: light(reg_sqrt=True), "reg_sqrt"),
-        (lambda: light(BY_CATEGORY, CATEGORIES), "categor"),
-        (lambda: boosted(BY_CATEGORY, CATEGORIES, enable_categorical=True), "categor"),
-        (lambda: ensemble.HistGradientBoostingRegressor(max_iter=3).fit(CATEGORIES, BY_CATEGORY), "categor"),
+        (lambda: light(OIL, staged(STAGE).assign(flow=pd.Categorical(["on", "off"] * 200))), "are text"),
         (lambda: boosted(booster="gblinear", max_depth=None), "tree"),
         (lambda: xgboost.XGBClassifier(n_estimators=2).fit(GAPPY, np.arange(400) % 3), "classifier"),
         (lambda: ensemble.RandomForestClassifier(2).fit(GAPPY, OIL > 70), "not a regressor"),
         (lambda: ensemble.RandomForestRegressor(), "not fitted"),
-        (lambda: LinearRegression().fit(COMPLETE, OIL), "LinearRegression"),
         (lambda: boosted(rows=GAPPY[:, :2]), "2 features, but there are 3"),
         (lambda: boosted(np.column_stack([OIL, OIL])), "2 values a tick, but .* make 1"),
     ],

@@ -78,6 +78,37 @@ class Activations(nn.Module):
         return self.head(torch.cat([activation(hidden) for activation in self.activations], dim=1))
 
 
+class Resampling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stages, self.spread = nn.Embedding(3, 2), nn.ConvTranspose1d(CHANNELS, 4, 3, 2, 1)
+        self.weights = nn.Parameter(torch.randn(4, 46, 2) / 40)
+
+    def forward(self, windows):
+        hidden = functional.interpolate(self.spread(windows.transpose(1, 2)), scale_factor=2, mode="linear")
+        stage = self.stages(windows[:, -1, 2].clamp(0, 2).long())
+        return torch.einsum("bct,cto->bo", hidden.cumsum(2), self.weights) + stage
+
+
+class TimeFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(CHANNELS, 4), nn.Linear(4, 1)
+
+    def forward(self, ticks):
+        return self.head(self.lstm(ticks)[0])
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(CHANNELS, 4, batch_first=True), nn.Linear(4, 1)
+
+    def forward(self, ticks, hidden, cell):
+        outputs, (hidden, cell) = self.lstm(ticks, (hidden, cell))
+        return 60 + 10 * self.head(outputs), cell, hidden
+
+
 def exported(net, opset=17, dynamic=None):
     """By torch's TorchScript exporter, with a dynamic batch unless `dynamic` names other axes."""
     file = io.BytesIO()

@@ -1,6 +1,8 @@
 """Moves an ONNX model to another opset. The onnx package does it, but for two operators that it lacks."""
 
 import logging
+import sys
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import onnx
@@ -9,7 +11,6 @@ import onnx.version_converter
 import onnxscript.optimizer
 from onnx import helper, numpy_helper
 
-from edgethermo.models.imported.source import MAX_BYTES
 from edgethermo_export.program import OPSET, declared_shape
 from edgethermo_runtime.errors import BadInput
 
@@ -24,8 +25,19 @@ def opset_of(model: onnx.ModelProto) -> int:
     return next(int(entry.version) for entry in model.opset_import if not entry.domain)
 
 
-def at_opset(original: onnx.ModelProto, version: int) -> onnx.ModelProto:
-    """The same function, with whatever does not depend on the input worked out. Shapes must be static."""
+def every_node(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Those inside loops and branches too."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from every_node(attribute.g)
+
+
+def at_opset(original: onnx.ModelProto, version: int, set_aside: Collection[str] = ()) -> onnx.ModelProto:
+    """The same function, with whatever does not depend on the input worked out. Shapes must be static.
+
+    The operators in `set_aside` keep their form, in the domain `SET_ASIDE`.
+    """
     source = opset_of(original)
     model = onnx.inliner.inline_local_functions(original)
     if source > version:
@@ -39,23 +51,36 @@ def at_opset(original: onnx.ModelProto, version: int) -> onnx.ModelProto:
             )
         if version < 18:
             _set_aside_splits_and_pads(model)
+            for node in every_node(model.graph):
+                if node.op_type in set_aside and not node.domain:
+                    node.domain = SET_ASIDE
     try:
         model = onnx.version_converter.convert_version(model, version)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
         reason = str(error).rpartition("failed: ")[2].partition("\n")[0].replace("$", "")
+        used = {
+            node.op_type
+            for node in every_node(model.graph)
+            if not node.domain and onnx.defs.has(node.op_type)
+        }
+        changed = sorted(name for name in used if _since(name, source) != _since(name, version))
         raise BadInput(
             f"The model cannot be converted from opset {source} to {version} ({reason}). "
-            f"Export it with opset {OPSET}."
+            f"Export it with opset {OPSET}, which differs in {', '.join(changed)}."
         ) from error
-    for node in model.graph.node:
-        if node.domain == SET_ASIDE:
+    for node in every_node(model.graph):
+        if node.domain == SET_ASIDE and node.op_type not in set_aside:
             node.domain = ""
-    return _folded(model)
+    return model if set_aside else _folded(model)
+
+
+def _since(operator: str, version: int) -> int | None:
+    return onnx.defs.get_schema(operator, version).since_version if onnx.defs.has(operator, version) else None
 
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
     shaped = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    return onnxscript.optimizer.optimize(shaped, input_size_limit=MAX_BYTES, output_size_limit=MAX_BYTES)
+    return onnxscript.optimizer.optimize(shaped, input_size_limit=sys.maxsize, output_size_limit=sys.maxsize)
 
 
 def _set_aside_splits_and_pads(model: onnx.ModelProto) -> None:

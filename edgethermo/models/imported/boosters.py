@@ -1,0 +1,209 @@
+"""Boosted trees from XGBoost and LightGBM, and treelite's checkpoints.
+
+treelite loads some models that it then predicts wrongly. Those are repaired or refused here.
+"""
+
+import importlib.util
+import itertools
+import json
+import math
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import treelite
+
+from edgethermo.models.imported.features import Features, tabular
+from edgethermo.models.imported.forests import coded, forest
+from edgethermo.models.imported.source import Doubles, Source
+from edgethermo.progress import note
+from edgethermo_export import signals
+from edgethermo_export.signals import Signal
+from edgethermo_runtime.errors import BadInput
+
+LIGHTGBM_ZERO = 1e-35
+"""LightGBM reads anything this small as zero."""
+MISSING_BITS, ZERO_IS_MISSING, NAN_IS_MISSING = 0b1100, 0b0100, 0b1000
+"""The part of a LightGBM split's `decision_type` that says what it counts as missing."""
+
+Categories = dict[int, Sequence[Any]]
+
+
+def from_checkpoint(model: treelite.Model, seed: int) -> Source:
+    return tabular(
+        "treelite",
+        lambda features: forest(model, features, single=model.input_type == "float32"),
+        lambda rows: treelite.gtil.predict(model, rows.astype(model.input_type)),
+        model.num_feature,
+        (),
+        seed,
+    )
+
+
+def _frame(rows: Doubles, categories: Categories, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """As the model's user would pass them."""
+    columns = {}
+    for at, own in categories.items():
+        values: Any = pd.Index(own)
+        columns[at] = pd.Categorical.from_codes(values.astype(float).get_indexer(rows[:, at]), values)
+    frame = pd.DataFrame({at: columns.get(at, values) for at, values in enumerate(rows.T)})
+    return frame.set_axis(list(names), axis=1) if names else frame
+
+
+class XGBoost:
+    def __init__(self, model: Any) -> None:
+        """`model` is a booster, a scikit-learn wrapper around one, or a model file's bytes."""
+        import xgboost
+
+        self.missing = math.nan
+        if isinstance(model, xgboost.XGBModel):
+            model, self.missing = model.get_booster(), model.missing
+        booster = (
+            model if isinstance(model, xgboost.Booster) else xgboost.Booster(model_file=bytearray(model))
+        )
+        if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear":
+            raise BadInput(
+                "XGBoost's gblinear has no trees. Train scikit-learn's Ridge, which is the same model."
+            )
+        self.rounds, best = booster.num_boosted_rounds(), booster.attr("best_iteration")
+        self.booster = (
+            booster[: int(best) + 1] if best is not None and int(best) + 1 < self.rounds else booster
+        )
+        stored = (
+            booster.get_categories(export_to_arrow=True).to_arrow()
+            if "c" in (booster.feature_types or ())
+            else None
+        )
+        self.categories: Categories = {
+            at: own.to_pylist() for at, (_, own) in enumerate(stored or ()) if own is not None
+        }
+        # treelite refuses a model that records its categories.
+        text = re.sub(r'"cats":\{.*?"sorted_idx":\[[\d,]*\]\},', "", self.booster.save_raw("json").decode())
+        self.model = treelite.frontend.from_xgboost_json(text)
+
+    def convert(self, features: Features) -> Signal:
+        features = coded(features, self.categories)
+        if not math.isnan(self.missing):
+            is_missing = signals.equal(features.value, self.missing)
+            features = replace(features, unscaled=signals.where(is_missing, math.nan, features.unscaled))
+            features.suggest(np.full((1, len(features)), self.missing))
+        return forest(self.model, features, single=True)
+
+    def source(self, seed: int) -> Source:
+        import xgboost
+
+        booster, names = self.booster, self.booster.feature_names
+        if (kept := booster.num_boosted_rounds()) < self.rounds:
+            note(f"Training stopped early, so the best {kept} of {self.rounds} rounds are kept.")
+
+        def predict(rows: Doubles) -> Any:
+            table = _frame(rows, self.categories, names) if self.categories else rows
+            known: dict[str, Any] = {"feature_names": names, "feature_types": booster.feature_types}
+            return booster.predict(
+                xgboost.DMatrix(table, missing=self.missing, enable_categorical=True, **known)
+            )
+
+        return tabular("XGBoost", self.convert, predict, booster.num_features(), names or (), seed)
+
+
+class LightGBM:
+    def __init__(self, model: Any, stated: Sequence[str] = ()) -> None:
+        """`model` is a booster, a wrapper or a file's text. `stated` names the pandas categories."""
+        self.text = text = (
+            model if isinstance(model, str) else getattr(model, "booster_", model).model_to_string()
+        )
+        if "end of trees" not in text:
+            raise ValueError("it is cut short")
+        if "1" in self._field("is_linear"):
+            raise BadInput("LightGBM's linear trees are not supported. Train without linear_tree.")
+        if "sqrt" in self._field("objective"):
+            raise BadInput("LightGBM's reg_sqrt is not supported. Train without it.")
+
+        # treelite knows only NaN as missing, so such splits are told to expect it, and get it for zero.
+        features = np.array(self._field("split_feature"), int)
+        zero_is_missing = np.array(self._field("decision_type"), int) & MISSING_BITS == ZERO_IS_MISSING
+        if set(features[zero_is_missing]) & set(features[~zero_is_missing]):
+            raise BadInput(
+                "The model treats zero as missing in some splits of a feature only. Train it in one go."
+            )
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "model.txt"
+            path.write_text(re.sub(r"(?m)(?<=^decision_type=).*", _expecting_nan, text), encoding="utf-8")
+            self.model = treelite.frontend.load_lightgbm_model(path)
+        self.zero_is_missing = np.isin(np.arange(self.model.num_feature), features[zero_is_missing])
+        self.categories = self._categories(stated)
+
+    def _field(self, name: str) -> list[str]:
+        return " ".join(re.findall(rf"^{name}=(.*)$", self.text, re.MULTILINE)).split()
+
+    def _categories(self, stated: Sequence[str]) -> Categories:
+        """The file lists each pandas category's values, but not its column. An ordered one looks numeric."""
+        found = re.search(r"^pandas_categorical:(.*)$", self.text, re.MULTILINE)
+        lists = (found and json.loads(found[1])) or []
+        names, ranges = self._field("feature_names"), self._field("feature_infos")
+        features, thresholds = (
+            np.array(self._field("split_feature"), int),
+            np.array(self._field("threshold"), float),
+        )
+        named = {name.casefold().replace(" ", "_") for name in stated}
+
+        def fits(at: int, size: int) -> bool:
+            ends = [float(end) for end in re.findall(r"[^][:]+", ranges[at].replace("none", ""))]
+            if named and (not ends or ranges[at][0] == "["):
+                return names[at].casefold() in named
+            return (
+                all(end.is_integer() and -1 <= end < size for end in ends)
+                and (np.round(2 * thresholds[features == at], 6) % 1 == 0).all().item()
+            )
+
+        options = [[at for at in range(len(names)) if fits(at, len(own))] for own in lists]
+        choices: list[tuple[int, ...]] = [()]
+        for places in options:
+            longer = ((*chosen, at) for chosen in choices for at in places if at > max(chosen, default=-1))
+            choices = list(itertools.islice(longer, 10_000))
+        # A column that no tree uses may as well be any other such column.
+        used = set(features.tolist())
+        meanings = {tuple(at if at in used else None for at in chosen): chosen for chosen in choices}
+        if len(meanings) != 1:
+            doubtful = [names[at] for at in sorted({at for places in options for at in places})] or names
+            raise BadInput(
+                f"The model was trained on {len(lists)} pandas categories, and does not record which of "
+                f"{', '.join(doubtful)} they are. Name each with --category."
+            )
+        return dict(zip(next(iter(meanings.values())), lists, strict=True))
+
+    def convert(self, features: Features) -> Signal:
+        features = coded(features, self.categories)
+        is_zero = abs(features.value) <= LIGHTGBM_ZERO
+        zero = signals.where(signals.number(self.zero_is_missing) > 0, np.nan, features.unscaled * 0)
+        is_plain = signals.number(
+            np.array([not column.scale for column in features.columns]) | self.zero_is_missing
+        )
+        unscaled = signals.where(is_zero & (is_plain > 0), zero, features.unscaled)
+        return forest(self.model, replace(features, unscaled=unscaled), single=False)
+
+    def source(self, seed: int) -> Source:
+        """The lightgbm package is needed only to check the result."""
+        predict = None
+        if importlib.util.find_spec("lightgbm"):
+            import lightgbm
+
+            booster = lightgbm.Booster(model_str=self.text)
+
+            def predict(rows: Doubles) -> Any:
+                return booster.predict(_frame(rows, self.categories) if self.categories else rows)
+
+        return tabular(
+            "LightGBM", self.convert, predict, self.model.num_feature, self._field("feature_names"), seed
+        )
+
+
+def _expecting_nan(decision_types: re.Match[str]) -> str:
+    types = np.array(decision_types[0].split(), int)
+    changed = np.where(types & MISSING_BITS == ZERO_IS_MISSING, types & ~MISSING_BITS | NAN_IS_MISSING, types)
+    return " ".join(map(str, changed))

@@ -1,0 +1,86 @@
+"""Runs an imported model beside its own library, which gets the readings as it does from its user."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edgethermo.models.imported.inputs import Input, as_signal, by_pandas
+from edgethermo.models.imported.source import Doubles, Source, as_written
+from edgethermo_export.assembly import tracing
+from edgethermo_export.program import Floats
+from edgethermo_export.program.reference import Reference
+from edgethermo_export.signals import channel
+from edgethermo_runtime.errors import BadInput, CheckFailed
+from edgethermo_runtime.interface import Channel, Output
+from edgethermo_runtime.parity import Parity, Tolerance, compare
+
+NUDGES, NUDGE = 32, 1e-6
+"""A row is on a step if the library's own answer jumps when its features move by this share."""
+
+
+class Trial(NamedTuple):
+    inputs: Sequence[Input]
+    samples: Floats
+    """Of the inputs' columns, in order of first use."""
+
+
+def check(source: Source, outputs: Sequence[str], trials: Sequence[Trial]) -> Parity | None:
+    """None if the library is not installed."""
+    expected, actual = [], []
+    for inputs, samples in trials:
+        names = list(dict.fromkeys(one.column for one in inputs))
+        answers, _ = source.answers(as_signal(inputs, {name: channel(name) for name in names}, source.ties))
+        try:
+            program = tracing([Channel(name) for name in names], answers)
+        except BadInput as error:
+            if "a forest's features" not in str(error):
+                raise
+            raise BadInput(
+                f"{str(error).partition(': ')[2].capitalize()} Devices would take different branches. "
+                "Give the trees the readings, scaled or not, and use a linear model to combine other models."
+            ) from None
+        actual.append(Reference(program).replay(np.column_stack([np.zeros(len(samples)), samples])))
+        if source.predict:
+            features = by_pandas(inputs, dict(zip(names, as_written(samples).T, strict=True)))
+            expected.append(source.predict(features).astype(float))
+            if source.splits_on_rounded or (source.window == 1 and any(one.length > 1 for one in inputs)):
+                _settle_steps(source, features, expected[-1], actual[-1])
+    if not np.isfinite(np.vstack(actual)).any():
+        raise BadInput(
+            "The model gives no finite output on the samples. Give it complete, real ones with --data."
+        )
+    if not expected:
+        return None
+    wanted = np.vstack(expected)
+    wanted[~np.isfinite(wanted).all(axis=1)] = np.nan
+    answered = ~(np.isnan(wanted) & np.isnan(np.vstack(actual))).all(axis=1)
+    cells = [rows[answered].ravel().tolist() for rows in (wanted, np.vstack(actual))]
+    parity = compare([Output(name) for name in outputs], *cells)
+    if not parity.passed:
+        raise CheckFailed(
+            f"The imported model gives {parity.actual:.9g} for {parity.output!r} where {source.library} "
+            f"gives {parity.expected:.9g}, so nothing was written. {_cause(parity)}"
+        )
+    return parity
+
+
+def _settle_steps(source: Source, features: Doubles, expected: Doubles, actual: Floats) -> None:
+    """On a step, either side is right: which one a computed feature falls on is decided by its rounding."""
+    assert source.predict
+    random, (absolute, _) = np.random.default_rng(0), Tolerance()
+    for row in np.flatnonzero((np.abs(expected - actual) > absolute).any(axis=1) & (not source.memory))[:100]:
+        moves = random.choice([-NUDGE, 0, NUDGE], (NUDGES, features.shape[1]))
+        near = source.predict(features[row] * (1 + moves))
+        near = near[np.isfinite(near).all(axis=1)]
+        if len(near) and np.ptp(near, axis=0).max() > 10 * absolute:
+            expected[row] = actual[row].clip(near.min(axis=0), near.max(axis=0))
+
+
+def _cause(parity: Parity) -> str:
+    if abs(parity.actual - parity.expected) < 1e-3 * max(abs(parity.expected), 100):
+        return (
+            "A device computes in float32, and this model needs more digits. Scale its inputs and its target "
+            "to about 1, regularise it more, or use a squared-error objective."
+        )
+    return "That is more than rounding. Check the layout of the inputs, and give real samples with --data."
