@@ -140,10 +140,13 @@ def read_numbers(table: Table, column: Column, mark: str | None) -> tuple[Double
 def _with_point(texts: Cells, mark: str | None) -> Cells:
     if mark != ",":
         return texts
-    # Points are then thousands marks, which must not pass for plain numbers.
-    if pc.any(pc.match_substring(texts, ".")).as_py():
-        texts = pc.replace_substring(texts, ".", "_")
-    return pc.replace_substring(texts, ",", ".")
+    # Points are then thousands marks, which must not pass for plain numbers. The bytes keep their places.
+    chunks = []
+    for chunk in getattr(texts, "chunks", [texts]):
+        *layout, characters = chunk.buffers()
+        changed = pa.py_buffer(bytes(characters or b"").translate(bytes.maketrans(b".,", b"_.")))
+        chunks.append(pa.Array.from_buffers(chunk.type, len(chunk), [*layout, changed], offset=chunk.offset))
+    return pa.chunked_array(chunks, texts.type)
 
 
 def _is_switch(column: Column) -> bool:

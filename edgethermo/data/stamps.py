@@ -44,6 +44,7 @@ _DATES = {
     "nbn": ["dy"], "nnY": ["dmY", "mdY"], "nnn": ["dmy", "mdy", "ymd"],
 }  # fmt: skip
 _MAX_SPELLINGS, _MAX_MISSES = 500, 20
+_LONG = 50_000
 _CARRIES = {("H", "24"): DAY, ("S", "60"): 60 * SECOND}
 _UNREAD = np.iinfo(np.int64).min
 
@@ -163,20 +164,37 @@ def _parse(texts: Cells, order: str | None) -> tuple[dict[str, Integers], Double
                 texts = pc.replace_substring_regex(texts, r"([.,]\d{9})\d+", r"\1")
             example = texts[len(texts) // 2]
             spelling, left = _spelling(example.as_py(), order), mask(pc.not_equal(texts, example))
-            database.register("stamps", pa.table({"text": texts}))
             misses += not spelling.patterns
-            for candidate, pattern in spelling.patterns.items():
-                query = "select epoch_us(try_strptime(? || text, ?)::timestamp) from stamps"
-                month = (f"{spelling.month} ", f"%m {pattern}") if spelling.month else ("", pattern)
-                wall = np.asarray(database.sql(query, params=month).to_arrow_table()[0].fill_null(_UNREAD))
-                # DuckDB takes 24 for the year 24, where the pattern asks for four digits.
-                fits = (wall > -300 * 365 * DAY) & (wall < 7000 * 365 * DAY)
+            patterns = spelling.patterns
+            if len(texts) > _LONG and not order:
+                # A failed parse is slow, so a long column is spared orders that a few rows rule out.
+                some = texts.take(np.arange(0, len(texts), len(texts) // 1000))
+                whole = {
+                    c: p
+                    for c, p in patterns.items()
+                    if (_strptime(database, some, p, spelling) != _UNREAD).all()
+                }
+                patterns = whole or patterns
+            for candidate, pattern in patterns.items():
+                wall = _strptime(database, texts, pattern, spelling)
+                fits = wall != _UNREAD
                 wall = wall[fits] + spelling.carry
                 if spelling.half is not None:
                     wall += (spelling.half - 12 * (wall % DAY >= 12 * HOUR)) * HOUR
                 walls.setdefault(candidate, np.full(len(offsets), _UNREAD))[rows[fits]] = wall
                 offsets[rows[fits]], left = spelling.offset, left & ~fits
     return walls, None if np.isnan(offsets).all() else offsets
+
+
+def _strptime(
+    database: duckdb.DuckDBPyConnection, texts: Cells, pattern: str, spelling: _Spelling
+) -> Integers:
+    database.register("stamps", pa.table({"text": texts}))
+    query = "select epoch_us(try_strptime(? || text, ?)::timestamp) from stamps"
+    month = (f"{spelling.month} ", f"%m {pattern}") if spelling.month else ("", pattern)
+    wall = np.asarray(database.sql(query, params=month).to_arrow_table()[0].fill_null(_UNREAD))
+    # DuckDB takes 24 for the year 24, where the pattern asks for four digits.
+    return np.where((wall > -300 * 365 * DAY) & (wall < 7000 * 365 * DAY), wall, _UNREAD)
 
 
 def _spelling(text: str, order: str | None) -> _Spelling:

@@ -277,3 +277,12 @@ def test_offsets_that_change_give_a_place_and_not_the_first_offset(place, read, 
     assert f"as they do in {place}" in capsys.readouterr().err
     clock = Clock(read(frame[:50], frame[-50:]).timing)
     assert clock.stamp(frame["time"].iloc[-1].timestamp()) == frame["time"].iloc[-1].isoformat()
+
+
+def test_a_long_column_finds_its_order_and_its_one_wrong_date(read, assert_reads_as):
+    frame = ramp(pd.date_range("2024-03-01", periods=60_000, freq="min"))
+    written = spelled(frame, "%m/%d/%Y %H:%M")
+    assert_reads_as(read(written), frame)
+    written.loc[7, "time"] = "14/03/2024 00:00"
+    with pytest.raises(BadInput, match="line 9"):
+        read(written)
