@@ -46,7 +46,7 @@ class Backtest:
             baselines["training mean"] = np.full_like(readings, training.moments[goal.column][0])
             if timing and training.ambient in self.trusted.names and training.ambient in training.moments:
                 swing = self.trusted.column(training.ambient) - training.moments[training.ambient][0]
-                baselines["ambient + usual rise"] = baselines["training mean"] + np.nan_to_num(swing)
+                baselines["usual rise"] = baselines["training mean"] + np.nan_to_num(swing)
         own = next(output for output in self.program.interface.outputs if output.name == goal.name)
         ends = [
             self.outputs[end.name]

@@ -1,11 +1,13 @@
 """The scores as the terminal shows them."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from rich import box
-from rich.console import Group, RenderableType
-from rich.table import Column, Table
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from edgethermo.report.verdict import perfect_plan, standing_imbalance
@@ -21,6 +23,8 @@ from edgethermo.report.wording import (
     warned,
 )
 
+FIGURES_WIDTH = 62
+
 
 def summarise(metrics: Mapping[str, Any]) -> RenderableType:
     return Group(*_parts(metrics))
@@ -29,7 +33,7 @@ def summarise(metrics: Mapping[str, Any]) -> RenderableType:
 def _parts(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     yield Text(scope(metrics))
     if metrics["outputs"]:
-        yield _scores(metrics)
+        yield _Scores(metrics)
     for name, alarm in metrics.get("alarms", {}).items():
         line = f"{name}: raised {alarm['raised']}×, on for {percent(alarm['share_on'])} of the time"
         if alarm["false"] is not None or alarm["raised"]:
@@ -45,27 +49,34 @@ def _parts(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     yield from (Text(caution, "yellow") for caution in cautions(metrics))
 
 
-def _scores(metrics: Mapping[str, Any]) -> Table:
-    table = Table(
-        Column("Output", overflow="fold", min_width=min(max(map(len, metrics["outputs"])), 24)),
-        Column("MAE", justify="right", no_wrap=True),
-        Column("Baseline", justify="right", no_wrap=True),
-        Column("", overflow="fold"),
-        Column("Coverage", justify="right", no_wrap=True),
-        Column("Model", overflow="fold"),
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        pad_edge=False,
-        collapse_padding=True,
-    )
-    for name, scores in metrics["outputs"].items():
-        cells = (
-            name,
-            figure(scores["mae"]),
-            figure(scores["baselines"].get(scores["baseline"], {}).get("mae")),
-            scores["baseline"] or "",
-            percent(scores["coverage"]),
-            metrics["details"].get("chosen", {}).get(name, metrics["family"]),
-        )
-        table.add_row(*map(Text, cells))
-    return table
+@dataclass(frozen=True)
+class _Scores:
+    """A table, or where the names leave no room for one, each name above its figures."""
+
+    metrics: Mapping[str, Any]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
+        chosen = self.metrics["details"].get("chosen", {})
+        rows = [
+            (
+                name,
+                figure(scores["mae"]),
+                figure(scores["baselines"].get(scores["baseline"], {}).get("mae")),
+                scores["baseline"] or "",
+                percent(scores["coverage"]),
+                chosen.get(name, self.metrics["family"]),
+            )
+            for name, scores in self.metrics["outputs"].items()
+        ]
+        if max(cell_len(row[0]) for row in rows) + FIGURES_WIDTH > options.max_width:
+            for name, mae, theirs, baseline, coverage, model in rows:
+                yield Text(name, "bold")
+                yield Text(f"  MAE {mae}, {baseline or 'baseline'} {theirs}, coverage {coverage}, by {model}")
+            return
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for title in ("Output", "MAE", "Baseline", "", "Coverage", "Model"):
+            is_figure = title in ("MAE", "Baseline", "Coverage")
+            table.add_column(title, justify="right" if is_figure else "left", no_wrap=title != "Model")
+        for row in rows:
+            table.add_row(*map(Text, row))
+        yield table

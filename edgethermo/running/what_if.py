@@ -37,7 +37,8 @@ class WhatIf:
     """A row for each proposed tick: `time`, the load, the temperatures and, with a nameplate, `life_used`."""
     peaks: dict[str, float]
     minutes_to: dict[str, float | None]
-    """For each limit and warning level, such as "top_oil limit 95". None if it is not reached."""
+    """To the last tick under each level, such as "top_oil limit 95". None if that is not reached."""
+    period_s: float
     life_spent_h: float | None
     """None without a nameplate."""
     cautions: tuple[str, ...]
@@ -45,9 +46,8 @@ class WhatIf:
     def __str__(self) -> str:
         lines = [f"{name} peaks at {peak:.1f}." for name, peak in self.peaks.items()]
         for name, minutes in self.minutes_to.items():
-            lines.append(
-                f"{name}: {'not reached' if minutes is None else f'reached after {minutes:.0f} min'}."
-            )
+            when = "" if minutes is None else f"after {minutes:g} to {minutes + self.period_s / 60:g} min"
+            lines.append(f"{name}: {f'reached {when}' if when else 'not reached'}.")
         if self.life_spent_h is not None:
             lines.append(f"It spends {self.life_spent_h:,.1f} h of insulation life.")
         return "\n".join([*lines, *self.cautions])
@@ -125,6 +125,7 @@ def what_if(
             )
             for name, words, level in limits
         },
+        interface.timing.period_s,
         next(
             (
                 float(rows[name].iloc[-1] - np.fmax.reduce(table[name][:-ticks].to_numpy(), initial=0))
@@ -173,12 +174,9 @@ def _within_limit(ticks: int) -> int:
 
 
 def _minutes_to(values: Doubles, level: float, period_s: float) -> float | None:
-    """`values` start at the last tick of the history."""
-    if not (over := np.flatnonzero(values > level)).size:
-        return None
-    tick = int(over[0])
-    before_it = np.nan_to_num((values[tick] - level) / (values[tick] - values[tick - 1])) if tick else 0
-    return float((tick - before_it) * period_s / 60)
+    """`values` start at the last tick of the history. The crossing may come early in its tick."""
+    over = np.flatnonzero(values > level)
+    return max(int(over[0]) - 1, 0) * period_s / 60 if over.size else None
 
 
 def _cautions(training: TrainingRecord, loads: Doubles) -> tuple[str, ...]:

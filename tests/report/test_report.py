@@ -5,6 +5,7 @@ from rich.console import Console
 from selenium import webdriver
 
 from edgethermo.report import evaluate
+from edgethermo.report.summary import summarise
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +54,11 @@ def test_a_hostile_name_stays_text_in_the_terminal(trained, oil):
     with console.capture() as captured:
         console.print(trained.summary)
     assert f"{oil}+6h" in captured.get()
+
+
+def test_a_long_name_stays_whole_in_a_narrow_terminal(trained):
+    name, console = "Transformer 12, top oil temperature at the north radiator (°C)+6h", Console(width=80)
+    outputs = {name: next(iter(trained.metrics["outputs"].values()))}
+    with console.capture() as captured:
+        console.print(summarise(trained.metrics | {"outputs": outputs}))
+    assert f"{name}\n  MAE {outputs[name]['mae']:.3f}, " in captured.get()
