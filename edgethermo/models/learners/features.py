@@ -162,12 +162,13 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
         behind = [0, *dict.fromkeys(max(spans.day * hours // 24, 1) for hours in (1, 3, 6, 12))]
         offsets = np.array([*behind, *(-goal.ticks for goal in goals)])
         ends = starts + offsets
-        unknown = np.where((ends < 0) | (ends >= length), math.nan, 0)
-        moves = ago(ends.clip(0, length - 1)) - ago(starts) + unknown
-        # Against itself a day does not move, so the first column compares it with today.
-        moves = moves + sg.where(sg.number(offsets == 0), ago(starts) - now, 0)
+        known = (ends >= 0) & (ends < length)
+        reached = sg.where(sg.number(known), ago(ends.clip(0, length - 1)), math.nan)
+        # Against itself a day does not move, so the first column keeps its level, to compare with today's.
+        moves = reached - ago(starts) * (offsets != 0)
         for label, days in _kinds_of_day(spans):
-            usual = _mean(moves[days])
+            means = _mean(moves[days])
+            usual = sg.concat([means[0] - now, means[1:]])
             names = [f"{column} {label}, at this time"]
             names += [f"{column} {label}, {spans.text(ticks)} earlier" for ticks in behind[1:]]
             yield Block(Kind.STEADY, names, usual[: len(behind)])

@@ -4,6 +4,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import treelite
 
 from edgethermo.config import section
 from edgethermo.models.learners.boosting import Booster, Boosting, fit_booster
@@ -17,10 +18,13 @@ from edgethermo.models.learners.candidates import (
     importance,
 )
 from edgethermo.models.learners.features import Kind, Matrix
+from edgethermo_export.passes.forests import compact
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import forest
 
 SMOOTH: dict[str, Any] = {"loss": "squared", "depth": 3, "bins": 256}
+# Storing leaves in a byte may add noise of this share of the error, which then grows by under 0.1 %.
+ROUNDING_SHARE = 0.03
 
 
 def trees(problem: Problem, *bases: Candidate) -> list[Candidate]:
@@ -63,9 +67,11 @@ def _validate(problem: Problem, base: Candidate, matrix: Matrix, options: Boosti
 def _refit(problem: Problem, base: Candidate, matrix: Matrix, options: Boosting) -> Predictor:
     start = base.refit()
     booster = _grow(problem, start.values, matrix, Fold(problem.rows, problem.rows[:0]), options)
-    values = booster.predict(matrix.values)
+    missed = (problem.truth - start.values - booster.predict(matrix.values))[problem.rows]
+    model = compact(booster.model, ROUNDING_SHARE * float(np.nanmean(np.abs(missed))))
+    values = treelite.gtil.predict(model, matrix.values, nthread=1).ravel()
     weights = importance(matrix.names, booster.importance, values[problem.rows])
-    signal = forest(booster.model, matrix.signal)[0]
+    signal = forest(model, matrix.signal)[0]
     return corrected(start, Predictor(signal, values, matrix.memory, weights, {"trees": booster.count}))
 
 
