@@ -18,7 +18,7 @@ from edgethermo_export.backends.native.function import Function
 # Slices narrower than this are too cheap to be worth keeping, unless all of them are the same.
 WIDE_SLICE = 8
 # Outside the nets, sharing may add this many values to the history for each one that it serves.
-MAX_KEPT = 8
+MAX_KEPT = 2
 
 
 def shared(step: Function, compute: Callable[..., Cells], *operands: Cells, axes: int) -> Cells:
