@@ -5,6 +5,10 @@ but the final exponential is built from exact operations, which give the same bi
 """
 
 import math
+from collections.abc import Sequence
+from functools import reduce
+from itertools import pairwise
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -162,7 +166,8 @@ class Transformer:
     def _time_to_limit(self) -> Signal:
         """Minutes until either limit is reached if load and ambient stay as they are, and a day at most."""
         times = LOOK_AHEAD_MINUTES
-        ahead = self.states[:, None] + (self.targets - self.states)[:, None] * self._closed(times)
+        to_go = self.targets - self.states
+        ahead = [self.states[i] + to_go[i] * closed for i, closed in enumerate(self._closed(times))]
         over = maximum(_hot_spot(ahead) - self.limits[0], ahead[0] - self.limits[1])
         under, then = maximum(-over[:-1], 0), over[1:]
         crossing = times[:-1] + np.diff(times) * under / maximum(under + then, 1e-9)
@@ -187,10 +192,10 @@ class Transformer:
         losses = (1 + plate.loss_ratio * loads**2) / (1 + plate.loss_ratio)
         targets = np.column_stack([losses**cooling.x, loads**cooling.y, loads**cooling.y]) * self.rated
         oil, winding = (targets[:, part] @ (signs * closed)[part] for part in (slice(1), slice(1, 3)))
-        rises, spans = (
-            self.uncooled * a + b for a, b in ((oil[:-1], winding[:-1]), np.diff([oil, winding], axis=1))
-        )
-        steps = total(clip((headroom - rises) * (1 / spans), 0, 1))
+        # A term for each step of the table, so that one loop over the checks does them all.
+        rises = [self.uncooled * a + b for a, b in zip(oil, winding, strict=True)]
+        shares = (clip((headroom - low) * (1 / (high - low)), 0, 1) for low, high in pairwise(rises))
+        steps = reduce(add, shares)
         allowed = steps * (plate.rated_load * plate.load_limit / LOAD_STEPS)
         return _least(allowed[minutes <= 30]), _least(allowed)
 
@@ -212,7 +217,7 @@ def _uncooled(screening: Screening, plate: Nameplate, answers: Answers) -> Signa
     return 1 + total((1 - fill(concat(wiring.drive(screening.signals).cooling), 0)) * gains)
 
 
-def _hot_spot(states: Signal) -> Signal:
+def _hot_spot(states: Signal | Sequence[Signal]) -> Signal:
     return states[0] + states[1] - states[2]
 
 

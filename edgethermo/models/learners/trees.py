@@ -25,6 +25,8 @@ from edgethermo_export.signals import forest
 SMOOTH: dict[str, Any] = {"loss": "squared", "depth": 3, "bins": 256}
 # Storing leaves in a byte may add noise of this share of the error, which then grows by under 0.1 %.
 ROUNDING_SHARE = 0.03
+# Trees take flash, so each hundred after the first must lower the error by 0.2 %.
+FREE_TREES, GAIN_PER_TREE = 100, 2e-5
 
 
 def trees(problem: Problem, *bases: Candidate) -> list[Candidate]:
@@ -54,7 +56,8 @@ def _validate(problem: Problem, base: Candidate, matrix: Matrix, options: Boosti
         ],
         axis=0,
     )
-    count = int(losses.argmin()) + 1
+    beyond = np.maximum(np.arange(options.trees) - FREE_TREES, 0)
+    count = int((losses * (1 + GAIN_PER_TREE * beyond)).argmin()) + 1
     predictions = [
         start + booster.first(count).predict(matrix.values)
         for start, booster in zip(base.predictions, boosters, strict=True)

@@ -24,7 +24,11 @@ _ARCHITECTURE_FLAGS = {
     "armv7": ("--target=armv7a-linux-gnueabihf", "-fPIC"),
     "riscv64": ("--target=riscv64-linux-gnu", "-fPIC"),
     # Short enums are the default of arm-none-eabi-gcc, whose linker warns of objects that differ.
-    "cortex-m": ("--target=thumbv7em-none-eabihf", "-fshort-enums"),
+    # Loops that advance a pointer for each array take fewer instructions there than those with one index.
+    "cortex-m": (
+        *("--target=thumbv7em-none-eabihf", "-fshort-enums"),
+        *("-mllvm", "-lsr-preferred-addressing-mode=postindexed"),
+    ),
     "riscv32": ("--target=riscv32-unknown-elf", "-mno-relax", "-msmall-data-limit=0"),
 }
 _FLAGS = (

@@ -105,13 +105,12 @@ def _store(nodes: Nodes, features: int, options: Options) -> _Stored:
 
 
 def _heap(nodes: Nodes, depth: int) -> dict[str, NDArray[Any]]:
-    """The first entries, one for each tree, are never read."""
     *splits, leaves = (level[::-1] for level in nodes.filled_out(depth))
-    order = np.concatenate([nodes.roots, *splits])
+    order, unread = np.concatenate([nodes.roots, *splits]), len(nodes.roots) * bool(splits)
     thresholds, keys = nodes.threshold[order], nodes.key[order].astype(np.uint8)
     if (thresholds & 0xFF == 0xFF).all():
-        return {"thresholds": thresholds ^ ~keys, "leaves": nodes.values[leaves]}
-    return {"thresholds": thresholds, "keys": keys, "leaves": nodes.values[leaves]}
+        return {"thresholds": (thresholds ^ ~keys)[unread:], "leaves": nodes.values[leaves]}
+    return {"thresholds": thresholds[unread:], "keys": keys, "leaves": nodes.values[leaves]}
 
 
 def _branches(nodes: Nodes, depth: int, crowned: int) -> dict[str, NDArray[Any]]:

@@ -83,10 +83,11 @@ def _map(step: Function, template: str, arrays: Sequence[Cells], truth: bool = F
 
 
 def _by_rows(step: Function, arrays: Sequence[Cells]) -> bool:
-    """Rows that lie scattered are mapped one by one. That gathers nothing, and a sum over them then fuses."""
+    """Scattered or past rows are mapped one by one. That gathers nothing, and a sum over them fuses."""
     if step.in_net or arrays[0].ndim != 2 or len(arrays[0]) > MAX_ROWS or arrays[0].shape[1] < MIN_ROW:
         return False
-    return any(not cell.is_constant(array) and step.strides(array) is None for array in arrays)
+    variables = [array for array in arrays if not cell.is_constant(array)]
+    return any(step.strides(array) is None or array.max() >= cell.TICK for array in variables)
 
 
 def _halved(step: Function, fold: Fold, values: Cells) -> Cells:

@@ -8,7 +8,8 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from edgethermo_export.backends.native.cells import Cells
 from edgethermo_export.backends.native.function import Function
 from edgethermo_export.backends.native.loops import COPY, Call, Map, Nest, Statement
 from edgethermo_export.program import Shape
+
+Followers = list[dict[int, bool]]
+"""Which later statements must wait for each one, and whether only for the same element of it."""
 
 
 def prune(step: Function) -> list[Statement]:
@@ -51,11 +55,28 @@ def elide_copies(step: Function, statements: list[Statement]) -> list[Statement]
     return [redirected(s) if isinstance(s, Call) else s for s in statements if s not in dropped]
 
 
+@dataclass
+class Group:
+    """Statements by number: maps that share these loops, or one statement that needs none."""
+
+    shape: Shape
+    members: list[int]
+
+
 def fuse(step: Function, statements: Sequence[Statement]) -> list[Statement | Nest]:
+    shapes, followers = [_loops(step, statement) for statement in statements], _followers(statements)
+    groups = _earliest(shapes, followers)
+    _postpone(groups, shapes, followers)
+    return [
+        Nest(group.shape, cast(list[Map], own)) if group.shape else own[0]
+        for group in groups
+        if (own := [statements[number] for number in group.members])
+    ]
+
+
+def _earliest(shapes: list[Shape], followers: Followers) -> list[Group]:
     """Whatever needs no loop runs as soon as it can. Then one loop takes every map that can join it."""
-    shapes = [_loops(step, statement) for statement in statements]
-    followers = _followers(statements)
-    waiting = [0] * len(statements)
+    waiting = [0] * len(shapes)
     for edges in followers:
         for later in edges:
             waiting[later] += 1
@@ -73,34 +94,49 @@ def fuse(step: Function, statements: Sequence[Statement]) -> list[Statement | Ne
         for number in numbers:
             heapq.heappush(ready, (bool(shapes[number]), number))
 
-    schedule: list[Statement | Nest] = []
+    schedule: list[Group] = []
     while ready:
         if not ready[0][0]:
             number = heapq.heappop(ready)[1]
-            schedule.append(statements[number])
+            schedule.append(Group((), [number]))
             make_ready(release(number, True) + release(number, False))
             continue
-        candidates, members, passed_over = sorted(number for _, number in ready), [], []
+        candidates, passed_over = sorted(number for _, number in ready), []
         ready.clear()
-        nest = Nest(shapes[candidates[0]], [])
+        nest = Group(shapes[candidates[0]], [])
         while candidates:
-            statement = statements[number := heapq.heappop(candidates)]
-            if isinstance(statement, Map) and (shape := _common(nest.shape, shapes[number])):
+            number = heapq.heappop(candidates)
+            if shape := _common(nest.shape, shapes[number]):
                 nest.shape = shape
-                nest.maps.append(statement)
-                members.append(number)
+                nest.members.append(number)
                 for later in release(number, True):
                     heapq.heappush(candidates, later)
             else:
                 passed_over.append(number)
         schedule.append(nest)
-        make_ready(passed_over + [later for number in members for later in release(number, False)])
+        make_ready(passed_over + [later for number in nest.members for later in release(number, False)])
     return schedule
 
 
-def _followers(statements: Sequence[Statement]) -> list[dict[int, bool]]:
-    """Which later statements must wait for each one, and whether only for the same element of it."""
-    followers: list[dict[int, bool]] = [{} for _ in statements]
+def _postpone(groups: list[Group], shapes: list[Shape], followers: Followers) -> None:
+    """Moves a map into the first loop that needs it, unless more values would then have to wait in memory."""
+    place = {number: at for at, group in enumerate(groups) for number in group.members}
+    for at, group in reversed(list(enumerate(groups))):
+        fed = Counter(later for number in group.members for later in followers[number])
+        for number in group.members[::-1]:
+            there = min((place[later] for later in followers[number]), default=at)
+            joins = all(
+                elementwise for later, elementwise in followers[number].items() if place[later] == there
+            )
+            shape = _common(groups[there].shape, shapes[number])
+            if there > at and joins and shape and fed[number] < 2:
+                group.members.remove(number)
+                groups[there] = replace(groups[there], shape=shape, members=[number, *groups[there].members])
+                place[number] = there
+
+
+def _followers(statements: Sequence[Statement]) -> Followers:
+    followers: Followers = [{} for _ in statements]
     writers: defaultdict[int, list[int]] = defaultdict(list)
     readers: defaultdict[int, list[int]] = defaultdict(list)
 
@@ -153,6 +189,6 @@ def _positions(step: Function, cells: Cells) -> Cells:
 
 def _common(first: Shape, second: Shape) -> Shape:
     """Loops that serve both, or none. One plain loop can be split to match any others of its size."""
-    if not second or math.prod(first) != math.prod(second):
+    if not (first and second) or math.prod(first) != math.prod(second):
         return ()
     return max(first, second, key=len) if first == second or 1 in (len(first), len(second)) else ()

@@ -73,7 +73,7 @@ class Map(_Accesses):
 Statement = Map | Call
 
 
-@dataclass
+@dataclass(frozen=True)
 class Nest:
     """Maps of one size, computed element by element in the same loops."""
 

@@ -104,8 +104,12 @@ def _declarations(layout: Layout, options: Options) -> Iterator[str]:
         name, row = history.buffer.name, history.buffer.size
         moved = f" + tick % {history.slack} * {row}" * (history.slack > 1)
         yield f"float *const {name} = state->{name} + {history.ticks * row}{moved};"
+    if layout.scratch:
+        # A small core reaches only a kilobyte from a pointer.
+        origin = "et_origin((uintptr_t)state->scratch)" if options.small_core else "state->scratch"
+        yield f"float *const scratch = {origin};"
     for buffer, offset in layout.scratch.items():
-        yield f"float *const {buffer.name} = state->scratch + {offset};"
+        yield f"float *const {buffer.name} = scratch + {offset};"
     for buffer in layout.stack:
         yield f"float {buffer.name}[{padded(buffer.size, options.pack)}];"
 

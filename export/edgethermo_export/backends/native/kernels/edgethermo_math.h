@@ -78,6 +78,15 @@ ET_INLINE float et_max(float a, float b) { return et_is_nan(b) ? b : et_at_least
 ET_INLINE float et_min(float a, float b) { return et_is_nan(b) ? b : et_at_most(a, b); }
 ET_INLINE float et_clamp(float x, float low, float high) { return et_at_most(et_at_least(x, low), high); }
 
+/* An address to count from. Left to itself, a compiler would work it out again at each use. */
+ET_INLINE void *et_origin(uintptr_t address)
+{
+#ifdef __GNUC__
+    __asm__("" : "+r"(address));
+#endif
+    return (void *)address;
+}
+
 ET_ONCE void et_fill(float *to, float value, size_t count)
 {
     for (size_t i = 0; i < count; i++)

@@ -128,12 +128,9 @@ ET_INLINE void et_walk_heap(et_forest forest, et_heap heap)
 {
     const int abreast = sizeof(size_t) == 8 ? ET_ABREAST : 4, spare = forest.trees % abreast;
     const size_t trees = (size_t)forest.trees;
-    /* The leaves are numbered on from the nodes. Left to itself, a compiler subtracts that for each tree. */
-    uintptr_t origin = (uintptr_t)heap.leaves - (trees << forest.depth) * (size_t)(forest.width * forest.leaf_bytes);
-#ifdef __GNUC__
-    __asm__("" : "+r"(origin));
-#endif
-    heap.leaves = (const void *)origin;
+    /* The tables leave out the numbers before the first root and the first leaf. */
+    heap.thresholds = et_origin((uintptr_t)heap.thresholds - 4 * trees);
+    heap.leaves = et_origin((uintptr_t)heap.leaves - (trees << forest.depth) * (size_t)(forest.width * forest.leaf_bytes));
     et_keys(forest, heap.keys ? ~0u : ~0xffu, ET_LESS);
     /* A small forest is worth the flash that writing it out takes. */
     if (forest.trees <= 24) {
