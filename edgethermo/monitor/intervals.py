@@ -1,8 +1,9 @@
 """Prediction intervals that adapt on the device, from the errors that have come due.
 
 A miss widens a goal's interval and a hit narrows it, in the ratio that settles at the wanted coverage. A
-second factor applies as far as the prediction is hot, and settles at half as many misses. A near miss counts
-in part, so the state is continuous in its inputs and rounding differences die away.
+second factor applies as far as the prediction is hot, and settles at half as many misses. A third stretches
+the upper part until few of the misses are above it. A near miss counts in part, so the state is
+continuous in its inputs and rounding differences die away.
 """
 
 import math
@@ -18,7 +19,7 @@ from edgethermo_export.signals import Feedback, Signal, clip, concat, fill, lag,
 from edgethermo_runtime.errors import BadInput
 
 # An asset that runs hotter than promised costs more than one that runs cooler, so most misses fall below.
-UPPER_OVER_LOWER = 1.5
+UPPER_OVER_LOWER, UPPER_OVER_LOWER_MOST = 1.5, 4.0
 HOT_FACTOR_START, HOT_FACTOR_MOST = 1.25, 3.0
 SEASON_S = 14 * 86400
 # Of fewer measurements than this, even the worst is not worse than nine new ones in ten.
@@ -74,19 +75,24 @@ def bounds(answers: Answers, start: Start, coverage: float, distrust: Signal) ->
     # News of a miss comes a horizon late. A faster rate or a steeper ramp would make the width oscillate.
     delays = np.array([goal.ticks + 1 for goal in answers.goals])
     rate = np.minimum(0.08, 0.4 / delays)
-    steepness = 0.8 / (rate * delays)
+    steepness = 0.65 / (rate * delays)
     due_value, due_width, due_heat = _come_due(answers.goals, [answers.value, width, heat])
     error = where(
         sensors.pick(sensors.jumps.unproven, answers.columns, 0), math.nan, answers.measured - due_value
     )
     pace = rate * (1 - distrust)
-    widths_out = maximum(error * (1 / UPPER_OVER_LOWER), -error) / due_width
-    miss = clip(widths_out * steepness + (0.5 - steepness), 0, 1)
+    upper = Feedback(np.full(heat.shape, UPPER_OVER_LOWER))
+    above = error / (upper * due_width)
+    miss = clip(maximum(above, -error / due_width) * steepness + (0.5 - steepness), 0, 1)
+
     allowed = 1 - coverage
     usual.feed(maximum(fill(usual + usual * pace * (miss - allowed), usual), start.width / 20))
     hot_step = hot_factor * pace * due_heat * (miss - allowed / 2)
     hot_factor.feed(clip(fill(hot_factor + hot_step, hot_factor), 1, HOT_FACTOR_MOST))
-    return answers.value - width - answers.doubt, answers.value + UPPER_OVER_LOWER * width + answers.doubt
+    # The same miss already moves the other two, so this ramp is gentler, or together they would overshoot.
+    upper_step = upper * pace * (clip((above - 1) * (steepness / 5), 0, 1) - allowed / 25) * 0.5
+    upper.feed(clip(fill(upper + upper_step, upper), UPPER_OVER_LOWER, UPPER_OVER_LOWER_MOST))
+    return answers.value - width - answers.doubt, answers.value + upper * width + answers.doubt
 
 
 def _heat(value: Signal, start: Start, season: int) -> Signal:
