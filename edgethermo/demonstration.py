@@ -21,7 +21,7 @@ from edgethermo_export.verify.verification import verify
 from edgethermo_runtime.errors import CheckFailed
 
 PICTURE = "fault-caught.png"
-HISTORY_DAYS, FAULTY_DAYS, FAULT_DAY = 365, 28, 24.5
+HISTORY_DAYS, FAULTY_DAYS, FAULT_DAY = 120, 28, 24.5
 LIMIT = 95
 
 
@@ -43,7 +43,7 @@ def demo(
 
     with atomic_folder(folder, PICTURE) as draft:
         history, model, bundle = draft / "history.csv", draft / "model", draft / "transformer.etb"
-        show(Text("Train on a simulated year of a transformer's load, ambient and top oil", "bold"))
+        show(Text("Train on four simulated months of a transformer's load, ambient and top oil", "bold"))
         simulate("transformer", history, days=HISTORY_DAYS)
         trained = train(
             history,

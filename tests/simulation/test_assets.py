@@ -6,19 +6,19 @@ import pytest
 
 from edgethermo.simulation import relay, simulate, switchgear, transformer, valve
 from edgethermo.simulation.plate import Plate
-from edgethermo.simulation.surroundings import Site
+from edgethermo.simulation.surroundings import Surroundings
 from edgethermo_runtime.errors import BadInput
 
 
 def test_the_lag_is_the_exact_step_response():
-    site = Site(days=1, period_s=900, seed=0)
+    site = Surroundings(days=1, period_s=900, seed=0)
     step = (site.day > 0).astype(float)
     np.testing.assert_allclose(site.lagged(step, 4500), 1 - np.exp(-site.day * 86400 / 4500), atol=1e-12)
 
 
 @pytest.mark.parametrize("period_s", [60, 3600])
 def test_the_weather_varies_alike_at_any_period(period_s):
-    assert Site(365, period_s, seed=0).wander(7200).std() == pytest.approx(1, abs=0.05)
+    assert Surroundings(365, period_s, seed=0).wander(7200).std() == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize(
