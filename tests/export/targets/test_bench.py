@@ -15,6 +15,8 @@ LOOPS = {
     "armv7": "1: subs %0, #1; bne 1b",
     "riscv64": "1: addi %0, %0, -1; bnez %0, 1b",
     "cortex-m4f": "1: subs %0, #1; bne 1b",
+    "cortex-m0plus": "1: subs %0, #1; bne 1b",
+    "riscv32": "1: addi %0, %0, -1; bnez %0, 1b",
 }
 COPY_AND_SPIN = """
 void model_reset(void *state) {}

@@ -55,6 +55,14 @@ def test_every_target_passes_with_only_its_own_code_and_no_dependency(name, expo
         ]
 
 
+@pytest.mark.parametrize("name", ["cortex-m0plus", "riscv32"])
+def test_a_core_with_no_fpu_has_every_function(name, model_of, emulator, tmp_path):
+    emulator(name)
+    functions = s.sqrt, s.exp, s.log, s.tanh, s.sin, s.floor, lambda x: x**x
+    model = model_of(lambda x: s.total(s.concat([function(x) for function in functions])))
+    assert {check.result for check in export(model, tmp_path / "m.etb", target=name).checks} == {"passed"}
+
+
 def test_avx512_is_checked_only_on_a_cpu_that_has_it(small_model, tmp_path):
     result = export(small_model(), tmp_path / "v4.etb", target="x86-64-v4")
     expected = "passed" if result.target.runs_here() else "not run"

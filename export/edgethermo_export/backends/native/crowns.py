@@ -1,6 +1,7 @@
 """The top levels of a forest as the byte tables that edgethermo_crowns.h walks."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -49,28 +50,40 @@ class Crown:
         rows = (rungs for rungs in TOPS if rungs > 4 or self.group == 16)
         return next(rungs for rungs in rows if max(map(len, self.ladders)) < TOPS[rungs])
 
+    @cached_property
+    def first_levels(self) -> NDArray[np.int64]:
+        """The level that first reads each ladder. Ranks go in this order, so upper levels have few."""
+        first = np.full(self.features, self.depth)
+        for number, level in reversed(list(enumerate(self.levels))):
+            first[level.key[level.threshold != NEVER_RIGHT] % self.features] = number
+        return first[[ladder[0] >> 32 for ladder in self.ladders]]
+
+    @property
+    def reach(self) -> list[int]:
+        """How many ranks each level can read."""
+        return [int((self.first_levels <= level).sum()) for level in range(self.depth)]
+
     def cost(self) -> int:
         """Roughly the instructions that it takes."""
-        per_group = (3 << self.depth) + self.depth * (6 + 3 * ceil(len(self.ladders) / 16))
-        return (
-            len(self.ladders) * (8 + self.rungs * 16 // min(self.group, 32))
-            + ceil(len(self.levels[0].key) / self.group) * per_group
-        )
+        per_rank = 8 + self.rungs * 16 // min(self.group, 32)
+        per_group = (4 << self.depth) + sum(3 + 4 * ceil(ranks / 16) for ranks in self.reach)
+        return len(self.ladders) * per_rank + ceil(len(self.levels[0].key) / self.group) * per_group
 
-    def sizes(self) -> dict[str, int]:
-        missing_left = int(any((level.key >= self.features).any() for level in self.levels))
+    def sizes(self) -> dict[str, object]:
         return {
             "ranks": len(self.ladders),
+            "reach": f"{{{', '.join(map(str, self.reach))}}}",
             "rungs": self.rungs,
             "depth": self.depth,
-            "missing_left": missing_left,
+            "missing_left": int(any((level.key >= self.features).any() for level in self.levels)),
         }
 
     def tables(self) -> dict[str, NDArray[Any]]:
+        order = np.argsort(self.first_levels, kind="stable")
         return {
-            "features": np.array([ladder[0] >> 32 for ladder in self.ladders], np.uint16),
-            "ladders": np.concatenate([self._rows(ladder) for ladder in self.ladders]),
-            "splits": self._splits(),
+            "features": np.array([self.ladders[i][0] >> 32 for i in order], np.uint16),
+            "ladders": np.concatenate([self._rows(self.ladders[i]) for i in order]),
+            "splits": self._splits(np.argsort(order)),
         }
 
     def _rows(self, ladder: NDArray[np.int64]) -> NDArray[np.int32]:
@@ -81,17 +94,17 @@ class Crown:
         pivots = ordered[self.rungs - 1 : -1 : self.rungs]
         return np.asarray(np.concatenate([pivots, ordered]) - (1 << 31), np.int32)
 
-    def _splits(self) -> NDArray[np.int8]:
+    def _splits(self, ranks: NDArray[np.int64]) -> NDArray[np.int8]:
         """Level by level in each group: the rank that each node tests, and the highest that goes left."""
         tests = np.concatenate(self.ladders)
         starts = np.cumsum([0, *map(len, self.ladders)])
         columns = []
         for level in self.levels:
             position = np.searchsorted(tests, _tests(level, self.features))
-            rank = np.searchsorted(starts, position, side="right") - 1
+            ladder = (np.searchsorted(starts, position, side="right") - 1).clip(max=len(ranks) - 1)
             missing_left, idle = level.key >= self.features, level.threshold == NEVER_RIGHT
-            limit = position - starts[rank] + 127 - TOPS[self.rungs] + missing_left
-            columns += [np.where(idle, 0, rank - 128 * missing_left), np.where(idle, 127, limit)]
+            limit = position - starts[ladder] + 127 - TOPS[self.rungs] + missing_left
+            columns += [np.where(idle, 0, ranks[ladder] - 128 * missing_left), np.where(idle, 127, limit)]
         return self.by_group(*columns)
 
     def by_group(self, *levels: NDArray[Any]) -> NDArray[np.int8]:

@@ -19,6 +19,7 @@ typedef struct {
     const int8_t *splits;     /* per group and level: which rank each node tests, and then each one's limit */
     const int8_t *leaves;     /* per group, if the crown is the whole tree and a leaf is a byte; or NULL */
     int ranks, rungs;
+    int reach[ET_MAX_CROWN]; /* how many of the ranks each level reads */
     int depth;        /* 0 for no crown */
     int missing_left; /* whether any split sends missing values left */
 } et_crowns;
@@ -188,7 +189,7 @@ ET_INLINE void et_walk_crowns(uint8_t *exits, const int8_t *ranks, et_crowns cro
     ET_UNROLL
     for (int level = 0; level < crowns.depth; level++) {
         const et_bytes tested = et_follow(splits, went_right, place, level);
-        et_bytes rank = et_look_up(ranks, crowns.ranks, tested & (int8_t)(crowns.missing_left ? 127 : -1));
+        et_bytes rank = et_look_up(ranks, crowns.reach[level], tested & (int8_t)(crowns.missing_left ? 127 : -1));
         /* The sign bit sends missing values left: adding 1 wraps their 127 round to the lowest rank. */
         if (crowns.missing_left)
             rank = et_minus(rank, tested < 0);

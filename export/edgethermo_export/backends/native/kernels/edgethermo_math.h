@@ -116,7 +116,7 @@ ET_INLINE float et_floor(float x)
 
 ET_INLINE float et_sqrt(float x)
 {
-#if ET_HAS_BUILTIN(__builtin_elementwise_sqrt)
+#if ET_HAS_BUILTIN(__builtin_elementwise_sqrt) && (defined(__SSE__) || defined(__ARM_FP) || defined(__riscv_flen))
     return __builtin_elementwise_sqrt(x);
 #else
     /* Halving the exponent is within 6 %, and each of Newton's steps doubles the digits. */
