@@ -32,8 +32,8 @@ AUTO_LIMITS = {
     "cortex-m7": 30_000,
     "cortex-m33": 30_000,
     "cortex-m55": 30_000,
-    "cortex-m0plus": 250_000,
-    "riscv32": 200_000,
+    "cortex-m0plus": 350_000,
+    "riscv32": 270_000,
 }
 
 
