@@ -36,4 +36,5 @@ def compact(model: treelite.Model, noise: float) -> treelite.Model:
 def _rounded_down(thresholds: Floats) -> Floats:
     """Down, so that a reading that equals a threshold still goes right."""
     bits = thresholds.view(np.uint32)
-    return np.where(thresholds > 0, bits & 0xFFFFFF00, bits | 0x800000FF).astype(np.uint32).view(np.float32)
+    lower = np.where(thresholds > 0, bits & 0xFFFFFF00, bits | 0x800000FF).astype(np.uint32).view(np.float32)
+    return np.where(np.isfinite(thresholds), lower, thresholds)

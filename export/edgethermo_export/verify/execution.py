@@ -16,7 +16,7 @@ from edgethermo_export.build.targets import Target
 from edgethermo_runtime.bundle.machine import misfit, this_machine
 from edgethermo_runtime.errors import CheckFailed
 
-TIME_LIMIT_S = 300
+TIME_LIMIT_S, TICKS_IN_LIMIT = 300, 64
 
 _USER_EMULATORS = {
     "x86_64": "qemu-x86_64",
@@ -76,6 +76,7 @@ def running(
     *,
     given: bytes | None = None,
     emulator_options: Sequence[str] = (),
+    limit_s: float | None = None,
 ) -> Iterator[Running]:
     """Starts an ELF file. It reads `given`, or else a pipe. Raises CheckFailed unless it exits with 0."""
     with tempfile.TemporaryDirectory(prefix="edgethermo-") as scratch:
@@ -92,7 +93,8 @@ def running(
                 )
             except OSError as error:
                 raise CheckFailed(f"it does not start ({error.strerror})") from error
-        deadline = threading.Timer(TIME_LIMIT_S, process.kill)
+        limit_s = limit_s or TIME_LIMIT_S
+        deadline = threading.Timer(limit_s, process.kill)
         deadline.start()
         try:
             # A program that dies breaks the pipe, and its exit status then says more.
@@ -102,7 +104,7 @@ def running(
             late = deadline.finished.is_set()
             deadline.cancel()
         if late:
-            raise CheckFailed(f"it gave no answer in {TIME_LIMIT_S} s")
+            raise CheckFailed(f"it gave no answer in {limit_s:.0f} s")
         if process.returncode < 0:
             raise CheckFailed(f"it died ({signal.strsignal(-process.returncode)})")
         # A bare-metal image prints its verdict, which says more than the status does.
@@ -119,11 +121,13 @@ class Booted(NamedTuple):
     verdict: str
 
 
-def boot(image: bytes, target: Target) -> Booted:
+def boot(image: bytes, target: Target, ticks: int = 0) -> Booted:
     """Raises CheckFailed unless the image reaches the end of its trace."""
     # The board's clock then advances by a fixed amount for each instruction, so its timer counts them.
     counting = ["-icount", "shift=0,sleep=off"]
-    with running(image, target, ["details"], given=b"", emulator_options=counting) as board:
+    # With no FPU a net takes seconds for a tick, so the time allowed grows with the trace.
+    limit_s = TIME_LIMIT_S * (1 + ticks / TICKS_IN_LIMIT)
+    with running(image, target, ["details"], given=b"", emulator_options=counting, limit_s=limit_s) as board:
         printed = board.stdout.read()
     *lines, verdict = printed.decode(errors="replace").splitlines() or [""]
     if not lines or not lines[-1].startswith("count "):

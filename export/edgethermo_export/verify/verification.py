@@ -107,7 +107,7 @@ class BundledCode:
         trace = bundle.read(members.GOLDEN_INPUTS), bundle.read(members.GOLDEN_OUTPUTS)
         self.golden = PackedTrace(self.manifest.interface, *trace, self.manifest.tolerance)
         # The image that the static library links into is normally the bundle's own, byte for byte.
-        self.boot = cache(lambda image: boot(image, self.target))
+        self.boot = cache(lambda image: boot(image, self.target, len(self.golden.rows)))
 
     @cached_property
     def target(self) -> Target:

@@ -36,16 +36,20 @@ static uint32_t lap(void) {
     return passed;
 }
 
-/* Prints a number of steps and their periods, then a known number of instructions and their periods. */
-static inline void print_count(uint32_t steps, uint32_t periods) {
+/* The clock's periods for a known number of instructions. */
+static uint32_t yardstick(void) {
     lap();
     spin(YARDSTICK_INSTRUCTIONS / 2);
-    const uint32_t yardstick = lap();
+    return lap();
+}
+
+/* Prints a number of steps and their periods, then the yardstick and its periods. */
+static inline void print_count(uint32_t steps, uint32_t periods) {
     print("count");
     print_hex(steps);
     print_hex(periods);
     print_hex(YARDSTICK_INSTRUCTIONS);
-    print_hex(yardstick);
+    print_hex(yardstick());
     print("\n");
 }
 

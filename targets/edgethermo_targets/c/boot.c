@@ -19,14 +19,15 @@ static int asked_for(const char *word) {
 }
 
 static void count(void) {
-    uint32_t periods = 0;
+    uint32_t tick = 0, periods = 0;
     start_clock();
-    lap();
-    for (size_t tick = 0; tick < COUNTED_TICKS; tick++) {
+    /* A billion instructions are enough, and more could overflow. */
+    const uint32_t enough = 1000000000 / YARDSTICK_INSTRUCTIONS * yardstick();
+    for (lap(); tick < COUNTED_TICKS && periods <= enough; tick++) {
         golden_step(&state, tick * GOLDEN_TICKS / COUNTED_TICKS, outputs);
         periods += lap();
     }
-    print_count(COUNTED_TICKS, periods);
+    print_count(tick, periods);
 }
 
 static int passes(void) {

@@ -116,9 +116,8 @@ def _tile(rows: int, width: int, options: Options, widening: bool) -> tuple[int,
         # Helium, which has eight registers, takes a product's scalar from the core's.
         weights, scalars = WEIGHTS_AT_ONCE if at_once else vectors * (height > 1), options.registers > 8
         products = 2 * options.slow_fma
-        return height * vectors + max(weights + scalars, 1) + widening + products <= min(
-            options.registers, 32
-        )
+        others = max(weights + scalars, 1) + widening + products
+        return height * vectors + others <= min(options.registers, 32)
 
     widths = range(1, 1 + (WEIGHTS_AT_ONCE if scalar else MAX_TILE_VECTORS))
     heights = range(1, 1 + min(rows, options.registers))
