@@ -86,7 +86,7 @@ def run(folder, count, poll_s):
 
     with (
         Mosquitto(shutil.which("mosquitto") or "/usr/sbin/mosquitto", folder) as broker,
-        TcpDevice(dict(enumerate(map(round, last)))) as device,
+        TcpDevice({register: round(value) % 65536 for register, value in enumerate(last)}) as device,
     ):
         (folder / "site.toml").write_text(site_file(names, broker, device, poll_s))
         with Process([*trace, *serve], folder / "log") as tracer:
@@ -106,6 +106,7 @@ def run(folder, count, poll_s):
                 time.sleep(TICKS * PERIOD_S)
                 end, cpu_s = time.time(), sum(agent.cpu_times()[:2]) - cpu_s
                 assert all(now >= then + TICKS for now, then in zip(sequences(), before, strict=True))
+                assert all(Status(root.state).of(each)["status"] != "invalid" for each in root.assets())
                 peak = int(Path(f"/proc/{agent.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
             finally:
                 agent.terminate()

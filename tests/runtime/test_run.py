@@ -66,6 +66,7 @@ def test_an_untidy_export_reads_like_a_tidy_one(device, bundle):
     [
         ("", "is empty"),
         ("time,oil,lod\n", "no column 'load'. Did you mean 'lod'?"),
+        ("time;oil;load\n", "not separated by commas"),
         ("oil,load\n", "no column 'time'"),
         ("time,oil,load,oil\n", "'oil' 2 times"),
         ("time,oil,load\n2024-01-01,60,5,1\n", "line 2: it has 4 cells"),

@@ -75,6 +75,8 @@ def read_samples(
         header = next(filter(None, reader), None)
         if header is None:
             raise BadInput(f"{name} is empty. Give CSV text that starts with a header.")
+        if len(header) == 1 and interface.timing and re.search("[;\t]", header[0]):
+            raise csv.Error("its columns are not separated by commas. `edgethermo run` reads such files")
         if len(header) > MAX_CELLS:
             raise csv.Error(f"it has over {MAX_CELLS} cells")
         time_column = _column(header, _time_name(header), name) if interface.timing else None

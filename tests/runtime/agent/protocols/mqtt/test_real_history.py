@@ -55,5 +55,5 @@ def test_a_replay_gives_the_outputs_of_run(real_data, factory, broker, room, ins
     for result, row in zip(room.on("result"), expected, strict=True):
         assert (result["time"], result["status"]) == (row.pop("time") + "+08:00", row.pop("status"))
         assert result["outputs"] | result["alarms"] == {
-            name: float(cell) if cell else None for name, cell in row.items()
+            name: (cell if ": " in cell else float(cell)) if cell else None for name, cell in row.items()
         }
