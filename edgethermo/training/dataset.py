@@ -35,9 +35,18 @@ class Dataset:
     goals: tuple[Goal, ...]
 
     def tasks(self, seed: int, tables: Mapping[str, Any]) -> list[Task]:
-        """One for the forecasts and one for the estimates, which get no signal of a predicted column."""
-        screening, predicted = self.screening, self.history.with_role("predicted")
-        inputs = {name: signal for name, signal in screening.signals.items() if name not in predicted}
+        """One for the forecasts and one for the estimates, which get no signal of a watched column."""
+        screening = self.screening
+        # A temperature that has an alarm of its own would follow a fault, and so hide it from an estimate.
+        asked = {match_column(typed, self.history.names) for typed in screening.options.asked.input}
+        watched = {*screening.phases, *screening.limits, *screening.warnings} - asked
+        hidden = {
+            *self.history.with_role("predicted"),
+            *watched.intersection(self.history.with_role("input")),
+        }
+        inputs = {name: signal for name, signal in screening.signals.items() if name not in hidden}
+        if not inputs and not all(goal.ticks for goal in self.goals):
+            raise BadInput("A virtual sensor needs another column to estimate from, and there is none.")
         tasks = [
             Task(goals, signals, screening.history, screening.trusted, screening.train_rows, seed, tables)
             for goals, signals in (
@@ -75,8 +84,6 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     predict = list(dict.fromkeys(match_column(name, history.names) for name in options.predict))
     goals = goals_for(predict, horizons, history.period_s, options.virtual)
     if options.virtual:
-        if len(history.names) == len(predict):
-            raise BadInput("A virtual sensor needs another column to estimate from, and there is none.")
         _note_twins(history[:train_rows], predict, history.with_role("ambient"))
     note(
         f"Read {len(history):,} rows, {format_duration(history.period_s)} apart: {train_rows:,} to "

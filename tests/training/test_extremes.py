@@ -10,7 +10,7 @@ import edgethermo
 from benchmarks.extremes.plants import PLANTS
 from benchmarks.figures import outputs_of
 from edgethermo_runtime.errors import BadInput
-from tests.training.rig import unit
+from tests.training.rig import task_of, unit
 
 PLANT = PLANTS["heavy tank, 30 min"]
 PLATE = {"cooling": "ONAF", "rated_load": 1000, "top_oil_rise": 55, "hot_spot_gradient": 20, "loss_ratio": 4}
@@ -180,3 +180,10 @@ def test_a_nameplate_alone_makes_a_monitor(history, tmp_path):
 def test_contradictory_options_are_refused(options, message, tmp_path):
     with pytest.raises(BadInput, match=message):
         edgethermo.train(unit(200), predict="oil", output=tmp_path / "m", **options)
+
+
+@pytest.mark.parametrize(("inputs", "expected"), [((), {"load", "ambient"}), (["twin"], {"twin"})])
+def test_an_estimate_reads_another_phase_only_if_asked(inputs, expected):
+    frame = unit(200).assign(twin=lambda rows: rows.oil + 2)
+    task, _ = task_of(frame, virtual=True, phase=["oil", "twin"], input=inputs)
+    assert set(task.signals) == expected
