@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgethermo import physics
+from edgethermo.models.learners.features import DAY_S, waves
 from edgethermo.monitor.anchors import Anchor, Heat
 from edgethermo.monitor.screening import Screening
 from edgethermo.task import Goal
@@ -21,6 +22,7 @@ from edgethermo_export.signals import (
     largest,
     maximum,
     number,
+    total,
     where,
 )
 
@@ -81,12 +83,31 @@ def heating_ahead(screening: Screening, goal: Goal, heat: Heat) -> tuple[Signal,
         name: {at: fill(each, signals[name]) for at, each in own.items()}
         for name, own in screening.plans.items()
     }
-    drive = heat.wiring.drive_ahead(signals, plans, goal.ticks, balance.time_constant_minutes * 60 / period_s)
+    lag_ticks = balance.time_constant_minutes * 60 / period_s
+    if (ambient := heat.wiring.ambient) and ambient not in plans:
+        # The air counts most towards the end of the horizon, as the earlier hours have faded by then.
+        leads = np.arange(1, goal.ticks + 1)
+        lead = round(np.average(leads, weights=np.exp((leads - goal.ticks) / lag_ticks)))
+        signals = {**signals, ambient: signals[ambient] + _daily_change(screening, ambient, lead)}
+    drive = heat.wiring.drive_ahead(signals, plans, goal.ticks, lag_ticks)
     # A lagging thermometer will read a weighted mean of the temperatures on the way.
     kept = math.exp(-period_s / 60 / balance.sensor_lag_minutes) if balance.sensor_lag_minutes else 0.0
     weights = kept ** np.arange(goal.ticks)[::-1]
     minutes = float(np.average(np.arange(1, goal.ticks + 1), weights=weights)) * period_s / 60
     return (1 - kept**goal.ticks) * (balance.forecast(heat.inner, drive, minutes) - heat.estimate), drive.load
+
+
+def _daily_change(screening: Screening, name: str, ticks: int) -> Signal:
+    """How a channel usually changes over these ticks at this time of day, given three days of history."""
+    trusted = screening.trusted
+    changes = trusted.ahead(name, ticks) - trusted.column(name)
+    rows = np.isfinite(changes)
+    if rows.sum() * trusted.period_s < 3 * DAY_S or trusted.period_s > DAY_S / 6:
+        return number(0)
+    angles = 2 * np.pi * (trusted.clock[rows, None] / DAY_S) * [1, 2]
+    design = np.column_stack([np.sin(angles), np.cos(angles)])
+    weights = np.linalg.solve(design.T @ design + 0.01 * len(design) * np.eye(4), design.T @ changes[rows])
+    return total(waves(2) * weights)
 
 
 def _forecast(screening: Screening, goal: Goal, learnt: Signal, heat: Heat | None, said: Floats) -> Faded:
@@ -139,7 +160,7 @@ def _trend(screening: Screening, goal: Goal, now: Signal) -> Signal:
 def _borne_out(screening: Screening, now: Signal, heat: Heat, strange: Signal) -> Signal:
     """The share of the heat balance's movements that the asset has lately made, outside the usual range.
 
-    Out there a fan may start, or the losses grow faster. If the two do not move together, the share is zero.
+    Out there a fan may start. If the two do not move together at all, the share is zero.
     """
     ticks = max(_slope_ticks(screening), 1)
     said, seen = _movement(screening, heat.estimate), _movement(screening, now)
@@ -147,7 +168,7 @@ def _borne_out(screening: Screening, now: Signal, heat: Heat, strange: Signal) -
     # Until there is evidence, it is as if they had moved together by a degree for an hour.
     sums = products + 2 * ticks
     agreement = sums[1] * sums[1] / (sums[0] * sums[2])
-    return clip(sums[1] / sums[0], 0, 1.25) * clip((agreement - 0.45) * (1 / 0.4), 0, 1)
+    return clip(sums[1] / sums[0], 0, 1) * clip((agreement - 0.45) * (1 / 0.4), 0, 1)
 
 
 def _first_evidence(screening: Screening, goal: Goal, said: Floats) -> tuple[float, float]:

@@ -79,6 +79,9 @@ def test_a_pages_commands_work(page, given, tmp_path, monkeypatch, installed):
         elif program == "cd":
             monkeypatch.chdir(*arguments)
         elif program == "edgethermo" and not re.search(r"[$<>*]", command):
+            # `auto` takes four times as long, so only the tutorial trains it.
+            if arguments[0] == "train" and "--model" not in arguments and page != "tutorial.md":
+                arguments += ["--model", "linear"]
             result = CliRunner().invoke(app, arguments, catch_exceptions=False)
             assert result.exit_code == 0, (command, result.output)
         else:

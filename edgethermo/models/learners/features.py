@@ -195,7 +195,7 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
         # A rise in the morning carries on, where the same rise in the afternoon turns.
         swayed = [*(f"{column} change over {spans.text(lag)}" for lag in spans.lags[::2]), *recent]
         names = [f"{name} by time of day" for name in swayed for _ in range(4)]
-        yield Block(Kind.WAVE, names, sg.concat([changes[::2], summary]).reshape(-1, 1) * _waves(2))
+        yield Block(Kind.WAVE, names, sg.concat([changes[::2], summary]).reshape(-1, 1) * waves(2))
 
 
 def plan_leads(ticks: int) -> list[int]:
@@ -258,12 +258,13 @@ def _calendar(spans: Spans) -> Iterator[Block]:
     weekday = sg.floor(sg.clock() / DAY_S)
     if spans.hours:
         yield Block(Kind.DATE, ["time of day"], sg.clock() - weekday * DAY_S)
-        yield Block(Kind.WAVE, ["time of day"] * 8, _waves(4))
+        yield Block(Kind.WAVE, ["time of day"] * 8, waves(4))
     if spans.weekdays:
         yield Block(Kind.DATE, ["day of the week"], weekday)
 
 
-def _waves(harmonics: int) -> Signal:
+def waves(harmonics: int) -> Signal:
+    """The sines and then the cosines of the time of day."""
     days = sg.clock() / DAY_S
     angles = (days - sg.floor(days)) * (2 * math.pi * np.arange(1, harmonics + 1))
     return sg.concat([sg.sin(angles), sg.cos(angles)])

@@ -1,7 +1,8 @@
-"""Files in the first stored formats, which every later release must open. Never make them again.
+"""Files in each stored format, which every later release must open. Never make them again.
 
-The model is a tiny arima-lstm-xgboost with a nameplate, trained on a simulated transformer, so it has every
-kind of node. The device ran it for 60 hours of a steady 90 °C, above its limit, and then lost power.
+The models are tiny, have a nameplate, and were trained on a simulated transformer. The first is an
+arima-lstm-xgboost, so it has every kind of node, and the second has a plan and causes for its alarms. Each
+device ran its model for 60 hours of a steady 90 °C, above its limit, and then lost power.
 """
 
 import shutil
@@ -29,33 +30,38 @@ from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.parity import compare
 from edgethermo_runtime.root import Root
 
-STORED = Path(__file__).with_name("version-1")
 HOUR = 3600
 STOPPED_AT = 1_717_372_800 + 60 * HOUR
 READINGS = {"top_oil": 90.0, "load": 900.0, "ambient": 20.0}
 
 
+@pytest.fixture(params=["version-1", "version-2"])
+def stored(request):
+    return Path(__file__).with_name(request.param)
+
+
 @pytest.fixture
-def device(tmp_path):
+def device(stored, tmp_path):
     if this_machine().architecture != "x86_64":
         pytest.skip("the bundle holds x86-64 code")
-    return Root(shutil.copytree(STORED / "device", tmp_path / "device"))
+    return Root(shutil.copytree(stored / "device", tmp_path / "device"))
 
 
-def test_the_model_keeps_its_meaning_and_still_exports(tmp_path):
-    model = Model.load(STORED / "model")
+def test_the_model_keeps_its_meaning_and_still_exports(stored, tmp_path):
+    model = Model.load(stored / "model")
     outputs = Reference(model.program).replay(model.golden.inputs)
     assert compare(model.program.interface.outputs, model.golden.outputs.flat, outputs.flat).passed
-    edgethermo.export(STORED / "model", tmp_path / "again.etb")
+    edgethermo.export(stored / "model", tmp_path / "again.etb")
     edgethermo.verify(tmp_path / "again.etb").require()
-    # Format 1 kept real readings in the golden trace.
-    shipped = np.reshape(Bundle(tmp_path / "again.etb").golden()[0], (-1, model.golden.inputs.shape[1]))
-    assert np.isin(shipped[:, 1:], model.golden.inputs[:, 1:]).mean() < 0.01
+    if stored.name == "version-1":
+        # That format kept real readings in the golden trace.
+        shipped = np.reshape(Bundle(tmp_path / "again.etb").golden()[0], (-1, model.golden.inputs.shape[1]))
+        assert np.isin(shipped[:, 1:], model.golden.inputs[:, 1:]).mean() < 0.01
 
 
-def test_names_become_roles():
-    interface = Model.load(STORED / "model").program.interface
-    assert {c.name: c.role for c in interface.channels} == {
+def test_the_interface_has_roles(stored):
+    interface = Model.load(stored / "model").program.interface
+    assert {c.name: c.role for c in interface.channels[:3]} == {
         "load": "load",
         "ambient": "ambient",
         "top_oil": "predicted",
@@ -79,7 +85,7 @@ def test_the_bundle_is_still_trusted_and_runs_on_the_standard_library_alone(devi
     assert subprocess.check_output([sys.executable, "-IS", "-c", check, *arguments], text=True) == "True\n"
 
 
-def test_a_saved_state_and_the_agents_state_both_go_on_where_they_stopped(device):
+def test_a_saved_state_and_the_agents_state_both_go_on_where_they_stopped(stored, device):
     stream = edgethermo_runtime.load(device.open_current().path)
     assert snapshot.restore(stream, device.folder / "saved.state")
     expected = stream.step(STOPPED_AT + HOUR, READINGS)
@@ -102,8 +108,11 @@ def test_a_saved_state_and_the_agents_state_both_go_on_where_they_stopped(device
     hub.advance([], now)
     result = asset.present.at(now.uptime)
     assert result.alarms["alarm_limit"]
-    assert result.outputs == pytest.approx({name: expected[name] for name in result.outputs})
+    numbers = {name: value for name, value in result.outputs.items() if isinstance(value, float)}
+    assert numbers == pytest.approx({name: expected[name] for name in numbers})
+    assert {"life_used", "hot_spot"} <= numbers.keys()
     waiting = hub.backlog("mqtt", 1000).take(1000)
     assert [entry.body["sequence"] for entry in waiting] == list(range(1, len(waiting) + 1))
     assert sum(entry.kind == "result" for entry in waiting) == 61
-    assert asset.progress.points["registers values"]["life_used"] == 210
+    if stored.name == "version-1":
+        assert asset.progress.points["registers values"]["life_used"] == 210
