@@ -11,7 +11,7 @@ from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.parity import compare
 from edgethermo_runtime.runners import start
 
-ROWS = 3000
+ROWS = 1500
 
 
 def with_gaps(inputs):

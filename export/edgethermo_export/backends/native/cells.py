@@ -20,7 +20,7 @@ def constant(values: ArrayLike) -> Cells:
 
 
 def is_constant(cells: Cells) -> bool:
-    return bool((cells < 0).all())
+    return bool(cells.flat[0] < 0 and cells.max() < 0) if cells.size else True
 
 
 def values_of(cells: Cells) -> Floats:
@@ -33,6 +33,9 @@ def buffer_of(cells: Cells) -> Cells:
 
 def buffers(cells: Cells) -> set[int]:
     """The buffers that any of the cells lie in, at any tick."""
+    # Most tensors are tiny, and there Python is quicker than numpy.
+    if cells.size <= 32:
+        return {each % TICK // BUFFER for each in cells.ravel().tolist() if each >= 0}
     return set(buffer_of(cells[cells >= 0]).tolist())
 
 

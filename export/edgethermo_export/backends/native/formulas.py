@@ -78,7 +78,7 @@ def _map(step: Function, template: str, arrays: Sequence[Cells], truth: bool = F
         operands = tuple(array.transpose(order) for array in placed)
         result = step.buffer(operands[0].shape, truth=truth)
         step.statements.append(Map((result,), operands, template, packed=packed))
-        step.computed[key] = result.transpose(np.argsort(order).tolist())
+        step.computed[key] = result.transpose([order.index(axis) for axis in range(len(order))])
     return step.computed[key]
 
 
@@ -110,7 +110,7 @@ def _accumulated(step: Function, fold: Fold, term: str, arrays: Sequence[Cells])
     shifted = term.format(*(f"{{{i + 1}}}" for i in range(len(operands))))
     template = fold.template.replace("{1}", shifted)
     step.statements.append(Map((running,), (running, *operands), template, accumulates=True))
-    return result.transpose(np.argsort(order).tolist())
+    return result.transpose([order.index(axis) for axis in range(len(order))])
 
 
 def _in_one_place(step: Function, array: Cells) -> Cells:

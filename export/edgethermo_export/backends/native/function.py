@@ -34,6 +34,7 @@ class Function:
         self.kernels: dict[str, str] = {}
         self.computed: dict[Hashable, Cells] = {}
         self._names: dict[Hashable, str] = {}
+        self._places: dict[Hashable, tuple[Buffer, Cells] | None] = {}
 
     def buffer(self, shape: Shape, name: str | None = None, truth: bool = False) -> Cells:
         """A new temporary, or the array called `name` that is declared elsewhere."""
@@ -41,7 +42,10 @@ class Function:
         if size >= cell.BUFFER:
             raise Unsupported(f"a tensor of {size} values; the limit is {cell.BUFFER}")
         self.buffers.append(Buffer(name or f"t{number}", size, name is None, truth))
-        return np.arange(number * cell.BUFFER, number * cell.BUFFER + size).reshape(shape)
+        positions = np.arange(size).reshape(shape)
+        cells = np.asarray(positions + number * cell.BUFFER)
+        self._places[cells.shape, cells.tobytes()] = self.buffers[number], positions
+        return cells
 
     def table(self, kind: str, values: NDArray[Any]) -> str:
         name = self._name(kind, (values.dtype.name, values.tobytes()))
@@ -60,8 +64,9 @@ class Function:
 
     def packs(self, template: str, size: int) -> bool:
         """Whether a map of this many values is computed in vector registers."""
-        plain = "?" not in template and set(re.findall(r"et_(\w+)", template)) <= PACKED_FUNCTIONS
-        return plain and self.options.pack > 1 and 1 < size <= MAX_PACKED
+        if self.options.pack == 1 or not 1 < size <= MAX_PACKED:
+            return False
+        return "?" not in template and set(re.findall(r"et_(\w+)", template)) <= PACKED_FUNCTIONS
 
     def is_truth(self, cells: Cells) -> bool:
         now = (cells >= 0) & (cells < cell.TICK)
@@ -74,11 +79,10 @@ class Function:
 
     def place(self, cells: Cells) -> tuple[Buffer, Cells] | None:
         """The one buffer that the cells lie in, and where. Its earlier values lie just before its start."""
-        numbers = cell.buffer_of(cells).ravel()
-        if (cells < 0).any() or (numbers != numbers[0]).any():
-            return None
-        buffer = self.buffers[numbers[0]]
-        return buffer, np.asarray(cells % cell.BUFFER - cells // cell.TICK * buffer.size)
+        key = (cells.shape, cells.tobytes())
+        if key not in self._places:
+            self._places[key] = self._place(cells)
+        return self._places[key]
 
     def strides(self, cells: Cells) -> Shape | None:
         """The step along each axis, if the cells lie evenly spaced in one buffer."""
@@ -117,6 +121,13 @@ class Function:
         for origin in dict.fromkeys(origins.tolist()):
             to, cells = destination[origins == origin], source[origins == origin]
             self.statements += [Map((a,), (b,), COPY) for a, b in self._runs(to, cells)]
+
+    def _place(self, cells: Cells) -> tuple[Buffer, Cells] | None:
+        numbers = cell.buffer_of(cells).ravel()
+        if (cells < 0).any() or (numbers != numbers[0]).any():
+            return None
+        buffer = self.buffers[numbers[0]]
+        return buffer, np.asarray(cells % cell.BUFFER - cells // cell.TICK * buffer.size)
 
     def _runs(self, to: Cells, cells: Cells) -> list[tuple[Cells, Cells]]:
         """A copy as a few evenly spaced runs, or else as one matrix whose rows are each contiguous."""

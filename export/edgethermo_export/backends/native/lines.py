@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -110,6 +111,7 @@ def _sunk(lines: list[Line]) -> list[Line]:
     return ordered
 
 
-def names_in(text: str) -> list[str]:
+@lru_cache(maxsize=1 << 14)
+def names_in(text: str) -> tuple[str, ...]:
     """The variables, temporaries, tables and kernels that some generated C mentions."""
-    return _NAMES.findall(text)
+    return tuple(_NAMES.findall(text))

@@ -10,6 +10,7 @@ from edgethermo_export.backends.native.lines import Code, Value
 from edgethermo_export.backends.native.loops import COPY, Buffer, Call, Map, Nest
 from edgethermo_export.backends.native.packs import Packs
 from edgethermo_export.backends.native.text import c_float
+from edgethermo_export.program import Shape
 
 COUNTERS = "ijklmnpq"
 
@@ -29,6 +30,7 @@ class _Printer:
         self.scalars: dict[int, Value] = {}
         """The cells that are in variables of their own."""
         self.packs = Packs(step, self.code, self.scalars, kept)
+        self._indices: dict[tuple[Shape, bytes], str] = {}
 
     def print(self, statement: Map | Call | Nest) -> None:
         if isinstance(statement, Nest):
@@ -82,8 +84,7 @@ class _Printer:
         return value if named else None
 
     def _operand(self, cells: Cells) -> Value:
-        distinct = cell.without_repeats(cells)
-        if distinct.size == 1:
+        if cells.flat[0] == cells.flat[-1] and (cells == cells.flat[0]).all():
             return self._scalar(int(cells.flat[0]))
         return Value(
             self._looked_up("values", cell.values_of(cells)) if cells.flat[0] < 0 else self._element(cells)
@@ -104,11 +105,18 @@ class _Printer:
         return f"{buffer.name} + {first}".replace("+ -", "- ") if first else buffer.name
 
     def _element(self, cells: Cells) -> str:
-        placed = self.step.place(np.asarray(cells))
+        if cells.size == 1:
+            buffer, position = self.step.locate(cells.item())
+            self.code.reach(buffer, position)
+            return f"{buffer.name}[{position}]"
+        placed = self.step.place(cells)
         assert placed is not None
         buffer, positions = placed
         self.code.reach(buffer, int(positions.min()))
-        return f"{buffer.name}[{self._index(positions)}]"
+        key = (positions.shape, positions.tobytes())
+        if key not in self._indices:
+            self._indices[key] = self._index(positions)
+        return f"{buffer.name}[{self._indices[key]}]"
 
     def _index(self, positions: Cells) -> str:
         """A formula of the loops' counters. A table stands in for the axes that are not evenly spaced."""

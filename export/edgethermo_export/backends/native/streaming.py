@@ -23,7 +23,7 @@ MAX_KEPT = 2
 
 def shared(step: Function, compute: Callable[..., Cells], *operands: Cells, axes: int) -> Cells:
     """`compute(*operands)`, where slices along the first `axes` axes are independent and keep their place."""
-    if not step.streaming or not any((operand >= cell.TICK).any() for operand in operands):
+    if not step.streaming or not axes or all(operand.max(initial=0) < cell.TICK for operand in operands):
         return compute(*operands)
     for axis in range(axes):
         length = operands[0].shape[axis]
