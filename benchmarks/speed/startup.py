@@ -5,10 +5,11 @@ import json
 import subprocess
 import sys
 import time
+from itertools import cycle
 from pathlib import Path
 
 from edgethermo_runtime.bundle import Bundle
-from edgethermo_runtime.interface import STATUSES
+from edgethermo_runtime.interface import STATUSES, Output
 from edgethermo_runtime.parity import compare
 from edgethermo_runtime.stepping.clock import Clock
 from edgethermo_runtime.stepping.rows import number_cells, text_cell
@@ -22,7 +23,6 @@ from collections import deque
 from datetime import datetime
 from itertools import starmap
 from edgethermo_runtime import load
-from edgethermo_runtime.interface import STATUSES
 from edgethermo_runtime.stepping.samples import read_samples
 
 assert importlib.util.find_spec("numpy") is None
@@ -43,7 +43,7 @@ for _ in range(60):
     stepped.append(seconds(lambda: deque(starmap(stream.step, rows), maxlen=0))[0])
     looped.append(seconds(lambda: stream.runner.replay(inputs))[0])
 outputs = seconds(lambda: list(starmap(stream.step, rows)))[1]
-flat = [STATUSES.index(value) if value in STATUSES else value for row in outputs for value in row.values()]
+flat = [value for row in outputs for value in row.values()]
 print(json.dumps([(min(stepped) - min(looped)) / len(rows) * 1e6, flat]))
 """
 
@@ -88,7 +88,7 @@ def one_start(command: list[str], bundle: Bundle, lines: list[str]) -> tuple[flo
             answers.append(process.stdout.readline())
         status = Path(f"/proc/{process.pid}/status").read_text()
     cells = [cell for row in csv.reader(answers) for cell in row[bool(bundle.manifest.interface.timing) :]]
-    _require_golden(bundle, [STATUSES.index(c) if c in STATUSES else float(c or "nan") for c in cells])
+    _require_golden(bundle, cells)
     return 1000 * first, int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
@@ -100,7 +100,12 @@ def added_us(programs: Path, bundle: Bundle, lines: list[str]) -> float:
     return added
 
 
-def _require_golden(bundle: Bundle, outputs: list[float]) -> None:
+def _require_golden(bundle: Bundle, cells: list[str | float | None]) -> None:
+    def number(cell: str | float | None, output: Output) -> float:
+        texts = STATUSES if output.kind == "status" else output.labels
+        return texts.index(cell) if cell in texts else float("nan" if cell in ("", None) else cell)
+
+    outputs = list(map(number, cells, cycle(bundle.manifest.interface.outputs)))
     parity = compare(
         bundle.manifest.interface.outputs, bundle.golden()[1], outputs, bundle.manifest.tolerance
     )

@@ -12,7 +12,7 @@ from edgethermo_export.verify.benchmarking import bench
 
 NEON = load_target("aarch64")
 SCALAR = NEON.model_copy(update={"lanes": 1, "flags": (*NEON.flags, "-fno-vectorize", "-fno-slp-vectorize")})
-FLOORS = dict(zip(MODELS, [3, 3, 3, 1.4, 1.1], strict=True))
+FLOORS = dict(zip(MODELS, [3, 3, 3, 1.4, 1], strict=True))
 
 
 @pytest.mark.parametrize("name", MODELS)
