@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from edgethermo.data import ReadOptions as ReadOptions
     from edgethermo.demonstration import demo as demo
     from edgethermo.fleet import build_fleet as build_fleet
+    from edgethermo.fleet.collection import collect as collect
     from edgethermo.fleet.deployment import deploy as deploy
+    from edgethermo.fleet.review import review as review
+    from edgethermo.fleet.rollout import deploy_fleet as deploy_fleet
     from edgethermo.inspection import inspect as inspect
     from edgethermo.report import evaluate as evaluate
     from edgethermo.running import run as run
@@ -29,12 +32,15 @@ _HOMES = {
     "ReadOptions": "edgethermo.data",
     "bench": "edgethermo_export.verify.benchmarking",
     "build_fleet": "edgethermo.fleet",
+    "collect": "edgethermo.fleet.collection",
     "demo": "edgethermo.demonstration",
     "deploy": "edgethermo.fleet.deployment",
+    "deploy_fleet": "edgethermo.fleet.rollout",
     "evaluate": "edgethermo.report",
     "export": "edgethermo_export.exporting",
     "import_model": "edgethermo.training.importing",
     "inspect": "edgethermo.inspection",
+    "review": "edgethermo.fleet.review",
     "run": "edgethermo.running",
     "simulate": "edgethermo.simulation",
     "train": "edgethermo.training",

@@ -15,7 +15,7 @@ COMMANDS = {
     "Try it": ("demo", "simulate"),
     "Model": ("inspect", "train", "import_", "evaluate", "run", "what_if"),
     "Compile": ("targets", "export", "verify", "bench"),
-    "Roll out": ("deploy", "fleet"),
+    "Roll out": ("fleet", "deploy", "collect", "review"),
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -7,7 +7,7 @@ import typer
 
 from edgethermo.cli.reading import reads_data
 from edgethermo_runtime import DEFAULT_ROOT
-from edgethermo_runtime.errors import CheckFailed
+from edgethermo_runtime.errors import BadInput, CheckFailed
 
 if TYPE_CHECKING:
     from edgethermo.data import ReadOptions
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 @reads_data
 def command(
     reading: "ReadOptions",
-    bundle: Annotated[Path, typer.Argument(help="A bundle from `export --sign KEY`.")],
+    bundle: Annotated[
+        Path, typer.Argument(metavar="BUNDLE | FLEET.toml", help="A signed bundle, or a fleet's file.")
+    ],
     hosts: Annotated[
         list[str] | None, typer.Argument(help="HOST, USER@HOST or ssh://USER@HOST:PORT.", show_default=False)
     ] = None,
@@ -42,7 +44,9 @@ def command(
     ] = False,
     asset: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Which of a gateway's assets.", show_default="the bundle's"),
+        typer.Option(
+            metavar="NAME", help="Which of a gateway's or a fleet's assets.", show_default="the bundle's"
+        ),
     ] = None,
     sudo: Annotated[bool, typer.Option("--sudo", help="Become root there, without a password.")] = False,
     python: Annotated[str, typer.Option(help="The device's Python, 3.10 or later.")] = "python3",
@@ -54,9 +58,30 @@ def command(
     timeout: Annotated[float, typer.Option(min=1, help="Seconds to allow each host.")] = 1800,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Install a signed bundle and the runtime on gateways, over ssh or from a USB stick."""
+    """Install a signed bundle on gateways, or each of a fleet's on its own, canaries first."""
     from edgethermo.fleet.deployment import deploy
 
+    if bundle.suffix.lower() == ".toml":
+        from edgethermo.fleet.rollout import deploy_fleet
+
+        own = {"HOST": hosts, "--folder": folder, "--site": site, "--libraries": libraries, "--sudo": sudo}
+        own |= {"--service": service, "--history": history, "--root": root != DEFAULT_ROOT}
+        own |= {"--python": python != "python3", "--allow-other-asset": allow_other_asset}
+        for option in (option for option, given in own.items() if given):
+            raise BadInput(f"{option} is for one bundle. A fleet's file has a key for what each asset needs.")
+        visits = deploy_fleet(
+            bundle,
+            assets=[asset] if asset else (),
+            trust=trust or (),
+            allow_downgrade=allow_downgrade,
+            ssh_config=ssh_config,
+            ssh_options=ssh_option or (),
+            jobs=jobs,
+            timeout_s=timeout,
+        )
+        print(visits.json if as_json else visits)
+        visits.require()
+        return
     outcomes = deploy(
         bundle,
         hosts or (),

@@ -7,11 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from edgethermo.fleet.collected import Collected
 from edgethermo.fleet.fleet_file import SUMMARY, Asset, Fleet, read_fleet
 from edgethermo.fleet.job import AssetFiles
 from edgethermo.fleet.outcome import RECORD, AssetFolder, AssetOutcome
 from edgethermo.fleet.overview import Overview
-from edgethermo.fleet.workers import ClusterWorkers, LocalWorkers, Workers
+from edgethermo.fleet.workers import Workers, workers_for
 from edgethermo.progress import note, track
 from edgethermo_export.atomic import require_replaceable
 from edgethermo_runtime.bundle import signing
@@ -36,6 +37,7 @@ def build_fleet(
     """Trains, exports, verifies and signs each asset of a FLEET.toml that has changed since the last run.
 
     `output` and `sign` override the file's. `rebuild` names assets to build anyway, or is `["*"]`.
+    With new data, it retrains, and keeps the running model unless the new one does better.
     An asset that fails stops no other and raises nothing: see `Overview.failures` and `Overview.require`.
     """
     plan = read_fleet(Path(fleet))
@@ -43,14 +45,12 @@ def build_fleet(
     names = [asset.name for asset in plan.assets]
     for name in set(rebuild) - {*names, "*"}:
         raise unknown("asset", name, names)
-    if workers is not None and workers < 1:
-        raise BadInput("--workers must be 1 or more.")
     require_replaceable(plan.output, SUMMARY)
     if plan.sign:
         # A key that cannot sign should not cost the fleet's training to find out.
         signing.sign(write_archive({MANIFEST: b"trial"}), plan.sign)
 
-    pool = ClusterWorkers(scheduler, workers) if scheduler else LocalWorkers(workers or _cores())
+    pool = workers_for(scheduler, workers)
     run = _Run(plan, pool, set(names if "*" in rebuild else rebuild))
     # The pool closes first, so that an interrupt need not wait for the jobs in hand.
     with ThreadPoolExecutor(pool.width) as threads, closing(pool):
@@ -77,21 +77,24 @@ class _Run:
     def settle(self, asset: Asset) -> AssetOutcome:
         folder, key = AssetFolder(self.plan.output, asset.name), self.plan.sign
         try:
-            inputs = AssetFiles(asset, self.plan.folder)
+            inputs = AssetFiles(
+                asset,
+                self.plan.folder,
+                Collected(self.plan.collected / asset.name).files() | folder.running(),
+            )
             if key and any(path.samefile(key) for path in inputs.paths.values()):
                 raise BadInput(f"Its files include the signing key, {key}. Narrow its `history`.")
-            fingerprint = inputs.fingerprint()
-            if asset.name not in self.forced and (earlier := folder.reuse(fingerprint, key)):
-                return earlier
+            fingerprint, recipe = inputs.fingerprint(), inputs.recipe()
+            record = {} if asset.name in self.forced else folder.record()
+            if record.get("fingerprint") == fingerprint:
+                return folder.reuse(record, key)
             require_replaceable(folder.path, RECORD)
-            built = self.workers.run(inputs.job())
+            built = self.workers.run(inputs.job(contested=record.get("recipe") == recipe))
             built = replace(built, log=inputs.localised(built.log))
             if built.failure:
                 return folder.failed(inputs.localised(built.failure), built.log)
-            return folder.store(built, fingerprint, key)
+            if built.kept:
+                return folder.keep(built, fingerprint, key)
+            return folder.store(built, fingerprint, recipe, key)
         except (EdgethermoError, OSError) as error:
             return folder.failed(str(error))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""The worker process. It builds one asset after another, so that the libraries load only once.
+"""The worker process. It takes one asset after another, so that the libraries load only once.
 
 Jobs arrive pickled on standard input, and answers leave on standard output. It ends when its input does.
 """
@@ -13,21 +13,33 @@ import traceback
 from pathlib import Path
 
 from edgethermo.fleet.job import Built, Job
-from edgethermo.training import train
-from edgethermo_export.exporting import export
 from edgethermo_runtime.errors import EdgethermoError
 from edgethermo_runtime.version import __version__
 
 
-def build(job: Job) -> Built:
-    """Trains and exports in the current folder. Export runs every check that `verify` does."""
+def work(job: Job) -> Built:
+    """Does a job in the current folder. Each task loads only its own libraries."""
     if job.version != __version__:
         return Built(f"The worker has edgethermo {__version__}. Install the caller's, {job.version}, there.")
     for name, content in job.files.items():
-        Path(name).parent.mkdir()
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(content)
+    if job.task == "build":
+        return build(job)
+    from edgethermo.fleet.review.examination import examine
+
+    return Built(examination=examine(job.asset))
+
+
+def build(job: Job) -> Built:
+    """Trains and exports. Export runs every check that `verify` does."""
+    from edgethermo.fleet.retraining import retrain
+    from edgethermo_export.exporting import export
+
     shipping, config = job.asset.shipping, job.asset.config
-    trained = train(shipping.history, output="model", config=config)
+    trained, verdict, normal = retrain(job.asset, job.contested)
+    if trained is None:
+        return Built(kept=True, verdict=verdict)
     exported = export(
         trained.path,
         f"{job.asset.name}.etb",
@@ -36,6 +48,7 @@ def build(job: Job) -> Built:
         release=shipping.release,
         float16=shipping.float16,
         int8=shipping.int8,
+        asset=job.asset.identity,
     )
     for line in (*exported.warnings, *exported.checks):
         print(line, file=sys.stderr)
@@ -44,6 +57,8 @@ def build(job: Job) -> Built:
         bundle=exported.path.read_bytes(),
         model={path.relative_to(trained.path).as_posix(): path.read_bytes() for path in files},
         metrics=trained.metrics,
+        verdict=verdict,
+        normal=normal._replace(releases=[*normal.releases, exported.release])._asdict(),
         not_run=next((check.detail for check in exported.checks if not check.acceptable), None),
     )
 
@@ -57,7 +72,7 @@ def serve() -> None:
     while jobs.peek(1):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             try:
-                built = build(pickle.load(jobs))
+                built = work(pickle.load(jobs))
             except EdgethermoError as error:
                 built = Built(str(error))
             except Exception as error:

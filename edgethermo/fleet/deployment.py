@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgethermo.fleet.runtime_zipapp import build_zipapp, site_libraries, wheel_libraries
+from edgethermo.fleet.ssh import host_name, message_of, require_host, ssh_command
 from edgethermo.progress import track
 from edgethermo_export.atomic import atomic_folder
 from edgethermo_runtime import DEFAULT_ROOT, installer
@@ -33,10 +34,7 @@ SCRIPT = "install.sh"
 # Beyond the model's memory, for its intervals to adapt to.
 EXTRA_PRIMING_TICKS = 1000
 
-_HOST = re.compile(r"(ssh://)?[\w\[][\w.@:%\[\]-]*", re.ASCII)
 _PUBLIC_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+ [A-Za-z0-9+/=]+)(?: (.*))?")
-# Hosts are served side by side, so none can prompt. ssh keeps the first value it sees, which is the user's.
-_SSH_DEFAULTS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "Compression=yes")
 
 
 @dataclass(frozen=True)
@@ -91,15 +89,14 @@ def deploy(
     files[SCRIPT] = _script(python, root, options + [f"--asset={asset}"] * bool(asset)).encode()
 
     outcomes = [] if folder is None else [_write_folder(files, Path(folder))]
-    settings = [word for option in (*ssh_options, *_SSH_DEFAULTS) for word in ("-o", option)]
-    ssh = ["ssh", "-T", *(["-F", str(ssh_config)] if ssh_config else []), *settings, "--"]
+    ssh = ssh_command(ssh_config, ssh_options)
     receiver = _receiver(python, sudo)
     with ThreadPoolExecutor(jobs) as pool:
         unique = list(dict.fromkeys(hosts))
         sent = pool.map(
             lambda host: _send(host, [*ssh, host, receiver], _packed(files, host), timeout_s), unique
         )
-        return [*outcomes, *track(sent, "Deploying", len(unique))]
+        return [*outcomes, *(track(sent, "Deploying", len(unique)) if len(unique) > 1 else sent)]
 
 
 def _check_request(
@@ -108,8 +105,7 @@ def _check_request(
     if isinstance(hosts, str) or (not hosts and folder is None):
         raise BadInput("Name one or more hosts, or a folder for a USB stick with --folder.")
     for host in hosts:
-        if not _HOST.fullmatch(host):
-            raise BadInput(f"{host!r} is not a host. Write HOST, USER@HOST or ssh://USER@HOST:PORT.")
+        require_host(host)
     if service and not re.fullmatch(r"(?!/home/|/root/|/tmp/|/var/tmp/)(/[\w.-]+)+", root, re.ASCII):
         raise BadInput(f"The service cannot use --root {root!r}. Give a plain path such as {DEFAULT_ROOT}.")
     if jobs < 1:
@@ -129,7 +125,7 @@ def _require_distinct(site: Path) -> None:
 
 
 def _packed(files: Mapping[str, bytes], host: str) -> bytes:
-    name = re.sub(r"[^\w.-]+", "-", host.removeprefix("ssh://").rpartition("@")[2], flags=re.ASCII).strip("-")
+    name = host_name(host)
     site = {
         key: files[key].replace(HOST_FIELD.encode(), name.encode()) for key in files.keys() & {installer.SITE}
     }
@@ -214,12 +210,7 @@ def _send(host: str, command: list[str], packed: bytes, timeout_s: float) -> Hos
         return HostOutcome(
             host, False, f"No answer in {timeout_s:g} s. Check its status, or raise --timeout."
         )
-    lines = (result.stderr if result.returncode else result.stdout).decode(errors="replace").splitlines()
-    told = " ".join(lines[-1:] if result.returncode else lines).removeprefix("Error: ")
-    # A host's words must not reach the terminal as control codes.
-    message = "".join(filter(str.isprintable, told))[:2000] or f"It ended with status {result.returncode}."
-    if message == "Host key verification failed.":
-        message += f" Connect once with `ssh {host}` and check its fingerprint."
+    message = message_of(host, result.returncode, result.stderr if result.returncode else result.stdout)
     return HostOutcome(host, result.returncode == 0, message)
 
 

@@ -1,17 +1,25 @@
 """FLEET.toml: shared defaults, and what each asset changes."""
 
 import glob
+import hashlib
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from edgethermo.config import Names, Options, options_of, read_config, section
+from edgethermo.config import Names, Options, options_of, read_config, section, tables_of
+from edgethermo.data import ReadOptions
 from edgethermo.data.durations import parse_duration
+from edgethermo.models.families import built_in, family_name
+from edgethermo.monitor.options import TABLES, MonitorOptions
+from edgethermo_runtime import DEFAULT_ROOT
+from edgethermo_runtime.bundle.manifest import is_asset_name
 from edgethermo_runtime.errors import BadInput, unknown
 
 PLACEHOLDER = "{asset}"
@@ -21,7 +29,7 @@ _NAME = re.compile(r"\w([\w .+()-]{0,78}[\w)])?")
 
 
 class Shipping(BaseModel, frozen=True):
-    """An asset's keys besides those of `train`."""
+    """An asset's keys that say what is built, besides those of `train`."""
 
     history: Names = ()
     backend: str = "native"
@@ -29,11 +37,35 @@ class Shipping(BaseModel, frozen=True):
     float16: bool = False
     int8: bool = False
     timeout: str = "2h"
+    repaired: Annotated[date | datetime | None, BeforeValidator(lambda given: _date(given))] = None
+
+
+class Placement(BaseModel, frozen=True):
+    """An asset's keys that say where it runs. A change to them builds nothing."""
+
+    host: str | None = None
+    root: str = Field(DEFAULT_ROOT, min_length=1)
+    site: str | None = None
+    fields: dict[str, str | bool | int | float] = {}
+    libraries: str | None = None
+    service: bool = False
+    sudo: bool = False
+    python: str = "python3"
+    canary: bool = False
+    patience: str = "2min"
+    sisters: str = ""
+
+
+_OWN_KEYS = [*Shipping.model_fields, *Placement.model_fields]
 
 
 class FleetKeys(BaseModel, frozen=True):
     output: str | None = None
     sign: str | None = None
+    collected: str | None = None
+    trust: Names = ()
+    ssh_config: str | None = None
+    ssh_options: Names = ()
     defaults: dict[str, Any] = {}
     assets: Annotated[
         dict[str, dict[str, Any]] | None,
@@ -50,6 +82,17 @@ class Asset:
     """The defaults with the asset's own in their place, and its name in place of `{asset}`."""
 
     @property
+    def identity(self) -> str:
+        """Its name in a bundle and on a device, where names are shorter."""
+        digest = hashlib.sha256(self.name.encode()).hexdigest()
+        return self.name if is_asset_name(self.name) else f"{self.name[:12]}-{digest[:12]}"
+
+    @cached_property
+    def placement(self) -> Placement:
+        own = {key: value for key, value in self.settings.items() if key in Placement.model_fields}
+        return section({self.name: own}, self.name, Placement)
+
+    @cached_property
     def shipping(self) -> Shipping:
         own = {key: value for key, value in self.settings.items() if key in Shipping.model_fields}
         return section({self.name: own}, self.name, Shipping)
@@ -57,27 +100,54 @@ class Asset:
     @property
     def config(self) -> dict[str, Any]:
         """The configuration of `train`."""
-        return {key: value for key, value in self.settings.items() if key not in Shipping.model_fields}
+        return {key: value for key, value in self.settings.items() if key not in _OWN_KEYS}
 
     def check(self) -> None:
         """Raises BadInput for a key that is misspelt or has a wrong value."""
-        known = [*Shipping.model_fields, *Options.model_fields]
+        known = [*_OWN_KEYS, *Options.model_fields]
         for key, value in self.settings.items():
             if key == "data" and not isinstance(value, Mapping):
                 raise BadInput("`data` is the table of reading options. Name the files with `history`.")
             if key not in known and not isinstance(value, Mapping):
                 raise unknown("key", key, known)
-        parse_duration(self.shipping.timeout)
-        options_of(self.config, {})
+        for key, duration in (("timeout", self.shipping.timeout), ("patience", self.placement.patience)):
+            try:
+                parse_duration(duration)
+            except BadInput as error:
+                raise BadInput(f"{key}: {error}") from None
+        options = options_of(self.config, {})
+        section(self.config, "data", ReadOptions)
+        if self.name != "defaults":
+            families = [*built_in(), *map(family_name, options.model)]
+            MonitorOptions.read(tables_of(self.config, ["data", "features", *TABLES, *families]), options)
 
 
 @dataclass(frozen=True)
 class Fleet:
-    folder: Path
-    """That of the fleet's file. Its paths start here."""
+    path: Path
     output: Path
     sign: Path | None
     assets: list[Asset]
+    collected: Path
+    trust: list[Path]
+    ssh_config: Path | None
+    ssh_options: tuple[str, ...]
+
+    @property
+    def folder(self) -> Path:
+        """Where the file's paths start."""
+        return self.path.parent
+
+    def check(self) -> None:
+        """Raises BadInput for the first wrong key of any asset."""
+        for asset in self.assets:
+            try:
+                asset.check()
+            except BadInput as error:
+                raise BadInput(f"{self.path}: assets.{asset.name}: {error}") from None
+
+    def error(self, asset: Asset, key: str, message: str) -> BadInput:
+        return BadInput(f"{self.path}: assets.{asset.name}.{key}: {message}")
 
 
 def read_fleet(path: Path) -> Fleet:
@@ -96,12 +166,28 @@ def read_fleet(path: Path) -> Fleet:
         _require_names(list(overrides))
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+
+    def located(name: str) -> Path:
+        return folder / Path(name).expanduser()
+
     return Fleet(
-        folder,
-        folder / Path(fleet.output or f"{path.stem}-bundles").expanduser(),
-        folder / Path(fleet.sign).expanduser() if fleet.sign else None,
+        path,
+        located(fleet.output or f"{path.stem}-bundles"),
+        located(fleet.sign) if fleet.sign else None,
         [Asset(name, _named(_merged(fleet.defaults, own), name)) for name, own in overrides.items()],
+        located(fleet.collected or f"{path.stem}-collected"),
+        [located(key) for key in fleet.trust],
+        located(fleet.ssh_config) if fleet.ssh_config else None,
+        fleet.ssh_options,
     )
+
+
+def _date(given: Any) -> date:
+    if isinstance(given, str):
+        return (date if len(given) <= len("2024-03-01") else datetime).fromisoformat(given)
+    if not isinstance(given, date):
+        raise ValueError("it must be a date, such as 2024-03-01")
+    return given
 
 
 def _discover(fleet: FleetKeys, folder: Path) -> list[str]:

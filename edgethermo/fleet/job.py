@@ -2,18 +2,25 @@
 
 import hashlib
 import json
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from edgethermo.config import options_of
 from edgethermo.data.durations import parse_duration
 from edgethermo.data.sources import expand
-from edgethermo.fleet.fleet_file import Asset
+from edgethermo.fleet.fleet_file import Asset, Placement
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.version import __version__
 
+if TYPE_CHECKING:
+    from edgethermo.fleet.review.examination import Examination
+
 MAX_JOB_BYTES = 2 << 30
+COLLECTED, RUNNING = "collected", "running"
+"""The folders in which a job carries what was collected, and the asset's folder of the last build."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,9 @@ class Job:
     """Its settings name files by their keys in `files`."""
     files: dict[str, bytes]
     timeout_s: float
+    task: Literal["build", "examine"] = "build"
+    contested: bool = False
+    """Whether a new model has to beat the running one."""
     version: str = __version__
 
 
@@ -37,12 +47,19 @@ class Built:
     metrics: dict[str, Any] = field(default_factory=dict)
     not_run: str | None = None
     """Why the bundle's code could not be run, as for a target with no emulator on the worker."""
+    kept: bool = False
+    """The running model stays, and there is no bundle."""
+    verdict: str | None = None
+    """How the new model did against the running one."""
+    normal: dict[str, Any] = field(default_factory=dict)
+    """What the next retraining must know: `Normal`, as JSON."""
+    examination: "Examination | None" = None
 
 
 class AssetFiles:
     """The files that one asset needs, each under a name that works in any folder."""
 
-    def __init__(self, asset: Asset, folder: Path) -> None:
+    def __init__(self, asset: Asset, folder: Path, besides: Mapping[str, Path] = {}) -> None:
         asset.check()
         if not asset.shipping.history:
             raise BadInput("It has no `history`. Name its files, in [defaults] or in its own table.")
@@ -59,7 +76,9 @@ class AssetFiles:
             self.paths |= named
             return list(named)
 
-        settings = asset.settings | {"history": carry(*asset.shipping.history)}
+        settings = {key: value for key, value in asset.settings.items() if key not in Placement.model_fields}
+        settings["history"] = carry(*asset.shipping.history)
+        history = set(self.paths)
         settings["model"] = [carry(model)[0] if model.endswith(".py") else model for model in options.model]
         if simulated := options.simulated:
             settings["simulated"] = carry(
@@ -67,21 +86,32 @@ class AssetFiles:
             )
         if options.target and options.target.endswith(".toml"):
             settings["target"] = carry(options.target)[0]
-        self.asset = Asset(asset.name, settings)
+        self.asset, self._recipe = Asset(asset.name, settings), self.paths.keys() - history
+        self.paths |= besides
         if sum(path.stat().st_size for path in self.paths.values()) > MAX_JOB_BYTES:
             raise BadInput(
                 f"Its files are over {MAX_JOB_BYTES >> 30} GiB. Compress them, or save them as Parquet."
             )
 
     def fingerprint(self) -> str:
-        """Changes with the settings, any file's content, or edgethermo's version."""
-        settings = {key: value for key, value in self.asset.settings.items() if key != "timeout"}
-        described = [__version__, settings, [digest(path) for path in self.paths.values()]]
-        return hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode()).hexdigest()
+        """Changes with the settings, the content of any file to learn from, or edgethermo's version."""
+        return self._digest({"timeout"}, [name for name in self.paths if not name.startswith(RUNNING)])
 
-    def job(self) -> Job:
+    def recipe(self) -> str:
+        """The fingerprint without the data. Models of one recipe can stand in for each other."""
+        files = [name for name in self.paths if name in self._recipe]
+        return self._digest({"timeout", "history", "repaired"}, files)
+
+    def _digest(self, ignored: set[str], files: list[str]) -> str:
+        settings = {key: value for key, value in self.asset.settings.items() if key not in ignored}
+        # A file's number moves when the history gains a file.
+        described = re.sub(r"input-\d+/", "", json.dumps(settings, sort_keys=True, default=str))
+        contents = [digest(self.paths[name]) for name in files]
+        return hashlib.sha256(json.dumps([__version__, described, contents]).encode()).hexdigest()
+
+    def job(self, task: Literal["build", "examine"] = "build", contested: bool = False) -> Job:
         files = {name: path.read_bytes() for name, path in self.paths.items()}
-        return Job(self.asset, files, parse_duration(self.asset.shipping.timeout))
+        return Job(self.asset, files, parse_duration(self.asset.shipping.timeout), task, contested)
 
     def localised(self, text: str) -> str:
         """A worker's message, with the files under the names that the user knows."""

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from edgethermo.fleet.job import Built, digest
+from edgethermo.fleet.job import RUNNING, Built, digest
 from edgethermo_export.atomic import atomic_file, atomic_folder
 from edgethermo_runtime.bundle import Bundle, signing
 from edgethermo_runtime.errors import BadInput
@@ -33,7 +34,7 @@ class Score:
 @dataclass(frozen=True)
 class AssetOutcome:
     asset: str
-    status: Literal["built", "unchanged", "failed"]
+    status: Literal["built", "kept", "unchanged", "failed"]
     reason: str | None = None
     """Why it failed, or why its bundle is not verified."""
     bundle: Path | None = None
@@ -46,6 +47,8 @@ class AssetOutcome:
     scores: tuple[Score, ...] = ()
     log: str = field(default="", repr=False)
     """The end of a failed asset's log."""
+    verdict: str | None = None
+    """After a retraining, why the new model was taken or the running one kept."""
 
 
 class AssetFolder:
@@ -60,29 +63,44 @@ class AssetFolder:
             self.name, "failed", reason, self.bundle if self.bundle.is_file() else None, log=log[-2000:]
         )
 
-    def reuse(self, fingerprint: str, key: Path | None) -> AssetOutcome | None:
-        """The earlier outcome, if nothing has changed and the bundle is whole. A new key signs it again."""
-        try:
-            record = json.loads((self.path / RECORD).read_bytes())
-            is_current = (record["format_version"], record["fingerprint"]) == (FORMAT_VERSION, fingerprint)
-            if (
-                not is_current
-                or record["sha256"] != digest(self.bundle)
-                or not (self.path / "model").is_dir()
-            ):
-                return None
-            outcome = self._outcome(record)
-        except (OSError, ValueError, LookupError, TypeError):
-            return None
+    def running(self) -> dict[str, Path]:
+        """The record and the model of the last build, by their names in a job."""
+        files = [self.path / RECORD, *sorted((self.path / "model").rglob("*"))]
+        return {
+            f"{RUNNING}/{path.relative_to(self.path).as_posix()}": path
+            for path in files
+            if path.is_file() and path.suffix != ".html"
+        }
+
+    def record(self) -> dict[str, Any]:
+        """Of the last build. Empty unless its bundle is whole and its model is there."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            record: dict[str, Any] = json.loads((self.path / RECORD).read_bytes())
+            self._outcome(record)
+            is_whole = (record["format_version"], record["sha256"]) == (FORMAT_VERSION, digest(self.bundle))
+            if is_whole and (self.path / "model").is_dir():
+                return record
+        return {}
+
+    def reuse(self, record: dict[str, Any], key: Path | None) -> AssetOutcome:
+        """The outcome of the last build, which a new key signs again."""
         if key and record["key"] != digest(key):
             with atomic_file(self.bundle) as draft:
                 draft.write_bytes(signing.sign(self.bundle.read_bytes(), key))
             record |= {"key": digest(key), "sha256": digest(self.bundle)}
-            with atomic_file(self.path / RECORD) as draft:
-                draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
-        return replace(outcome, status="unchanged", signed=record["key"] is not None)
+            self._write(record)
+        return replace(self._outcome(record), status="unchanged")
 
-    def store(self, built: Built, fingerprint: str, key: Path | None) -> AssetOutcome:
+    def keep(self, built: Built, fingerprint: str, key: Path | None) -> AssetOutcome:
+        """The running model stays, and the same data will not be tried again."""
+        self._write(record := self.record() | {"fingerprint": fingerprint, "verdict": built.verdict})
+        return replace(self.reuse(record, key), status="kept")
+
+    def _write(self, record: Mapping[str, Any]) -> None:
+        with atomic_file(self.path / RECORD) as draft:
+            draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+    def store(self, built: Built, fingerprint: str, recipe: str, key: Path | None) -> AssetOutcome:
         with atomic_folder(self.path, RECORD) as draft:
             bundle = draft / self.bundle.name
             bundle.write_bytes(built.bundle)
@@ -98,6 +116,9 @@ class AssetFolder:
             record = {
                 "format_version": FORMAT_VERSION,
                 "fingerprint": fingerprint,
+                "recipe": recipe,
+                "normal": built.normal,
+                "verdict": built.verdict,
                 "sha256": digest(bundle),
                 "key": key and digest(key),
                 "release": release,
@@ -119,6 +140,7 @@ class AssetFolder:
             signed=record["key"] is not None,
             release=record["release"],
             part=record["part"],
+            verdict=record.get("verdict"),
             scores=tuple(Score(**score) for score in record["scores"]),
         )
 

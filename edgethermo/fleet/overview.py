@@ -36,9 +36,10 @@ class Overview:
     def tally(self) -> str:
         counts = Counter(outcome.status for outcome in self.outcomes)
         done = [outcome for outcome in self.outcomes if outcome.status != "failed"]
+        kept = f"{counts['kept']} kept, " if counts["kept"] else ""
         verified, signed = sum(o.verified for o in done), sum(o.signed for o in done)
         return (
-            f"{counts['built']} built, {counts['unchanged']} unchanged, {counts['failed']} failed. "
+            f"{counts['built']} built, {kept}{counts['unchanged']} unchanged, {counts['failed']} failed. "
             f"Bundles: {verified} of {len(done)} verified, {signed} signed."
         )
 
@@ -74,6 +75,9 @@ class Overview:
             plain(f"{o.asset}: {o.reason}", "red" if o.status == "failed" else "yellow")
             for o in self.outcomes
             if o.reason
+        ]
+        reasons += [
+            plain(f"{o.asset}: {o.verdict}") for o in self.outcomes if o.verdict and o.status != "unchanged"
         ]
         baselines = sorted({s.baseline for o in self.outcomes for s in o.scores if s.baseline})
         key = [plain(f"Baseline is the MAE of {' or of '.join(baselines)}.")] if baselines else []

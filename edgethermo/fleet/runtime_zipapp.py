@@ -40,6 +40,7 @@ main()
 """
 
 
+@cache
 def build_zipapp() -> bytes:
     """`python3 FILE` is `edgethermo-device`. The same installed versions give the same bytes."""
     members = {"__main__.py": _MAIN.encode()}

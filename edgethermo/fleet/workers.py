@@ -21,7 +21,7 @@ from edgethermo.fleet.job import Built, Job
 from edgethermo_runtime.errors import BadInput
 
 JOBS_PER_PROCESS = 100
-"""Then a fresh process takes over, which bounds whatever the libraries leak."""
+"""Then a fresh process takes over, which bounds whatever the libraries leak. A review counts as a tenth."""
 PATIENCE_S = 60
 """How long a cluster may have no workers."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -38,7 +38,7 @@ class Workers(Protocol):
 
 class _Process:
     def __init__(self) -> None:
-        self.jobs = 0
+        self.jobs = 0.0
         self.scratch = tempfile.TemporaryDirectory(prefix="edgethermo-")
         self.log = Path(self.scratch.name) / "log"
         with self.log.open("ab") as log:
@@ -53,7 +53,7 @@ class _Process:
     def run(self, job: Job) -> Built:
         assert self.process.stdin is not None
         assert self.process.stdout is not None
-        self.jobs += 1
+        self.jobs += 1 if job.task == "build" else 0.1
         os.truncate(self.log, 0)
         started = time.monotonic()
         timer = threading.Timer(job.timeout_s, self.process.kill)
@@ -123,6 +123,16 @@ _ON_THIS_WORKER = LocalWorkers(1)
 
 def _run_on_cluster(job: Job) -> Built:
     return _ON_THIS_WORKER.run(job)
+
+
+def workers_for(scheduler: str | None, width: int | None, most: int | None = None) -> Workers:
+    """On this machine, the default is one for each core, up to `most`."""
+    if width is not None and width < 1:
+        raise BadInput("--workers must be 1 or more.")
+    if scheduler:
+        return ClusterWorkers(scheduler, width)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return LocalWorkers(width or min(cores, most or cores))
 
 
 class ClusterWorkers:

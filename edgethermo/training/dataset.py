@@ -65,7 +65,7 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     options = asked.options
     if options.simulated is not None:
         raise BadInput("Only stacked-forest takes --simulated. Leave it out, or use --model stacked-forest.")
-    train_share, seen_share = _shares(options.split)
+    train_share, seen_share = split_shares(options.split)
     horizons = {typed.strip(): parse_duration(typed) for typed in options.horizon}
     named = [*options.predict, *options.input, *options.load, *filter(None, [options.ambient])]
     named += [*options.cooling, *options.planned, *options.phase]
@@ -149,7 +149,7 @@ def _in_role(channel: Channel, role: Any) -> Channel:
     return channel._replace(role=role)
 
 
-def _shares(split: str) -> tuple[float, float]:
+def split_shares(split: str) -> tuple[float, float]:
     """Where training and validation end, as shares of the history."""
     found = re.fullmatch("/".join([r"\s*(\d+(?:\.\d+)?)\s*"] * 3), split)
     train, validation, test = map(float, found.groups()) if found else (0, 0, 0)

@@ -60,7 +60,7 @@ def status(options: argparse.Namespace) -> None:
     from edgethermo_runtime.agent.status import Status
 
     root = Root(options.root)
-    agent, assets = Status(root.state), dict[str, dict[str, Any]]()
+    agent, assets = Status(_state(options)), dict[str, dict[str, Any]]()
     if root.has_many and not options.asset:
         for each in root.assets():
             try:
@@ -86,7 +86,7 @@ def record(options: argparse.Namespace) -> None:
     given = {name and root.choose(name).asset: int(number) for name, number in options.after}
     names = [each.asset for each in (_chosen(options) if options.asset else root).assets()]
     lines = record_lines(
-        stored := open_record(root), {name: given.get(name, given.get("", 0)) for name in names}
+        stored := open_record(_state(options)), {name: given.get(name, given.get("", 0)) for name in names}
     )
     if options.folder:
         print(f"Wrote {copy_record(lines, options.folder)}.")
@@ -151,6 +151,8 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(action=action)
         if action not in (run, serve, probe):
             added.add_argument("--asset", metavar="NAME", help="which asset, in a root that holds many")
+        if action in (status, record):
+            added.add_argument("--replay", action="store_true", help="of the agent that replays history")
         if action in (install, set_up):
             added.add_argument("--allow-downgrade", action="store_true", help="accept an older release")
             added.add_argument(
@@ -208,6 +210,10 @@ def _sequence(text: str) -> tuple[str, int]:
     if not number.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a sequence number")
     return name, int(number)
+
+
+def _state(options: argparse.Namespace) -> Path:
+    return Root(options.root).state / ("replay" if options.replay else "")
 
 
 def _chosen(options: argparse.Namespace) -> Root:

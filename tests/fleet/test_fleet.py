@@ -14,7 +14,7 @@ from rich.console import Console
 
 from edgethermo.fleet import build_fleet
 from edgethermo.fleet.fleet_file import read_fleet
-from edgethermo.fleet.job import Inputs
+from edgethermo.fleet.job import AssetFiles
 from edgethermo.inspection import inspect
 from edgethermo.inspection.display import display
 from edgethermo.simulation import transformer
@@ -149,7 +149,7 @@ def test_an_asset_that_takes_too_long_fails(site):
 
 def test_a_job_carries_its_files_and_never_the_key(site):
     plan = read_fleet(site / "fleet.toml")
-    sent = pickle.dumps(Inputs(plan.assets[0], plan.folder).job())
+    sent = pickle.dumps(AssetFiles(plan.assets[0], plan.folder).job())
     assert (site / "logs/north.csv").read_bytes() in sent
     assert b"PRIVATE KEY" not in sent
     assert str(site).encode() not in sent

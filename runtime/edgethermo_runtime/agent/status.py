@@ -129,11 +129,11 @@ def record_lines(record: Record, after: Mapping[str, int]) -> Iterator[bytes]:
             yield json.dumps(line | entry.body, separators=(",", ":")).encode() + b"\n"
 
 
-def open_record(root: Root) -> Record:
+def open_record(state: Path) -> Record:
     # A folder that this user may not read must not pass for an empty one.
     with suppress(FileNotFoundError):
-        os.listdir(root.state / RECORD)
-    return Record(root.state / RECORD)
+        os.listdir(state / RECORD)
+    return Record(state / RECORD)
 
 
 def copy_record(lines: Iterator[bytes], folder: Path) -> Path:

@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    fleet: Annotated[Path, typer.Argument(metavar="FLEET.toml", help="The assets and their hosts.")],
+    asset: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this asset. Repeats.")] = None,
+    folder: Annotated[
+        Path | None, typer.Option(help="Read a USB stick from `edgethermo-device record`, and no host.")
+    ] = None,
+    ssh_config: Annotated[Path | None, typer.Option(help="A configuration file for ssh.")] = None,
+    ssh_option: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option for ssh. Repeats.")
+    ] = None,
+    jobs: Annotated[int, typer.Option(help="Assets to serve at once.")] = 8,
+    timeout: Annotated[float, typer.Option(min=1, help="Seconds to allow each transfer.")] = 1800,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Fetch each device's new samples, results and alarms into Parquet."""
+    from edgethermo.fleet.collection import collect
+
+    visits = collect(
+        fleet,
+        assets=asset or (),
+        folder=folder,
+        ssh_config=ssh_config,
+        ssh_options=ssh_option or (),
+        jobs=jobs,
+        timeout_s=timeout,
+    )
+    print(visits.json if as_json else visits)
+    visits.require()

@@ -1,0 +1,246 @@
+"""Trains on the history and what was collected, without the faults, and tries it against the running model.
+
+It runs in a job's folder.
+"""
+
+import json
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from edgethermo.data import ReadOptions, read_history
+from edgethermo.data.durations import format_duration
+from edgethermo.data.history import History
+from edgethermo.fleet.collected import Collected
+from edgethermo.fleet.fleet_file import Asset
+from edgethermo.fleet.job import COLLECTED, RUNNING
+from edgethermo.fleet.outcome import RECORD
+from edgethermo.fleet.repairs import normal_from
+from edgethermo.monitor.screening import screen
+from edgethermo.report.backtest import DAY_S, Backtest, goals_of
+from edgethermo.report.record import METRICS, TrainingRecord, read_record
+from edgethermo.training import train
+from edgethermo.training.configuration import configure
+from edgethermo.training.dataset import read_dataset, split_shares
+from edgethermo.training.saving import Trained
+from edgethermo_export.program.model import Model
+from edgethermo_runtime.errors import BadInput, EdgethermoError
+from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE, Timing
+from edgethermo_runtime.stepping.clock import Clock
+
+LEAD_TICKS, LEAD_S = 144, DAY_S
+"""A fault starts before its alarm, so the shorter of these is left out before each."""
+LULL = 3
+"""A fault's alarm comes and goes with the load. Alarms within this many leads are one stretch."""
+LEAST_TICKS, LEAST_S = 1000, 7 * DAY_S
+"""A new normal needs the shorter of these."""
+TRIAL_SHARE, TRIAL_S, LEAST_TRIAL_TICKS = 0.15, 30 * DAY_S, 48
+"""The trial takes this share of the usable rows, up to this long, so that little is kept from the fit."""
+
+_QUANTITIES = {TEMPERATURE: "temperature", TEMPERATURE_DIFFERENCE: "difference"}
+
+
+class Normal(NamedTuple):
+    """What counts as healthy since the last repair. Each build passes it on to the next."""
+
+    since: float | None = None
+    releases: list[int] = []  # noqa: RUF012
+    """Those that were trained on it. An older release's alarms only say that the asset has changed."""
+    faults: list[tuple[float, float]] = []  # noqa: RUF012
+
+
+class Retrained(NamedTuple):
+    trained: Trained | None
+    """None if the running model stays."""
+    verdict: str | None = None
+    normal: Normal = Normal()
+
+
+class _Model(NamedTuple):
+    model: Model
+    training: TrainingRecord
+
+    @staticmethod
+    def load(folder: Path) -> "_Model":
+        return _Model(Model.load(folder), read_record(folder)[0])
+
+    @property
+    def fitted_until(self) -> float:
+        return self.training.span[1] if self.training.span else -math.inf
+
+    def replay(self, table: pd.DataFrame, reading: ReadOptions) -> Backtest:
+        interface = self.model.program.interface
+        history = read_history(table, reading, like=interface)
+        trusted, _ = screen(history, self.training.sensors(history, interface), self.training.excluded)
+        return Backtest.run(self.model.program, history, trusted)
+
+
+def retrain(asset: Asset, contested: bool) -> Retrained:
+    """Writes the folder `model`. If it is `contested`, the new model has to beat the running one."""
+    files, config, collected = asset.shipping.history, asset.config, Collected(Path(COLLECTED))
+    asked, (running, normal, seen_until) = configure(config, None, {}), _running()
+    of_points = any(hasattr(family, "OPERATING_POINTS") for family in asked.families.values())
+    if of_points or not (running or collected.files() or asset.shipping.repaired):
+        return Retrained(train(files, output="model", config=config))
+
+    history = read_dataset(files, asked).history
+    assert history.timing is not None
+    timing, (frame, measured) = history.timing, collected.after(history)
+    since = normal_from(asset.shipping.repaired, timing, frame.index[-1])
+    has_grown = running and frame.index[-1] >= seen_until + LEAST_TRIAL_TICKS * timing.period_s
+    if not (measured or has_grown or since or normal.faults):
+        return Retrained(train(files, output="model", config=config))
+
+    frame = frame.loc[since:]
+    table, reading = _table(frame, history, measured)
+    is_same_normal = since == normal.since
+    normal = normal if is_same_normal else Normal(since)
+    alarmed = _in_alarm(collected, timing, normal).reindex(frame.index)
+    if running and is_same_normal:
+        # Where the device has not said, a replay gives what it would have said.
+        with suppress(BadInput):
+            alarmed = alarmed.fillna(_replayed_alarms(running, table, reading))
+    normal = normal._replace(faults=_faults(frame.index[alarmed == 1].to_numpy(), normal, timing))
+    times = frame.index.to_numpy(float)
+    healthy = ~_within(times, normal.faults)
+    usable = np.flatnonzero(healthy & frame[[*history.with_role("predicted")]].notna().any(axis=1).to_numpy())
+
+    rival = running if contested and (measured or has_grown or not is_same_normal) else None
+    trial = min(round(TRIAL_SHARE * len(usable)), round(TRIAL_S / timing.period_s))
+    trial = max(trial, LEAST_TRIAL_TICKS)
+    least = max(min(LEAST_TICKS, round(LEAST_S / timing.period_s)), 2 * trial)
+    if len(usable) < least:
+        shortage = f"There are {len(usable):,} rows out of alarm{' since the repair' * bool(since)}"
+        if rival:
+            return Retrained(None, f"{shortage}, and a new model needs {least:,}.")
+        raise BadInput(f"{shortage}, and a model needs {least:,}. Collect more, or check `repaired`.")
+    if rival:
+        trial = min(trial, int(np.sum(times[usable] > rival.fitted_until)))
+        if trial < LEAST_TRIAL_TICKS or (is_same_normal and times[usable[-1]] <= seen_until):
+            return Retrained(None, "Too little is new and out of alarm. After a repair, set `repaired`.")
+
+    stamp, half = Clock(timing).stamp, timing.period_s / 2
+    exclude = [(stamp(start - half), stamp(end + half)) for start, end in normal.faults]
+    config = config | {
+        "data": {},
+        "sensors": config.get("sensors", {}) | {"exclude": [*asked.monitor.sensors.exclude, *exclude]},
+        "split": _split(usable, trial, len(frame), asked.options.split),
+    }
+    trained = train(table, output="model", config=config, reading=reading)
+    left_out = f" {np.sum(~healthy):,} rows in or near an alarm were left out." if exclude else ""
+    if not rival:
+        return Retrained(trained, left_out.strip() or None, normal)
+    is_better, verdict = _trial(_Model.load(trained.path), rival, table, reading, normal)
+    return Retrained(trained if is_better else None, verdict + left_out, normal)
+
+
+def _running() -> tuple[_Model | None, Normal, float]:
+    """The model of the last build, its normal, and the end of the data that it was built from."""
+    folder = Path(RUNNING) / "model"
+    try:
+        running, normal = (
+            _Model.load(folder),
+            json.loads((folder.parent / RECORD).read_bytes()).get("normal", {}),
+        )
+        end, timing = (
+            json.loads((folder / METRICS).read_bytes())["end"],
+            running.model.program.interface.timing,
+        )
+        return running, Normal(**normal), Clock(timing).seconds(end) if timing else math.inf
+    except (EdgethermoError, OSError, ValueError, LookupError, TypeError):
+        return None, Normal(), math.inf
+
+
+def _table(frame: pd.DataFrame, history: History, measured: list[str]) -> tuple[pd.DataFrame, ReadOptions]:
+    """Rows as `train` takes them. An input that no device measures would be of no use there."""
+    assert history.timing is not None
+    channels = [c for c in history.channels if not measured or c.name in measured or c.role != "input"]
+    times = pd.to_datetime(np.round(frame.index.to_numpy(float) * 1e6).astype(np.int64), unit="us")
+    table = frame[[c.name for c in channels]].set_axis(
+        (times.tz_localize("UTC") if history.timing.zone else times).rename("time")
+    )
+    return table, ReadOptions(
+        period=format_duration(history.period_s),
+        zone=history.timing.zone,
+        units={c.name: c.unit for c in channels if c.unit},
+        quantities={c.name: _QUANTITIES[c.quantity] for c in channels if c.quantity in _QUANTITIES},  # type: ignore[misc]
+    )
+
+
+def _is_fault(alarm: str) -> bool:
+    """A sensor's alarm is none, since training rejects its bad readings one by one."""
+    return not alarm.startswith("alarm_sensor")
+
+
+def _in_alarm(collected: Collected, timing: Timing, normal: Normal) -> "pd.Series[float]":
+    """1 or 0 at each tick for which the device ran a release of this normal."""
+    results = collected.on_ticks("results", timing)
+    if normal.since is not None:
+        results = results[results["release"].isin(normal.releases)]
+    alarms = [name for name, kind in results.dtypes.items() if kind == "boolean" and _is_fault(str(name))]
+    return results[alarms].any(axis=1).astype(float).groupby(level=0).max()
+
+
+def _replayed_alarms(running: _Model, table: pd.DataFrame, reading: ReadOptions) -> "pd.Series[float]":
+    backtest = running.replay(table, reading.model_copy(update={"period": None}))
+    times, outputs = backtest.history.times, backtest.program.interface.outputs
+    alarms = [backtest.outputs[o.name] > 0.5 for o in outputs if o.kind == "alarm" and _is_fault(o.name)]
+    return pd.Series(
+        np.any([times < -math.inf, *alarms], axis=0) & (times > running.fitted_until), times, float
+    )
+
+
+def _faults(alarmed: NDArray[Any], normal: Normal, timing: Timing) -> list[tuple[float, float]]:
+    """The stretches around these times, joined with the earlier ones."""
+    lead = min(LEAD_TICKS * timing.period_s, LEAD_S)
+    faults: list[tuple[float, float]] = []
+    for start, end in sorted(
+        [*((time - lead, time) for time in alarmed.tolist()), *map(tuple, normal.faults)]
+    ):
+        if faults and start - faults[-1][1] <= (LULL - 1) * lead:
+            start, end = faults[-1][0], max(end, faults.pop()[1])
+        faults.append((start, end))
+    return faults
+
+
+def _within(times: NDArray[Any], faults: list[tuple[float, float]]) -> NDArray[np.bool_]:
+    starts, ends = np.array(faults, float).reshape(-1, 2).T
+    return np.asarray(np.searchsorted(starts, times, "right") > np.searchsorted(ends, times, "left"))
+
+
+def _split(usable: NDArray[Any], trial: int, rows: int, asked: str) -> str:
+    """The test part is the trial. The usable rows before it are shared out as the user's split has it."""
+    train_share, seen_share = split_shares(asked)
+    seen = len(usable) - trial
+    first, second = (100 * usable[at] / rows for at in (int(seen * train_share / seen_share), seen))
+    return f"{first:.8f}/{second - first:.8f}/{100 - second:.8f}"
+
+
+def _trial(
+    new: _Model, old: _Model, table: pd.DataFrame, reading: ReadOptions, normal: Normal
+) -> tuple[bool, str]:
+    """Whether the new model errs less on the rows that neither was fitted on, each output counting alike."""
+    backtests = [one.replay(table, reading) for one in (new, old)]
+    times, errors, rows = backtests[0].history.times, {}, 0
+    unseen = (times > max(new.fitted_until, old.fitted_until)) & ~_within(times, normal.faults)
+    for goal in goals_of(new.model.program.interface):
+        truth = backtests[0].trusted.ahead(goal.column, goal.ticks)
+        missed = np.abs([backtest.outputs[goal.name] - truth for backtest in backtests])[:, unseen]
+        # A model that leaves a row unanswered is charged the other's error there.
+        missed = np.where(np.isnan(missed), np.fmax.reduce(missed), missed)
+        if (scored := missed[:, np.isfinite(missed[0])]).size:
+            errors[goal.name], rows = scored.mean(axis=1, dtype=float) + 1e-9, max(rows, scored.shape[1])
+    if not errors:
+        return False, "No recent row could tell the new model from the running one."
+    gain = sum(math.log(theirs / ours) for ours, theirs in errors.values())
+    shown = ", ".join(f"{name} {e[0]:.3g} against {e[1]:.3g}" for name, e in [*errors.items()][:4])
+    # Only a family that learns nothing can tie, and its new model has the newer sensor checks.
+    return (
+        gain >= 0,
+        f"The new model did {'better' if gain > 0 else 'no better'} on {rows:,} recent rows: {shown}.",
+    )

@@ -1,0 +1,169 @@
+"""All that one asset's data says by itself. It runs in a job's folder, and trains and compiles nothing."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from edgethermo.config import Options, options_of, section
+from edgethermo.data import ReadOptions, match_column, read_history
+from edgethermo.data.history import History
+from edgethermo.data.table import Doubles
+from edgethermo.data.units import convert, is_temperature
+from edgethermo.fleet.collected import Collected
+from edgethermo.fleet.fleet_file import Asset
+from edgethermo.fleet.job import COLLECTED, RUNNING
+from edgethermo.fleet.repairs import normal_from
+from edgethermo.fleet.review import sisters
+from edgethermo.fleet.review.sisters import RECENT_S, YEAR_S, Heat
+from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import FAR, Channel, Interface, Output, Timing
+from edgethermo_runtime.stepping.clock import Clock
+
+BUNDLE, METRICS = f"{RUNNING}/bundle.etb", f"{RUNNING}/model/metrics.json"
+LEAST_ROWS = 24
+
+
+@dataclass
+class Examination:
+    """Its figures are of the last 30 days of the data."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Its part of the asset's entry in review.json."""
+    heat: dict[str, Heat] = field(default_factory=dict)
+    """By the name that the fleet's file gives each temperature."""
+    load_unit: str | None = None
+    misses: dict[str, Doubles] = field(default_factory=dict)
+    """For each output, rows of time, measurement and answer over the last year, for a plot."""
+
+
+def examine(asset: Asset) -> Examination:
+    options, found, collected = options_of(asset.config, {}), Examination(), Collected(Path(COLLECTED))
+    interface = Bundle(BUNDLE).manifest.interface if Path(BUNDLE).exists() else None
+    metrics = json.loads(Path(METRICS).read_bytes()) if interface and Path(METRICS).exists() else {}
+    levels = [*(options.limit or ()), *(options.warning or ())]
+    temperatures = [name for name in dict.fromkeys([*options.predict, *options.phase, *levels]) if name]
+    columns = [*temperatures, *options.load, *filter(None, [options.ambient]), *options.input]
+    reading = section(asset.config, "data", ReadOptions)
+    reading = reading.overridden_by(ReadOptions(period=options.period)) if options.period else reading
+    if interface and interface.timing is None:
+        raise BadInput("A model of operating points has no history in time to review.")
+    history = read_history(asset.shipping.history, reading, columns=columns if options.input else ())
+    assert history.timing is not None
+    timing, (frame, measured) = history.timing, collected.after(history)
+    frame = frame.loc[normal_from(asset.shipping.repaired, timing, frame.index[-1]) :]
+    frame = frame.loc[frame.index[-1] - YEAR_S :]
+    found.facts = {"data_until": Clock(timing).stamp(frame.index[-1])}
+    found.facts["source"] = "collected" if measured else "history"
+    if options.load:
+        _fit_heat(found, frame, history, options, temperatures)
+    if interface:
+        frame = _screened(frame, interface)
+        found.facts["drift"] = _drift(frame.loc[frame.index[-1] - RECENT_S :], metrics.get("training", {}))
+        if measured:
+            results = collected.on_ticks("results", timing)
+            results = results[~results.index.duplicated(keep="last")].reindex(frame.index)
+            _judge_results(found, results, frame, interface, metrics.get("outputs", {}), timing)
+    return found
+
+
+def _fit_heat(
+    found: Examination, frame: pd.DataFrame, history: History, options: Options, names: list[str]
+) -> None:
+    def channel(typed: str) -> Channel:
+        return history.channels[history.names.index(match_column(typed, history.names))]
+
+    def celsius(typed: str) -> Doubles:
+        own = channel(typed)
+        values = frame[own.name].to_numpy(float)
+        return convert(values, str(own.unit), "°C", own.quantity) if is_temperature(own.unit) else values
+
+    loads = frame[[channel(typed).name for typed in options.load]].to_numpy(float)
+    ambient = celsius(options.ambient) if options.ambient else np.zeros(len(frame))
+    given = sisters.conditions(np.sqrt(np.mean(loads**2, axis=1)), ambient, history.period_s)
+    found.load_unit = channel(options.load[0]).unit
+    for typed in names:
+        if heat := sisters.fit(frame.index.to_numpy(float), given, celsius(typed)):
+            found.heat[typed] = heat
+
+
+def _screened(frame: pd.DataFrame, interface: Interface) -> pd.DataFrame:
+    """Without the readings beyond what the model's sensor checks allow."""
+    rules = {channel.name: channel.rules for channel in interface.channels}
+    low, high = np.array([rules[name][:2] if name in rules else (-FAR, FAR) for name in frame.columns]).T
+    values = frame.to_numpy()
+    return pd.DataFrame(
+        np.where((low <= values) & (values <= high), values, np.nan), frame.index, frame.columns
+    )
+
+
+def _drift(recent: pd.DataFrame, training: dict[str, Any]) -> dict[str, dict[str, float | None]]:
+    """With the keys of `drift` in metrics.json."""
+    drift = {}
+    for name, (before, deviation) in training.get("moments", {}).items():
+        if name in recent and len(known := recent[name].dropna().to_numpy()):
+            limits, mean = training["limits"].get(name, {}), float(known.mean())
+            outside = (known < (limits.get("usual_low") or 0)) | (known > (limits.get("usual_high") or 0))
+            drift[name] = {
+                "training_mean": before,
+                "mean": mean,
+                "shift": (mean - before) / deviation if deviation else None,
+                "outside": float(outside.mean()) if limits else None,
+            }
+    return drift
+
+
+def _judge_results(
+    found: Examination,
+    results: pd.DataFrame,
+    frame: pd.DataFrame,
+    interface: Interface,
+    trained: dict[str, Any],
+    timing: Timing,
+) -> None:
+    """What the device said, beside what came true."""
+    times, releases = frame.index.to_numpy(float), results["release"].to_numpy(float)
+    if not len(answered := np.flatnonzero(np.isfinite(releases))):
+        return
+    recent = np.isfinite(releases) & (times > times[answered[-1]] - RECENT_S)
+    # A release answers for itself once it has run for long enough.
+    if np.sum(own := recent & (releases == releases[answered[-1]])) >= LEAST_ROWS:
+        recent = own
+
+    def said(output: Output) -> Doubles:
+        column = results.get(output.name, pd.Series(np.nan, results.index))
+        return np.asarray(pd.to_numeric(column, errors="coerce"), float)
+
+    found.facts["field"] = scores = {}
+    for output in interface.with_role("forecast", "estimate"):
+        if output.column not in frame:
+            continue
+        truth = frame[output.column].shift(-round(output.horizon_s / timing.period_s)).to_numpy(float)
+        known = np.isfinite(truth) & (np.abs(answers := said(output)) < FAR)
+        if not (rows := known & recent).any():
+            continue
+        ends = [
+            said(end)[rows]
+            for end in interface.with_role("low", "high")
+            if (end.column, end.horizon_s) == (output.column, output.horizon_s)
+        ]
+        scores[output.name] = {
+            "rows": int(rows.sum()),
+            "mae": float(np.mean(np.abs(answers - truth)[rows])),
+            "bias": float(np.mean((answers - truth)[rows])),
+            "coverage": float(np.mean((ends[0] <= truth[rows]) & (truth[rows] <= ends[1]))) if ends else None,
+            "training_mae": trained.get(output.name, {}).get("mae"),
+            "training_coverage": trained.get(output.name, {}).get("coverage"),
+        }
+        found.misses[output.name] = sisters.in_parts(
+            times[known], np.column_stack([times, truth, answers])[known]
+        )
+    alarms = [str(name) for name, kind in results.dtypes.items() if kind == "boolean"]
+    found.facts["in_alarm"] = {name: float(results[name][recent].sum() / recent.sum()) for name in alarms}
+    for output in interface.with_role("ageing_rate"):
+        if len(rates := said(output)[recent & (np.abs(said(output)) < FAR)]):
+            found.facts["ageing_rate"] = float(rates.mean())

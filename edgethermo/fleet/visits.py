@@ -1,0 +1,75 @@
+"""How a round of the fleet's gateways went, asset by asset."""
+
+import json
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from edgethermo.fleet.fleet_file import Fleet, read_fleet
+from edgethermo.progress import track
+from edgethermo_runtime.errors import BadInput, CheckFailed
+
+Item, Answer = TypeVar("Item"), TypeVar("Answer")
+
+Status = Literal["installed", "current", "collected", "unreachable", "failed", "rolled back", "waiting"]
+
+
+@dataclass(frozen=True)
+class Visit:
+    asset: str
+    host: str
+    status: Status
+    message: str
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in ("installed", "current", "collected")
+
+
+@dataclass(frozen=True)
+class Visits:
+    outcomes: Sequence[Visit]
+
+    @property
+    def failures(self) -> list[Visit]:
+        return [visit for visit in self.outcomes if not visit.succeeded]
+
+    @property
+    def json(self) -> str:
+        return json.dumps([asdict(visit) | {"succeeded": visit.succeeded} for visit in self.outcomes])
+
+    def require(self) -> None:
+        """Raises CheckFailed unless every asset succeeded."""
+        if self.failures:
+            raise CheckFailed(
+                f"{len(self.failures)} of {len(self.outcomes)} assets are not done. "
+                "Run it again to go on from here."
+            )
+
+    def __str__(self) -> str:
+        width = max((len(visit.asset) for visit in self.outcomes), default=0)
+        return "\n".join(f"{v.asset:{width}}  {v.status:11}  {v.message}" for v in self.outcomes)
+
+
+def open_fleet(
+    path: str | Path, ssh_config: str | Path | None, ssh_options: Sequence[str], jobs: int
+) -> Fleet:
+    """The fleet's file, with the caller's options for ssh ahead of its own."""
+    if jobs < 1:
+        raise BadInput("--jobs must be at least 1.")
+    fleet = read_fleet(Path(path))
+    config = Path(ssh_config) if ssh_config else fleet.ssh_config
+    return replace(fleet, ssh_config=config, ssh_options=(*ssh_options, *fleet.ssh_options))
+
+
+def side_by_side(
+    work: Callable[[Item], Answer], items: Sequence[Item], jobs: int, title: str
+) -> list[Answer]:
+    """The answers in order, under a progress bar. An interrupt starts no more work."""
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        return list(track(pool.map(work, items), title, len(items)))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
