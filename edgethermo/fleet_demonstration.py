@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from rich.console import RenderableType
 from rich.text import Text
@@ -93,7 +94,7 @@ def fleet_demo(
         new_alarm = alarm_share()
         show(
             Text(
-                f"The first model of south would alarm for {old_alarm:.0%} of it. The new one: {new_alarm:.0%}."
+                f"South alarms for {new_alarm:.0%} of it. Its first model would for {old_alarm:.0%}."
             )
         )
         page = reviewed().page.relative_to(draft)
@@ -103,8 +104,9 @@ def fleet_demo(
 
 def _logs() -> dict[str, pd.DataFrame]:
     """Each differs from a healthy transformer by a factor on its rise over ambient."""
-    days = pd.Series(range(24 * END)) / 24
-    factors = {"north": 1.3, "east": 1, "south": 1 + 0.25 * (days >= FAULT) - 0.6 * (days >= REPAIRED)}
+    days = np.arange(24 * END) / 24
+    south = 1 + 0.25 * (days >= FAULT) - 0.6 * (days >= REPAIRED)
+    factors = {"north": np.full(len(days), 1.3), "east": np.ones(len(days)), "south": south}
     logs = {}
     for seed, (name, factor) in enumerate(factors.items()):
         log = transformer.history(END, seed, dropouts=False)

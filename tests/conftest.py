@@ -52,3 +52,17 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser(installed):
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = installed("chromium")
+    # The browser resolves no name, so the page is seen as it would be with no network.
+    for flag in ("--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND"):
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(installed("chromedriver"))) as driver:
+        yield driver

@@ -53,10 +53,10 @@ class DeviceStatus(BaseModel):
     healthy: bool = False
     running: bool | None = False
     last_tick: Text | None = None
-    alarms: list[ActiveAlarm] = Field([], max_length=1000)
+    alarms: list[ActiveAlarm] = Field(default=[], max_length=1000)
     life_used: FiniteFloat | None = None
     origin: Text | None = None
-    problems: list[Text] = Field([], max_length=100)
+    problems: list[Text] = Field(default=[], max_length=100)
 
     @property
     def trouble(self) -> str:

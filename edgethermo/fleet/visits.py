@@ -11,7 +11,8 @@ from edgethermo.fleet.fleet_file import Fleet, read_fleet
 from edgethermo.progress import track
 from edgethermo_runtime.errors import BadInput, CheckFailed
 
-Item, Answer = TypeVar("Item"), TypeVar("Answer")
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 Status = Literal["installed", "current", "collected", "unreachable", "failed", "rolled back", "waiting"]
 

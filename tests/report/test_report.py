@@ -2,22 +2,9 @@ from dataclasses import replace
 
 import pytest
 from rich.console import Console
-from selenium import webdriver
 
 from edgethermo.report import evaluate
 from edgethermo.report.summary import summarise
-
-
-@pytest.fixture(scope="module")
-def browser(installed):
-    options = webdriver.ChromeOptions()
-    options.binary_location = installed("chromium")
-    # The browser resolves no name, so the page is seen as it would be with no network.
-    for flag in ("--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND"):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(installed("chromedriver"))) as driver:
-        yield driver
 
 
 @pytest.mark.filterwarnings("error")

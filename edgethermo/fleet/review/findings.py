@@ -96,7 +96,7 @@ def _of_model(entry: Mapping[str, Any]) -> Iterator[Finding]:
             continue
         if before is not None and mae > STALE * before + STALE_MARGIN:
             yield Finding(
-                25, f"{name} is off by {mae:.2f} in the field, and was by {before:.2f} in training.", renew
+                25, f"{name} is off by {mae:.2f} in the field, against {before:.2f} in training.", renew
             )
         elif scores["coverage"] is not None and scores["coverage"] < LOW_COVERAGE * (
             scores["training_coverage"] or 0
