@@ -46,7 +46,9 @@ def main() -> None:
     options = parser.parse_args()
     fleet = write_fleet(options.folder, options.assets, options.format)
     started, peak = time.monotonic(), 0
-    with psutil.Popen([Path(sys.executable).with_name("edgethermo"), "review", fleet], stdout=subprocess.DEVNULL) as run:
+    with psutil.Popen(
+        [Path(sys.executable).with_name("edgethermo"), "review", fleet], stdout=subprocess.DEVNULL
+    ) as run:
         while run.poll() is None:
             try:
                 peak = max(peak, sum(one.memory_info().rss for one in (run, *run.children(recursive=True))))
@@ -58,7 +60,8 @@ def main() -> None:
     assert next(iter(assets)) == f"T{options.assets // 2:04}"
     assert all(entry["over_sisters"] for entry in assets.values())
     print(
-        f"{options.assets} assets: {time.monotonic() - started:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of "
+        f"{options.assets} assets: {time.monotonic() - started:.0f} s, "
+        f"{usage.ru_utime + usage.ru_stime:.0f} s of "
         f"CPU, {peak >> 20} MiB in all, and a page of {(output / 'review.html').stat().st_size / 1e6:.1f} MB."
     )
 

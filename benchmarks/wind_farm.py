@@ -45,7 +45,9 @@ def main(folder: Path) -> None:
     for name, rows in turbines.items():
         rows[rows["time"] < START].to_parquet(folder / f"{name}.parquet")
     (folder / "site.toml").write_text(site(COLUMNS))
-    with Gateways(folder, lambda program: shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")) as farm:
+    with Gateways(
+        folder, lambda program: shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
+    ) as farm:
         fleet, t06, repaired = folder / "fleet.toml", folder / "t06.toml", f"repaired = {REPAIRED}\n"
         fleet.write_text(f"{farm.fleet}{MODEL}[assets.T01]\n[assets.T11]\n[assets.T06]\n")
         shared = 'output = "fleet-bundles"\ncollected = "fleet-collected"'

@@ -92,11 +92,7 @@ def fleet_demo(
 
         until(END, "a month later", *logs)
         new_alarm = alarm_share()
-        show(
-            Text(
-                f"South alarms for {new_alarm:.0%} of it. Its first model would for {old_alarm:.0%}."
-            )
-        )
+        show(Text(f"South alarms for {new_alarm:.0%} of it. Its first model would for {old_alarm:.0%}."))
         page = reviewed().page.relative_to(draft)
     show(Text(f"\nSee {folder / page}."))
     return FleetDemonstration(folder, first, old_alarm, new_alarm)

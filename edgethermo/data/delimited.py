@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import webencodings
 
 from edgethermo.data import limits
+from edgethermo.data.database import connect
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Cells, ReadLog, mask, most
 from edgethermo_runtime.errors import BadInput
@@ -32,8 +33,7 @@ def read_cells(blocks: Iterator[bytes], options: ReadOptions, log: ReadLog) -> l
         raise BadInput(f"{log.origin} is empty. Export it again.")
     if len(re.findall(r"[\x01-\x08\x0e-\x19]", head[:4096])) > 8:
         raise BadInput(f"{log.origin} is not CSV, Excel or Parquet. If it is text, name its --encoding.")
-    with tempfile.TemporaryDirectory(prefix="edgethermo-") as folder, duckdb.connect() as database:
-        database.execute("set enable_progress_bar = false")
+    with tempfile.TemporaryDirectory(prefix="edgethermo-") as folder, connect() as database:
         copy = Path(folder) / "table.csv"
         sample = head.split("\n", 2000)[:-1][:2000]
         separator = _SEPARATORS.get(options.separator or "", options.separator) or _separator(sample)

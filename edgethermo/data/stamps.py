@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from edgethermo.data.database import connect
 from edgethermo.data.names import words
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Cells, Doubles, Integers, Mask, Table, mask, most
@@ -93,7 +94,7 @@ def parse_clock(texts: Cells) -> Stamps:
         pc.if_else(is_plain, None, pc.binary_join_element_wise("1970-1-1", texts, " ")), None
     )
     wall = walls.get("any", np.full(len(texts), _UNREAD))
-    with duckdb.connect() as database:
+    with connect() as database:
         spans = database.from_arrow(pa.table({"text": texts.filter(is_plain)}))
         wall[is_plain] = spans.select("epoch_us(replace(text, ',', '.')::interval)").to_arrow_table()[0]
     return Stamps(wall, wall != _UNREAD, offsets)
@@ -154,8 +155,7 @@ def _parse(texts: Cells, order: str | None) -> tuple[dict[str, Integers], Double
     walls: dict[str, Integers] = {}
     offsets, rows = np.full(len(texts), np.nan), np.arange(len(texts))
     left, misses = mask(texts.is_valid()), 0
-    with duckdb.connect() as database:
-        database.execute("set enable_progress_bar = false")
+    with connect() as database:
         for _ in range(_MAX_SPELLINGS):
             if not left.any() or misses > _MAX_MISSES:
                 break

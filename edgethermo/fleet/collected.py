@@ -52,7 +52,9 @@ class Message(BaseModel):
     asset: str | None = None
     origin: Annotated[str, Field(pattern=r"^\w{1,64}$")]
     sequence: Count
-    time: AwareDatetime
+    time: Annotated[
+        AwareDatetime, Field(gt=datetime(2, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
+    ]
     release: Count = 0
     status: Text | None = None
     samples: dict[str, float | None] = {}
@@ -176,6 +178,9 @@ class Collected:
         if not self._paths("samples"):
             return frame, []
         samples = self.on_ticks("samples", history.timing).reindex(columns=history.names).astype(float)
+        # A device's clock may wake in 1970, or be set to any year.
+        latest = max(datetime.now(UTC).timestamp(), history.times[-1]) + 2 * 86_400
+        samples = samples[(history.times[0] <= samples.index) & (samples.index <= latest)]
         samples = samples.where(samples.abs() < FAR).dropna(how="all")
         period_s, phase_s = history.period_s, history.timing.phase_s
         frame, samples = (

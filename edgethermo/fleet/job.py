@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from edgethermo.config import options_of
 from edgethermo.data.durations import parse_duration
@@ -14,9 +14,6 @@ from edgethermo.data.sources import expand
 from edgethermo.fleet.fleet_file import Asset, Placement
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.version import __version__
-
-if TYPE_CHECKING:
-    from edgethermo.fleet.review.examination import Examination
 
 MAX_JOB_BYTES = 2 << 30
 COLLECTED, RUNNING = "collected", "running"
@@ -53,7 +50,8 @@ class Built:
     """How the new model did against the running one."""
     normal: dict[str, Any] = field(default_factory=dict)
     """What the next retraining must know: `Normal`, as JSON."""
-    examination: "Examination | None" = None
+    examination: Any = None
+    """The answer to a review's job."""
 
 
 class AssetFiles:

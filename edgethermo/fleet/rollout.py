@@ -126,7 +126,9 @@ class _Rollout:
             raise CheckFailed(refusal)
         status = DeviceStatus(problems=[refusal]) if refusal else self._await(device, pending)
         if status.healthy:
-            visit = _visit(device, "installed", f"Release {status.release} is running.")
+            is_unread = pending.earlier_site != device.site and not device.keys.service
+            reminder = " Restart its agent for the new site file." * is_unread
+            visit = _visit(device, "installed", f"Release {status.release} is running.{reminder}")
         elif status.identity == pending.identity and _needs_starting(device, pending, status):
             visit = _visit(device, "installed", f"Release {status.release} is installed. Start its agent.")
         else:

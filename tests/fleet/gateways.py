@@ -27,8 +27,12 @@ fields.port = PORT
 
 
 def site(channels, asset_table=""):
-    head = 'zone = "UTC"\nreplay = true\nmqtt = { host = "127.0.0.1", port = {port}, topic = "out/{asset}" }\n'
-    source = '{asset_table}channels.{name} = {{ topic = "in/{{asset}}", field = "{name}", time_field = "time" }}\n'
+    head = (
+        'zone = "UTC"\nreplay = true\nmqtt = { host = "127.0.0.1", port = {port}, topic = "out/{asset}" }\n'
+    )
+    source = (
+        '{asset_table}channels.{name} = {{ topic = "in/{{asset}}", field = "{name}", time_field = "time" }}\n'
+    )
     return head + "".join(source.format(name=name, asset_table=asset_table) for name in channels)
 
 
@@ -42,11 +46,14 @@ class Gateways(ExitStack):
     def __enter__(self):
         folder, port = self.folder, free_port()
         for key in ("key", "host_key"):
-            subprocess.run([self.find("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+            subprocess.run(
+                [self.find("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
+            )
         if os.geteuid() == 0:
             Path("/run/sshd").mkdir(exist_ok=True)
         (folder / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host_key\nAuthorizedKeysFile {folder}/key.pub\n"
+            f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host_key\n"
+            f"AuthorizedKeysFile {folder}/key.pub\n"
             "StrictModes no\nPidFile none\nAuthenticationMethods publickey\nKexAlgorithms curve25519-sha256\n"
         )
         (folder / "known_hosts").write_text(f"gateway {(folder / 'host_key.pub').read_text()}")
@@ -55,7 +62,9 @@ class Gateways(ExitStack):
             f"User {getpass.getuser()}\nIdentityFile {folder}/key\nIdentityAgent none\n"
             f"UserKnownHostsFile {folder}/known_hosts\n"
         )
-        self.enter_context(Process([self.find("sshd"), "-D", "-e", "-f", folder / "sshd_config"], folder / "sshd.log"))
+        self.enter_context(
+            Process([self.find("sshd"), "-D", "-e", "-f", folder / "sshd_config"], folder / "sshd.log")
+        )
         broker = self.enter_context(Mosquitto(self.find("mosquitto"), folder, persistence="false"))
         self.room = self.enter_context(ControlRoom(broker.port))
         until(lambda: listening(port))

@@ -59,7 +59,9 @@ def story(tmp_path_factory, installed):
         shutil.copytree(folder / "fleet-bundles/south", folder / "fleet-bundles/off")
         (folder / "fleet-bundles/off/south.etb").rename(folder / "fleet-bundles/off/off.etb")
         story.first = deploy_fleet(fleet)
-        assert statuses(story.first) == {"north": "installed", "off": "unreachable", "south": "installed"}, story.first
+        assert statuses(story.first) == {"north": "installed", "off": "unreachable", "south": "installed"}, (
+            story.first
+        )
         for name, end in (("north", SENT), ("south", BUILT + 10)):
             gateways.start(name)
             gateways.send(name, rows[BUILT:end])
@@ -78,7 +80,11 @@ def collected(story):
         patch.setattr(Device, "script", cut)
         assert statuses(collect(story.north)) == {"north": "unreachable"}
     assert 0 < len(pd.read_parquet(story.folder / "fleet-collected/north/samples")) < 100
-    assert statuses(collect(story.fleet)) == {"north": "collected", "off": "unreachable", "south": "collected"}
+    assert statuses(collect(story.fleet)) == {
+        "north": "collected",
+        "off": "unreachable",
+        "south": "collected",
+    }
     return story.folder / "fleet-collected"
 
 
@@ -90,7 +96,9 @@ def test_each_gateway_gets_its_own_bundle_and_site(story):
 
 
 def test_a_cut_transfer_loses_and_doubles_nothing(story, collected):
-    samples, results, alarms = (pd.read_parquet(collected / "north" / n) for n in ("samples", "results", "alarms"))
+    samples, results, alarms = (
+        pd.read_parquet(collected / "north" / n) for n in ("samples", "results", "alarms")
+    )
     sent = story.rows[BUILT:SENT]
     assert samples["time"].dt.tz_localize(None).tolist() == sent["time"].tolist()
     assert samples[CHANNELS].to_numpy() == pytest.approx(sent[CHANNELS].to_numpy(), abs=1e-3)
@@ -100,13 +108,23 @@ def test_a_cut_transfer_loses_and_doubles_nothing(story, collected):
 
 
 def test_a_usb_stick_gives_the_same_and_can_be_read_twice(story, collected, cli, tmp_path):
-    cli("--root", story.folder / "roots/north", "record", "--replay", "--folder", tmp_path, program="edgethermo-device")
+    cli(
+        "--root",
+        story.folder / "roots/north",
+        "record",
+        "--replay",
+        "--folder",
+        tmp_path,
+        program="edgethermo-device",
+    )
     fleet = tmp_path / "fleet.toml"
     fleet.write_text('assets = ["north"]')
     collect(fleet, folder=tmp_path).require()
     assert collect(fleet, folder=tmp_path).outcomes[0].message.startswith("0 results")
     for table in ("samples", "results", "alarms"):
-        ours, theirs = (pd.read_parquet(at / "north" / table) for at in (tmp_path / "fleet-collected", collected))
+        ours, theirs = (
+            pd.read_parquet(at / "north" / table) for at in (tmp_path / "fleet-collected", collected)
+        )
         pd.testing.assert_frame_equal(ours, theirs, check_like=True)
 
 
@@ -141,7 +159,11 @@ def test_an_unhealthy_canary_is_rolled_back_and_stops_the_rest_until_it_is_mende
     for name in ("north", "south"):
         release(story, name, number)
     gateways.agents["north"].stop()
-    assert statuses(deploy_fleet(story.fleet)) == {"north": "rolled back", "off": "unreachable", "south": "waiting"}
+    assert statuses(deploy_fleet(story.fleet)) == {
+        "north": "rolled back",
+        "off": "unreachable",
+        "south": "waiting",
+    }
     assert [gateways.status(name)["release"] for name in ("north", "south")] == [earlier, 1]
 
     gateways.agents["north"].start()

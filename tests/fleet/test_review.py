@@ -20,13 +20,20 @@ def log(seed, load=1.0, warmer=0.0, fault=0.0):
     per_unit = rows["load"] / transformer.RATED_CURRENT
     extra = transformer.steady_rise(load * per_unit) - transformer.steady_rise(per_unit)
     oil = rows["top_oil"] + extra.ewm(alpha=0.55).mean() + warmer
-    return rows.assign(load=load * rows["load"], ambient=rows["ambient"] + warmer, top_oil=oil + fault, probe=oil)
+    return rows.assign(
+        load=load * rows["load"], ambient=rows["ambient"] + warmer, top_oil=oil + fault, probe=oil
+    )
 
 
 @pytest.fixture(scope="module")
 def reviewed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("review")
-    logs = {"busy": log(0, load=1.3), "faulty": log(1, load=0.8, fault=9), "plain": log(2), "warm": log(3, warmer=15)}
+    logs = {
+        "busy": log(0, load=1.3),
+        "faulty": log(1, load=0.8, fault=9),
+        "plain": log(2),
+        "warm": log(3, warmer=15),
+    }
     logs["plain"].loc[2000, "top_oil"] = 3000
     for name, rows in logs.items():
         rows.to_csv(folder / f"{name}.csv", index=False)
@@ -100,7 +107,10 @@ def test_a_wrong_key_is_named_before_any_host_is_touched(verb, keys, message, tm
 
 @pytest.mark.parametrize("writes", [0, 1, 2])
 def test_a_crash_between_the_tables_doubles_nothing(writes, tmp_path, monkeypatch):
-    lines = [{"kind": kind, "time": "2024-01-01T00:00+01:00", "samples": {"time": 1}} for kind in ("result", "alarm") * 3]
+    lines = [
+        {"kind": kind, "time": "2024-01-01T00:00+01:00", "samples": {"time": 1}}
+        for kind in ("result", "alarm") * 3
+    ]
     messages = [Message(origin="a", sequence=at, **line) for at, line in enumerate(lines, 1)]
     collected, allowed = Collected(tmp_path), iter([disk.write_durably] * writes)
     collected.add(messages[:2])

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from edgethermo.cli import app
 from edgethermo.config import Options
+from edgethermo.fleet.fleet_file import FleetKeys, Placement, Shipping
 from edgethermo.models.families import built_in, load_family
 from edgethermo.models.learners.features import FeatureOptions
 from edgethermo.monitor.options import AlarmOptions, ChannelOptions, IntervalOptions, Nameplate, SensorOptions
@@ -47,6 +48,12 @@ def test_each_key_is_listed_with_its_default(table):
 def test_each_option_is_in_the_manual(command):
     options = [option.opts for option in COMMANDS[command].params if option.opts[0].startswith("-")]
     assert not [names for names in options if not any(re.search(rf"{name}\b", MANUAL) for name in names)]
+
+
+def test_each_key_of_a_fleet_is_listed():
+    page = (DOCS / "fleet.md").read_text(encoding="utf-8")
+    listed = re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\| `.*? \|", page)))
+    assert {*keys(FleetKeys), *keys(Shipping), *keys(Placement)} <= set(listed)
 
 
 def test_each_option_of_train_is_a_key_too():

@@ -95,16 +95,14 @@ def _of_model(entry: Mapping[str, Any]) -> Iterator[Finding]:
         if scores["rows"] < LEAST_ROWS:
             continue
         if before is not None and mae > STALE * before + STALE_MARGIN:
-            yield Finding(
-                25, f"{name} is off by {mae:.2f} in the field, against {before:.2f} in training.", renew
-            )
+            yield Finding(25, f"{name} is off by {mae:.2f} now, and {before:.2f} in training.", renew)
         elif scores["coverage"] is not None and scores["coverage"] < LOW_COVERAGE * (
             scores["training_coverage"] or 0
         ):
             yield Finding(
-                15, f"The interval of {name} held only {100 * scores['coverage']:.0f} % of readings.", renew
+                15, f"The interval of {name} held {100 * scores['coverage']:.0f} % of readings.", renew
             )
     for name, drift in entry["drift"].items():
         if (drift["outside"] or 0) >= OUTSIDE:
-            why = f"{name} was outside its training range for {100 * drift['outside']:.0f} % of the recent time."
+            why = f"{name} was outside its training range {100 * drift['outside']:.0f} % of the time."
             yield Finding(10, why, renew)
