@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edgethermo.data import ReadOptions, read_history
+from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.durations import format_duration
 from edgethermo.data.history import History
 from edgethermo.fleet.collected import Collected
@@ -41,6 +41,8 @@ LEAST_TICKS, LEAST_S = 1000, 7 * DAY_S
 """A new normal needs the shorter of these."""
 TRIAL_SHARE, TRIAL_S, LEAST_TRIAL_TICKS = 0.15, 30 * DAY_S, 48
 """The trial takes this share of the usable rows, up to this long, so that little is kept from the fit."""
+ANSWERED = 0.9
+"""Of the rows that the running model answers, a new one must answer this share."""
 
 _QUANTITIES = {TEMPERATURE: "temperature", TEMPERATURE_DIFFERENCE: "difference"}
 
@@ -97,7 +99,7 @@ def retrain(asset: Asset, contested: bool) -> Retrained:
         return Retrained(train(files, output="model", config=config))
 
     frame = frame.loc[since:]
-    table, reading = _table(frame, history, measured)
+    table, reading = _table(frame, history, measured, asked.reading)
     is_same_normal = since == normal.since
     normal = normal if is_same_normal else Normal(since)
     alarmed = _in_alarm(collected, timing, normal).reindex(frame.index)
@@ -128,6 +130,7 @@ def retrain(asset: Asset, contested: bool) -> Retrained:
     exclude = [(stamp(start - half), stamp(end + half)) for start, end in normal.faults]
     config = config | {
         "data": {},
+        "input": [name for name in asked.options.input if match_column(name, history.names) in table],
         "sensors": config.get("sensors", {}) | {"exclude": [*asked.monitor.sensors.exclude, *exclude]},
         "split": _split(usable, trial, len(frame), asked.options.split),
     }
@@ -156,7 +159,9 @@ def _running() -> tuple[_Model | None, Normal, float]:
         return None, Normal(), math.inf
 
 
-def _table(frame: pd.DataFrame, history: History, measured: list[str]) -> tuple[pd.DataFrame, ReadOptions]:
+def _table(
+    frame: pd.DataFrame, history: History, measured: list[str], given: ReadOptions
+) -> tuple[pd.DataFrame, ReadOptions]:
     """Rows as `train` takes them. An input that no device measures would be of no use there."""
     assert history.timing is not None
     channels = [c for c in history.channels if not measured or c.name in measured or c.role != "input"]
@@ -167,6 +172,10 @@ def _table(frame: pd.DataFrame, history: History, measured: list[str]) -> tuple[
     return table, ReadOptions(
         period=format_duration(history.period_s),
         zone=history.timing.zone,
+        # The model keeps these, for a device's readings and for later files.
+        missing=tuple(f"{c.name}={code!r}" for c in channels for code in c.rules.codes),
+        date_order=given.date_order,
+        decimal=given.decimal,
         units={c.name: c.unit for c in channels if c.unit},
         quantities={c.name: _QUANTITIES[c.quantity] for c in channels if c.quantity in _QUANTITIES},  # type: ignore[misc]
     )
@@ -231,6 +240,9 @@ def _trial(
     for goal in goals_of(new.model.program.interface):
         truth = backtests[0].trusted.ahead(goal.column, goal.ticks)
         missed = np.abs([backtest.outputs[goal.name] - truth for backtest in backtests])[:, unseen]
+        ours, theirs = np.isfinite(missed).sum(axis=1)
+        if ours < ANSWERED * theirs:
+            return False, f"The new model gave {goal.name} for only {ours:,} of {theirs:,} recent rows."
         # A model that leaves a row unanswered is charged the other's error there.
         missed = np.where(np.isnan(missed), np.fmax.reduce(missed), missed)
         if (scored := missed[:, np.isfinite(missed[0])]).size:

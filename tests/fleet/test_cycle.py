@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from types import SimpleNamespace
 
 import pandas as pd
@@ -93,6 +94,7 @@ def test_each_gateway_gets_its_own_bundle_and_site(story):
     assert [story.gateways.status(name)["asset"] for name in ("north", "south")] == ["north", "south"]
     assert '"out/south"' in (story.folder / "roots/south/site.toml").read_text()
     assert (story.folder / "roots/south/assets/south").is_dir()
+    assert statuses(deploy_fleet(story.north)) == {"north": "current"}
 
 
 def test_a_cut_transfer_loses_and_doubles_nothing(story, collected):
@@ -168,7 +170,12 @@ def test_an_unhealthy_canary_is_rolled_back_and_stops_the_rest_until_it_is_mende
 
     gateways.agents["north"].start()
     story.fleet.write_text(story.fleet.read_text().replace('"3s"', '"1min"'))
-    assert statuses(deploy_fleet(story.fleet, assets=["south"])) == {"south": "installed"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rollout._Rollout, "_await", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            deploy_fleet(story.fleet, assets=["south"])
+    installed = (story.folder / "roots/south/assets/south/slots.json").read_text()
     visits = json.loads(cli("deploy", story.fleet, "--json", status=1).stdout)
-    assert [visit["status"] for visit in visits] == ["installed", "unreachable", "current"]
+    assert [visit["status"] for visit in visits] == ["installed", "unreachable", "installed"]
+    assert (story.folder / "roots/south/assets/south/slots.json").read_text() == installed, "it only waited"
     assert [gateways.status(name)["running_release"] for name in ("north", "south")] == [number, number]

@@ -15,6 +15,7 @@ from rich.console import Console
 from edgethermo.fleet import build_fleet
 from edgethermo.fleet.fleet_file import read_fleet
 from edgethermo.fleet.job import AssetFiles
+from edgethermo.fleet.review import review
 from edgethermo.inspection import inspect
 from edgethermo.inspection.display import display
 from edgethermo.simulation import transformer
@@ -262,5 +263,8 @@ def test_a_cluster_finishes_though_a_worker_is_killed_mid_run(site, cluster, tmp
         workers[int(marker.read_text())].kill()
         overview = running.result()
     assert statuses(overview) == {"north": "built", "south": "built"}
+    assert (
+        review(site / "fleet.toml", scheduler=address).assets["south"]["data_until"].startswith("2024-01-15")
+    )
     for outcome in overview.outcomes:
         assert require_trusted(Bundle(outcome.bundle), site / "key.signers") == "key"

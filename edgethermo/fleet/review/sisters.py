@@ -30,7 +30,9 @@ class Heat(NamedTuple):
     """One temperature of one asset. Conditions are rows like those that `conditions` gives."""
 
     law: Doubles
-    """It gives the recent mean temperature in the recent mean conditions."""
+    """Of the last year."""
+    lately: float
+    """How far the recent temperatures stand above the law."""
     recent: Doubles
     load: float
     """The recent mean."""
@@ -79,11 +81,13 @@ def fit(times: Doubles, given: Doubles, temperatures: Doubles) -> Heat | None:
         min(int(np.searchsorted(times, times[-1] - RECENT_S, "right")), len(times) - LEAST_ROWS), None
     )
     recent = given[latest].mean(axis=0)
-    law[0] += temperatures[latest].mean() - recent @ law
+    lately = temperatures[latest].mean() - recent @ law
     low, high = np.quantile(given[:, 2], [0.01, 0.99])
     margin = REACH * (high - low) + 0.02 * high
     plot = in_parts(times, np.column_stack([times, temperatures, given]))
-    return Heat(law, recent, recent[2], (low - margin, high + margin), plot[:, 0], plot[:, 2:], plot[:, 1])
+    return Heat(
+        law, lately, recent, recent[2], (low - margin, high + margin), plot[:, 0], plot[:, 2:], plot[:, 1]
+    )
 
 
 def in_parts(times: Doubles, values: Doubles) -> Doubles:
@@ -110,13 +114,14 @@ def compare(group: Sequence[Heat]) -> list[Comparison | None]:
         np.array([group[at].law for at in panel]),
         np.array([group[at].loads for at in panel]).T,
     )
+    lately = np.array([group[at].lately for at in panel])
     comparisons: list[Comparison | None] = []
     for at, own in enumerate(group):
-        others = laws[(panel != at) & (low <= own.load) & (own.load <= high)]
-        if not len(others):
+        able = (panel != at) & (low <= own.load) & (own.load <= high)
+        if not len(others := laws[able]):
             comparisons.append(None)
             continue
-        kelvins = float(own.law @ own.recent - np.median(others @ own.recent))
+        kelvins = float(own.law @ own.recent + own.lately - np.median(others @ own.recent + lately[able]))
         expected = np.median(own.conditions @ others.T, axis=1)
         comparisons.append(Comparison(kelvins, len(others), own.times, own.temperatures, expected))
     return comparisons
