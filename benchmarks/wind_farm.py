@@ -68,7 +68,7 @@ def main(folder: Path) -> None:
                 print(f"T06 is {outcome.status}. {outcome.reason or outcome.verdict}", flush=True)
                 edgethermo.deploy_fleet(t06).require()
     results = Collected(folder / "fleet-collected/T06").table("results").set_index("time")
-    for title, since in (("the repair", "2016-10-28"), ("the first retraining", ROUNDS[0])):
+    for title, since in (("the repair", "2016-10-28"), (ROUNDS[0], ROUNDS[0])):
         old, new = (table["alarm_residual"][table.index >= since].mean() for table in (first, results))
         print(f"From {title}, T06's alarm_residual is on for {new:.1%}. With its first model: {old:.1%}.")
 

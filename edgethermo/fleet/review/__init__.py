@@ -27,7 +27,7 @@ from edgethermo_runtime.errors import EdgethermoError
 FORMAT_VERSION = 2
 PAGE, DOCUMENT = "review.html", "review.json"
 MOST_WORKERS = 4
-"""By default. Each takes about 200 MiB."""
+"""By default. Each takes about 260 MiB."""
 ASSETS_PER_WORKER = 50
 """Fewer would not pay for a worker's start."""
 SHOWN = 20
