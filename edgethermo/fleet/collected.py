@@ -150,6 +150,7 @@ class Collected:
         for name, frame in frames.items():
             path = self.folder / name / f"{number:06}.parquet"
             whole = _joined([_read(path), frame] if path.exists() else [frame])
+            whole = whole.drop_duplicates(["origin", "sequence"], keep="last")
             table = pa.Table.from_pandas(whole, preserve_index=False)
             content = pa.BufferOutputStream()
             pq.write_table(
@@ -237,6 +238,7 @@ def _field(message: Message, key: str) -> Any:
 
 
 def _joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    whole = pd.concat(frames, ignore_index=True).drop_duplicates(["origin", "sequence"], keep="last")
+    whole = pd.concat(frames, ignore_index=True)
     # A name that has changed its kind between releases stays readable as text.
-    return whole.astype({key: "str" for key, kind in whole.dtypes.items() if kind == "object"})
+    mixed = {key: "str" for key, kind in whole.dtypes.items() if kind == "object"}
+    return whole.astype(mixed) if mixed else whole
