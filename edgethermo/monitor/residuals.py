@@ -23,6 +23,8 @@ LONGEST_PAUSE_HOURS = 5
 CLEAR_HOURS = 6
 # Rain and wind cool an asset by some degrees, so a reading must be further under its estimate than over it.
 SMALLEST_LOW_LEVEL = 10.0
+# Between this share of the low level and all of it, the alarm's delay pauses and does not start again.
+NEARLY_LOW = 0.8
 # With no model's estimate the heat balance watches alone, if its noise level is at most this.
 LARGEST_PLAIN_LEVEL = 12.0
 # With no history, a nameplate is all there is, and real units differ from theirs.
@@ -125,6 +127,8 @@ def _residual(
 
     def condition(name: str, side: str, level: Signal, safe: Signal, sign: int, applies: Signal) -> Condition:
         raises, exact = (sign * excess > level + doubt) & applies, ~isnan(excess) & ~is_rough & applies
+        # The low level is far out in the noise, so coming just inside it is no sign of health.
+        telling = exact if sign > 0 else exact & (-excess <= NEARLY_LOW * level + doubt)
         rise_ticks = calibration.delay if sign > 0 else levels.LONGEST_DELAY_HOURS * screening.hour
         cause = Cause([f"{column}: {side} its estimate"], excess, sign * (level + doubt))
         alarm = "sensor" if index is None else "residual"
@@ -133,7 +137,7 @@ def _residual(
             Durable(f"alarm_{name}", column),
             raises,
             exact & (sign * excess <= safe + doubt),
-            exact | raises,
+            telling | raises,
             delays(screening, name, rise_ticks, clear_ticks),
             cause,
         )
