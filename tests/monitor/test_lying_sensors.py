@@ -63,6 +63,13 @@ def test_a_loose_probe_alarms_for_good_and_teaches_nothing(plated, days):
     assert (loose["top_oil+1h"] - days.ahead("top_oil", 1))[108:].mean() > -2
 
 
+def test_a_moment_just_inside_the_low_level_does_not_restart_the_delay(plated, days):
+    clean, readings = plated.run(days), days.column("top_oil")[100:] - 14
+    level = plated.run(changed(days, "top_oil", slice(100, None), readings)).residual_level[108]
+    readings[2::3] = clean.top_oil_estimate[102::3] + 0.9 * level
+    assert plated.run(changed(days, "top_oil", slice(100, None), readings)).alarm_residual[108:].all()
+
+
 def test_a_forecaster_with_a_load_notices_a_loose_probe_too(forecaster, days):
     loose = forecaster.run(changed(days, "top_oil", slice(100, None), days.column("top_oil")[100:] - 14))
     assert loose.alarm_sensor[108:].all()
