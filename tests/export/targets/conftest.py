@@ -26,7 +26,7 @@ EMULATORS = {
 WINDOW = 12
 
 
-def _net(width, random):
+def lstm(width, random):
     """An LSTM over a window of two channels."""
 
     def weights(name, *shape):
@@ -84,7 +84,7 @@ def small_model():
         oil, load, last = s.channel("oil"), s.channel("Load, A"), s.Feedback(0.0)
         recent = s.window(s.concat([oil / 50, load / 500]), WINDOW)
         broken = s.any_of(s.isnan(recent))
-        forecast = oil + s.where(broken, 0, s.net(_net(width, random), s.fill(recent, 0)).reshape())
+        forecast = oil + s.where(broken, 0, s.net(lstm(width, random), s.fill(recent, 0)).reshape())
         outputs = [
             (Output("oil+1h"), forecast + s.forest(_stump(), s.concat([oil, load]))[0]),
             (Output("=mean"), last.feed(0.9 * last + 0.1 * s.fill(oil, 0))),

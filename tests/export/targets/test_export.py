@@ -20,6 +20,7 @@ from edgethermo_runtime import load
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.errors import BadInput, CheckFailed
+from tests.export.targets.conftest import WINDOW, lstm
 
 MACHINES = {
     "x86_64": "EM_X86_64",
@@ -131,8 +132,8 @@ def test_the_self_test_image_must_fit_too(small_model, exported, tmp_path):
 
 
 def test_short_of_ram_the_code_keeps_less_and_still_passes(model_of, tmp_path):
-    weights = np.random.default_rng(0).normal(0, 0.1, (20, 64))
-    model = model_of(lambda x: s.total((s.window(s.concat([x, x * x]), 18) @ weights[:2]) * weights[2:])[0])
+    net = lstm(32, np.random.default_rng(0))
+    model = model_of(lambda x: s.net(net, s.window(s.concat([x, x * x]), WINDOW)).reshape())
     fastest = footprint(model.program, "host")
     result = export(model, tmp_path / "m.etb", target=with_budget("host", ram=fastest.ram - 1))
     assert result.footprint.ram < fastest.ram
