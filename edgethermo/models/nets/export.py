@@ -9,6 +9,7 @@ import onnxscript.optimizer
 import torch
 from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
+from edgethermo_export.passes.opsets import at_opset
 from edgethermo_export.program import IR_VERSION, OPSET
 
 
@@ -32,7 +33,8 @@ def to_onnx(net: torch.nn.Module, window: int, features: int) -> onnx.ModelProto
     onnxscript.optimizer.optimize(exported.model, input_size_limit=sys.maxsize, output_size_limit=sys.maxsize)
     # The exporter records source paths in every node.
     ClearMetadataAndDocStringPass()(exported.model)
-    model: onnx.ModelProto = exported.model_proto
+    # Where torch cannot reach the opset, as for a mean along an axis, it quietly stays at a later one.
+    model = at_opset(exported.model_proto, OPSET)
     for value in (*model.graph.input, *model.graph.output, *model.graph.value_info, *model.graph.initializer):
         value.ClearField("metadata_props")
     model.ir_version = IR_VERSION
