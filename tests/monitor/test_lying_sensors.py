@@ -36,6 +36,13 @@ def test_a_moderate_jump_ages_the_asset_only_if_the_next_reading_agrees(plated, 
     assert twice.life_used.max() > clean.life_used.max() + 1
 
 
+def test_no_ageing_is_lost_while_a_moderate_load_waits_to_be_borne_out(plated, days):
+    outputs = plated.run(changed(days, "load", slice(100, 104), 1900))
+    assert outputs.status[100] == "held"
+    spent = outputs.life_used[103] - outputs.life_used[99]
+    assert spent == pytest.approx(outputs.ageing_rate[100:104].sum(), rel=1e-4)
+
+
 def test_a_real_step_counts_from_its_first_tick(plated, days):
     heated = changed(changed(days, "load", 100, 1900), "top_oil", 100, 105)
     outputs = plated.run(heated)
