@@ -1,4 +1,5 @@
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -64,6 +65,7 @@ NETS = {
 }
 
 
+@cache
 def windowed(name):
     torch.manual_seed(0)
     module = NETS[name]().eval()
