@@ -74,7 +74,9 @@ class Transformer:
         )
         """How far each state rises at rated load."""
         self.load_unit = screening.history.unit(screening.load[0])
-        self.load_read = ~sensors.any_of(~sensors.jumps.followed & ~sensors.sound, screening.load)
+        # While a jump of load waits for the next reading, the asset goes on ageing at the load before it.
+        read_or_waiting = sensors.jumps.followed | sensors.sound | sensors.jumps.unproven
+        self.load_read = ~sensors.any_of(~read_or_waiting, screening.load)
         self.ambient = screening.signals[str(screening.ambient)]
 
         phases = sensors.pick(sensors.bridged, screening.load) / plate.rated_load
@@ -157,10 +159,7 @@ class Transformer:
         """Kahan's sum, as a plain float32 one stops growing. Only ticks with a real load reading count."""
         before = Feedback(np.zeros(2), durable="life_used")
         hours, pending = rate * (self.period_s / 3600), Feedback(0.0)
-        # A load that is held for a tick, until the next reading bears it out, has aged the asset meanwhile.
-        sensors = self.screening.sensors
-        held = sensors.any_of(sensors.jumps.unproven & ~sensors.jumps.followed, self.screening.load)
-        pending.feed(where(self.in_doubt | held, pending + fill(hours, 0), 0))
+        pending.feed(where(self.in_doubt, pending + fill(hours, 0), 0))
         step = hours + where(self.borne_out, pending, 0) - before[1]
         used = before[0] + step
         counted = self.load_read & ~isnan(rate) & ~self.in_doubt

@@ -31,8 +31,7 @@ def test_wild_readings_age_nothing(plated, days, column, value, rows):
 def test_a_moderate_jump_ages_the_asset_only_if_the_next_reading_agrees(plated, days, column, value):
     hot = int(days.column("top_oil")[:200].argmax())
     clean, once, twice = (plated.run(changed(days, column, slice(hot, hot + n), value)) for n in (0, 1, 2))
-    # The tick in doubt is lost, as one with no reading would be.
-    assert 0 <= clean.life_used.max() - once.life_used.max() < 1.5 * clean.ageing_rate[hot]
+    assert abs(clean.life_used.max() - once.life_used.max()) < 1.5 * clean.ageing_rate[hot]
     assert twice.life_used.max() > clean.life_used.max() + 1
 
 
