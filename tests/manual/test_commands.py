@@ -24,7 +24,9 @@ PAGES = {
 RUN = re.compile(r"edgethermo|mkdir|echo|cd |cc |arm-none|qemu|unzip|native/")
 # These need a gateway, a broker or a cluster, or take long. Their own tests provide that, so here only
 # their options are checked.
-ELSEWHERE = re.compile(r"edgethermo (deploy|fleet|collect|review|demo)|.* (serve|probe) |.*(stacked-forest|relay[-/])")
+ELSEWHERE = re.compile(
+    r"edgethermo (deploy|fleet|collect|review|demo)|.* (serve|probe) |.*(stacked-forest|relay[-/])"
+)
 
 
 def blocks(page, language):
