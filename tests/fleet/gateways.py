@@ -1,18 +1,16 @@
 """Gateways on loopback: a real sshd, a broker, and agents that replay the rows they are sent."""
 
-import getpass
 import json
-import os
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pandas as pd
 
 from edgethermo_runtime.agent.status import Status
 from edgethermo_runtime.root import Root
-from tests.runtime.agent.peers import ControlRoom, Mosquitto, Process, free_port, listening, until
+from tests.runtime.agent.peers import ControlRoom, Mosquitto, Process, until
+from tests.sshd import sshd
 
 FLEET = f"""
 sign = "key"
@@ -44,30 +42,14 @@ class Gateways(ExitStack):
         self.folder, self.find, self.agents = folder, find, {}
 
     def __enter__(self):
-        folder, port = self.folder, free_port()
+        folder = self.folder
         for key in ("key", "host_key"):
             subprocess.run(
                 [self.find("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
             )
-        if os.geteuid() == 0:
-            Path("/run/sshd").mkdir(exist_ok=True)
-        (folder / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host_key\n"
-            f"AuthorizedKeysFile {folder}/key.pub\n"
-            "StrictModes no\nPidFile none\nAuthenticationMethods publickey\nKexAlgorithms curve25519-sha256\n"
-        )
-        (folder / "known_hosts").write_text(f"gateway {(folder / 'host_key.pub').read_text()}")
-        (folder / "ssh_config").write_text(
-            f"Host off\nPort {free_port()}\nHost *\nHostKeyAlias gateway\nHostName 127.0.0.1\nPort {port}\n"
-            f"User {getpass.getuser()}\nIdentityFile {folder}/key\nIdentityAgent none\n"
-            f"UserKnownHostsFile {folder}/known_hosts\n"
-        )
-        self.enter_context(
-            Process([self.find("sshd"), "-D", "-e", "-f", folder / "sshd_config"], folder / "sshd.log")
-        )
+        self.enter_context(sshd(self.find("sshd"), folder, folder / "host_key", folder / "key"))
         broker = self.enter_context(Mosquitto(self.find("mosquitto"), folder, persistence="false"))
         self.room = self.enter_context(ControlRoom(broker.port))
-        until(lambda: listening(port))
         self.fleet = FLEET.replace("FOLDER", str(folder)).replace("PORT", str(broker.port))
         return self
 

@@ -1,11 +1,9 @@
-import getpass
 import json
 import os
 import re
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -14,6 +12,7 @@ from edgethermo.fleet.deployment import deploy
 from edgethermo_runtime import BadInput, CheckFailed, installer
 from edgethermo_runtime.interface import Timing
 from tests.runtime.agent.peers import Process, free_port
+from tests.sshd import sshd
 
 SITE = """
 zone = "Europe/Berlin"
@@ -34,27 +33,8 @@ def output_of(*command, **options):
 
 @pytest.fixture(scope="module")
 def ssh_config(installed, keys, tmp_path_factory):
-    """For a real sshd on loopback. `gateway` is known, `impostor` has no known key, and `off` is down."""
-    folder, port = tmp_path_factory.mktemp("sshd"), free_port()
-    if os.geteuid() == 0:
-        Path("/run/sshd").mkdir(exist_ok=True)
-    (folder / "sshd_config").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {keys.stranger}\nAuthorizedKeysFile {keys.trusted}.pub\n"
-        "StrictModes no\nPidFile none\nAuthenticationMethods publickey\nKexAlgorithms curve25519-sha256\n"
-    )
-    (folder / "known_hosts").write_text(f"gateway {keys.stranger.with_suffix('.pub').read_text()}")
-    (folder / "config").write_text(
-        f"Host off\nPort {free_port()}\nHost gateway\nHostKeyAlias gateway\n"
-        f"Host *\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {keys.trusted}\n"
-        f"IdentityAgent none\nUserKnownHostsFile {folder}/known_hosts\n"
-    )
-    command = [installed("sshd"), "-D", "-e", "-f", folder / "sshd_config"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            assert "listening" in server.stderr.readline()
-            yield folder / "config"
-        finally:
-            server.terminate()
+    with sshd(installed("sshd"), tmp_path_factory.mktemp("sshd"), keys.stranger, keys.trusted) as config:
+        yield config
 
 
 @pytest.fixture
