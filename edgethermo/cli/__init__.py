@@ -10,7 +10,7 @@ from edgethermo.progress import note
 from edgethermo_runtime.errors import EdgethermoError
 from edgethermo_runtime.version import __version__
 
-# Each name is a module in commands/, listed in the order of a job.
+# Each name is a module in this folder, listed in the order of a job.
 COMMANDS = {
     "Try it": ("demo", "simulate"),
     "Model": ("inspect", "train", "import_", "evaluate", "run", "what_if"),

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from edgethermo.cli.options import SshConfig, SshOptions
+
 
 def command(
     fleet: Annotated[Path, typer.Argument(metavar="FLEET.toml", help="The assets and their hosts.")],
@@ -10,10 +12,8 @@ def command(
     folder: Annotated[
         Path | None, typer.Option(help="Read a USB stick from `edgethermo-device record`, and no host.")
     ] = None,
-    ssh_config: Annotated[Path | None, typer.Option(help="A configuration file for ssh.")] = None,
-    ssh_option: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option for ssh. Repeats.")
-    ] = None,
+    ssh_config: SshConfig = None,
+    ssh_option: SshOptions = None,
     jobs: Annotated[int, typer.Option(help="Assets to serve at once.")] = 8,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds to allow each transfer.")] = 1800,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from edgethermo.cli.options import SshConfig, SshOptions
 from edgethermo.cli.reading import reads_data
 from edgethermo_runtime import DEFAULT_ROOT
 from edgethermo_runtime.errors import BadInput, CheckFailed
@@ -50,10 +51,8 @@ def command(
     ] = None,
     sudo: Annotated[bool, typer.Option("--sudo", help="Become root there, without a password.")] = False,
     python: Annotated[str, typer.Option(help="The device's Python, 3.10 or later.")] = "python3",
-    ssh_config: Annotated[Path | None, typer.Option(help="A configuration file for ssh.")] = None,
-    ssh_option: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option for ssh. Repeats.")
-    ] = None,
+    ssh_config: SshConfig = None,
+    ssh_option: SshOptions = None,
     jobs: Annotated[int, typer.Option(help="Hosts to serve at once.")] = 8,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds to allow each host.")] = 1800,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
