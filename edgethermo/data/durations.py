@@ -4,6 +4,7 @@ import re
 
 from edgethermo_runtime.errors import BadInput
 
+DAY_S = 86400
 _SPELLINGS = {
     604_800_000: "w week weeks",
     86_400_000: "d day days",

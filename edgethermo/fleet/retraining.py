@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from edgethermo.data import ReadOptions, match_column, read_history
-from edgethermo.data.durations import format_duration
+from edgethermo.data.durations import DAY_S, format_duration
 from edgethermo.data.history import History
 from edgethermo.fleet.collected import Collected
 from edgethermo.fleet.fleet_file import Asset
@@ -22,7 +22,7 @@ from edgethermo.fleet.job import COLLECTED, RUNNING
 from edgethermo.fleet.outcome import RECORD
 from edgethermo.fleet.repairs import normal_from
 from edgethermo.monitor.screening import screen
-from edgethermo.report.backtest import DAY_S, Backtest, goals_of
+from edgethermo.report.backtest import Backtest, goals_of
 from edgethermo.report.record import METRICS, TrainingRecord, read_record
 from edgethermo.training import train
 from edgethermo.training.configuration import configure

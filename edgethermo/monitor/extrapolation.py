@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgethermo import physics
-from edgethermo.models.learners.features import DAY_S, waves
+from edgethermo.data.durations import DAY_S
+from edgethermo.models.learners.features import waves
 from edgethermo.monitor.anchors import Anchor, Heat
 from edgethermo.monitor.screening import Screening
 from edgethermo.task import Goal

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
+from edgethermo.data.durations import DAY_S
 from edgethermo.data.sentinels import DOUBTFUL_CODES
 from edgethermo_export.program import Floats
 from edgethermo_runtime.interface import FAR, LOGGER_CODES, Rules
@@ -18,7 +19,6 @@ from edgethermo_runtime.interface import FAR, LOGGER_CODES, Rules
 HOTTER, COLDER, STRAY = 150.0, 75.0, 30.0
 OVERLOAD = 20.0
 SMALLEST_JUMP = 15.0
-DAY_S = 86400
 # Nights lengthen by about this much at either end between summer and winter.
 DUSK_S = 3 * 3600
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edgethermo.data.durations import parse_duration
+from edgethermo.data.durations import DAY_S, parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.names import match_column
 from edgethermo.monitor.agreement import require_agreement
-from edgethermo.monitor.limits import DAY_S, Limits, frozen_rows, learn_limits, off_hours
+from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits, off_hours
 from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate
 from edgethermo.monitor.sensors import Sensors
 from edgethermo.progress import note

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from edgethermo.data.durations import DAY_S
 from edgethermo.monitor.jumps import Jumps, judge_jumps
-from edgethermo.monitor.limits import DAY_S, Limits
+from edgethermo.monitor.limits import Limits
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import (
     Feedback,

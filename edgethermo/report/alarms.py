@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from edgethermo.report.backtest import DAY_S, Backtest
+from edgethermo.data.durations import DAY_S
+from edgethermo.report.backtest import Backtest
 from edgethermo.task import Goal
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats

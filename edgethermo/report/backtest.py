@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from edgethermo.data.durations import DAY_S
 from edgethermo.data.history import History
 from edgethermo.report.record import TrainingRecord
 from edgethermo.report.scores import Outcome
@@ -13,8 +14,6 @@ from edgethermo.task import Goal
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats, Program
 from edgethermo_runtime.interface import STATUSES, Interface
-
-DAY_S = 86400
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from edgethermo.config import section
-from edgethermo.data.durations import format_duration
+from edgethermo.data.durations import DAY_S, format_duration
 from edgethermo.task import Goal, Task
 from edgethermo_export import signals as sg
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal
 
-DAY_S = 86400
 MAX_DAYS = 21
 MAX_INPUT_WINDOW = 128
 # A running mean starts afresh once a gap has left it this share of its weight, after three time constants.

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgethermo.config import section
-from edgethermo.models.learners.features import DAY_S, FeatureOptions, Spans, plan_leads
+from edgethermo.data.durations import DAY_S
+from edgethermo.models.learners.features import FeatureOptions, Spans, plan_leads
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
 from edgethermo_export.signals import (
