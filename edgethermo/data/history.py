@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from edgethermo_export.assembly import tracing
 from edgethermo_export.build.replay import replay
-from edgethermo_export.program import Floats
+from edgethermo_export.program import Floats, Program
 from edgethermo_export.signals import Signal, concat
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import Channel, Timing
@@ -19,7 +20,10 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class History:
-    """One row per tick with none skipped, or per operating point when `timing` is None."""
+    """One row per tick with none skipped, or per operating point when `timing` is None.
+
+    Independent runs lie end to end. Each keeps its own times, and nothing reaches from one into the next.
+    """
 
     channels: tuple[Channel, ...]
     samples: Floats
@@ -31,12 +35,36 @@ class History:
     """Each tick as a program's clock input. Zero for operating points."""
     plans: tuple[Channel, ...] = ()
     """Channels that have no readings of their own, but are what another channel reads in a later row."""
+    runs: tuple[tuple[str, int], ...] = ()
+    """Each run's name and first row. Empty for a history that is not made of runs."""
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, rows: slice) -> "History":
-        return replace(self, samples=self.samples[rows], times=self.times[rows], clock=self.clock[rows])
+        first, end, _ = rows.indices(len(self))
+        runs = tuple(
+            (name, max(span.start - first, 0))
+            for (name, _), span in zip(self.runs, self.spans, strict=False)
+            if span.start < end and first < span.stop
+        )
+        return replace(
+            self, samples=self.samples[rows], times=self.times[rows], clock=self.clock[rows], runs=runs
+        )
+
+    @property
+    def starts(self) -> list[int]:
+        """The rows at which a program starts afresh."""
+        return [row for _, row in self.runs] or [0]
+
+    @property
+    def spans(self) -> list[slice]:
+        """The rows of each run. A history without runs is one."""
+        return [slice(*ends) for ends in pairwise([*self.starts, len(self)])]
+
+    @property
+    def run_of_row(self) -> NDArray[np.intp]:
+        return np.repeat(np.arange(len(self.starts)), np.diff([*self.starts, len(self)]))
 
     @property
     def names(self) -> list[str]:
@@ -68,11 +96,10 @@ class History:
         return self.samples[:, self.names.index(name)]
 
     def ahead(self, name: str, ticks: int) -> Floats:
-        """At each row, the column this many ticks later, and NaN past either end."""
-        rows = np.arange(len(self)) + ticks
-        return np.where(
-            (rows >= 0) & (rows < len(self)), self.column(name).take(rows, mode="clip"), np.float32("nan")
-        )
+        """At each row, the column this many ticks later, and NaN past either end of its run."""
+        rows, runs = np.arange(len(self)) + ticks, self.run_of_row
+        inside = (rows >= 0) & (rows < len(self)) & (runs.take(rows, mode="clip") == runs)
+        return np.where(inside, self.column(name).take(rows, mode="clip"), np.float32("nan"))
 
     def inputs(self, channels: Sequence[Channel]) -> Floats:
         """The rows that a program with these channels steps through: the clock, then each channel."""
@@ -95,9 +122,11 @@ class History:
         """A formula's value at every row, `[rows, *signal.shape]`, exactly as a program computes it."""
         if not len(self):
             return np.empty((0, *signal.shape), np.float32)
-        channels = self.channels + self.plans
-        values = replay(tracing(channels, signal), self.inputs(channels))
-        return values.reshape(len(self), *signal.shape)
+        return self.replay(tracing(self.channels + self.plans, signal)).reshape(len(self), *signal.shape)
+
+    def replay(self, program: Program, settings: Floats | None = None) -> Floats:
+        """`[rows, outputs]` of a program that starts afresh in each run."""
+        return replay(program, self.inputs(program.interface.channels), settings, self.starts)
 
     def trace_each(self, signals: Mapping[Key, Signal]) -> dict[Key, NDArray[np.float64]]:
         """`trace` for several scalars at once."""

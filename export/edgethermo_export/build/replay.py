@@ -1,6 +1,7 @@
 """Runs a program over a whole history, as the compiled code that ships. For training and scoring."""
 
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from edgethermo_export.build.targets import Target, load_target
 from edgethermo_export.program import Floats, Forest, Graph, Program
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.interface import StateLayout
+from edgethermo_runtime.runners import Runner
 from edgethermo_runtime.runners.native import NativeRunner
 
 # Unoptimised code gives the same bits, compiles ten times as fast and runs a tenth as fast. It wins below
@@ -37,8 +39,10 @@ def shared_library(
     ), sources.state
 
 
-def replay(program: Program, inputs: Floats, settings: Floats | None = None) -> Floats:
-    """From a fresh state, steps through `[ticks, 1 + channels]`, and returns `[ticks, outputs]`.
+def replay(
+    program: Program, inputs: Floats, settings: Floats | None = None, starts: Sequence[int] = (0,)
+) -> Floats:
+    """Steps through `[ticks, 1 + channels]`, afresh from each of `starts`, and returns `[ticks, outputs]`.
 
     The reference stands in where compiled code cannot run: off Linux, or for an imported net's odd operator.
     """
@@ -47,14 +51,23 @@ def replay(program: Program, inputs: Floats, settings: Floats | None = None) -> 
         runner = compiled(program, load_target(), optimise=optimise) if sys.platform == "linux" else None
     except native.Unsupported:
         runner = None
+    runs = np.split(np.ascontiguousarray(inputs, np.float32), list(starts[1:]))
     if runner is None:
-        return Reference(program, settings).replay(inputs)
+        return np.concatenate([Reference(program, settings).replay(run) for run in runs])
     if settings is not None:
         runner.configure(
             {s.name: value for s, value in zip(program.interface.settings, settings, strict=True)}
         )
-    outputs = runner.replay(np.ascontiguousarray(inputs, np.float32))
-    return np.frombuffer(outputs, np.float32).reshape(len(inputs), len(program.interface.outputs))
+    return replay_runs(runner, runs)
+
+
+def replay_runs(runner: Runner, runs: Sequence[Floats]) -> Floats:
+    """`[ticks, outputs]` of the runs end to end, each from a fresh state."""
+    outputs = []
+    for run in runs:
+        runner.reset()
+        outputs.append(np.frombuffer(runner.replay(run), np.float32))
+    return np.concatenate(outputs).reshape(-1, len(runner.interface.outputs))
 
 
 def _work(program: Program) -> int:
