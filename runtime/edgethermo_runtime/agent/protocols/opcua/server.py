@@ -1,23 +1,21 @@
 """An object for each asset, with a variable for each output. A node's id is its name, so it never moves."""
 
 import asyncio
-import hmac
 import math
 from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
 
 from asyncua import Server, ua
-from asyncua.crypto.permission_rules import USER_TYPES, SimpleRoleRuleset, User, UserRole
+from asyncua.crypto.permission_rules import USER_TYPES
 from asyncua.crypto.security_policies import SecurityPolicyFactory, SecurityPolicyNone
-from asyncua.server.user_managers import UserManager
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.background import Ready
 from edgethermo_runtime.agent.hub import Hub
-from edgethermo_runtime.agent.listener import MAX_CLIENTS
 from edgethermo_runtime.agent.outstation import EMPTY, Changes, Value, image
 from edgethermo_runtime.agent.protocols.opcua.certificates import application_uri, content
+from edgethermo_runtime.agent.protocols.opcua.sessions import Only, Sessions
 from edgethermo_runtime.agent.protocols.opcua.settings import Endpoint
 from edgethermo_runtime.interface import Output
 from edgethermo_runtime.stepping.rows import words_of
@@ -50,30 +48,6 @@ UNIT_CODES = {
 _CHANGING = ua.ObjectIds.WriteRequest_Encoding_DefaultBinary, ua.ObjectIds.CallRequest_Encoding_DefaultBinary
 
 
-class Only(SimpleRoleRuleset):  # type: ignore[misc]
-    """The requests that a user who has logged in may make. Nobody else may make any."""
-
-    def __init__(self, requests: set[int]) -> None:
-        self._allowed = set(map(ua.NodeId, requests))
-
-    def check_validity(self, user: Any, action_type_id: Any, body: Any) -> bool:
-        return user.role == UserRole.User and action_type_id in self._allowed
-
-
-class Login(UserManager):  # type: ignore[misc]
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-
-    def get_user(
-        self, iserver: Any, username: Any = None, password: Any = None, certificate: Any = None
-    ) -> User | None:
-        right = repr((self._endpoint.username, self._endpoint.password)).encode()
-        known = self._endpoint.username is None or hmac.compare_digest(
-            repr((username, password)).encode(), right
-        )
-        return User(UserRole.User) if known else None
-
-
 class ResultServer:
     def __init__(self, hub: Hub, endpoint: Endpoint) -> None:
         self._endpoint, self._changes, self.woken = endpoint, Changes(hub), asyncio.Event()
@@ -99,11 +73,10 @@ class ResultServer:
             await server.stop()
 
     async def _configured(self) -> Server:
-        endpoint, server = self._endpoint, Server(user_manager=Login(self._endpoint))
+        endpoint, server = self._endpoint, Server(Sessions(self._endpoint))
         await server.init()
         server.set_endpoint(endpoint.url)
         server.set_server_name("edgethermo")
-        server.iserver.max_connections, server.iserver.max_pending_activation_seconds = MAX_CLIENTS, 10
         policy, token = ua.SecurityPolicyType.NoSecurity, ua.AnonymousIdentityToken
         if endpoint.cert_file and endpoint.key_file:
             await server.set_application_uri(await application_uri(endpoint))

@@ -2,6 +2,7 @@ import asyncio
 import os
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,9 @@ def node_client(installed, tmp_path):
     return make
 
 
-async def read_without_the_right(port, folder, encrypted, password):
+@asynccontextmanager
+async def channel(port, folder, encrypted=True):
+    """A client that has yet to log in."""
     client = Client(f"opc.tcp://127.0.0.1:{port}", 30)
     if encrypted:
         await client.set_security(
@@ -73,6 +76,13 @@ async def read_without_the_right(port, folder, encrypted, password):
     try:
         await client.send_hello()
         await client.open_secure_channel()
+        yield client
+    finally:
+        client.disconnect_socket()
+
+
+async def read_without_the_right(port, folder, encrypted, password):
+    async with channel(port, folder, encrypted) as client:
         session = ua.CreateSessionParameters(ClientNonce=os.urandom(32), RequestedSessionTimeout=5000)
         if password:
             await client.create_session()
@@ -80,8 +90,24 @@ async def read_without_the_right(port, folder, encrypted, password):
         else:
             await client.uaclient.create_session(session)
         return await client.get_node(OIL).read_value()
-    finally:
-        client.disconnect_socket()
+
+
+async def a_session_serves_its_own_channel_alone(port, folder):
+    async with channel(port, folder) as owner:
+        token = (await owner.create_session()).AuthenticationToken
+        await owner.activate_session("me", "hunter2")
+        async with channel(port, folder) as other:
+            other.uaclient.protocol.authentication_token = token
+            with pytest.raises(ua.UaStatusCodeError):
+                await ask(other, ua.ActivateSessionRequest())
+            with pytest.raises(ua.uaerrors.BadUserAccessDenied):
+                await ask(other, ua.ReadRequest())
+        assert await owner.get_node(OIL).read_value() == 55.5
+    assert len(token.Identifier) == 32
+
+
+async def ask(client, request):
+    await client.uaclient.protocol.send_request(request)
 
 
 def test_a_secure_server_and_an_agent_that_reads_from_it(
@@ -116,6 +142,7 @@ def test_a_secure_server_and_an_agent_that_reads_from_it(
         for encrypted, password in (False, None), (True, None), (True, "hunter3"):
             with pytest.raises(ua.uaerrors.BadUserAccessDenied):
                 asyncio.run(read_without_the_right(port, tmp_path, encrypted, password))
+        asyncio.run(a_session_serves_its_own_channel_alone(port, tmp_path))
         assert "reading 55.5" in cli("probe", second.folder / "site.toml", program="edgethermo-device").stdout
 
         with crowd(port, b"HELF"):
