@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 import edgethermo
-from edgethermo.fleet.collected import Collected
+from edgethermo.fleet.collect.collected import Collected
 from tests.fleet.gateways import Gateways, site
 
 GENERATOR, POWER, AIR = "Gen_Phase1_Temp_Avg", "Grd_Prod_Pwr_Avg", "Amb_Temp_Avg"

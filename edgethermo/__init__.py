@@ -12,11 +12,11 @@ from edgethermo_runtime.version import __version__ as __version__
 if TYPE_CHECKING:
     from edgethermo.data import ReadOptions as ReadOptions
     from edgethermo.demonstration import demo as demo
-    from edgethermo.fleet import build_fleet as build_fleet
-    from edgethermo.fleet.collection import collect as collect
-    from edgethermo.fleet.deployment import deploy as deploy
+    from edgethermo.fleet.build import build_fleet as build_fleet
+    from edgethermo.fleet.collect import collect as collect
+    from edgethermo.fleet.deploy.installer import deploy as deploy
+    from edgethermo.fleet.deploy.rollout import deploy_fleet as deploy_fleet
     from edgethermo.fleet.review import review as review
-    from edgethermo.fleet.rollout import deploy_fleet as deploy_fleet
     from edgethermo.inspection import inspect as inspect
     from edgethermo.report import evaluate as evaluate
     from edgethermo.running import run as run
@@ -31,11 +31,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "ReadOptions": "edgethermo.data",
     "bench": "edgethermo_export.verify.benchmarking",
-    "build_fleet": "edgethermo.fleet",
-    "collect": "edgethermo.fleet.collection",
+    "build_fleet": "edgethermo.fleet.build",
+    "collect": "edgethermo.fleet.collect",
     "demo": "edgethermo.demonstration",
-    "deploy": "edgethermo.fleet.deployment",
-    "deploy_fleet": "edgethermo.fleet.rollout",
+    "deploy": "edgethermo.fleet.deploy.installer",
+    "deploy_fleet": "edgethermo.fleet.deploy.rollout",
     "evaluate": "edgethermo.report",
     "export": "edgethermo_export.exporting",
     "import_model": "edgethermo.training.importing",

@@ -13,7 +13,7 @@ import pandas as pd
 from rich.console import RenderableType
 from rich.text import Text
 
-from edgethermo.fleet import build_fleet
+from edgethermo.fleet.build import build_fleet
 from edgethermo.fleet.review import Review, review
 from edgethermo.running import run
 from edgethermo.simulation import transformer

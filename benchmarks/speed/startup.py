@@ -9,8 +9,8 @@ from itertools import cycle
 from pathlib import Path
 
 from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle.parity import compare
 from edgethermo_runtime.interface import STATUSES, Output
-from edgethermo_runtime.parity import compare
 from edgethermo_runtime.stepping.clock import Clock
 from edgethermo_runtime.stepping.rows import number_cells, text_cell
 

@@ -8,7 +8,7 @@ from edgethermo_export.exporting import export
 from edgethermo_export.program.model import Model
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.bundle import Bundle
-from edgethermo_runtime.parity import compare
+from edgethermo_runtime.bundle.parity import compare
 from edgethermo_runtime.runners import start
 
 ROWS = 1500

@@ -19,7 +19,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Fetch each device's new samples, results and alarms into Parquet."""
-    from edgethermo.fleet.collection import collect
+    from edgethermo.fleet.collect import collect
 
     visits = collect(
         fleet,

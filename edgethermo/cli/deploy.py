@@ -58,10 +58,10 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Install a signed bundle on gateways, or each of a fleet's on its own, canaries first."""
-    from edgethermo.fleet.deployment import deploy
+    from edgethermo.fleet.deploy.installer import deploy
 
     if bundle.suffix.lower() == ".toml":
-        from edgethermo.fleet.rollout import deploy_fleet
+        from edgethermo.fleet.deploy.rollout import deploy_fleet
 
         own = {"HOST": hosts, "--folder": folder, "--site": site, "--libraries": libraries, "--sudo": sudo}
         own |= {"--service": service, "--history": history, "--root": root != DEFAULT_ROOT}

@@ -26,7 +26,7 @@ def command(
     """Train, export, verify and sign a bundle for each asset that has changed."""
     import rich
 
-    from edgethermo.fleet import build_fleet
+    from edgethermo.fleet.build import build_fleet
     from edgethermo.progress import note
 
     overview = build_fleet(

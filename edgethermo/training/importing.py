@@ -31,9 +31,9 @@ from edgethermo.training.saving import save
 from edgethermo_export.atomic import require_replaceable
 from edgethermo_export.program.model import INDEX, Model
 from edgethermo_export.signals import Signal, any_of, concat, isnan, where
+from edgethermo_runtime.bundle.parity import Parity
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import REJECTED, Channel, Timing
-from edgethermo_runtime.parity import Parity
 from edgethermo_runtime.stepping.clock import find_zone
 
 MONITOR_OPTIONS = ("horizon", "limit", "warning", "load", "ambient", "split")

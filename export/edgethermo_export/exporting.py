@@ -25,9 +25,9 @@ from edgethermo_export.verify.verification import check_code
 from edgethermo_runtime.bundle import Bundle, pack, signing
 from edgethermo_runtime.bundle import manifest as members
 from edgethermo_runtime.bundle.manifest import Hardware, Manifest
+from edgethermo_runtime.bundle.parity import Tolerance
 from edgethermo_runtime.errors import BadInput, CheckFailed, unknown
 from edgethermo_runtime.interface import StateLayout
-from edgethermo_runtime.parity import Tolerance
 from edgethermo_runtime.version import __version__
 
 # The most that rounding the weights may move a temperature, in kelvins, unless the user says otherwise.

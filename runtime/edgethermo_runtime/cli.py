@@ -46,7 +46,7 @@ def install(options: argparse.Namespace) -> None:
 
 
 def set_up(options: argparse.Namespace) -> None:
-    from edgethermo_runtime import installer
+    from edgethermo_runtime.install import installer
 
     choices = {key: vars(options)[key] for key in ("allow_downgrade", "asset", "allow_other_asset")}
     print(*installer.set_up(Path(options.folder), options.root, **choices), sep="\n")
@@ -128,8 +128,8 @@ def serve(options: argparse.Namespace) -> None:
 
 
 def probe(options: argparse.Namespace) -> None:
-    from edgethermo_runtime import libraries
     from edgethermo_runtime.agent import probing
+    from edgethermo_runtime.root import libraries
 
     libraries.use(options.root)
     probing.probe(Path(options.site))

@@ -12,7 +12,7 @@ from typing import Any
 from edgethermo_runtime.disk import write_durably
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Durable
-from edgethermo_runtime.state_migration import upgrade_saved_state
+from edgethermo_runtime.migrations.state import upgrade_saved_state
 from edgethermo_runtime.stepping.stream import SavedState, Stream
 
 FORMAT_VERSION = 2

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from edgethermo import build_fleet, collect, deploy_fleet, export, review
-from edgethermo.fleet import rollout
-from edgethermo.fleet.device import Device
+from edgethermo.fleet.deploy import rollout
+from edgethermo.fleet.gateways.device import Device
 from edgethermo.simulation import transformer
 from edgethermo_runtime.bundle import Bundle
 from tests.fleet.gateways import Gateways, site

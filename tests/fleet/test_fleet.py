@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from edgethermo.fleet import build_fleet
-from edgethermo.fleet.fleet_file import read_fleet
-from edgethermo.fleet.job import AssetFiles
+from edgethermo.fleet.build import build_fleet
+from edgethermo.fleet.file import read_fleet
+from edgethermo.fleet.jobs.job import AssetFiles
 from edgethermo.fleet.review import review
 from edgethermo.inspection import inspect
 from edgethermo.inspection.display import display

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from edgethermo import train
-from edgethermo.fleet.fleet_file import Asset
-from edgethermo.fleet.retraining import retrain
+from edgethermo.fleet.build.retraining import retrain
+from edgethermo.fleet.file import Asset
 from edgethermo.simulation import transformer
 
 CONFIG = {"predict": "top_oil", "load": "load", "ambient": "ambient", "virtual": True, "model": "linear"}

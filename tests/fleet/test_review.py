@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from edgethermo import BadInput, collect, deploy_fleet, review
-from edgethermo.fleet.collected import Collected, Message
-from edgethermo.fleet.device import DeviceStatus
+from edgethermo.fleet.collect.collected import Collected, Message
+from edgethermo.fleet.gateways.device import DeviceStatus
 from edgethermo.fleet.review import sisters
 from edgethermo.simulation import transformer
 from edgethermo_runtime import disk

@@ -26,8 +26,8 @@ from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.machine import this_machine
+from edgethermo_runtime.bundle.parity import compare
 from edgethermo_runtime.bundle.signing import require_trusted
-from edgethermo_runtime.parity import compare
 from edgethermo_runtime.root import Root
 
 HOUR = 3600

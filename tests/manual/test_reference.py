@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from edgethermo.cli import app
 from edgethermo.config import Options
-from edgethermo.fleet.fleet_file import FleetKeys, Placement, Shipping
+from edgethermo.fleet.file import FleetKeys, Placement, Shipping
 from edgethermo.models.families import built_in, load_family
 from edgethermo.models.learners.features import FeatureOptions
 from edgethermo.monitor.options import AlarmOptions, ChannelOptions, IntervalOptions, Nameplate, SensorOptions

@@ -8,8 +8,9 @@ import time
 import pandas as pd
 import pytest
 
-from edgethermo.fleet.deployment import deploy
-from edgethermo_runtime import BadInput, CheckFailed, installer
+from edgethermo.fleet.deploy.installer import deploy
+from edgethermo_runtime import BadInput, CheckFailed
+from edgethermo_runtime.install import installer
 from edgethermo_runtime.interface import Timing
 from tests.runtime.agent.peers import Process, free_port
 from tests.sshd import sshd

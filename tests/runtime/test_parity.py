@@ -2,8 +2,8 @@ from math import inf, nan
 
 import pytest
 
+from edgethermo_runtime.bundle.parity import Tolerance, compare
 from edgethermo_runtime.interface import Output
-from edgethermo_runtime.parity import Tolerance, compare
 
 OUTPUTS = [Output("oil"), Output("alarm_hot", "alarm")]
 

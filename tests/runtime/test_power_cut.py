@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from edgethermo_runtime import EdgethermoError, disk
-from edgethermo_runtime.agent.store import Store
+from edgethermo_runtime.agent.storage.store import Store
 from edgethermo_runtime.root import Root
 from edgethermo_runtime.runners import open_runner
 from edgethermo_runtime.runners.selftest import golden_parity

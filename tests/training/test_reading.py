@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from edgethermo.data import ReadOptions
-from edgethermo.fleet.deployment import _priming_rows
+from edgethermo.fleet.deploy.installer import _priming_rows
 from edgethermo.report.assessment import evaluate
 from edgethermo.running import run
 from edgethermo.training import train

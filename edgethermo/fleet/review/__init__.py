@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgethermo.fleet.collected import Collected, Contact
-from edgethermo.fleet.device import DeviceStatus
-from edgethermo.fleet.fleet_file import Asset, Fleet, read_fleet
-from edgethermo.fleet.job import AssetFiles
-from edgethermo.fleet.outcome import AssetFolder
+from edgethermo.fleet.build.folder import AssetFolder
+from edgethermo.fleet.collect.collected import Collected, Contact
+from edgethermo.fleet.file import Asset, Fleet, read_fleet
+from edgethermo.fleet.gateways.device import DeviceStatus
+from edgethermo.fleet.gateways.ssh import printable
+from edgethermo.fleet.jobs.job import AssetFiles
+from edgethermo.fleet.jobs.workers import Workers, workers_for
 from edgethermo.fleet.review.examination import BUNDLE, METRICS, Examination
 from edgethermo.fleet.review.findings import findings_of
 from edgethermo.fleet.review.page import Plot, render
 from edgethermo.fleet.review.sisters import Comparison, compare
-from edgethermo.fleet.ssh import printable
-from edgethermo.fleet.workers import Workers, workers_for
 from edgethermo.progress import track
 from edgethermo_export.atomic import atomic_folder, require_replaceable
 from edgethermo_runtime.errors import EdgethermoError

@@ -13,9 +13,9 @@ from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.history import History
 from edgethermo.data.table import Doubles
 from edgethermo.data.units import convert, is_temperature
-from edgethermo.fleet.collected import Collected
-from edgethermo.fleet.fleet_file import Asset
-from edgethermo.fleet.job import COLLECTED, RUNNING
+from edgethermo.fleet.collect.collected import Collected
+from edgethermo.fleet.file import Asset
+from edgethermo.fleet.jobs.job import COLLECTED, RUNNING
 from edgethermo.fleet.repairs import normal_from
 from edgethermo.fleet.review import sisters
 from edgethermo.fleet.review.sisters import RECENT_S, YEAR_S, Heat

@@ -11,9 +11,9 @@ from edgethermo_export.assembly import tracing
 from edgethermo_export.program import Floats
 from edgethermo_export.program.reference import Reference
 from edgethermo_export.signals import channel
+from edgethermo_runtime.bundle.parity import Parity, Tolerance, compare
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.interface import Channel, Output
-from edgethermo_runtime.parity import Parity, Tolerance, compare
 
 NUDGES, NUDGE = 32, 1e-6
 """A row is on a step if the library's own answer jumps when its features move by this share."""

@@ -1,8 +1,8 @@
 from array import array
 from typing import NamedTuple
 
+from edgethermo_runtime.bundle.parity import Parity, Tolerance, compare
 from edgethermo_runtime.interface import Interface
-from edgethermo_runtime.parity import Parity, Tolerance, compare
 
 
 class PackedTrace(NamedTuple):

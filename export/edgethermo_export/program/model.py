@@ -17,7 +17,7 @@ from edgethermo_export.program.checker import check
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Durable, Interface
-from edgethermo_runtime.migration import upgrade_model
+from edgethermo_runtime.migrations.models import upgrade_model
 
 FORMAT_VERSION = 2
 INDEX = "model.json"

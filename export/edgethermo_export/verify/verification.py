@@ -21,8 +21,8 @@ from edgethermo_export.verify.junit import Check, write_junit
 from edgethermo_export.verify.probe import Net, Probe, as_object
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle import manifest as members
+from edgethermo_runtime.bundle.parity import Parity
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
-from edgethermo_runtime.parity import Parity
 from edgethermo_runtime.runners import start
 from edgethermo_runtime.runners.selftest import failure_in_child, golden_parity
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from edgethermo_runtime.agent.plans import Plans
-from edgethermo_runtime.agent.progress import Progress
-from edgethermo_runtime.agent.record import Entry
 from edgethermo_runtime.agent.release import Release
 from edgethermo_runtime.agent.results import Present, Result, explanation, result_of
 from edgethermo_runtime.agent.sampling import Reading, RecentSamples, Sample
 from edgethermo_runtime.agent.site import AssetSite
-from edgethermo_runtime.agent.store import Stored
+from edgethermo_runtime.agent.storage.progress import Progress
+from edgethermo_runtime.agent.storage.record import Entry
+from edgethermo_runtime.agent.storage.store import Stored
 from edgethermo_runtime.agent.timekeeping import UNKNOWN_OUTAGE, ClockState, LiveTime, ReplayTime
 from edgethermo_runtime.agent.uptime import Now, uptime
 from edgethermo_runtime.errors import BadInput

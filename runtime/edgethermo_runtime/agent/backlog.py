@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
-from edgethermo_runtime.agent.record import Entry, Record
+from edgethermo_runtime.agent.storage.record import Entry, Record
 
 MAX_READS = 2000
 """At a time, so that a long backlog makes no tick late."""

@@ -12,7 +12,7 @@ from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.backlog import Backlog
 from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.site import Site, Source
-from edgethermo_runtime.agent.store import Store
+from edgethermo_runtime.agent.storage.store import Store
 from edgethermo_runtime.agent.uptime import Now, read_clocks, uptime
 
 log = logging.getLogger(__name__)

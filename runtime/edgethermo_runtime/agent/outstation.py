@@ -9,7 +9,7 @@ from typing import NamedTuple
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
 from edgethermo_runtime.agent.points import Points
-from edgethermo_runtime.agent.record import Entry
+from edgethermo_runtime.agent.storage.record import Entry
 from edgethermo_runtime.agent.uptime import uptime
 from edgethermo_runtime.interface import STATUSES
 

@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing, suppress
 from itertools import cycle, islice
 from pathlib import Path
 
-from edgethermo_runtime import libraries
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
 from edgethermo_runtime.agent.protocols import parse_site
@@ -18,7 +17,7 @@ from edgethermo_runtime.agent.updater import Updater
 from edgethermo_runtime.agent.uptime import Now, read_clocks
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
 from edgethermo_runtime.interface import Interface
-from edgethermo_runtime.root import Root
+from edgethermo_runtime.root import Root, libraries
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from edgethermo_runtime import disk
-from edgethermo_runtime.agent.progress import Progress
-from edgethermo_runtime.agent.record import EVENTS, Record, decode, encode
 from edgethermo_runtime.agent.results import Present
-from edgethermo_runtime.agent.store import LATEST, RECORD, lock
+from edgethermo_runtime.agent.storage.progress import Progress
+from edgethermo_runtime.agent.storage.record import EVENTS, Record, decode, encode
+from edgethermo_runtime.agent.storage.store import LATEST, RECORD, lock
 from edgethermo_runtime.agent.uptime import read_clocks
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.root import Root

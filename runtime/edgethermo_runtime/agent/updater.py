@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgethermo_runtime.agent.asset import Asset
-from edgethermo_runtime.agent.record import decode
 from edgethermo_runtime.agent.release import Release
+from edgethermo_runtime.agent.storage.record import decode
 from edgethermo_runtime.agent.uptime import read_clocks
 from edgethermo_runtime.bundle.machine import require_fit
 from edgethermo_runtime.bundle.manifest import SHARED_LIBRARY

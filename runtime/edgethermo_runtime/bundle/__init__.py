@@ -17,7 +17,7 @@ from edgethermo_runtime.bundle.manifest import (
     Manifest,
 )
 from edgethermo_runtime.errors import BadInput, CheckFailed
-from edgethermo_runtime.migration import upgrade_manifest
+from edgethermo_runtime.migrations.models import upgrade_manifest
 
 MAX_MANIFEST_BYTES = 1 << 20
 

@@ -4,8 +4,8 @@ import json
 import math
 from typing import Any, NamedTuple
 
+from edgethermo_runtime.bundle.parity import Tolerance
 from edgethermo_runtime.interface import Interface, StateLayout
-from edgethermo_runtime.parity import Tolerance
 
 FORMAT_VERSION = 2
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.machine import require_fit
 from edgethermo_runtime.bundle.manifest import SHARED_LIBRARY
+from edgethermo_runtime.bundle.parity import Parity, compare
 from edgethermo_runtime.errors import CheckFailed
-from edgethermo_runtime.parity import Parity, compare
 from edgethermo_runtime.runners.runner import Runner
 
 # Seconds. A Jetson can take minutes to build its engines.

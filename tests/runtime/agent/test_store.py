@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from edgethermo_runtime.agent import record
 from edgethermo_runtime.agent.status import Status, record_lines
+from edgethermo_runtime.agent.storage import record
 from tests.runtime.agent.gateway import DAY, Gateway
 from tests.runtime.agent.peers import Agent, until
 from tests.runtime.agent.sites import mqtt, relay

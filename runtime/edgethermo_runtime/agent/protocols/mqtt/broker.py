@@ -14,7 +14,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgethermo_runtime.agent.protocols.mqtt.settings import Settings
-from edgethermo_runtime.agent.record import Entry
+from edgethermo_runtime.agent.storage.record import Entry
 from edgethermo_runtime.errors import BadInput
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
 from edgethermo_runtime.agent.protocols.mqtt.broker import Broker
 from edgethermo_runtime.agent.protocols.mqtt.settings import Settings
-from edgethermo_runtime.agent.record import Entry
+from edgethermo_runtime.agent.storage.record import Entry
 from edgethermo_runtime.agent.uptime import Now, uptime
 
 log = logging.getLogger(__name__)

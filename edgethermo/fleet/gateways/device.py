@@ -16,11 +16,18 @@ from typing import IO, Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationError
 
-from edgethermo.fleet.fleet_file import Asset, Fleet, Placement
-from edgethermo.fleet.ssh import UNREACHABLE, host_name, message_of, printable, require_host, ssh_command
+from edgethermo.fleet.file import Asset, Fleet, Placement
+from edgethermo.fleet.gateways.ssh import (
+    UNREACHABLE,
+    host_name,
+    message_of,
+    printable,
+    require_host,
+    ssh_command,
+)
 from edgethermo_runtime.agent.section import HOST_FIELD
 from edgethermo_runtime.errors import BadInput, CheckFailed, unknown
-from edgethermo_runtime.installer import LAUNCHER, SITE
+from edgethermo_runtime.install.installer import LAUNCHER, SITE
 
 MAX_ANSWER_BYTES = 8 << 20
 QUESTION_S = 120

@@ -9,8 +9,8 @@ from pathlib import Path
 import jinja2
 from rich.console import Group, RenderableType
 
-from edgethermo.fleet.fleet_file import OVERVIEW, SUMMARY
-from edgethermo.fleet.outcome import FORMAT_VERSION, AssetOutcome
+from edgethermo.fleet.build.folder import FORMAT_VERSION, AssetOutcome
+from edgethermo.fleet.file import OVERVIEW, SUMMARY
 from edgethermo.inspection.display import grid, plain
 from edgethermo.report.wording import figure, percent
 from edgethermo_export.atomic import atomic_file
@@ -53,7 +53,7 @@ class Overview:
 
     def write(self) -> None:
         environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("edgethermo.fleet", "."), autoescape=True, trim_blocks=True
+            loader=jinja2.PackageLoader("edgethermo.fleet.build", "."), autoescape=True, trim_blocks=True
         )
         environment.filters |= {"figure": figure, "percent": percent}
         assets = [

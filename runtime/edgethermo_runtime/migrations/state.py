@@ -1,4 +1,4 @@
-"""Reads the state that format 1 kept on a device, as format 2 has it. `migration` does models and bundles."""
+"""Reads the state that format 1 kept on a device, as format 2 has it. `models` does models and bundles."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.migration import durable
+from edgethermo_runtime.migrations.models import durable
 
 _MAGIC = b"ETSTATE\n"
 _HEADER = struct.Struct("<8sIQI")

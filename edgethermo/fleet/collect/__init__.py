@@ -11,11 +11,11 @@ from typing import IO
 
 from pydantic import ValidationError
 
-from edgethermo.fleet.collected import FILE_ROWS, Collected, Message
-from edgethermo.fleet.device import Device, Unreachable, devices_of
-from edgethermo.fleet.fleet_file import Fleet
-from edgethermo.fleet.ssh import printable
-from edgethermo.fleet.visits import Visit, Visits, open_fleet, side_by_side
+from edgethermo.fleet.collect.collected import FILE_ROWS, Collected, Message
+from edgethermo.fleet.file import Fleet
+from edgethermo.fleet.gateways.device import Device, Unreachable, devices_of
+from edgethermo.fleet.gateways.rounds import Visit, Visits, open_fleet, side_by_side
+from edgethermo.fleet.gateways.ssh import printable
 from edgethermo.progress import track
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
 

@@ -21,8 +21,8 @@ from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.manifest import is_asset_name
 from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError, unknown
+from edgethermo_runtime.migrations.state import upgrade_slots
 from edgethermo_runtime.runners.selftest import require_self_test
-from edgethermo_runtime.state_migration import upgrade_slots
 from edgethermo_runtime.version import __version__
 
 FORMAT_VERSION = 2

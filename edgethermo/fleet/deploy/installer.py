@@ -11,11 +11,11 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgethermo.fleet.runtime_zipapp import build_zipapp, site_libraries, wheel_libraries
-from edgethermo.fleet.ssh import host_name, message_of, require_host, ssh_command
+from edgethermo.fleet.deploy.zipapp import build_zipapp, site_libraries, wheel_libraries
+from edgethermo.fleet.gateways.ssh import host_name, message_of, require_host, ssh_command
 from edgethermo.progress import track
 from edgethermo_export.atomic import atomic_folder
-from edgethermo_runtime import DEFAULT_ROOT, installer
+from edgethermo_runtime import DEFAULT_ROOT
 from edgethermo_runtime.agent.protocols import every_protocol
 from edgethermo_runtime.agent.section import HOST_FIELD, read_toml
 from edgethermo_runtime.bundle import Bundle
@@ -23,7 +23,8 @@ from edgethermo_runtime.bundle.archive import write_archive
 from edgethermo_runtime.bundle.manifest import Manifest
 from edgethermo_runtime.bundle.signing import NAMESPACE, require_trusted
 from edgethermo_runtime.errors import BadInput, CheckFailed
-from edgethermo_runtime.libraries import PATTERN
+from edgethermo_runtime.install import installer
+from edgethermo_runtime.root.libraries import PATTERN
 from edgethermo_runtime.stepping.clock import Clock
 from edgethermo_runtime.stepping.rows import number_cells, text_cell
 

@@ -20,8 +20,8 @@ import pyarrow.parquet as pq
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from edgethermo.data.history import History
-from edgethermo.fleet.device import Count, DeviceStatus, Text
-from edgethermo.fleet.job import COLLECTED
+from edgethermo.fleet.gateways.device import Count, DeviceStatus, Text
+from edgethermo.fleet.jobs.job import COLLECTED
 from edgethermo_runtime import disk
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.interface import FAR, Timing

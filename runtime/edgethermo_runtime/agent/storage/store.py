@@ -18,12 +18,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edgethermo_runtime import disk, snapshot, state_migration
-from edgethermo_runtime.agent.progress import Progress
-from edgethermo_runtime.agent.record import Entry, Record, decode, encode
+from edgethermo_runtime import disk, snapshot
 from edgethermo_runtime.agent.sampling import RecentSamples, Sample
 from edgethermo_runtime.agent.site import Retention
+from edgethermo_runtime.agent.storage.progress import Progress
+from edgethermo_runtime.agent.storage.record import Entry, Record, decode, encode
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.migrations.state import files_in, read_agent_state
 from edgethermo_runtime.stepping.stream import SavedState
 
 log = logging.getLogger(__name__)
@@ -135,7 +136,7 @@ class Store:
                 disk.commit(file, self._checkpoints[0])
             self._checkpoints.reverse()
             self._generation += 1
-            for path in [] if self.record.unsaved else state_migration.files_in(self.folder):
+            for path in [] if self.record.unsaved else files_in(self.folder):
                 path.unlink()
 
         self._attempt("checkpoint", write)
@@ -156,7 +157,7 @@ class Store:
                 log.info("%s can be written again.", self.folder / part)
 
     def _recover(self) -> None:
-        record, earlier = self.record, state_migration.files_in(self.folder)
+        record, earlier = self.record, files_in(self.folder)
         if not self._read_checkpoints(earlier) and earlier:
             self._migrate()
         start = record.end - 1 if self._generation else min(record.firsts[-PRIMING_FILES:], default=0)
@@ -206,7 +207,7 @@ class Store:
                 self.assets[name].progress = Progress(**progress)
 
     def _migrate(self) -> None:
-        if old := state_migration.read_agent_state(self.folder):
+        if old := read_agent_state(self.folder):
             bundle, step, state = old.checkpoint
             samples, saved = (
                 RecentSamples(Sample(*sample) for sample in old.samples),

@@ -13,14 +13,14 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from edgethermo_runtime import DEFAULT_ROOT, libraries
+from edgethermo_runtime import DEFAULT_ROOT
 from edgethermo_runtime.agent.protocols import parse_site
 from edgethermo_runtime.agent.section import read_toml
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.disk import make_folder, write_durably
 from edgethermo_runtime.errors import BadInput, CheckFailed, unknown
-from edgethermo_runtime.root import MANY, Root
+from edgethermo_runtime.root import MANY, Root, libraries
 
 # An installer has the first two, and any of the rest.
 BUNDLE, RUNTIME = "bundle.etb", "edgethermo-device.pyz"

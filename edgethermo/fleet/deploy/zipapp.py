@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from edgethermo_runtime.agent.protocols import every_protocol
 from edgethermo_runtime.agent.section import read_toml
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.libraries import PATTERN
+from edgethermo_runtime.root.libraries import PATTERN
 
 LIBRARIES = {
     "paho-mqtt": "paho",

@@ -12,7 +12,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from edgethermo.fleet.job import Built, Job
+from edgethermo.fleet.jobs.job import Built, Job
 from edgethermo_runtime.errors import EdgethermoError
 from edgethermo_runtime.version import __version__
 
@@ -33,7 +33,7 @@ def work(job: Job) -> Built:
 
 def build(job: Job) -> Built:
     """Trains and exports. Export runs every check that `verify` does."""
-    from edgethermo.fleet.retraining import retrain
+    from edgethermo.fleet.build.retraining import retrain
     from edgethermo_export.exporting import export
 
     shipping, config = job.asset.shipping, job.asset.config

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgethermo.data.durations import parse_duration
-from edgethermo.fleet.collected import Collected, Pending
-from edgethermo.fleet.deployment import deploy
-from edgethermo.fleet.device import Device, DeviceStatus, Unreachable, devices_of
-from edgethermo.fleet.fleet_file import Fleet
-from edgethermo.fleet.outcome import AssetFolder
-from edgethermo.fleet.visits import Status, Visit, Visits, open_fleet, side_by_side
+from edgethermo.fleet.build.folder import AssetFolder
+from edgethermo.fleet.collect.collected import Collected, Pending
+from edgethermo.fleet.deploy.installer import deploy
+from edgethermo.fleet.file import Fleet
+from edgethermo.fleet.gateways.device import Device, DeviceStatus, Unreachable, devices_of
+from edgethermo.fleet.gateways.rounds import Status, Visit, Visits, open_fleet, side_by_side
 from edgethermo.progress import note
 from edgethermo_runtime.agent.protocols import every_protocol
 from edgethermo_runtime.bundle import Bundle

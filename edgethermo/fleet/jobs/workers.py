@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Protocol
 
 from edgethermo.data.durations import format_duration
-from edgethermo.fleet.job import Built, Job
+from edgethermo.fleet.jobs.job import Built, Job
 from edgethermo_runtime.errors import BadInput
 
 JOBS_PER_PROCESS = 100
@@ -43,7 +43,7 @@ class _Process:
         self.log = Path(self.scratch.name) / "log"
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "edgethermo.fleet.building"],
+                [sys.executable, "-P", "-m", "edgethermo.fleet.worker"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.durations import DAY_S, format_duration
 from edgethermo.data.history import History
-from edgethermo.fleet.collected import Collected
-from edgethermo.fleet.fleet_file import Asset
-from edgethermo.fleet.job import COLLECTED, RUNNING
-from edgethermo.fleet.outcome import RECORD
+from edgethermo.fleet.build.folder import RECORD
+from edgethermo.fleet.collect.collected import Collected
+from edgethermo.fleet.file import Asset
+from edgethermo.fleet.jobs.job import COLLECTED, RUNNING
 from edgethermo.fleet.repairs import normal_from
 from edgethermo.monitor.screening import screen
 from edgethermo.report.backtest import Backtest, goals_of

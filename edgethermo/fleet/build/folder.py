@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from edgethermo.fleet.job import RUNNING, Built, digest
+from edgethermo.fleet.jobs.job import RUNNING, Built, digest
 from edgethermo_export.atomic import atomic_file, atomic_folder
 from edgethermo_runtime.bundle import Bundle, signing
 from edgethermo_runtime.errors import BadInput

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from edgethermo.fleet.fleet_file import Fleet, read_fleet
+from edgethermo.fleet.file import Fleet, read_fleet
 from edgethermo.progress import track
 from edgethermo_runtime.errors import BadInput, CheckFailed
 

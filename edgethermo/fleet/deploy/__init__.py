@@ -1,0 +1,1 @@
+"""Takes signed bundles to gateways, over ssh or on a USB stick."""

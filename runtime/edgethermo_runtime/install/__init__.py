@@ -1,0 +1,1 @@
+"""Sets a device up from the folder that `edgethermo deploy` makes."""

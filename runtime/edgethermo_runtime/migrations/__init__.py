@@ -1,0 +1,1 @@
+"""Reads what earlier versions stored. No other code knows their formats."""
