@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from edgethermo.data.conversion import channel_of, in_unit_of
+from edgethermo.data.files.sources import expand, read_tables
 from edgethermo.data.names import fold, match_column, split_unit, stem
 from edgethermo.data.options import Data, ReadOptions
+from edgethermo.data.parts import Axis, Part, Wanted, read_part, side_by_side
 from edgethermo.data.saved import missing_entries
-from edgethermo.data.sentinels import remove_sentinels
-from edgethermo.data.series import Axis, Part, Series, Wanted, read_part, side_by_side
-from edgethermo.data.sources import expand, read_tables
-from edgethermo.data.stamps import DAY, SECOND, AmbiguousDates
+from edgethermo.data.series import Series
 from edgethermo.data.table import Integers, ReadLog
+from edgethermo.data.time.stamps import DAY, SECOND, AmbiguousDates
+from edgethermo.data.time.zones import place_with, zone_named
 from edgethermo.data.units import convertible, is_temperature, symbol
-from edgethermo.data.zones import place_with, zone_named
+from edgethermo.data.values.conversion import channel_of, in_unit_of
+from edgethermo.data.values.sentinels import remove_sentinels
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE, Channel, Rules, Timing
 from edgethermo_runtime.stepping.clock import Clock

@@ -7,9 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from edgethermo.data import limits
-from edgethermo.data.conversion import channel_of, in_unit_of
 from edgethermo.data.durations import format_duration, parse_duration
-from edgethermo.data.grid import (
+from edgethermo.data.history import History
+from edgethermo.data.names import fold, match_column, namesakes, split_unit
+from edgethermo.data.options import Data, ReadOptions
+from edgethermo.data.parts import Wanted
+from edgethermo.data.readings import Readings, all_times, read_readings
+from edgethermo.data.series import Series
+from edgethermo.data.table import Integers, ReadLog
+from edgethermo.data.time.grid import (
     average,
     clock_input,
     find_period,
@@ -18,14 +24,9 @@ from edgethermo.data.grid import (
     just_misses_ticks,
     ticks_of,
 )
-from edgethermo.data.history import History
-from edgethermo.data.names import fold, match_column, namesakes, split_unit
-from edgethermo.data.options import Data, ReadOptions
-from edgethermo.data.readings import Readings, all_times, read_readings
-from edgethermo.data.sentinels import known_codes, screened
-from edgethermo.data.series import Series, Wanted
-from edgethermo.data.stamps import SECOND
-from edgethermo.data.table import Integers, ReadLog
+from edgethermo.data.time.stamps import SECOND
+from edgethermo.data.values.conversion import channel_of, in_unit_of
+from edgethermo.data.values.sentinels import known_codes, screened
 from edgethermo.progress import note
 from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput, unknown

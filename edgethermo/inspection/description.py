@@ -12,9 +12,10 @@ from scipy.sparse.csgraph import connected_components
 from edgethermo.data.history import History
 from edgethermo.data.names import stem
 from edgethermo.data.options import Data, ReadOptions
+from edgethermo.data.parts import Wanted
 from edgethermo.data.readings import Readings, read_readings
 from edgethermo.data.sampling import sample, sample_points
-from edgethermo.data.series import Series, Wanted
+from edgethermo.data.series import Series
 from edgethermo.data.table import Mask
 from edgethermo.data.units import is_temperature
 from edgethermo.monitor.limits import frozen_rows, learn_limits

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from edgethermo.data.durations import DAY_S
-from edgethermo.data.sentinels import DOUBTFUL_CODES
+from edgethermo.data.values.sentinels import DOUBTFUL_CODES
 from edgethermo_export.program import Floats
 from edgethermo_runtime.interface import FAR, LOGGER_CODES, Rules
 

@@ -11,8 +11,8 @@ import numpy as np
 import edgethermo_runtime
 from edgethermo.config import Config, reading_of
 from edgethermo.data import Data, ReadOptions, read_history
+from edgethermo.data.files.sources import expand
 from edgethermo.data.history import History
-from edgethermo.data.sources import expand
 from edgethermo.progress import note, track
 from edgethermo_export.atomic import atomic_file
 from edgethermo_export.program import Floats

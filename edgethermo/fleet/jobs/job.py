@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from edgethermo.config import options_of
 from edgethermo.data.durations import parse_duration
-from edgethermo.data.sources import expand
+from edgethermo.data.files.sources import expand
 from edgethermo.fleet.file import Asset, Placement
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.version import __version__

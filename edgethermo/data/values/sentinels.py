@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from edgethermo.data.names import namesakes
-from edgethermo.data.numbers import spell
 from edgethermo.data.series import Series
 from edgethermo.data.table import Doubles, Mask, ReadLog
 from edgethermo.data.units import is_temperature
+from edgethermo.data.values.numbers import spell
 from edgethermo_runtime.errors import unknown
 from edgethermo_runtime.interface import FAR, LOGGER_CODES, Channel, Rules
 

@@ -14,7 +14,7 @@ from edgethermo.data.database import connect
 from edgethermo.data.names import words
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Cells, Doubles, Integers, Mask, Table, mask, most
-from edgethermo.data.zones import offset_of
+from edgethermo.data.time.zones import offset_of
 from edgethermo_runtime.errors import BadInput
 
 SECOND = 1_000_000

@@ -8,9 +8,9 @@ import pandas as pd
 
 from edgethermo.data import limits
 from edgethermo.data.names import fold, stem, words
-from edgethermo.data.numbers import holds_numbers
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Column, Integers, Mask, Table, most
+from edgethermo.data.values.numbers import holds_numbers
 from edgethermo_runtime.errors import BadInput
 
 _VALUE = re.compile(

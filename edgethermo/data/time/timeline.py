@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from edgethermo.data.names import fold, split_unit, stem, words
-from edgethermo.data.numbers import decimal_mark, holds_numbers, read_numbers
 from edgethermo.data.options import ReadOptions
-from edgethermo.data.stamps import (
+from edgethermo.data.table import Column, Doubles, Integers, Mask, Table, mask, most
+from edgethermo.data.time.stamps import (
     DAY,
     HOUR,
     SECOND,
@@ -22,9 +22,9 @@ from edgethermo.data.stamps import (
     parse_clock,
     parse_stamps,
 )
-from edgethermo.data.table import Column, Doubles, Integers, Mask, Table, mask, most
+from edgethermo.data.time.zones import to_utc, to_wall, zone_at, zone_in_header, zone_named
 from edgethermo.data.units import find_unit
-from edgethermo.data.zones import to_utc, to_wall, zone_at, zone_in_header, zone_named
+from edgethermo.data.values.numbers import decimal_mark, holds_numbers, read_numbers
 from edgethermo_runtime.errors import BadInput
 
 _CLOCK = re.compile(

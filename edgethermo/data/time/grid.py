@@ -3,9 +3,9 @@
 import numpy as np
 
 from edgethermo.data.series import Series
-from edgethermo.data.stamps import DAY, HOUR, SECOND
 from edgethermo.data.table import Doubles, Integers
-from edgethermo.data.zones import to_wall
+from edgethermo.data.time.stamps import DAY, HOUR, SECOND
+from edgethermo.data.time.zones import to_wall
 from edgethermo_export.program import Floats
 from edgethermo_runtime.interface import Timing
 from edgethermo_runtime.stepping.clock import MONDAY_TO_EPOCH_S, WEEK_S

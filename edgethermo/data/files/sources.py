@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from edgethermo.data import limits
-from edgethermo.data.delimited import read_cells
-from edgethermo.data.layout import lay_out, name_columns
-from edgethermo.data.numbers import holds_numbers
+from edgethermo.data.files.delimited import read_cells
+from edgethermo.data.files.layout import lay_out, name_columns
+from edgethermo.data.files.workbook import read_sheets
 from edgethermo.data.options import Data, ReadOptions
-from edgethermo.data.stamps import looks_like_time
 from edgethermo.data.table import Cells, Column, ReadLog, Table, most
-from edgethermo.data.workbook import read_sheets
+from edgethermo.data.time.stamps import looks_like_time
+from edgethermo.data.values.numbers import holds_numbers
 from edgethermo_runtime.errors import BadInput, unknown
 
 _IN_FOLDERS = re.compile(r"\.((csv|tsv|txt|dat)(\.(gz|bz2|zst))?|xls[xmb]?|ods|parquet|pq)$", re.IGNORECASE)

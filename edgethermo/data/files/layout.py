@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from edgethermo.data.names import one_line, split_unit, stem
-from edgethermo.data.numbers import is_missing_word, spell
-from edgethermo.data.stamps import looks_like_time, names_time
 from edgethermo.data.table import PADDING, Cells, Column, ReadLog, Table, mask, most
+from edgethermo.data.time.stamps import looks_like_time, names_time
 from edgethermo.data.units import find_unit, symbol
+from edgethermo.data.values.numbers import is_missing_word, spell
 from edgethermo_runtime.errors import BadInput
 
 HEAD_ROWS = 1000

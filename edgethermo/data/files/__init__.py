@@ -1,0 +1,1 @@
+"""Finds the table in a file, a workbook or a data frame."""

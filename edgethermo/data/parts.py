@@ -1,0 +1,282 @@
+"""One table's readings, signal by signal."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from edgethermo.data.names import fold, namesakes, one_line, split_unit, words
+from edgethermo.data.options import ReadOptions
+from edgethermo.data.saved import missing_entries, with_saved_columns
+from edgethermo.data.series import Series
+from edgethermo.data.table import Column, Doubles, Integers, ReadLog, Table, mask, most
+from edgethermo.data.time.stamps import SECOND, looks_like_time, names_time
+from edgethermo.data.time.timeline import Timeline, find_time, read_timeline, require_times
+from edgethermo.data.units import convertible, symbol
+from edgethermo.data.values.numbers import decimal_mark, holds_numbers, read_numbers, spell
+from edgethermo.data.values.tags import Form, find_form, find_quality, good_rows, group_rows
+from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import Channel
+
+Axis = Literal["dates", "elapsed", "rows"]
+"""What times count: microseconds after 1970, microseconds after a start, or rows."""
+
+_Values = dict[Column, tuple[Doubles, str | None]]
+_COUNTER = re.compile(
+    r"(record|rec|row|line|scan|sample|sweep|seq)?(#|no\.?|nr\.?|n°|num|number|id|idx|index|count|counter)?|"
+    r"序号|(column|unnamed:|indexlevel)\d"
+)
+_PER_SECOND = (1 / 86400, 1 / 3600, 1 / 60, 1, 1e3, 1e6, 1e9)
+_NEARLY_A_NUMBER = re.compile(r"[-+<>]?\d[\d.,]* ?\D{1,12}\d?")
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass
+class Part:
+    """What one table adds to the readings."""
+
+    log: ReadLog
+    axis: Axis
+    zone: str | None
+    series: list[Series]
+    ignored: list[str] = field(default_factory=list)
+    """Columns of text."""
+    offsets: dict[int, float] = field(default_factory=dict)
+    """Some of those that the stamps state, by time."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """How the caller needs times and readings."""
+
+    timed: bool = True
+    """False reads a wide table row by row, whatever times it has."""
+    zone: str | None = None
+    """For stamps that name none."""
+    wall_clock: bool = False
+    channels: tuple[Channel, ...] = ()
+    """A model's."""
+
+
+def side_by_side(table: Table, options: ReadOptions) -> list[Table]:
+    """Trend exports give every signal its own time column: `Oil Time, Oil Value, Load Time, Load Value`."""
+    pairs = [table.columns[at : at + 2] for at in range(0, len(table.columns), 2)]
+    if len(pairs) < 2 or len(pairs[-1]) < 2 or with_saved_columns(table, options).time_column:
+        return [table]
+    times = [time for time, _ in pairs]
+    is_time = set.intersection(*(set(filter(names_time, words(time.name))) for time in times))
+    are_stamps = all(most(map(looks_like_time, time.sample)) for time in times)
+    are_namesakes = len({time.name.partition(" #")[0] for time in times}) == 1
+    if not (is_time and (are_stamps or are_namesakes) and all(holds_numbers(value) for _, value in pairs)):
+        return [table]
+    return [replace(table, columns=pair) for pair in pairs]
+
+
+def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
+    table = _where(table, options)
+    options, log = with_saved_columns(table, options), table.log
+    log.facts["rows"] = f"{len(table):,}"
+    time = find_time(table, options)
+    if table.step_s and not (time.chosen or options.period):
+        log.warn(f"the rows are {table.step_s:g} s apart, as the lines above them say. See --period.")
+        time = time._replace(chosen=[Column("time (s)", pa.array(np.arange(len(table)) * table.step_s))])
+    rest = [column for column in table.columns if column not in (*time.chosen, *time.others)]
+    qualities = find_quality(table, rest, options)
+    rest = [column for column in rest if column not in qualities]
+    # Operating points keep their rows, unless each row is a single reading that only its time can place.
+    is_timed = wanted.timed or options.tag_column or sum(map(holds_numbers, rest)) == 1
+    timeline = read_timeline(table, time.chosen, options) if time.chosen and is_timed else None
+    form = find_form(table, rest, timeline.stamps.wall if timeline else None, options)
+    if not (wanted.timed or form.keys):
+        timeline = None
+
+    readings = _read_values(table, form, options)
+    before_time = (
+        set(takewhile(lambda column: column not in time.chosen, table.columns)) if timeline else set()
+    )
+    for column in [] if form.is_long else list(readings):
+        is_first = column in before_time
+        if _counts_rows(column, *readings[column], is_first, len(readings) > 1) or (
+            timeline and len(readings) > 1 and _repeats_time(column, *readings[column], timeline)
+        ):
+            del readings[column]
+    filled = np.zeros(len(table), bool)
+    for values, _ in readings.values():
+        filled |= ~np.isnan(values)
+    for quality, judged in qualities.items():
+        bad = ~good_rows(table, quality, options)
+        for column in readings.keys() & ([judged] if judged else readings):
+            readings[column][0][bad] = np.nan
+    if timeline:
+        require_times(table, time.chosen[0], timeline, filled)
+    rows = np.flatnonzero(timeline.stamps.valid) if timeline else np.arange(len(table))
+    if not readings or not len(rows):
+        shown = ", ".join(column.name for column in table.columns[:12])
+        lack = "no row with a time that can be read" if readings else "no column of readings"
+        raise BadInput(f"{table.origin} has {lack}. Its columns are: {shown}. See `--help`, Reading data.")
+
+    series = list(_split(table, form, timeline, rows, readings, wanted))
+    if form.keys:
+        log.facts["signals"] = "named by " + " and ".join(key.name for key in form.keys)
+    used = {*readings, *form.keys, form.unit}
+    unread = [column for column in rest if column not in used]
+    for column in unread:
+        if not (form.is_long or holds_numbers(column)) and most(
+            map(_NEARLY_A_NUMBER.fullmatch, column.sample)
+        ):
+            log.warn(f"{column.name!r} is not read: cells such as {column.sample[0]!r:.40} are no numbers.")
+        elif form.is_long and holds_numbers(column) and any(not text.isdigit() for text in column.sample):
+            log.warn(f"{column.name!r} is not read, as the readings are in {form.values[0].name!r}.")
+    ignored = [column.name for column in unread]
+    if ignored:
+        log.facts["not read"] = ", ".join(ignored)
+    axis: Axis = "rows" if timeline is None else "elapsed" if timeline.is_elapsed else "dates"
+    zone, offsets = (timeline.zone, timeline.stated_offsets()) if timeline else (None, {})
+    return Part(log, axis, zone, series, ignored, offsets)
+
+
+def _split(
+    table: Table, form: Form, timeline: Timeline | None, rows: Integers, readings: _Values, wanted: Wanted
+) -> Iterator[Series]:
+    """A series for each column of values and each owner among the rows."""
+    for texts, members in group_rows(table, [*form.keys, *([form.unit] if form.unit else [])], rows).items():
+        owner = list(filter(None, texts[: len(form.keys)]))
+        if form.is_long and not owner:
+            continue
+        times, members = _in_order(table, timeline, members, wanted)
+        is_whole = len(members) == len(table) and bool((np.diff(members) > 0).all())
+        for column, (values, unit) in readings.items():
+            name = one_line("/".join(owner if form.is_long else [*owner, column.name]))
+            unit = (
+                (symbol(texts[-1]) if form.unit else None) or (form.is_long and split_unit(name)[1]) or unit
+            )
+            yield Series(name, unit, times, values if is_whole else values[members])
+
+
+def _where(table: Table, options: ReadOptions) -> Table:
+    for name, text in options.where.items():
+        column = table.column(name)
+        codes, texts = column.codes()
+        rows = np.array([fold(candidate) == fold(text) for candidate in texts])[codes]
+        if not rows.any():
+            raise BadInput(
+                f"{table.origin}: {column.name!r} is never {text!r}. It holds {', '.join(texts[:12])}."
+            )
+        table = replace(table, columns=[other for other in table.columns if other is not column]).filter(rows)
+    return table
+
+
+def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
+    """Each column of values as numbers, with its unit."""
+    shared_mark = options.decimal or decimal_mark(form.values) or _open_mark(table, form.values, options)
+    if shared_mark == ",":
+        table.log.facts["decimal mark"] = "comma"
+    readings = {}
+    for column in form.values:
+        mark = options.decimal or decimal_mark([column]) or shared_mark
+        values, unit = read_numbers(table, _without_words(column, options), mark)
+        values[np.abs(values) > _FLOAT32_MAX] = np.nan
+        readings[column] = (values, unit or column.unit or split_unit(column.name)[1])
+    return readings
+
+
+def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str | None:
+    """The decimal mark of a table in which no number shows it, such as one of 1.796 and 52."""
+    earlier, separator = options.saved.decimal, table.log.facts.get("separator")
+    doubtful = {
+        column: text
+        for column in columns
+        for text in (column.sample if column.is_text else ())
+        if (spelling := spell(text)) and spelling.is_ambiguous
+    }
+    if not doubtful:
+        return None
+    column, text = next(iter(doubtful.items()))
+    if earlier and ("," in text or separator != ","):
+        table.log.warn(f"{text!r} has the decimal mark of the model's history, {earlier!r}. See --decimal.")
+        return earlier
+    if separator == ";":
+        for mixed, example in doubtful.items():
+            # Whatever writes three decimals writes them after 950 too.
+            if len({cell for cell in mixed.sample if re.fullmatch(r"-?[1-9]\d\d", cell)}) > 3:
+                raise BadInput(
+                    f"{table.origin}: in {mixed.name!r}, {example!r} stands among whole hundreds, and could "
+                    "be thousands. Settle it with --decimal . or --decimal ,"
+                )
+    if "." in text and (separator == ";" or earlier == ","):
+        table.log.warn(f"{text!r} in {column.name!r} is read with a decimal point. See --decimal.")
+    return None
+
+
+def _without_words(column: Column, options: ReadOptions) -> Column:
+    """The user's words for a missing reading. Numbers that mean the same are dealt with as sentinels."""
+    entries = [entry.rpartition("=") for entry in missing_entries(options, [column.name])]
+    given = [
+        word for name, _, word in entries if not spell(word) and (not name or namesakes(name, [column.name]))
+    ]
+    if not given or not column.is_text:
+        return column
+    texts = column.texts()
+    return replace(column, cells=pc.if_else(mask(pc.is_in(texts, pc.cast(given, "string"))), None, texts))
+
+
+def _counts_rows(column: Column, values: Doubles, unit: str | None, is_first: bool, has_others: bool) -> bool:
+    """Readings too may rise by one, so the name, the place before the time or a start at 1 must agree."""
+    numbers = values[:100_000][~np.isnan(values[:100_000])]
+    steps = np.diff(numbers)
+    if not len(steps) or (numbers % 1).any():
+        return False
+    if _COUNTER.fullmatch(fold(column.name)) and (is_first or not re.match(r"column [^1]", column.name)):
+        return bool((np.abs(steps) == 1).mean() > 0.5 or (fold(column.name) == "id" and (steps > 0).all()))
+    is_placed = is_first or numbers[0] == 1
+    return bool(
+        is_placed
+        and has_others
+        and not unit
+        and len(steps) >= 9
+        and max((steps == 1).mean(), (steps == -1).mean()) > 0.9
+    )
+
+
+def _repeats_time(column: Column, values: Doubles, unit: str | None, timeline: Timeline) -> bool:
+    """Whether a column is the time again, since an epoch or since the start."""
+    rows = np.arange(0, len(values), len(values) // 1000 + 1)
+    rows = rows[timeline.stamps.valid[rows] & ~np.isnan(values[rows])]
+    seconds, numbers = timeline.stamps.wall[rows] / SECOND, values[rows]
+    if len(rows) < 5 or not np.ptp(seconds) or not np.ptp(numbers):
+        return False
+    rate = np.ptp(numbers) / np.ptp(seconds)
+    # An hour's slack is for a clock that keeps daylight saving beside one that does not.
+    slack = np.ptp(seconds) / 100 + (3600 if np.ptp(seconds) > 7 * 86400 else 0)
+    if np.ptp(numbers / rate - seconds) > slack:
+        return False
+    is_named = names_time(column.name) or (bool(unit) and convertible(unit or "", "s"))
+    is_far_or_fast = numbers.min() > 3e4 or (numbers.min() == 0 and np.ptp(numbers) > 2 * len(values))
+    return is_named or bool(not unit and is_far_or_fast and np.isclose(rate, _PER_SECOND, 0.01, 0).any())
+
+
+def _in_order(
+    table: Table, timeline: Timeline | None, rows: Integers, wanted: Wanted
+) -> tuple[Integers, Integers]:
+    """One signal's times, oldest first, and the row of each."""
+    if timeline is None:
+        return np.arange(len(rows)), rows
+    times = timeline.times(table, rows, wanted.zone, wanted.wall_clock)
+    steps = np.diff(times)
+    if (steps >= 0).all():
+        return times, rows
+    if (steps > 0).sum() < (steps < 0).sum():
+        table.log.facts["order"] = "newest first"
+        times, rows, steps = times[::-1], rows[::-1], -steps[::-1]
+    restarts = -steps > np.ptp(times) / 4
+    if timeline.is_elapsed and 0 < restarts.sum() < len(steps) / 20:
+        raise table.fault(
+            rows[restarts.argmax() + 1], "the elapsed time starts again. Put each run in its own file."
+        )
+    order = np.argsort(times, kind="stable")
+    return times[order], rows[order]

@@ -1,0 +1,1 @@
+"""Finds the readings among the cells, whose they are, and which are good."""
