@@ -136,6 +136,15 @@ class Section:
             raise self.error(key, f"must be {wanted}")
         return items
 
+    def texts(self, key: str) -> tuple[str, ...]:
+        """One text, or a list of at least one. Empty when absent."""
+        wanted = "text in quotes, or a list of such"
+        texts = self._get(key, [], (str, list), wanted)
+        texts = (texts,) if isinstance(texts, str) else tuple(texts)
+        if key in self and not (texts and all(text and isinstance(text, str) for text in texts)):
+            raise self.error(key, f"must be {wanted}")
+        return texts
+
     def path_of_keys(self, key: str) -> tuple[str, ...]:
         """One name, or a list of them for nested objects. Empty when absent."""
         names = self._get(key, [], (str, list), "a name or a list of names")
@@ -145,12 +154,10 @@ class Section:
 
     def file(self, key: str) -> Path | None:
         """A readable file, found from the site file's folder. None when absent."""
-        if key not in self:
-            return None
-        file = self.path.parent / self.text(key)
-        if not (os.path.isfile(file) and os.access(file, os.R_OK)):
-            raise self.error(key, "must name a file that this user can read")
-        return file
+        return self._readable(key, self.text(key)) if key in self else None
+
+    def files(self, key: str) -> tuple[Path, ...]:
+        return tuple(self._readable(key, name) for name in self.texts(key))
 
     def secret(self, key: str) -> str | None:
         file = self.file(key)
@@ -163,6 +170,12 @@ class Section:
 
     def listener(self, default_port: int) -> Address:
         return self.address("127.0.0.1", default_port)
+
+    def _readable(self, key: str, name: str) -> Path:
+        file = self.path.parent / name
+        if not (os.path.isfile(file) and os.access(file, os.R_OK)):
+            raise self.error(key, "must name a file that this user can read")
+        return file
 
     def _name(self, key: str) -> str:
         return self.prefix + (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else f'"{key}"')

@@ -8,6 +8,7 @@ RELAY = "[modbus.relay]\nhost = '127.0.0.1'\n"
 OIL = RELAY + "[channels.oil]\nmodbus = 'relay'\nregister = 7\n"
 SOUND = OIL + "type = 'int16'\n"
 BROKER = "mqtt = { host = 'localhost', topic = 'plant' }\n"
+NODE = "opcua_source.plc.host = 'localhost'\n[channels.oil]\nopcua = 'plc'\nnode = "
 MQTT = SOUND + "[mqtt]\ntopic = 'plant'\n"
 
 
@@ -41,6 +42,9 @@ def read(tmp_path):
         (SOUND + "[settings]\nlimit = '90'", "settings.limit must be a number"),
         (SOUND + "[opcua]\nhost = '0.0.0.0'", "opcua.cert_file is missing, and a secure connection"),
         (SOUND + "[opcua_source.plc]\nhost = 'plc.invalid'", "opcua_source.plc.cert_file is missing"),
+        (SOUND + "[opcua]\nsecure = false\ntrusted_clients = 'a'", "opcua.trusted_clients has no use"),
+        (NODE + "'ns=2;i=4294967296'", "channels.oil.node must be a node id"),
+        (NODE + "'ns=2;b=AQI'", "channels.oil.node must be a node id"),
         (SOUND + "[iec104]\n[assets.T1]", "assets.T1.common_address is missing"),
         (SOUND + "[dnp3]\n[assets]\nA.dnp3_block = 1\nB.dnp3_block = 1", "assets.B.dnp3_block is another"),
         (SOUND + "[iec104]\npoints = { a = 5, b = 5 }", "iec104.points.a has the address of another"),

@@ -1,14 +1,13 @@
 """OPC UA: channels are read from servers, and results are served by one that nobody can write to."""
 
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.protocols import Probed, Protocol
-from edgethermo_runtime.agent.protocols.opcua.settings import KEYS, PORT, Endpoint, Link, Node
+from edgethermo_runtime.agent.protocols.opcua.settings import KEYS, PORT, Endpoint, Link, Node, read_node_id
 from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.agent.site import SCALING_KEYS, Scaling
 from edgethermo_runtime.agent.uptime import Now
@@ -16,8 +15,6 @@ from edgethermo_runtime.agent.uptime import Now
 log = logging.getLogger(__name__)
 # Its messages repeat at every poll and every malformed frame. A reader reports each fault once instead.
 logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)
-
-NODE = re.compile(r"(ns=\d{1,4};|nsu=[^;]+;)?(i=\d{1,9}|s=.+|g=[\da-fA-F]{8}(-?[\da-fA-F]{4}){6})", re.ASCII)
 
 
 class OpcUa(Protocol):
@@ -27,7 +24,7 @@ class OpcUa(Protocol):
     def __init__(self, site: Section) -> None:
         self._links = {name: Link.read(name, keys) for name, keys in site.tables("opcua_source").items()}
         self._nodes: dict[Link, list[Node]] = {}
-        keys = site.table("opcua").allow(KEYS)
+        keys = site.table("opcua").allow(KEYS, "trusted_clients")
         self.endpoint = Endpoint.read(keys, keys.listener(PORT), "username") if "opcua" in site else None
 
     def source(self, name: str, keys: Section) -> Node:
@@ -35,8 +32,7 @@ class OpcUa(Protocol):
         if not self._links:
             raise keys.error("opcua", "must name an [opcua_source.NAME] table")
         link = self._links[keys.choice("opcua", None, list(self._links))]
-        if not NODE.fullmatch(node := keys.text("node")):
-            raise keys.error("node", 'must be a node id, such as "ns=2;s=T1.Oil" or "nsu=urn:plant;i=1007"')
+        node = read_node_id(keys)
         poll_key = f"opcua_source.{link.name}.poll_s"
         source = Node(
             name=name, scaling=Scaling.read(keys), poll_s=link.poll_s, poll_key=poll_key, link=link, node=node

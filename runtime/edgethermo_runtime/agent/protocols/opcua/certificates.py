@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from asyncua.crypto.uacrypto import CertProperties, load_certificate, load_private_key
+from asyncua.crypto.uacrypto import CertProperties, der_from_x509, load_certificate, load_private_key
 from cryptography import x509
 
 from edgethermo_runtime.agent.protocols.opcua.settings import Endpoint
@@ -30,3 +30,15 @@ async def application_uri(endpoint: Endpoint) -> str:
             f"{endpoint.table}.cert_file and key_file must hold an RSA certificate with a URI among its "
             "alternative names, and its unencrypted key."
         ) from None
+
+
+async def trusted_clients(endpoint: Endpoint) -> set[bytes]:
+    """Their certificates in DER, as a channel gives them."""
+    trusted = set()
+    for file in endpoint.trusted_clients:
+        try:
+            stored = content(file)
+            trusted.add(der_from_x509(await load_certificate(stored.path_or_content, stored.extension)))
+        except ValueError:
+            raise BadInput(f"{endpoint.table}.trusted_clients: {file} is not a certificate.") from None
+    return trusted

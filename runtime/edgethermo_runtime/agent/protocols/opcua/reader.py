@@ -1,6 +1,7 @@
 """Polls nodes. A subscription says nothing of a steady value, and each sample needs fresh readings."""
 
 import asyncio
+import base64
 import logging
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -117,9 +118,12 @@ def _identifier(text: str, namespaces: list[str]) -> Any:
     if text.startswith("nsu="):
         uri, _, rest = text[4:].partition(";")
         text = f"ns={namespaces.index(uri) if uri in namespaces else 65535};{rest}"
-    prefix, named, name = text.partition("s=") if text.startswith("s=") else text.partition(";s=")
-    # A string id may itself hold semicolons, which the library's parser would split at.
-    return ua.NodeId(name, int(prefix[3:] or 0)) if named else ua.NodeId.from_string(text)
+    namespace, _, rest = text[3:].partition(";") if text.startswith("ns=") else ("0", "", text)
+    if rest.startswith("b="):
+        # The library's parser takes base64 that starts with 0x for hexadecimal.
+        return ua.NodeId(base64.b64decode(rest[2:]), int(namespace), ua.NodeIdType.ByteString)
+    # A string id may itself hold semicolons, which the library's parser may split at.
+    return ua.NodeId(rest[2:], int(namespace)) if rest.startswith("s=") else ua.NodeId.from_string(text)
 
 
 def _answer(node: Node, value: Any) -> Answer:

@@ -8,14 +8,20 @@ from typing import Any
 
 from asyncua import Server, ua
 from asyncua.crypto.permission_rules import USER_TYPES
-from asyncua.crypto.security_policies import SecurityPolicyFactory, SecurityPolicyNone
+from asyncua.crypto.security_policies import SecurityPolicyFactory
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.background import Ready
 from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.outstation import EMPTY, Changes, Value, image
-from edgethermo_runtime.agent.protocols.opcua.certificates import application_uri, content
-from edgethermo_runtime.agent.protocols.opcua.sessions import Only, Sessions
+from edgethermo_runtime.agent.protocols.opcua.certificates import application_uri, content, trusted_clients
+from edgethermo_runtime.agent.protocols.opcua.sessions import (
+    Discovery,
+    Login,
+    Only,
+    Sessions,
+    hang_up_on_expired,
+)
 from edgethermo_runtime.agent.protocols.opcua.settings import Endpoint
 from edgethermo_runtime.interface import Output
 from edgethermo_runtime.stepping.rows import words_of
@@ -31,6 +37,7 @@ STATUS_CODES = {
 }
 TYPES = {"value": ua.VariantType.Float, "alarm": ua.VariantType.Boolean}
 """A label and the status are text."""
+UNITS_URI = "http://www.opcfoundation.org/UA/units/un/cefact"
 UNIT_CODES = {
     "°C": "CEL",
     "°F": "FAH",
@@ -69,11 +76,13 @@ class ResultServer:
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self.woken.wait(), 0.5)
                 self.woken.clear()
+                hang_up_on_expired(server.bserver.clients)
         finally:
             await server.stop()
 
     async def _configured(self) -> Server:
-        endpoint, server = self._endpoint, Server(Sessions(self._endpoint))
+        endpoint = self._endpoint
+        server = Server(Sessions(Login(endpoint, await trusted_clients(endpoint))))
         await server.init()
         server.set_endpoint(endpoint.url)
         server.set_server_name("edgethermo")
@@ -85,10 +94,7 @@ class ResultServer:
             await server.load_private_key(key.path_or_content, None, key.extension)
             policy, token = ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt, ua.UserNameIdentityToken
             # The library opens a plain channel for discovery, and would answer any request over it.
-            plain = SecurityPolicyFactory(
-                SecurityPolicyNone, ua.MessageSecurityMode.None_, permission_ruleset=Only(set())
-            )
-            server._policies.append(plain)
+            server._policies.append(SecurityPolicyFactory(Discovery, ua.MessageSecurityMode.None_))
         server.set_security_policy([policy], Only(set(USER_TYPES) - set(_CHANGING)))
         server.set_identity_tokens([token])
         await server.register_namespace(NAMESPACE)
@@ -112,7 +118,7 @@ class ResultServer:
             if earlier is None:
                 await _add_variable(parent, _node(asset, output), output)
             outputs[output.name] = output
-        time = datetime.fromtimestamp(now.time, timezone.utc)
+        time = datetime.fromtimestamp(now.time, timezone.utc) if now.time else None
         for name, output in outputs.items():
             value = (now.alarms if output.kind == "alarm" else now.values).get(name, EMPTY)
             await self._server.write_attribute_value(_node(asset, output), _data_value(output, value, time))
@@ -144,7 +150,9 @@ async def _add_variable(parent: Any, node: Any, output: Output) -> None:
     (await parent.session.add_nodes([item]))[0].StatusCode.check()
     if output.unit:
         code = int.from_bytes(UNIT_CODES[output.unit].encode(), "big") if output.unit in UNIT_CODES else -1
-        unit = ua.EUInformation(UnitId=code, DisplayName=ua.LocalizedText(output.unit))
+        unit = ua.EUInformation(
+            NamespaceUri=UNITS_URI, UnitId=code, DisplayName=ua.LocalizedText(output.unit)
+        )
         place = (
             ua.NodeId(f"{node.Identifier}/EngineeringUnits", INDEX),
             ua.QualifiedName("EngineeringUnits", 0),
@@ -152,7 +160,7 @@ async def _add_variable(parent: Any, node: Any, output: Output) -> None:
         await type(parent)(parent.session, node).add_property(*place, unit)
 
 
-def _data_value(output: Output, value: Value, time: datetime) -> Any:
+def _data_value(output: Output, value: Value, time: datetime | None) -> Any:
     shown: Any = None if math.isnan(value.number) else words_of(output).get(value.number, value.number)
     kind = TYPES.get(output.kind, ua.VariantType.String)
     variant = (

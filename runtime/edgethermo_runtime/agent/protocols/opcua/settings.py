@@ -1,5 +1,6 @@
 """The site file's OPC UA tables. Off loopback, a connection is encrypted and authenticated by default."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,12 @@ from edgethermo_runtime.agent.site import Source
 
 PORT = 4840
 KEYS = "host port secure cert_file key_file username password_file"
+NODE = re.compile(
+    r"(ns=(?P<ns>\d{1,5});|nsu=[^;]+;)?"
+    r"(i=(?P<i>\d{1,10})|s=.+|g=[\da-fA-F]{8}(-?[\da-fA-F]{4}){6}"
+    r"|b=(?=.)([A-Za-z\d+/]{4})*([A-Za-z\d+/]{2}(==|[A-Za-z\d+/]=))?)",
+    re.ASCII,
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,8 @@ class Endpoint:
     username: str | None
     password: str | None = field(repr=False)
     table: str
+    trusted_clients: tuple[Path, ...]
+    """A server's. With none, any certificate will do."""
 
     @property
     def url(self) -> str:
@@ -30,7 +39,7 @@ class Endpoint:
     def read(keys: Section, address: Address, *needed: str) -> "Endpoint":
         """`needed` are the keys besides a certificate that a secure connection must have."""
         needed = ("cert_file", "key_file", *needed)
-        given = [key for key in (*needed, "username", "password_file") if key in keys]
+        given = [key for key in (*needed, "username", "password_file", "trusted_clients") if key in keys]
         if keys.flag("secure", bool(given) or not address.is_loopback):
             for key in (key for key in needed if key not in keys):
                 raise keys.error(
@@ -43,7 +52,8 @@ class Endpoint:
             raise keys.error("password_file", "is empty")
         files = keys.file("cert_file"), keys.file("key_file")
         username = keys.text("username") if "username" in keys else None
-        return Endpoint(address, *files, username, keys.secret("password_file"), keys.prefix.rstrip("."))
+        password, table = keys.secret("password_file"), keys.prefix.rstrip(".")
+        return Endpoint(address, *files, username, password, table, keys.files("trusted_clients"))
 
 
 class Link(NamedTuple):
@@ -69,3 +79,10 @@ class Link(NamedTuple):
 class Node(Source):
     link: Link
     node: str
+
+
+def read_node_id(keys: Section) -> str:
+    parts = NODE.fullmatch(text := keys.text("node"))
+    if not parts or int(parts["ns"] or 0) >> 16 or int(parts["i"] or 0) >> 32:
+        raise keys.error("node", 'must be a node id, such as "ns=2;s=T1.Oil" or "nsu=urn:plant;i=1007"')
+    return text
