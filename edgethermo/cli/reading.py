@@ -19,6 +19,8 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "snap": (bool | None, "", "Move each stamp to the nearest tick, for a clock that jitters."),
     "start": (_ONE, "TIME", "Leave out readings before this ISO 8601 time."),
     "end": (_ONE, "TIME", "Leave out readings after this ISO 8601 time."),
+    "run_column": (_ONE, "COLUMN", "Rows with one value in this column are one independent run."),
+    "file_runs": (bool | None, "", "Each file is an independent run, whatever its times."),
     "decimal": (_ONE, ".|,", "The decimal mark. Settles numbers such as 1,234."),
     "missing": (_MANY, "CODE", "A word or number that means no reading, or COLUMN=CODE. Repeats."),
     "units": (_MANY, "COLUMN=UNIT", "The unit of a column whose header gives none. Repeats."),

@@ -37,6 +37,9 @@ class History:
     """Channels that have no readings of their own, but are what another channel reads in a later row."""
     runs: tuple[tuple[str, int], ...] = ()
     """Each run's name and first row. Empty for a history that is not made of runs."""
+    run_column: str = "run"
+    elapsed_s: float | None = None
+    """The unit in which the source counts time from a start. None where it has dates."""
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -12,6 +12,7 @@ COLUMNS = 4096
 CELLS = 250_000_000
 """In one table, and again in ticks times channels."""
 TICKS = 20_000_000
+RUNS = 10_000
 
 
 def require_table_fits(origin: str, rows: int, columns: int) -> None:

@@ -34,6 +34,9 @@ class ReadOptions(BaseModel):
     snap: bool = False
     start: str | None = None
     end: str | None = None
+    run_column: str | None = None
+    file_runs: bool | Literal["paused"] = False
+    """With "paused", dated files are runs only where clear pauses lie between them."""
     decimal: Literal[".", ","] | None = None
     missing: Texts = ()
     units: dict[str, str] = {}

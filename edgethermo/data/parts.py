@@ -1,6 +1,7 @@
 """One table's readings, signal by signal."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -10,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from edgethermo.data import limits
 from edgethermo.data.names import fold, namesakes, one_line, split_unit, words
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.saved import missing_entries, with_saved_columns
 from edgethermo.data.series import Series
-from edgethermo.data.table import Column, Doubles, Integers, ReadLog, Table, mask, most
-from edgethermo.data.time.stamps import SECOND, looks_like_time, names_time
+from edgethermo.data.table import Column, Doubles, Integers, Mask, ReadLog, Table, mask, most
+from edgethermo.data.time.stamps import DAY, HOUR, SECOND, looks_like_time, names_time
 from edgethermo.data.time.timeline import Timeline, find_time, read_timeline, require_times
 from edgethermo.data.units import convertible, symbol
 from edgethermo.data.values.numbers import decimal_mark, holds_numbers, read_numbers, spell
@@ -38,7 +40,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 @dataclass
 class Part:
-    """What one table adds to the readings."""
+    """What one table, or one run in it, adds to the readings."""
 
     log: ReadLog
     axis: Axis
@@ -48,6 +50,20 @@ class Part:
     """Columns of text."""
     offsets: dict[int, float] = field(default_factory=dict)
     """Some of those that the stamps state, by time."""
+    elapsed_s: float = 1.0
+    """The unit of its elapsed time."""
+    run: str | None = None
+    """Its rows' value in the run column."""
+    run_column: str | None = None
+    counter: tuple[float, float] | None = None
+    """The first and last of the table's own row numbers."""
+
+
+class StartsOver(BadInput):
+    """Time starts again within a table."""
+
+    run_column: str | None = None
+    """The column that changes just there."""
 
 
 @dataclass(frozen=True)
@@ -77,10 +93,13 @@ def side_by_side(table: Table, options: ReadOptions) -> list[Table]:
     return [replace(table, columns=pair) for pair in pairs]
 
 
-def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
+def read_parts(table: Table, options: ReadOptions, wanted: Wanted) -> list[Part]:
+    """One for each value of the run column, if there is one."""
     table = _where(table, options)
     options, log = with_saved_columns(table, options), table.log
     log.facts["rows"] = f"{len(table):,}"
+    run_column = table.column(options.run_column) if options.run_column else None
+    table, runs = _runs(table, run_column)
     time = find_time(table, options)
     if table.step_s and not (time.chosen or options.period):
         log.warn(f"the rows are {table.step_s:g} s apart, as the lines above them say. See --period.")
@@ -90,8 +109,8 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
     rest = [column for column in rest if column not in qualities]
     # Operating points keep their rows, unless each row is a single reading that only its time can place.
     is_timed = wanted.timed or options.tag_column or sum(map(holds_numbers, rest)) == 1
-    timeline = read_timeline(table, time.chosen, options) if time.chosen and is_timed else None
-    form = find_form(table, rest, timeline.stamps.wall if timeline else None, options)
+    timeline = read_timeline(table, time.chosen, options, runs.values()) if time.chosen and is_timed else None
+    form = find_form(table, rest, _apart(timeline, runs) if timeline else None, options)
     if not (wanted.timed or form.keys):
         timeline = None
 
@@ -99,11 +118,13 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
     before_time = (
         set(takewhile(lambda column: column not in time.chosen, table.columns)) if timeline else set()
     )
+    counter, longest = None, max(runs.values(), key=len)
     for column in [] if form.is_long else list(readings):
-        is_first = column in before_time
-        if _counts_rows(column, *readings[column], is_first, len(readings) > 1) or (
-            timeline and len(readings) > 1 and _repeats_time(column, *readings[column], timeline)
-        ):
+        values, unit = readings[column]
+        if _counts_rows(column, values[longest[:100_000]], unit, column in before_time, len(readings) > 1):
+            counter = (values[0], values[-1])
+            del readings[column]
+        elif timeline and len(readings) > 1 and _repeats_time(column, values, unit, timeline, longest):
             del readings[column]
     filled = np.zeros(len(table), bool)
     for values, _ in readings.values():
@@ -120,9 +141,12 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
         lack = "no row with a time that can be read" if readings else "no column of readings"
         raise BadInput(f"{table.origin} has {lack}. Its columns are: {shown}. See `--help`, Reading data.")
 
-    series = list(_split(table, form, timeline, rows, readings, wanted))
     if form.keys:
         log.facts["signals"] = "named by " + " and ".join(key.name for key in form.keys)
+        if timeline and timeline.is_elapsed and not (form.is_long or run_column):
+            log.warn(
+                f"each {form.keys[0].name!r} has channels of its own. If they are runs, see --run-column."
+            )
     used = {*readings, *form.keys, form.unit}
     unread = [column for column in rest if column not in used]
     for column in unread:
@@ -137,7 +161,45 @@ def read_part(table: Table, options: ReadOptions, wanted: Wanted) -> Part:
         log.facts["not read"] = ", ".join(ignored)
     axis: Axis = "rows" if timeline is None else "elapsed" if timeline.is_elapsed else "dates"
     zone, offsets = (timeline.zone, timeline.stated_offsets()) if timeline else (None, {})
-    return Part(log, axis, zone, series, ignored, offsets)
+    whole = Part(log, axis, zone, [], ignored, offsets, (timeline and timeline.elapsed_s) or 1.0)
+    whole.counter, whole.run_column = counter, run_column.name if run_column else None
+    parts = []
+    for name, own in runs.items() if wanted.timed else [(None, rows)]:
+        own = rows if len(runs) == 1 else own[timeline.stamps.valid[own]] if timeline else own
+        if len(own) and (series := list(_split(table, form, timeline, own, readings, wanted))):
+            parts.append(replace(whole, series=series, run=name))
+    return parts
+
+
+def _runs(table: Table, column: Column | None) -> tuple[Table, dict[str | None, Integers]]:
+    """The table without its run column, and the rows of each run in order of first appearance."""
+    if column is None:
+        return table, {None: np.arange(len(table))}
+    table = replace(table, columns=[other for other in table.columns if other is not column])
+    codes, texts = column.codes()
+    if len(texts) > limits.RUNS or len(texts) > max(2, len(table) / 2):
+        raise BadInput(
+            f"{table.origin}: {column.name!r} has {len(texts):,} values in {len(table):,} rows. A run needs "
+            f"several rows, and there may be {limits.RUNS:,} runs. Check --run-column."
+        )
+    if "" in texts:
+        unnamed = codes == texts.index("")
+        if unnamed.mean() > 0.5:
+            raise table.fault(int(unnamed.argmax()), f"{column.name!r} is empty. Name the run on every row.")
+        table.log.warn(f"no {column.name!r} on {table.places(unnamed)}: left out.")
+        table, codes = table.filter(~unnamed), codes[~unnamed]
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return table, {texts[codes[rows[0]]]: rows for rows in members if len(rows)}
+
+
+def _apart(timeline: Timeline, runs: dict[str | None, Integers]) -> Integers:
+    """Times that two rows share only if they are of one run."""
+    times = timeline.stamps.wall
+    if len(runs) > 1:
+        span, times = np.ptp(times[timeline.stamps.valid], keepdims=True) + 1, times.copy()
+        for number, rows in enumerate(runs.values()):
+            times[rows] += number * span
+    return times
 
 
 def _split(
@@ -243,9 +305,11 @@ def _counts_rows(column: Column, values: Doubles, unit: str | None, is_first: bo
     )
 
 
-def _repeats_time(column: Column, values: Doubles, unit: str | None, timeline: Timeline) -> bool:
+def _repeats_time(
+    column: Column, values: Doubles, unit: str | None, timeline: Timeline, run: Integers
+) -> bool:
     """Whether a column is the time again, since an epoch or since the start."""
-    rows = np.arange(0, len(values), len(values) // 1000 + 1)
+    rows = run[:: len(run) // 1000 + 1]
     rows = rows[timeline.stamps.valid[rows] & ~np.isnan(values[rows])]
     seconds, numbers = timeline.stamps.wall[rows] / SECOND, values[rows]
     if len(rows) < 5 or not np.ptp(seconds) or not np.ptp(numbers):
@@ -256,7 +320,7 @@ def _repeats_time(column: Column, values: Doubles, unit: str | None, timeline: T
     if np.ptp(numbers / rate - seconds) > slack:
         return False
     is_named = names_time(column.name) or (bool(unit) and convertible(unit or "", "s"))
-    is_far_or_fast = numbers.min() > 3e4 or (numbers.min() == 0 and np.ptp(numbers) > 2 * len(values))
+    is_far_or_fast = numbers.min() > 3e4 or (numbers.min() == 0 and np.ptp(numbers) > 2 * len(run))
     return is_named or bool(not unit and is_far_or_fast and np.isclose(rate, _PER_SECOND, 0.01, 0).any())
 
 
@@ -273,10 +337,34 @@ def _in_order(
     if (steps > 0).sum() < (steps < 0).sum():
         table.log.facts["order"] = "newest first"
         times, rows, steps = times[::-1], rows[::-1], -steps[::-1]
-    restarts = -steps > np.ptp(times) / 4
-    if timeline.is_elapsed and 0 < restarts.sum() < len(steps) / 20:
-        raise table.fault(
-            rows[restarts.argmax() + 1], "the elapsed time starts again. Put each run in its own file."
-        )
+    # Rows out of order and a repeated hour fall back by a little, and a new run to about where it began.
+    restarts = -steps > (times[:-1] - times.min()) / 2
+    if not timeline.is_elapsed:
+        restarts &= (times[1:] == times[0]) & (-steps > HOUR if times[0] % DAY else True)
+        restarts &= _differ(table, rows[0], rows[1:], restarts)
+    if 0 < restarts.sum() < len(steps) / 5 and (steps < 0).sum() < len(steps) / 5:
+        raise _starts_over(table, rows, restarts)
     order = np.argsort(times, kind="stable")
     return times[order], rows[order]
+
+
+def _differ(table: Table, first: int, rows: Integers, asked: Mask) -> bool:
+    """Whether any of the rows asked about differs from the first: an export may hold everything twice."""
+    others = rows[asked][:10].tolist()
+    return any(column.cells[row] != column.cells[int(first)] for column in table.columns for row in others)
+
+
+def _starts_over(table: Table, rows: Integers, restarts: Mask) -> StartsOver:
+    def tells_runs(column: Column) -> bool:
+        changes = np.diff(column.codes()[0][rows]) != 0
+        return bool(changes[restarts].all() and changes.sum() <= 2 * restarts.sum())
+
+    name = next((c.name for c in table.columns if len(set(c.sample)) < 100 and tells_runs(c)), None)
+    advice = (
+        f"If each {name!r} is a run, add --run-column {shlex.quote(name)}."
+        if name
+        else ("Name the --run-column that tells the runs apart, or put each run in its own file.")
+    )
+    error = StartsOver(str(table.fault(rows[restarts.argmax() + 1], f"the time starts again. {advice}")))
+    error.run_column = name
+    return error

@@ -1,8 +1,7 @@
 """The readings of several files as one set of series, stacked and joined on time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,8 @@ import pandas as pd
 from edgethermo.data.files.sources import expand, read_tables
 from edgethermo.data.names import fold, match_column, split_unit, stem
 from edgethermo.data.options import Data, ReadOptions
-from edgethermo.data.parts import Axis, Part, Wanted, read_part, side_by_side
+from edgethermo.data.parts import Axis, Part, Wanted, read_parts, side_by_side
+from edgethermo.data.runs import Run, group_parts, lay_end_to_end
 from edgethermo.data.saved import missing_entries
 from edgethermo.data.series import Series
 from edgethermo.data.table import Integers, ReadLog
@@ -37,7 +37,12 @@ class Readings:
     overall: ReadLog
     """What concerns the sources together."""
     ignored: list[str]
-    sentinels: dict[str, dict[float, int]]
+    sentinels: dict[str, dict[float, int]] = field(default_factory=dict)
+    runs: list[Run] = field(default_factory=list)
+    """Empty unless the readings are made of runs, whose times are then shifted to lie end to end."""
+    run_column: str = "run"
+    elapsed_s: float | None = None
+    """The unit in which the sources count time from a start. None for dates."""
 
     @property
     def warnings(self) -> list[str]:
@@ -68,30 +73,34 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
     for part in parts:
         if wanted.wall_clock and not wanted.zone and part.zone == "UTC":
             part.log.warn("the times are UTC, and the model's are a local wall clock. See --zone.")
-    if first.axis != "dates":
-        _one_after_another(parts)
     logs = list({id(part.log): part.log for part in parts}.values())
     overall = ReadLog(logs[0].origin + (f" and {len(logs) - 1} more" if len(logs) > 1 else ""))
-    series = _merge(parts, options, wanted)
     zone = None if wanted.wall_clock or first.axis != "dates" else wanted.zone or _zone(parts, overall)
-    ignored = [name for part in parts for name in part.ignored]
+    readings = Readings([], first.axis, zone, logs, overall, [name for p in parts for name in p.ignored])
+    if first.axis != "dates":
+        readings.elapsed_s = first.elapsed_s if all(p.elapsed_s == first.elapsed_s for p in parts) else 1.0
+    groups = group_parts(parts, options)
+    if groups[0].name:
+        _trim(readings, options, [[one for part in group.parts for one in part.series] for group in groups])
+        groups = [g for g in groups if any(len(one.times) for part in g.parts for one in part.series)]
+        parts = [replace(p, series=[s for s in p.series if len(s.times)]) for g in groups for p in g.parts]
+        readings.runs = lay_end_to_end(groups)
+        readings.run_column = next((part.run_column for part in parts if part.run_column), "run")
+    series = readings.series = _merge(parts, options, wanted)
     # A channel's code in training, such as 85, is an ordinary reading in another unit.
     units = {stem(channel.name): channel.unit for channel in wanted.channels}
     alike = [one.name for one in series if one.unit in (None, units.get(stem(one.name)) or one.unit)]
     # Where a model has learnt a channel's rules, they alone say what is a code, as they do on a device.
     learnt = {stem(channel.name) for channel in wanted.channels if channel.rules != Rules()}
     kept = [f"{name}=keep" for name in alike if stem(name) in learnt]
-    sentinels = remove_sentinels(series, (*missing_entries(options, alike), *kept), overall)
-    readings = Readings(series, first.axis, zone, logs, overall, ignored, sentinels)
+    readings.sentinels = remove_sentinels(series, (*missing_entries(options, alike), *kept), overall)
     if readings.sentinels:
         codes = sorted({code for counts in readings.sentinels.values() for code in counts})
         total = sum(sum(counts.values()) for counts in readings.sentinels.values())
         shown = ", ".join(f"{code:g}" for code in codes[:5])
         overall.warn(f"{shown} stands for no reading in {total:,} cells. See --missing.")
-    if options.start or options.end:
-        _keep_between(readings, *(_bound(readings, options, key) for key in ("start", "end")))
-    if readings.axis == "dates":
-        _drop_strays(readings)
+    if not readings.runs:
+        _trim(readings, options, [series])
     return readings
 
 
@@ -112,55 +121,28 @@ def _zone(parts: list[Part], overall: ReadLog) -> str | None:
 def _parts(sources: Data, options: ReadOptions, wanted: Wanted) -> list[Part]:
     """A part per table. A file whose dates are ambiguous takes the order that the other files agree on."""
 
-    def read(source: Path | pd.DataFrame, options: ReadOptions) -> list[Part]:
-        tables = read_tables(source, options)
-        return [
-            read_part(table, options, wanted) for whole in tables for table in side_by_side(whole, options)
-        ]
+    def read(at: int, options: ReadOptions) -> list[Part]:
+        wholes = read_tables(expanded[at], options, (at + 1) * (len(expanded) > 1))
+        tables = [table for whole in wholes for table in side_by_side(whole, options)]
+        return [part for table in tables for part in read_parts(table, options, wanted)]
 
     expanded = expand(sources)
     found: list[list[Part] | AmbiguousDates] = []
-    for source in expanded:
+    for at in range(len(expanded)):
         try:
-            found.append(read(source, options))
+            found.append(read(at, options))
         except AmbiguousDates as doubt:
             found.append(doubt)
     settled = [part for parts in found if isinstance(parts, list) for part in parts]
     orders = {part.log.facts.get("date order") for part in settled} - {None}
     ordered = []
-    for source, parts in zip(expanded, found, strict=True):
+    for at, parts in enumerate(found):
         if isinstance(parts, AmbiguousDates):
             if len(orders) != 1:
                 raise parts
-            parts = read(source, options.model_copy(update={"date_order": next(iter(orders))}))
+            parts = read(at, options.model_copy(update={"date_order": next(iter(orders))}))
         ordered += parts
     return ordered
-
-
-def _one_after_another(parts: list[Part]) -> None:
-    """Files without dates follow those before them that have the same signals, and lie beside the others."""
-    ends: dict[str, tuple[int, int]] = {}
-    for part in parts:
-        first, last = min(one.times[0] for one in part.series), max(one.times[-1] for one in part.series)
-        names = [stem(one.name) for one in part.series]
-        start, end = max((ends[name] for name in names if name in ends), key=max, default=(first, first - 1))
-        shift = 0
-        if part.axis == "rows":
-            shift = end + 1 - first
-        elif first <= end:
-            # A gap keeps one run from leading into the next, and whole minutes keep the ticks in step.
-            shift = -(-(end - first + (end - start) // 4) // (60 * SECOND)) * 60 * SECOND
-            part.log.facts["run"] = f"placed {shift / SECOND:g} s after its own times"
-        for one in part.series:
-            one.times = one.times + shift if shift else one.times
-        ends |= dict.fromkeys(names, (first + shift, last + shift))
-    if parts[0].axis == "rows" and len({end for _, end in ends.values()}) > 1 and len(parts) > 1:
-        beside = [{stem(one.name) for one in part.series} for part in parts]
-        if not set.intersection(*beside):
-            raise BadInput(
-                f"{parts[0].log.origin} and {parts[-1].log.origin} have different columns, different "
-                "lengths and no time column, so their rows cannot be matched. Check --time-column."
-            )
 
 
 def _merge(parts: list[Part], options: ReadOptions, wanted: Wanted) -> list[Series]:
@@ -226,7 +208,8 @@ def _stack(group: list[tuple[Part, Series]], wanted: Wanted) -> Series:
         if _clash(one, following):
             raise BadInput(
                 f"{part.log.origin} and {next_part.log.origin} give different readings of "
-                f"{first.name!r} for the same times. If they are different assets, read one at a time."
+                f"{first.name!r} for the same times. If they are different assets, read one at a time. "
+                "If they are runs, add --file-runs."
             )
     times = np.concatenate([one.times for _, one in ordered])
     order = np.argsort(times, kind="stable")
@@ -255,14 +238,23 @@ def _bound(readings: Readings, options: ReadOptions, key: str) -> int | None:
     return round(Clock(Timing(1.0, 0.0, readings.zone)).seconds(stamp) * SECOND)
 
 
-def _keep_between(readings: Readings, start: int | None, end: int | None) -> None:
-    for one in readings.series:
+def _trim(readings: Readings, options: ReadOptions, runs: list[list[Series]]) -> None:
+    """Keeps what lies between --start and --end, less stray stamps. Each run is still at its own times."""
+    start, end = (_bound(readings, options, key) for key in ("start", "end"))
+    for series in runs if readings.axis == "dates" else ():
+        if options.start or options.end:
+            _keep_between(series, start, end)
+        _drop_strays(series, readings.overall)
+    if not any(len(one.times) for series in runs for one in series):
+        raise BadInput(f"{readings.overall.origin} has no readings between --start and --end.")
+
+
+def _keep_between(series: list[Series], start: int | None, end: int | None) -> None:
+    for one in series:
         first = 0 if start is None else np.searchsorted(one.times, start)
         last = len(one.times) if end is None else np.searchsorted(one.times, end, "right")
         one.times, one.values = one.times[first:last], one.values[first:last]
         one.raw = None if one.raw is None else one.raw[first:last]
-    if not any(len(one.times) for one in readings.series):
-        raise BadInput(f"{readings.overall.origin} has no readings between --start and --end.")
 
 
 def all_times(series: list[Series]) -> Integers:
@@ -275,11 +267,11 @@ def all_times(series: list[Series]) -> Integers:
     return times[np.diff(times, prepend=times[:1] - 1) > 0]
 
 
-def _drop_strays(readings: Readings) -> None:
+def _drop_strays(series: list[Series], log: ReadLog) -> None:
     """A few stamps years away from all the others come from a clock that was not set."""
-    times = all_times(readings.series)
+    times = all_times(series)
     few = min(max(3, len(times) // 100), (len(times) - 1) // 4)
-    if not few:
+    if few < 1:
         return
     gaps = np.flatnonzero(np.diff(times) > max(366 * DAY, times[-1 - few] - times[few]))
     first = max((gap + 1 for gap in gaps if gap < few), default=0)
@@ -287,5 +279,5 @@ def _drop_strays(readings: Readings) -> None:
     if strays := len(times) - (last + 1 - first):
         example = np.datetime_as_string(np.datetime64(int(times[0 if first else -1]), "us"), "s")
         count = "a stray stamp" if strays == 1 else f"{strays:,} stray stamps"
-        readings.overall.warn(f"left out {count} far from all the others: {example}.")
-        _keep_between(readings, times[first], times[last])
+        log.warn(f"left out {count} far from all the others: {example}.")
+        _keep_between(series, times[first], times[last])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from edgethermo.data.names import fold, match_column, namesakes, split_unit
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.parts import Wanted
 from edgethermo.data.readings import Readings, all_times, read_readings
+from edgethermo.data.runs import Run, cuts
 from edgethermo.data.series import Series
 from edgethermo.data.table import Integers, ReadLog
 from edgethermo.data.time.grid import (
@@ -20,7 +22,6 @@ from edgethermo.data.time.grid import (
     clock_input,
     find_period,
     find_phase,
-    from_nearest_tick,
     just_misses_ticks,
     ticks_of,
 )
@@ -75,13 +76,15 @@ def read_history(
 
 
 def read_for_training(
-    sources: Data, options: ReadOptions, columns: Sequence[str], share: float
+    sources: Data, options: ReadOptions, columns: Sequence[str], share: float, *, paused_runs: bool = False
 ) -> tuple[History, Callable[[Sequence[Channel]], History]]:
     """A first look at a history, and a way to sample it again once its channels' rules are known.
 
-    The first look's rules hold the codes for no reading. Only the first `share` of the time decides them
-    and the grid.
+    The first look's rules hold the codes for no reading. Only the first `share` of the rows, end to end,
+    decides them and the grid. With `paused_runs`, dated files with clear pauses between them are runs.
     """
+    if paused_runs and not options.file_runs:
+        options = options.model_copy(update={"file_runs": "paused"})
     readings = read_readings(sources, options, Wanted())
     chosen = _choose(readings, (), columns)
     history = sample(readings, chosen, options, None, share)
@@ -114,6 +117,7 @@ def sample(
     """
     origin = readings.overall.origin
     period = round(parse_duration(options.period) * SECOND) if options.period else None
+    runs = readings.runs or [Run("", 0, 0)]
     if readings.axis == "rows":
         if not (period or timing):
             raise BadInput(
@@ -125,46 +129,79 @@ def sample(
             readings.overall.warn(
                 f"no time column, so the rows count as {format_duration(step / SECOND)} apart."
             )
-        series = [replace(one, times=start + one.times * (period or step)) for one in series]
+        step, start = period or step, 0 if readings.runs else start
+        series = [replace(one, times=start + one.times * step) for one in series]
+        runs = [Run(run.name, run.start * step, run.shift * step) for run in runs]
     elif timing and period and period != round(timing.period_s * SECOND):
         raise BadInput(f"The model's period is {format_duration(timing.period_s)}. Leave out --period.")
     times = all_times(series)
     if crowded := next(filter(_is_crowded, series), None):
         readings.overall.warn(
             f"most stamps have several readings of {crowded.name!r}, which are averaged. If they are of "
-            "different signals, name the --tag-column."
+            "different signals, name the --tag-column, and if of different runs, the --run-column."
         )
+    follow_jitter = (period is None or readings.axis == "elapsed") and not options.snap
+    # Each run with any of these readings, and their times as its source has them.
+    runs = [run for run, cut in zip(runs, cuts(runs, times), strict=True) if cut.stop > cut.start]
+    stamps = [times[cut] - run.shift for run, cut in zip(runs, cuts(runs, times), strict=True)]
     if timing is None:
-        follow_jitter = (period is None or readings.axis == "elapsed") and not options.snap
         until = _end_of(times, share)
         if not (period := period or find_period([_up_to(one, until) for one in series])):
             raise BadInput(f"{origin} has readings at one time only. A history needs many.")
-        phase = find_phase(times[times <= until], period, follow_jitter)
+        phase = find_phase(stamps[0][stamps[0] + runs[0].shift <= until], period, follow_jitter)
         timing = Timing(period / SECOND, phase / SECOND, readings.zone)
     elif (own := find_period(series) or 0) > 1.5 * timing.period_s * SECOND:
         readings.overall.warn(
             f"the readings are {format_duration(own / SECOND)} apart and the model's period is "
             f"{format_duration(timing.period_s)}, so many ticks have none."
         )
-    if options.snap:
-        series = [replace(one, times=one.times - from_nearest_tick(one.times, timing)) for one in series]
-        times = all_times(series)
-    elif just_misses_ticks(times, timing):
+    grids = [_own_grid(own, timing, follow_jitter) for own in stamps] if readings.runs else [timing]
+    if not options.snap and any(map(just_misses_ticks, stamps, grids)):
         readings.overall.warn(
             "some stamps come just after a tick, and so count for the next one, as they do on a device. "
             "If that is the jitter of a clock, --snap moves each to the nearest tick."
         )
-
-    first, last = ticks_of(times[[0, -1]], timing).tolist()
-    length = last - first + 1
+    ends = [ticks_of(own[[0, -1]], grid, options.snap) for own, grid in zip(stamps, grids, strict=True)]
+    *starts, length = accumulate((int(last - first) + 1 for first, last in ends), initial=0)
     _require_grid_fits(readings, times, length, len(series), timing)
+
+    def slots_of(times: Integers) -> Integers:
+        return np.concatenate(
+            [
+                ticks_of(times[cut] - run.shift, grid, options.snap) + (start - first)
+                for run, cut, grid, (first, _), start in zip(
+                    runs, cuts(runs, times), grids, ends, starts, strict=True
+                )
+            ]
+        )
+
     samples = np.empty((length, len(series)), np.float32)
     for at, one in enumerate(series):
         if at == 0 or one.times is not series[at - 1].times:
-            slots = ticks_of(one.times, timing) - first
+            slots = slots_of(one.times)
         samples[:, at] = _samples(one, slots, length, rejected)
-    ticks = timing.phase_s + np.arange(first, last + 1) * timing.period_s
-    return History(tuple(map(channel_of, series)), samples, timing, ticks, clock_input(ticks, timing.zone))
+    ticks = np.concatenate(
+        [
+            grid.phase_s + np.arange(first, last + 1) * grid.period_s
+            for grid, (first, last) in zip(grids, ends, strict=True)
+        ]
+    )
+    return History(
+        tuple(map(channel_of, series)),
+        samples,
+        timing,
+        ticks,
+        clock_input(ticks, timing.zone),
+        runs=tuple((run.name, start) for run, start in zip(runs, starts, strict=True) if run.name),
+        run_column=readings.run_column,
+        elapsed_s=readings.elapsed_s,
+    )
+
+
+def _own_grid(stamps: Integers, timing: Timing, follow_jitter: bool) -> Timing:
+    """A run whose stamps are regular keeps them, even between the ticks of the others."""
+    period, phase = round(timing.period_s * SECOND), round(timing.phase_s * SECOND)
+    return timing._replace(phase_s=find_phase(stamps, period, follow_jitter, phase) / SECOND)
 
 
 def _end_of(times: Integers, share: float) -> int:

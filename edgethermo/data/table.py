@@ -33,6 +33,8 @@ class ReadLog:
     facts: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     """What was left out or assumed. Every command prints these."""
+    stem: str = ""
+    """What the source is called as a run."""
 
     def warn(self, message: str) -> None:
         self.warnings.append(f"{self.origin}: {message}")

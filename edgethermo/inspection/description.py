@@ -12,8 +12,9 @@ from scipy.sparse.csgraph import connected_components
 from edgethermo.data.history import History
 from edgethermo.data.names import stem
 from edgethermo.data.options import Data, ReadOptions
-from edgethermo.data.parts import Wanted
-from edgethermo.data.readings import Readings, read_readings
+from edgethermo.data.parts import StartsOver, Wanted
+from edgethermo.data.readings import Readings, all_times, read_readings
+from edgethermo.data.runs import Run, cuts
 from edgethermo.data.sampling import sample, sample_points
 from edgethermo.data.series import Series
 from edgethermo.data.table import Mask
@@ -70,6 +71,14 @@ class Copies:
     reason: str
 
 
+@dataclass(frozen=True)
+class RunDescription:
+    name: str
+    ticks: int
+    start: str | None = None
+    end: str | None = None
+
+
 @dataclass
 class Description:
     """Times are ISO 8601. Without a time column or a period, they and the period are None."""
@@ -82,6 +91,8 @@ class Description:
     period_s: float | None = None
     zone: str | None = None
     ticks: int | None = None
+    runs: list[RunDescription] = field(default_factory=list)
+    run_column: str | None = None
     repeated_stamps: int = 0
     gaps: Stretches = field(default_factory=Stretches)
     """Ticks at which no channel has a reading."""
@@ -93,7 +104,14 @@ class Description:
 
 def describe(sources: Data, options: ReadOptions = _DEFAULTS) -> Description:
     """How files or data frames are read, and their period, gaps, doubtful stretches and copies."""
-    readings = read_readings(sources, options, Wanted())
+    try:
+        readings = read_readings(sources, options, Wanted())
+    except StartsOver as fault:
+        if options.run_column or not fault.run_column:
+            raise
+        described = describe(sources, options.model_copy(update={"run_column": fault.run_column}))
+        described.warnings.insert(0, f"{fault} It is read so here.")
+        return described
     series = [one for one in readings.series if not np.isnan(one.values).all()]
     if not series:
         raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
@@ -101,9 +119,16 @@ def describe(sources: Data, options: ReadOptions = _DEFAULTS) -> Description:
         sources=[{"name": log.origin, **log.facts} for log in readings.logs],
         channels={one.name: _channel(one, readings) for one in readings.series},
         warnings=readings.warnings,
+        run_column=options.run_column,
     )
     if readings.axis != "rows":
-        present = [one.times[~np.isnan(one.values)][[0, -1]] for one in series]
+        runs = readings.runs or [Run("", 0, 0)]
+        present = [
+            times[cut][[0, -1]] - run.shift
+            for times in (one.times[~np.isnan(one.values)] for one in series)
+            for run, cut in zip(runs, cuts(runs, times), strict=True)
+            if cut.stop > cut.start
+        ]
         description.start, description.end = (
             readings.stamp(int(t)) for t in (np.min(present), np.max(present))
         )
@@ -113,6 +138,10 @@ def describe(sources: Data, options: ReadOptions = _DEFAULTS) -> Description:
         description.warnings.append(
             "There is no time column. To train on it as a history, give its --period."
         )
+        description.runs = [
+            RunDescription(run.name, cut.stop - cut.start)
+            for run, cut in zip(readings.runs, cuts(readings.runs, all_times(series)), strict=True)
+        ]
         points = sample_points(series)
         description.copies = _copies(points.names, points.samples)
     else:
@@ -143,8 +172,12 @@ def _describe_ticks(description: Description, history: History) -> None:
         return Stretches(len(starts), int(np.count_nonzero(flags)), longest)
 
     description.period_s, description.ticks = history.timing.period_s, len(history)
-    description.start = description.start or clock.stamp(history.times[0])
-    description.end = description.end or clock.stamp(history.times[-1])
+    if not description.start:
+        description.start, description.end = map(clock.stamp, (history.times.min(), history.times.max()))
+    description.runs = [
+        RunDescription(name, rows.stop - rows.start, *map(clock.stamp, history.times[rows][[0, -1]]))
+        for (name, _), rows in zip(history.runs, history.spans, strict=False)
+    ]
     description.gaps = stretches(np.asarray(np.isnan(history.samples).all(axis=1)))
 
     def check(name: str, column: Floats) -> None:

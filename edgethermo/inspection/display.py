@@ -59,11 +59,14 @@ def _data(data: Document) -> Iterator[RenderableType]:
                 "time": f"{data['start']} to {data['end']}",
                 "zone": data["zone"] or "none stated: local wall clock",
                 "period": f"{format_duration(period)}, {data['ticks']:,} ticks",
+                "runs": _runs(data["runs"]),
                 "gaps": _stretches(data["gaps"], period) or "none",
                 "repeats": repeated and f"{repeated:,} stamps repeat; their readings are averaged",
             }
         )
         yield ""
+    elif data["runs"]:
+        yield from (_facts({"runs": _runs(data["runs"])}), "")
     channels = data["channels"]
     yield grid(
         ["Channel", "Unit", "Readings", "Min", "Mean", "Max", "Missing"],
@@ -111,6 +114,14 @@ def _section(title: str, lines: Sequence[str]) -> Iterator[RenderableType]:
 
 def _few(names: Sequence[str]) -> str:
     return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def _runs(runs: Sequence[Document]) -> str:
+    if not runs:
+        return ""
+    ticks = sorted({min(run["ticks"] for run in runs), max(run["ticks"] for run in runs)})
+    names = _few([run["name"] for run in runs])
+    return f"{len(runs):,}, of {' to '.join(map('{:,}'.format, ticks))} ticks: {names}"
 
 
 def _share(ticks: int | None, data: Document) -> str:

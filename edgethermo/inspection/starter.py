@@ -67,6 +67,7 @@ def _starter(data: Mapping[str, Any], reading: ReadOptions) -> str:
     lines += ["", "[data]"]
     if not period:
         lines.append('# period = "1h"  # needed, as there is no time column')
+    reading = reading.model_copy(update={"run_column": data["run_column"]})
     lines += [f"{key} = {_toml(value)}" for key, value in reading.model_dump(exclude_defaults=True).items()]
     return "\n".join(lines) + "\n"
 

@@ -1,7 +1,9 @@
 """Replays a history through a model or a bundle, with the answers that a device would have given."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,18 +15,20 @@ from edgethermo.config import Config, reading_of
 from edgethermo.data import Data, ReadOptions, read_history
 from edgethermo.data.files.sources import expand
 from edgethermo.data.history import History
+from edgethermo.data.table import Doubles
 from edgethermo.progress import note, track
 from edgethermo_export.atomic import atomic_file
 from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import STATUSES, Interface
-from edgethermo_runtime.stepping.clock import find_zone
-from edgethermo_runtime.stepping.rows import RowFormat
+from edgethermo_runtime.stepping.clock import Clock, find_zone
+from edgethermo_runtime.stepping.rows import RowFormat, text_cell
 
 if TYPE_CHECKING:
     import pandas as pd
 
 BLOCK_ROWS = 4096
+_NUMBER = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?"
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,17 @@ class Replayed:
     """`[rows, outputs]`"""
 
     def write(self, path: Path) -> None:
-        """The same CSV text as `edgethermo-device run` gives."""
-        form = RowFormat(self.interface)
+        """The same CSV text as `edgethermo-device run` gives, but that runs have their names and times."""
+        history, is_runs = self.history, bool(self.history.runs)
+        form = RowFormat(self.interface._replace(timing=None) if is_runs else self.interface)
         with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            file.write(form.header())
+            file.write(f"{text_cell(history.run_column)},time," * is_runs + form.header())
             for start in range(0, len(self.outputs), BLOCK_ROWS):
                 rows = slice(start, start + BLOCK_ROWS)
-                file.write(form.rows(self.history.times[rows].tolist(), self.outputs[rows].ravel().tolist()))
+                text = form.rows(history.times[rows].tolist(), self.outputs[rows].ravel().tolist())
+                if is_runs:
+                    text = "".join(map("{},{}\n".format, _labels(history[rows]), text.split("\n")))
+                file.write(text)
 
     def frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -52,14 +60,38 @@ class Replayed:
                 frame[output.name] = frame[output.name].map(dict(enumerate(words))).astype("str")
             elif output.kind == "alarm":
                 frame[output.name] = frame[output.name].astype(int)
-        if timing := self.interface.timing:
+        history = self.history
+        if history.runs and history.elapsed_s:
+            frame.insert(0, "time", _elapsed(history))
+        elif timing := self.interface.timing:
             times = pd.to_datetime(np.round(self.history.times * 1e6).astype(np.int64), unit="us")
             frame.insert(
                 0,
                 "time",
                 times.tz_localize("UTC").tz_convert(find_zone(timing.zone)) if timing.zone else times,
             )
+        if history.runs:
+            names = pd.Series([name for name, _ in history.runs])
+            names = pd.to_numeric(names) if names.str.fullmatch(_NUMBER).all() else names
+            frame.insert(0, history.run_column, names.to_numpy()[history.run_of_row], allow_duplicates=True)
         return frame
+
+
+def _elapsed(history: History) -> Doubles:
+    """In the source's own unit, so that the rows can be joined to it."""
+    return np.round(np.round(history.times, 6) / (history.elapsed_s or 1), 9)
+
+
+def _labels(history: History) -> Iterator[str]:
+    """Each row's run and time, as two cells."""
+    assert history.timing is not None
+    for (name, _), rows in zip(history.runs, history.spans, strict=True):
+        run, cell = history[rows], name if re.fullmatch(_NUMBER, name) else text_cell(name)
+        if run.elapsed_s:
+            yield from (f"{cell},{time:.15g}" for time in _elapsed(run).tolist())
+        else:
+            clock = Clock(history.timing._replace(phase_s=round(run.times[0] % 1, 6)))
+            yield from (f"{cell},{clock.stamp(time)}" for time in run.times.tolist())
 
 
 def run(
@@ -72,6 +104,8 @@ def run(
     reading: ReadOptions | None = None,
 ) -> "pd.DataFrame":
     """A row per tick: `time`, the outputs and `status`. With `output`, it also writes them as CSV.
+
+    Each independent run starts afresh, and a first column then names it.
 
     A model folder runs on the reference interpreter, and a bundle on the runtime. `settings` replaces the
     defaults of alarm levels and delays, by name. Of `config`, only the `[data]` table counts.
@@ -105,10 +139,11 @@ def _on_runtime(bundle: Path, data: Data, settings: Mapping[str, float], reading
     if stream.runner.notice:
         note(stream.runner.notice)
     history = read_history(data, reading.for_model(stream.bundle.manifest.provenance), like=stream.interface)
-    outputs = stream.runner.replay(
-        np.ascontiguousarray(history.inputs(stream.interface.channels), np.float32)
-    )
-    return Replayed(stream.interface, history, np.frombuffer(outputs, np.float32).reshape(len(history), -1))
+    inputs, outputs = np.ascontiguousarray(history.inputs(stream.interface.channels), np.float32), []
+    for rows in history.spans:
+        stream.runner.reset()
+        outputs.append(np.frombuffer(stream.runner.replay(inputs[rows]), np.float32))
+    return Replayed(stream.interface, history, np.concatenate(outputs).reshape(len(history), -1))
 
 
 def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], reading: ReadOptions) -> Replayed:
@@ -122,6 +157,11 @@ def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], readi
         program, np.array([*setting_values(program.interface, settings).values()], np.float32)
     )
     history = read_history(data, reading.for_model(model.provenance), like=program.interface)
-    blocks = np.array_split(history.inputs(program.interface.channels), len(history) // 256 + 1)
-    outputs = [reference.replay(block) for block in track(blocks, "Running")]
+    inputs, outputs = history.inputs(program.interface.channels), []
+    starts, fresh = set(history.starts), dict(reference.state)
+    edges = sorted({*starts, *range(0, len(history), 256), len(history)})
+    for first, end in track(list(pairwise(edges)), "Running"):
+        if first in starts:
+            reference.state = dict(fresh)
+        outputs.append(reference.replay(inputs[first:end]))
     return Replayed(program.interface, history, np.concatenate(outputs))

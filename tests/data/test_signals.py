@@ -326,15 +326,6 @@ def test_two_assets_files_are_not_averaged_together(clean, read):
         read(clean, clean.assign(oil=clean["oil"] + 5))
 
 
-def test_runs_in_elapsed_time_follow_each_other_across_a_gap(read):
-    runs = [pd.DataFrame({"Time": range(100), "T1": level}) for level in (20.0, 30.0)]
-    values = read(*runs).column("T1")
-    assert values[~np.isnan(values)].tolist() == [20] * 100 + [30] * 100
-    assert np.isnan(values[100:120]).all()
-    with pytest.raises(BadInput, match="line 102: the elapsed time starts again"):
-        read(pd.concat(runs))
-
-
 def test_a_pattern_stacks_files_without_time_in_natural_order(tmp_path):
     for number in (10, 2, 1):
         (tmp_path / f"part{number}.csv").write_text(f"oil\n{number}\n{number}\n")

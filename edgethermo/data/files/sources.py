@@ -40,11 +40,11 @@ def expand(sources: Data) -> list[Path | pd.DataFrame]:
     return list(found.values())
 
 
-def read_tables(source: Path | pd.DataFrame, options: ReadOptions) -> list[Table]:
-    """One table, or one for each sheet of readings in a workbook."""
+def read_tables(source: Path | pd.DataFrame, options: ReadOptions, number: int = 0) -> list[Table]:
+    """One table, or one for each sheet of readings in a workbook. `number` tells data frames apart."""
     if isinstance(source, pd.DataFrame):
-        return [_from_frame(source)]
-    log = ReadLog(str(source))
+        return [_from_frame(source, number)]
+    log = ReadLog(str(source), stem=_stem(source))
     with source.open("rb") as file:
         compression = _COMPRESSIONS.get(source.suffix.lower())
         stream = pa.CompressedInputStream(file, compression) if compression else file
@@ -63,6 +63,10 @@ def read_tables(source: Path | pd.DataFrame, options: ReadOptions) -> list[Table
         except (pa.ArrowException, OSError) as error:
             raise BadInput(f"{source} cannot be read ({error}). Copy or export it again.") from None
     return [lay_out(cells, options.header_row, log, "line")]
+
+
+def _stem(path: Path) -> str:
+    return (Path(path.stem) if path.suffix.lower() in _COMPRESSIONS else path).stem
 
 
 def _paths(source: Path) -> list[Path]:
@@ -86,6 +90,7 @@ def _from_workbook(path: Path, options: ReadOptions) -> Iterator[Table]:
     tables, faults = [], []
     for name, cells in sheets.items():
         log = ReadLog(f"{path} [{name.strip()}]" if len(sheets) > 1 else str(path))
+        log.stem = f"{_stem(path)}/{name.strip()}" if len(sheets) > 1 else _stem(path)
         log.facts |= {"format": "workbook", "sheet": name.strip()}
         try:
             tables.append(lay_out(cells, options.header_row, log, "row"))
@@ -116,8 +121,9 @@ def _from_parquet(path: Path, log: ReadLog) -> Table:
     return _typed(log, table.column_names, table.columns)
 
 
-def _from_frame(frame: pd.DataFrame) -> Table:
-    log = ReadLog("the data frame", {"format": "data frame"})
+def _from_frame(frame: pd.DataFrame, number: int) -> Table:
+    log = ReadLog(f"data frame {number}" if number else "the data frame", {"format": "data frame"})
+    log.stem = str(number or 1)
     limits.require_table_fits(log.origin, *frame.shape)
     names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
     columns: list[pd.Series | pd.Index] = [values for _, values in frame.items()]

@@ -41,8 +41,8 @@ def _usual_step(steps: Integers) -> int:
     return usual if is_exact else nearest
 
 
-def find_phase(times: Integers, period: int, follow_jitter: bool) -> int:
-    """Regular stamps keep their place within the period. Irregular ones get the round grid.
+def find_phase(times: Integers, period: int, follow_jitter: bool, otherwise: int = 0) -> int:
+    """Regular stamps keep their place within the period. Irregular ones get the round grid, or `otherwise`.
 
     Stamps that wander a little either side of a tick would leave one tick empty and the next with two.
     With `follow_jitter`, the ticks then move to just after the latest of them.
@@ -55,7 +55,7 @@ def find_phase(times: Integers, period: int, follow_jitter: bool) -> int:
     earliest, latest = np.quantile(signed, [0.005, 0.995])
     if follow_jitter and latest - earliest < period / 4 and 0.05 < (signed > 0).mean() < 0.95:
         return int(_ROUND_PERIODS[latest <= _ROUND_PERIODS].min())
-    return 0
+    return otherwise
 
 
 def from_nearest_tick(times: Integers, timing: Timing) -> Integers:
@@ -70,8 +70,9 @@ def just_misses_ticks(times: Integers, timing: Timing) -> bool:
     return bool((np.abs(late) < timing.period_s * SECOND / 8).mean() > 0.95 and (late > 0).mean() > 0.01)
 
 
-def ticks_of(times: Integers, timing: Timing) -> Integers:
-    """The first tick at or after each time."""
+def ticks_of(times: Integers, timing: Timing, snap: bool = False) -> Integers:
+    """The first tick at or after each time, or with `snap` the nearest."""
+    times = times - from_nearest_tick(times, timing) if snap else times
     return -((round(timing.phase_s * SECOND) - times) // round(timing.period_s * SECOND))
 
 

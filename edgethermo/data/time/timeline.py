@@ -1,6 +1,7 @@
 """Which columns hold the time, and what time each row is at."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,7 +50,12 @@ class Timeline:
     stamps: Stamps
     zone: str | None = None
     """What the file says of its own zone."""
-    is_elapsed: bool = False
+    elapsed_s: float | None = None
+    """The unit in which it counts from a start. None for dates."""
+
+    @property
+    def is_elapsed(self) -> bool:
+        return self.elapsed_s is not None
 
     def times(self, table: Table, rows: Integers, zone: str | None, wall_clock: bool) -> Integers:
         """One signal's rows in UTC; on the wall clock if asked, or if there is no zone to go by."""
@@ -104,7 +110,10 @@ def find_time(table: Table, options: ReadOptions) -> TimeColumns:
     return TimeColumns(chosen, [column for column in timely if column not in chosen])
 
 
-def read_timeline(table: Table, columns: list[Column], options: ReadOptions) -> Timeline:
+def read_timeline(
+    table: Table, columns: list[Column], options: ReadOptions, runs: Iterable[Integers]
+) -> Timeline:
+    """`runs` has the rows of each run."""
     first, form = columns[0], options.time_format or _saved_format(columns, options)
     calendar = _calendar(columns)
     table.log.facts["time"] = " + ".join(column.name for column in columns)
@@ -127,7 +136,7 @@ def read_timeline(table: Table, columns: list[Column], options: ReadOptions) -> 
             stamps = stamps._replace(offsets=(stamps.wall - _moments(first.cells).wall) / SECOND)
             return Timeline(stamps, zone)
     elif _kind(first) == "clock":
-        return Timeline(_since_start(_clock(table, first)), is_elapsed=True)
+        return Timeline(_since_start(_clock(table, first), runs), elapsed_s=1.0)
     elif holds_numbers(first) and not _is_compact(first):
         return _counted(table, first, form, zone)
     else:
@@ -233,8 +242,10 @@ def _counts_time(column: Column) -> bool:
     known = find_unit(unit or column.unit)
     is_in_time = known is not None and known.quantity == "time"
     if name == "t" or (name == "T" and is_in_time):
-        numbers = pd.to_numeric(pd.Series(column.sample).str.replace(",", "."), errors="coerce").dropna()
-        return bool(numbers.is_monotonic_increasing and numbers.nunique() > len(numbers) / 2)
+        texts = pd.Series(column.texts()[:1000].drop_null().to_pylist(), dtype=str).str.replace(",", ".")
+        steps = np.diff(pd.to_numeric(texts, errors="coerce").dropna())
+        # It falls back only where a run starts.
+        return bool((steps > 0).sum() > max(len(steps) / 10, 9 * (steps < 0).sum()))
     is_named = _TIME_ALONE.fullmatch(fold(re.sub(r" #\d+$|[(\[].*", "", name))) is not None
     return is_named and (is_in_time or not known) and holds_numbers(column) and bool(column.sample)
 
@@ -302,12 +313,13 @@ def _date_and_time(table: Table, day: Column, time: Column, options: ReadOptions
     return clock._replace(wall=days.wall + clock.wall, valid=days.valid & clock.valid)
 
 
-def _since_start(clock: Stamps) -> Stamps:
+def _since_start(clock: Stamps, runs: Iterable[Integers]) -> Stamps:
     """A time of day with no date passes midnight wherever it falls back by over half a day."""
     wall = clock.wall.copy()
-    steps = np.diff(wall[clock.valid], prepend=wall[clock.valid][:1])
-    if wall.max() <= DAY:
-        wall[clock.valid] += np.cumsum((steps < -12 * HOUR).astype(int) - (steps > 23 * HOUR)) * DAY
+    for run in runs if wall.max() <= DAY else ():
+        rows = run[clock.valid[run]]
+        steps = np.diff(wall[rows], prepend=wall[rows[:1]])
+        wall[rows] += np.cumsum((steps < -12 * HOUR).astype(int) - (steps > 23 * HOUR)) * DAY
     return Stamps(wall, clock.valid)
 
 
@@ -343,7 +355,7 @@ def _counted(table: Table, column: Column, form: str | None, zone: str | None) -
     grain = SECOND if scale > 1 and step * scale >= 0.99 else 1
     valid &= np.abs(numbers * scale) < 2e11
     wall = np.round(np.where(valid, numbers, 0) * (scale * SECOND / grain)).astype(np.int64) * grain
-    return Timeline(Stamps(wall, valid), "UTC" if is_epoch else None, is_elapsed=not is_epoch)
+    return Timeline(Stamps(wall, valid), "UTC" if is_epoch else None, None if is_epoch else scale)
 
 
 def _decimals(numbers: Doubles) -> int:
