@@ -1,6 +1,7 @@
 """What surrounds the agent in a plant, all on loopback: a broker, a control room and a Modbus device."""
 
 import json
+import math
 import os
 import random
 import select
@@ -164,10 +165,14 @@ class Device:
         self.silent, self.hangs_up, self.delays_s = False, False, []
         self.echo, self.answers_as = None, None
         """What an adapter that echoes puts before the echo, and the function code to answer with."""
+        self.absent = {}
+        """For each device id that is not there: None, or the exception that a gateway gives for it."""
 
-    def answer(self, request):
+    def answer(self, request, unit):
         function, first, count = struct.unpack(">BHH", request[:5])
         self.requests.append((function, first, count))
+        if unit in self.absent:
+            return self.absent[unit] and bytes([function | 0x80, self.absent[unit]])
         if self.silent:
             return None
         time.sleep(self.delays_s.pop(0) if self.delays_s else 0)
@@ -190,7 +195,7 @@ class TcpDevice(Device):
                 with suppress(OSError):
                     while len(header := self.rfile.read(7)) == 7:
                         transaction, _, length, unit = struct.unpack(">HHHB", header)
-                        if answer := device.answer(self.rfile.read(length - 1)):
+                        if answer := device.answer(self.rfile.read(length - 1), unit):
                             self.wfile.write(
                                 struct.pack(">HHHB", transaction, 0, len(answer) + 1, unit) + answer
                             )
@@ -214,6 +219,8 @@ class RtuDevice(Device):
     def __enter__(self):
         self._near, self._far = os.openpty()
         tty.setraw(self._far)
+        self.gaps_s, self._answered_at = [], -math.inf
+        """From before each answer to after the next request, so none is shorter than the true one."""
         self.path, self._open = os.ttyname(self._far), True
         self._thread = threading.Thread(target=self._serve)
         self._thread.start()
@@ -229,9 +236,11 @@ class RtuDevice(Device):
         while self._open:
             if select.select([self._near], [], [], 0.02)[0]:
                 frame = os.read(self._near, 8)
+                self.gaps_s.append(time.monotonic() - self._answered_at)
                 if self.echo is not None:
                     os.write(self._near, self.echo + frame)
-                if frame[6:] == _crc(frame[:6]) and (answer := self.answer(frame[1:6])):
+                if frame[6:] == _crc(frame[:6]) and (answer := self.answer(frame[1:6], frame[0])):
+                    self._answered_at = time.monotonic()
                     os.write(self._near, frame[:1] + answer + _crc(frame[:1] + answer))
 
 

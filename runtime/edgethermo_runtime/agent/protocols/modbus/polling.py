@@ -10,22 +10,44 @@ from pymodbus import ModbusException
 from pymodbus.client import ModbusSerialClient, ModbusTcpClient
 from pymodbus.exceptions import ConnectionException
 
-from edgethermo_runtime.agent.protocols.modbus.sources import BIT_TABLES, FUNCTIONS, Link, Polled
+from edgethermo_runtime.agent.protocols.modbus.blocks import Block, blocks_of
+from edgethermo_runtime.agent.protocols.modbus.sources import BIT_TABLES, FUNCTIONS, Link, Polled, SerialLine
 from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.section import Address
 from edgethermo_runtime.agent.uptime import uptime
 
 log = logging.getLogger(__name__)
 
-MAX_REGISTERS = 125
-REFUSALS = {1: "illegal function", 2: "illegal address", 4: "device failure", 6: "busy"}
+REFUSALS = {
+    1: "illegal function",
+    2: "illegal address",
+    4: "device failure",
+    6: "busy",
+    10: "no path through the gateway",
+    11: "no answer behind the gateway",
+}
+NO_ANSWER_BEHIND_GATEWAY = 11
+RETRY_AFTER = 9
+"""Timeouts. So a retry for which the polls leave no room takes a tenth of the line's time."""
+
+
+class Refused(Exception):
+    """An answer came, but no registers."""
+
+
+class Unanswered(Exception):
+    """Nothing came, and the line was held up for that long."""
+
+
+class Unreachable(Exception):
+    """The connection could not be opened."""
 
 
 class Poller:
     """The channels of one connection."""
 
     def __init__(self, link: Link, channels: Sequence[Polled]) -> None:
-        self.link, self._blocks = link, adjacent_blocks(channels)
+        self.link, self._blocks = link, blocks_of(channels)
         line = link.line
         self._client: ModbusTcpClient | ModbusSerialClient
         if isinstance(line, Address):
@@ -38,24 +60,34 @@ class Poller:
                 stopbits=line.stop_bits,
                 timeout=link.timeout_s,
                 retries=0,
-                trace_packet=self._without_echo,
+                trace_packet=self._on_the_line,
             )
-        self._request = b""
+        self._request, self._received_at, self._retry_at = b"", 0.0, 0.0
+        self._quiet_until: dict[int, float] = {}
 
-    def poll(self) -> Iterator[tuple[Polled, list[int] | str]]:
-        """Each channel's registers, or why it has none. A silent device is asked only once."""
-        silent: dict[int, str] = {}
-        for block in self._blocks:
-            first = block[0]
-            try:
-                words = silent.get(first.device_id) or self._read(
-                    first, max(channel.end for channel in block) - first.register
-                )
-            except (ModbusException, OSError):
-                words = silent[first.device_id] = self._hang_up()
-            for channel in block:
-                span = slice(channel.register - first.register, channel.end - first.register)
-                yield channel, words if isinstance(words, str) else words[span]
+    def poll(self, until: float = math.inf) -> Iterator[tuple[Polled, list[int] | str]]:
+        """Each channel's registers, or why it has none. `until` is the uptime of the next poll.
+
+        Devices that answer are always asked, and the others as far as their timeouts leave room.
+        """
+        skipped: dict[int, str] = {}
+        retried_in_vain = False
+        for block in sorted(self._blocks, key=lambda block: block.turn):
+            words: dict[int, int] = {}
+            if block.device_id in skipped:
+                block.fault = skipped[block.device_id]
+            elif self._is_turn_of(block, until, retried_in_vain):
+                try:
+                    words = self._ask(block)
+                except Unanswered as error:
+                    block.fault = skipped[block.device_id] = str(error)
+                    retried_in_vain |= block.silent
+                except Unreachable as error:
+                    block.fault = str(error)
+                    skipped = {other.device_id: block.fault for other in self._blocks}
+            for channel in block.channels:
+                if words or block.fault:
+                    yield channel, block.fault or [words[address] for address in channel.addresses]
 
     def run(self, deliver: Callable[[list[Reading]], None], stop: threading.Event) -> None:
         """Polls until stopped."""
@@ -63,7 +95,7 @@ class Poller:
         due = uptime()
         while not stop.wait(max(0, due - uptime())):
             due = max(due + self.link.poll_s, uptime())
-            for channel, words in self.poll():
+            for channel, words in self.poll(due):
                 if stop.is_set():
                     break
                 fault = words if isinstance(words, str) else None
@@ -79,28 +111,76 @@ class Poller:
     def close(self) -> None:
         self._client.close()  # type: ignore[no-untyped-call]
 
-    def _without_echo(self, sending: bool, packet: bytes) -> bytes:
-        """Some RS-485 adapters hear what they send, and a request can pass for an answer.
+    def _is_turn_of(self, block: Block, until: float, retried_in_vain: bool) -> bool:
+        now = uptime()
+        start = max(now, self._quiet_until.get(block.device_id, 0))
+        if start + self.link.timeout_s <= until:
+            return True
+        if start > now or retried_in_vain:
+            return False
+        return not block.silent or now >= self._retry_at or all(other.misses for other in self._blocks)
 
-        pymodbus's own option for this loses an answer that starts slowly, and misses an echo after noise.
+    def _ask(self, block: Block) -> dict[int, int]:
+        """Its words by address. If the device refuses there are none, and the block has a fault."""
+        if (wait_s := self._quiet_until.get(block.device_id, 0) - uptime()) > 0:
+            time.sleep(wait_s)
+        block.asked_at = uptime()
+        try:
+            words, block.fault = self._read_with_powers(block), None
+        except Refused as refusal:
+            words, block.fault = {}, str(refusal)
+        except Unanswered:
+            if block.silent:
+                self._retry_at = uptime() + RETRY_AFTER * self.link.timeout_s
+            block.misses += 1
+            if isinstance(self.link.line, SerialLine):
+                # An RTU answer names its device and not its request, so a late one must pass first.
+                self._quiet_until[block.device_id] = uptime() + self.link.timeout_s
+            raise
+        if block.silent:
+            self._retry_at = 0
+            for other in (other for other in self._blocks if other.device_id == block.device_id):
+                other.misses = min(other.misses, 1)
+        block.misses, block.heard_at = 0, uptime()
+        return words
+
+    def _read_with_powers(self, block: Block) -> dict[int, int]:
+        """A device may change its scale between two requests, so a value counts once that has stood still."""
+        first = block.channels[0]
+        for _ in range(3):
+            words = dict(zip(block.span, self._read(first, block.span), strict=True))
+            powers = {address: self._read(first, range(address, address + 1))[0] for address in block.powers}
+            if powers == block.powers:
+                return words | powers
+            block.powers = {**powers}
+        raise Refused("its scale register keeps changing")
+
+    def _on_the_line(self, sending: bool, packet: bytes) -> bytes:
+        """Keeps the gap between frames, which pymodbus does not, and discards an adapter's echo.
+
+        An echoed request can pass for an answer. pymodbus's own option for this loses an answer that
+        starts slowly, and misses an echo after noise.
         """
-        if sending:
-            self._request = packet
-        return packet if sending else packet.rpartition(self._request)[2]
+        if not sending:
+            self._received_at = uptime()
+            return packet.rpartition(self._request)[2]
+        assert isinstance(self.link.line, SerialLine)
+        time.sleep(max(0, self._received_at + self.link.line.gap_s - uptime()))
+        self._request = packet
+        return packet
 
-    def _hang_up(self) -> str:
+    def _hang_up(self) -> Exception:
         """Closes the connection after a failure, and says what that was."""
         line, connected = self.link.line, self._client.connected
-        if connected and not isinstance(line, Address):
-            # RTU answers do not name their request, so a late one must pass before the next is asked.
-            time.sleep(self.link.timeout_s)
         self.close()
         if connected:
-            return f"no answer within {self.link.timeout_s:g} s"
-        return f"cannot connect to {line}" if isinstance(line, Address) else f"cannot open {line.path}"
+            return Unanswered(f"no answer within {self.link.timeout_s:g} s")
+        return Unreachable(
+            f"cannot connect to {line}" if isinstance(line, Address) else f"cannot open {line.path}"
+        )
 
-    def _read(self, first: Polled, count: int) -> list[int] | str:
-        client, reused = self._client, self._client.connected
+    def _read(self, first: Polled, span: range) -> list[int]:
+        client, reused, count = self._client, self._client.connected, len(span)
         readers = (
             client.read_coils,
             client.read_discrete_inputs,
@@ -109,46 +189,28 @@ class Poller:
         )
         function = FUNCTIONS[first.table]
         try:
-            answer = readers[function - 1](first.register, count=count, device_id=first.device_id)
-        except (ConnectionException, ConnectionError):
-            if not reused:
-                raise
+            answer = readers[function - 1](span.start, count=count, device_id=first.device_id)
+        except (ModbusException, OSError) as error:
+            if not (reused and isinstance(error, ConnectionException | ConnectionError)):
+                raise self._hang_up() from None
             # Many devices hang up on a connection that is idle between polls.
             self.close()
-            return self._read(first, count)
+            return self._read(first, span)
         if answer.function_code & 0x7F != function:
-            return f"the answer is to function {answer.function_code & 0x7F}, and not to {function}"
+            raise Refused(f"the answer is to function {answer.function_code & 0x7F}, and not to {function}")
         if answer.isError():
             code = answer.exception_code
-            return f"the device answered with exception {code}" + (
+            why = f"the device answered with exception {code}" + (
                 f", {REFUSALS[code]}" if code in REFUSALS else ""
             )
+            raise (Unanswered if code == NO_ANSWER_BEHIND_GATEWAY else Refused)(why)
         bits = first.table in BIT_TABLES
         words = list(map(int, answer.bits if bits else answer.registers))
-        return (
-            words[:count]
-            if len(words) == (count + -count % 8 if bits else count)
-            else "the answer has the wrong length"
-        )
+        if len(words) != (count + -count % 8 if bits else count):
+            raise Refused("the answer has the wrong length")
+        return words[:count]
 
 
 def pollers(channels: Sequence[Polled]) -> list[Poller]:
     links = dict.fromkeys(channel.link for channel in channels)
     return [Poller(link, [channel for channel in channels if channel.link == link]) for link in links]
-
-
-def adjacent_blocks(channels: Sequence[Polled]) -> list[list[Polled]]:
-    """Channels that one request can read. It never spans a hole, which many devices refuse."""
-    blocks: list[list[Polled]] = []
-    for channel in sorted(channels, key=lambda c: (c.device_id, c.table, c.register)):
-        block = blocks[-1] if blocks else []
-        if (
-            block
-            and (block[0].device_id, block[0].table) == (channel.device_id, channel.table)
-            and channel.register <= max(other.end for other in block)
-            and channel.end - block[0].register <= MAX_REGISTERS
-        ):
-            blocks[-1].append(channel)
-        else:
-            blocks.append([channel])
-    return blocks

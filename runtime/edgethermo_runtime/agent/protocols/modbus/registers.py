@@ -3,23 +3,34 @@
 import struct
 from collections.abc import Sequence
 
-FORMATS = {"int16": "h", "uint16": "H", "int32": "i", "uint32": "I", "float32": "f"}
-
-ORDERS = {1: ("AB", "BA"), 2: ("ABCD", "CDAB", "BADC", "DCBA")}
-"""By count of registers, the bytes as they come over the wire. A is the most significant."""
-
-NO_SENSOR = {
-    "int16": (-0x8000, 0x7FFF),
-    "uint16": (0xFFFF,),
-    "int32": (-0x8000_0000, 0x7FFF_FFFF),
-    "uint32": (0xFFFF_FFFF,),
-    "float32": (),
+FORMATS = {
+    "int16": "h",
+    "uint16": "H",
+    "int32": "i",
+    "uint32": "I",
+    "float32": "f",
+    "int64": "q",
+    "uint64": "Q",
+    "float64": "d",
 }
+
+ORDERS = {
+    1: ("AB", "BA"),
+    2: ("ABCD", "CDAB", "BADC", "DCBA"),
+    4: ("ABCDEFGH", "GHEFCDAB", "BADCFEHG", "HGFEDCBA"),
+}
+"""By count of registers, the bytes as they come over the wire. A is the most significant."""
 
 
 def width(kind: str) -> int:
     """How many registers a type takes."""
     return struct.calcsize(">" + FORMATS[kind]) // 2
+
+
+def no_sensor(kind: str) -> tuple[int, ...]:
+    """The usual codes: either end of a signed integer's range, and the top of an unsigned one's."""
+    span = 1 << 16 * width(kind)
+    return (-span // 2, span // 2 - 1) if kind.startswith("int") else (span - 1,) * kind.startswith("uint")
 
 
 def decode(words: Sequence[int], kind: str, order: str) -> float:
@@ -30,5 +41,5 @@ def decode(words: Sequence[int], kind: str, order: str) -> float:
 
 def encode(value: float, kind: str, order: str) -> tuple[int, ...]:
     ordered = struct.pack(">" + FORMATS[kind], value)
-    wire = bytes(ordered["ABCD".index(letter)] for letter in order)
+    wire = bytes(ordered["ABCDEFGH".index(letter)] for letter in order)
     return struct.unpack(f">{width(kind)}H", wire)

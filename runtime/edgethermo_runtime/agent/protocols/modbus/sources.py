@@ -1,5 +1,6 @@
 """The site file's Modbus connections, and the channels that are read over them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from edgethermo_runtime.agent.site import SCALING_KEYS, Scaling, Source
 
 FUNCTIONS = {"holding": 3, "input": 4, "coil": 1, "discrete": 2}
 BIT_TABLES = ("coil", "discrete")
+MAX_POWER = 10
 
 
 class SerialLine(NamedTuple):
@@ -17,6 +19,12 @@ class SerialLine(NamedTuple):
     baud: int
     parity: str
     stop_bits: int
+
+    @property
+    def gap_s(self) -> float:
+        """The silence that parts two frames: 3.5 characters, or a fixed time on a fast line."""
+        bits = max(11, 9 + (self.parity != "N") + self.stop_bits)
+        return 3.5 * bits / self.baud if self.baud <= 19200 else 1.75e-3
 
 
 class Link(NamedTuple):
@@ -37,10 +45,19 @@ class Polled(Source):
     kind: str
     order: str
     bit: int | None = None
+    scale_register: int | None = None
+    """It holds a power of ten, as in SunSpec. Its word comes after the value's own."""
 
     @property
     def end(self) -> int:
         return self.register + len(self.order) // 2
+
+    @property
+    def addresses(self) -> list[int]:
+        return [
+            *range(self.register, self.end),
+            *([] if self.scale_register is None else [self.scale_register]),
+        ]
 
     @property
     def place(self) -> str:
@@ -49,24 +66,35 @@ class Polled(Source):
         return f"{self.link.name}, device {self.device_id}, {what} {self.register}{bit}"
 
     def reading(self, words: Sequence[int]) -> float:
+        words, scaling = self._scaled(words)
         raw = registers.decode(words, self.kind, self.order)
-        return self.scaling.reading(raw if self.bit is None else int(raw) >> self.bit & 1)
+        return scaling.reading(raw if self.bit is None else int(raw) >> self.bit & 1)
 
     def decodings(self, words: Sequence[int]) -> Iterator[str]:
         """What the registers mean as each type in each order, scaled. A star marks the site's choice."""
         if self.table in BIT_TABLES or self.bit is not None:
             yield "raw " + " ".join(f"{word:b}" if self.bit is None else f"{word:016b}" for word in words)
             return
-        kinds = [kind for kind in registers.FORMATS if registers.width(kind) == len(words)]
         yield "raw " + " ".join(f"0x{word:04X}" for word in words)
-        yield "order" + "".join(f"{kind:>15} " for kind in kinds).rstrip()
+        words, scaling = self._scaled(words)
+        kinds = [kind for kind in registers.FORMATS if registers.width(kind) == len(words)]
+        margin = max(len("order"), len(self.order))
+        yield "order".ljust(margin) + "".join(f"{kind:>15} " for kind in kinds).rstrip()
         for order in registers.ORDERS[len(words)]:
-            line = f"{order:5}"
+            line = order.ljust(margin)
             for kind in kinds:
-                value = registers.decode(words, kind, order) * self.scaling.scale + self.scaling.offset
-                digits = 6 if kind == "float32" else 10
+                value = registers.decode(words, kind, order) * scaling.scale + scaling.offset
+                digits = 6 if kind == "float32" else 10 if len(words) < 4 else 7
                 line += f"{value:15.{digits}g}{'*' if (kind, order) == (self.kind, self.order) else ' '}"
             yield line.rstrip()
+
+    def _scaled(self, words: Sequence[int]) -> tuple[Sequence[int], Scaling]:
+        """The value's own words, and their scaling. SunSpec's "not implemented", 0x8000, is no power."""
+        if self.scale_register is None:
+            return words, self.scaling
+        power = registers.decode(words[-1:], "int16", "AB" if self.order[0] < self.order[1] else "BA")
+        factor = 10**power if abs(power) <= MAX_POWER else math.nan
+        return words[:-1], self.scaling._replace(scale=self.scaling.scale * factor)
 
 
 def read_link(name: str, keys: Section) -> Link:
@@ -82,15 +110,14 @@ def read_link(name: str, keys: Section) -> Link:
 
 def read_polled(name: str, keys: Section, links: dict[str, Link]) -> Polled:
     table = keys.choice("table", "holding", list(FUNCTIONS))
-    keys.allow(
-        "modbus device_id table register", "" if table in BIT_TABLES else "type order bit", SCALING_KEYS
-    )
+    of_a_register = "type order bit" + " scale_register" * ("bit" not in keys)
+    keys.allow("modbus device_id table register", "" if table in BIT_TABLES else of_a_register, SCALING_KEYS)
     link, is_bit = links[keys.choice("modbus", None, list(links))], table in BIT_TABLES or "bit" in keys
     kinds = ["uint16", "uint32"] if is_bit else list(registers.FORMATS)
     kind = keys.choice("type", "uint16" if is_bit else None, kinds)
     width, codes = (
         registers.width(kind),
-        keys.items("missing", (int, float), () if is_bit else registers.NO_SENSOR[kind]),
+        keys.items("missing", (int, float), () if is_bit else registers.no_sensor(kind)),
     )
     return Polled(
         name=name,
@@ -102,6 +129,7 @@ def read_polled(name: str, keys: Section, links: dict[str, Link]) -> Polled:
         table=table,
         bit=keys.integer("bit", None, 0, 16 * width - 1) if "bit" in keys else None,
         register=keys.integer("register", None, 0, 65536 - width),
+        scale_register=keys.integer("scale_register", None, 0, 65535) if "scale_register" in keys else None,
         kind=kind,
         # Makers disagree on the order of two registers, and a wrong guess gives a wrong number silently.
         order=keys.choice("order", "AB" if width == 1 else None, registers.ORDERS[width]),
@@ -112,7 +140,7 @@ def _as_type(keys: Section, code: float, kind: str) -> float:
     """A code as registers of this type decode to it. Manuals write 0x8000 and -32768 alike."""
     width = registers.width(kind)
     order, span = registers.ORDERS[width][0], 1 << 16 * width
-    if kind == "float32" and abs(code) < 3.4028235e38:
+    if abs(code) < {"float32": 3.4028235e38, "float64": 1e308}.get(kind, 0):
         return registers.decode(registers.encode(code, kind, order), kind, order)
     if isinstance(code, int) and -span // 2 <= code < span:
         return registers.decode(registers.encode(code % span, f"uint{16 * width}", order), kind, order)

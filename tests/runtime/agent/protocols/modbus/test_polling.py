@@ -7,6 +7,7 @@ import pytest
 
 from edgethermo_runtime.agent.probing import probe
 from edgethermo_runtime.agent.protocols import read_site
+from edgethermo_runtime.agent.protocols.modbus import polling
 from edgethermo_runtime.agent.protocols.modbus.polling import pollers
 from edgethermo_runtime.agent.protocols.modbus.registers import decode, encode
 from edgethermo_runtime.errors import CheckFailed
@@ -24,8 +25,8 @@ def poller_of(path):
     return poller
 
 
-def polled(poller):
-    return {channel.name: words for channel, words in poller.poll()}
+def polled(poller, until=math.inf):
+    return {channel.name: words for channel, words in poller.poll(until)}
 
 
 @pytest.mark.parametrize(
@@ -57,6 +58,17 @@ def test_each_byte_order_matches_literal_registers(order, words):
         ("type = 'uint32'\norder = 'ABCD'", [0x0001, 0x0000], 6553.6),
         ("type = 'float32'\norder = 'ABCD'", [0x7F80, 0x0000], math.nan),
         ("type = 'float32'\norder = 'ABCD'\nmissing = [-999.9]", [0xC479, 0xF99A], math.nan),
+        ("type = 'int64'\norder = 'ABCDEFGH'", [0xFFFF, 0xFFFF, 0xFFFF, 0xFFFE], -0.2),
+        ("type = 'int64'\norder = 'ABCDEFGH'", [0x8000, 0, 0, 0], math.nan),
+        ("type = 'uint64'\norder = 'GHEFCDAB'", [0, 0, 1, 0], 429496729.6),
+        ("type = 'uint64'\norder = 'GHEFCDAB'", [0xFFFF] * 4, math.nan),
+        ("type = 'float64'\norder = 'BADCFEHG'", [0x0940, 0xFB21, 0x4454, 0x182D], math.pi / 10),
+        ("type = 'float64'\norder = 'HGFEDCBA'", [0x182D, 0x4454, 0xFB21, 0x0940], math.pi / 10),
+        ("type = 'float64'\norder = 'ABCDEFGH'\nmissing = [-2]", [0xC000, 0, 0, 0], math.nan),
+        ("type = 'int16'\nscale_register = 1", [4500, 0xFFFF], 45),
+        ("type = 'int16'\nscale_register = 1\norder = 'BA'", [0x0500, 0x0200], 50),
+        ("type = 'int16'\nscale_register = 1", [4500, 0x8000], math.nan),
+        ("type = 'int16'\nscale_register = 1", [0x8000, 0xFFFF], math.nan),
     ],
 )
 def test_signs_scales_and_no_sensor_codes(tmp_path, keys, words, expected):
@@ -81,6 +93,55 @@ def test_adjacent_registers_share_a_request_and_a_refusal_spares_the_others(tmp_
         assert device.requests == [(3, 0, 3), (3, 5, 1), (4, 9, 1)]
 
 
+def test_a_value_is_never_paired_with_a_scale_that_it_was_not_read_under(tmp_path):
+    class Inverter(dict):
+        def get(self, address):
+            word = super().get(address)
+            if address == 72 and self.pop("rescales", False):
+                self.update({72: 120, 76: 0xFFFF})
+            return word
+
+    with TcpDevice(Inverter({72: 1200, 76: 0xFFFE, 83: 4500, 84: 0xFFFF})) as device:
+        path = site_file(
+            tmp_path,
+            f"host = '127.0.0.1'\nport = {device.port}\ntimeout_s = 10",
+            current="register = 72\ntype = 'uint16'\nscale_register = 76",
+            power="register = 83\ntype = 'int16'\nscale_register = 84",
+        )
+        poller = poller_of(path)
+        for rescales in False, True, False:
+            device.registers["rescales"], device.requests = rescales, []
+            readings = {channel.name: channel.reading(words) for channel, words in poller.poll()}
+            assert readings == pytest.approx({"current": 12, "power": 450})
+    assert device.requests == [(3, 72, 1), (3, 76, 1), (3, 83, 2)]
+
+
+@pytest.mark.parametrize(("poll_s", "most_retries"), [(10, 40), (100, 900)])
+def test_silent_devices_take_no_poll_from_one_that_answers(tmp_path, monkeypatch, poll_s, most_retries):
+    """On a clock that moves by one timeout for each request that the gateway could not pass on."""
+    with TcpDevice(dict.fromkeys(range(32), 7)) as gateway:
+        gateway.absent, waited = dict.fromkeys(range(2, 32), 11), 0
+
+        def retries():
+            return len(gateway.requests) - len(gateway.answered)
+
+        monkeypatch.setattr(polling, "uptime", lambda: waited + 10 * retries())
+        channels = {f"d{n}": f"device_id = {n}\nregister = {n}\ntype = 'int16'" for n in range(1, 32)}
+        link = f"host = '127.0.0.1'\nport = {gateway.port}\ntimeout_s = 10"
+        poller = poller_of(site_file(tmp_path, link, **channels))
+        polls = []
+        for number in range(400 if poll_s == 10 else 60):
+            if number == 50:
+                del gateway.absent[5]
+            waited += number * poll_s - polling.uptime()
+            polls.append(polled(poller, (number + 1) * poll_s))
+            assert polling.uptime() <= (number + 1) * poll_s
+    assert all(poll["d1"] == [7] for poll in polls)
+    assert (polls[49]["d5"], polls[-1]["d5"]) == (polls[-1]["d31"], [7])
+    assert polls[-1]["d31"].endswith("no answer behind the gateway")
+    assert retries() <= 30 + most_retries
+
+
 def test_a_device_that_hangs_up_between_polls_loses_no_reading(tmp_path):
     with TcpDevice({0: 615}) as device:
         device.hangs_up = True
@@ -101,6 +162,28 @@ def test_a_late_rtu_answer_is_not_taken_for_the_next_request(tmp_path):
         assert polled(poller) == {"oil": [615], "load": "no answer within 0.5 s"}
         assert polled(poller) == {"oil": [615], "load": [42]}
         poller.close()
+
+
+def test_a_late_rtu_answer_is_not_taken_for_another_device_s(tmp_path):
+    with RtuDevice({0: 615, 5: 42}) as device:
+        path = site_file(
+            tmp_path,
+            f"serial = '{device.path}'\nparity = 'N'\ntimeout_s = 0.5",
+            oil="register = 0\ntype = 'int16'",
+            load="device_id = 2\nregister = 5\ntype = 'int16'",
+        )
+        device.delays_s = [0.6]
+        with closing(poller_of(path)) as poller:
+            assert polled(poller) == {"oil": "no answer within 0.5 s", "load": [42]}
+
+
+@pytest.mark.parametrize(("baud", "gap_s"), [(115200, 1.75e-3), (9600, 3.5 * 11 / 9600)])
+def test_rtu_frames_keep_their_gap(tmp_path, baud, gap_s):
+    with RtuDevice({0: 615}) as device:
+        link = f"serial = '{device.path}'\nparity = 'N'\nbaud = {baud}\ntimeout_s = 10"
+        with closing(poller_of(site_file(tmp_path, link, oil="register = 0\ntype = 'int16'"))) as poller:
+            assert [polled(poller) for _ in range(20)] == [{"oil": [615]}] * 20
+    assert min(device.gaps_s) >= gap_s
 
 
 @pytest.mark.parametrize("noise", [b"", b"\0"])
