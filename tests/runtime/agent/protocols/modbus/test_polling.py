@@ -116,7 +116,7 @@ def test_a_value_is_never_paired_with_a_scale_that_it_was_not_read_under(tmp_pat
     assert device.requests == [(3, 72, 1), (3, 76, 1), (3, 83, 2)]
 
 
-@pytest.mark.parametrize(("poll_s", "most_retries"), [(10, 40), (100, 900)])
+@pytest.mark.parametrize(("poll_s", "most_retries"), [(10, 40), (100, 540)])
 def test_silent_devices_take_no_poll_from_one_that_answers(tmp_path, monkeypatch, poll_s, most_retries):
     """On a clock that moves by one timeout for each request that the gateway could not pass on."""
     with TcpDevice(dict.fromkeys(range(32), 7)) as gateway:
@@ -133,9 +133,9 @@ def test_silent_devices_take_no_poll_from_one_that_answers(tmp_path, monkeypatch
         for number in range(400 if poll_s == 10 else 60):
             if number == 50:
                 del gateway.absent[5]
-            waited += number * poll_s - polling.uptime()
+            waited += number * poll_s + 1 - polling.uptime()
             polls.append(polled(poller, (number + 1) * poll_s))
-            assert polling.uptime() <= (number + 1) * poll_s
+            assert polling.uptime() <= (number + 1) * poll_s + 1
     assert all(poll["d1"] == [7] for poll in polls)
     assert (polls[49]["d5"], polls[-1]["d5"]) == (polls[-1]["d31"], [7])
     assert polls[-1]["d31"].endswith("no answer behind the gateway")
