@@ -21,6 +21,12 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "end": (_ONE, "TIME", "Leave out readings after this ISO 8601 time."),
     "run_column": (_ONE, "COLUMN", "Rows with one value in this column are one independent run."),
     "file_runs": (bool | None, "", "Each file is an independent run, whatever its times."),
+    "change_only": (
+        _MANY,
+        "COLUMN[=LONGEST]",
+        "A column, or 'all', whose value stands until the next. Repeats.",
+    ),
+    "polled": (_MANY, "COLUMN", "A column, or 'all', that is missing wherever it is silent. Repeats."),
     "decimal": (_ONE, ".|,", "The decimal mark. Settles numbers such as 1,234."),
     "missing": (_MANY, "CODE", "A word or number that means no reading, or COLUMN=CODE. Repeats."),
     "units": (_MANY, "COLUMN=UNIT", "The unit of a column whose header gives none. Repeats."),

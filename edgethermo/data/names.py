@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from edgethermo.data.units import find_unit, is_temperature, symbol
+from edgethermo.data.units import is_temperature, symbol
 from edgethermo_runtime.errors import BadInput, unknown
+from edgethermo_runtime.units import find_unit
 
 _ENDINGS = [
     re.compile(r"(.+?)\s*[(\[{]\s*(?:in )?([^()\[\]]+?)\s*[)\]}]", re.IGNORECASE),

@@ -37,6 +37,8 @@ class ReadOptions(BaseModel):
     run_column: str | None = None
     file_runs: bool | Literal["paused"] = False
     """With "paused", dated files are runs only where clear pauses lie between them."""
+    change_only: Texts = ()
+    polled: Texts = ()
     decimal: Literal[".", ","] | None = None
     missing: Texts = ()
     units: dict[str, str] = {}

@@ -129,6 +129,9 @@ def read_parts(table: Table, options: ReadOptions, wanted: Wanted) -> list[Part]
     filled = np.zeros(len(table), bool)
     for values, _ in readings.values():
         filled |= ~np.isnan(values)
+    # Where a row is one reading, an empty one is a failure too.
+    gappy = [c for c, (values, _) in readings.items() if len(readings) > 1 and np.isnan(values).any()]
+    blanks = {c: mask(pc.is_null(c.texts() if c.is_text else c.cells, nan_is_null=True)) for c in gappy}
     for quality, judged in qualities.items():
         bad = ~good_rows(table, quality, options)
         for column in readings.keys() & ([judged] if judged else readings):
@@ -166,7 +169,7 @@ def read_parts(table: Table, options: ReadOptions, wanted: Wanted) -> list[Part]
     parts = []
     for name, own in runs.items() if wanted.timed else [(None, rows)]:
         own = rows if len(runs) == 1 else own[timeline.stamps.valid[own]] if timeline else own
-        if len(own) and (series := list(_split(table, form, timeline, own, readings, wanted))):
+        if len(own) and (series := list(_split(table, form, timeline, own, readings, blanks, wanted))):
             parts.append(replace(whole, series=series, run=name))
     return parts
 
@@ -203,7 +206,13 @@ def _apart(timeline: Timeline, runs: dict[str | None, Integers]) -> Integers:
 
 
 def _split(
-    table: Table, form: Form, timeline: Timeline | None, rows: Integers, readings: _Values, wanted: Wanted
+    table: Table,
+    form: Form,
+    timeline: Timeline | None,
+    rows: Integers,
+    readings: _Values,
+    blanks: dict[Column, Mask],
+    wanted: Wanted,
 ) -> Iterator[Series]:
     """A series for each column of values and each owner among the rows."""
     for texts, members in group_rows(table, [*form.keys, *([form.unit] if form.unit else [])], rows).items():
@@ -217,7 +226,10 @@ def _split(
             unit = (
                 (symbol(texts[-1]) if form.unit else None) or (form.is_long and split_unit(name)[1]) or unit
             )
-            yield Series(name, unit, times, values if is_whole else values[members])
+            one = Series(name, unit, times, values if is_whole else values[members])
+            if column in blanks:
+                one.blank = blanks[column][members]
+            yield one
 
 
 def _where(table: Table, options: ReadOptions) -> Table:

@@ -12,8 +12,8 @@ from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.parts import Axis, Part, Wanted, read_parts, side_by_side
 from edgethermo.data.runs import Run, group_parts, lay_end_to_end
 from edgethermo.data.saved import missing_entries
-from edgethermo.data.series import Series
-from edgethermo.data.table import Integers, ReadLog
+from edgethermo.data.series import Series, all_times
+from edgethermo.data.table import ReadLog
 from edgethermo.data.time.stamps import DAY, SECOND, AmbiguousDates
 from edgethermo.data.time.zones import place_with, zone_named
 from edgethermo.data.units import convertible, is_temperature, symbol
@@ -214,7 +214,11 @@ def _stack(group: list[tuple[Part, Series]], wanted: Wanted) -> Series:
     times = np.concatenate([one.times for _, one in ordered])
     order = np.argsort(times, kind="stable")
     values = np.concatenate([one.values for _, one in ordered])
-    return Series(channel.name, channel.unit, times[order], values[order], quantity=stated)
+    stacked = Series(channel.name, channel.unit, times[order], values[order], quantity=stated)
+    if any(one.blank is not None for _, one in ordered):
+        blanks = [np.zeros(len(one.times), bool) if one.blank is None else one.blank for _, one in ordered]
+        stacked.blank = np.concatenate(blanks)[order]
+    return stacked
 
 
 def _clash(one: Series, other: Series) -> bool:
@@ -253,18 +257,7 @@ def _keep_between(series: list[Series], start: int | None, end: int | None) -> N
     for one in series:
         first = 0 if start is None else np.searchsorted(one.times, start)
         last = len(one.times) if end is None else np.searchsorted(one.times, end, "right")
-        one.times, one.values = one.times[first:last], one.values[first:last]
-        one.raw = None if one.raw is None else one.raw[first:last]
-
-
-def all_times(series: list[Series]) -> Integers:
-    """Every distinct time, in order."""
-    arrays: list[Integers] = []
-    for one in series:
-        if not (arrays and (one.times is arrays[-1] or np.array_equal(one.times, arrays[-1]))):
-            arrays.append(one.times)
-    times = arrays[0] if len(arrays) == 1 else np.sort(np.concatenate(arrays), kind="stable")
-    return times[np.diff(times, prepend=times[:1] - 1) > 0]
+        one.keep(slice(first, last))
 
 
 def _drop_strays(series: list[Series], log: ReadLog) -> None:

@@ -3,36 +3,32 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 import numpy as np
+import pandas as pd
 
-from edgethermo.data import limits
-from edgethermo.data.durations import format_duration, parse_duration
+from edgethermo.data.changes.means import standing_means
+from edgethermo.data.changes.rule import learn, mark
+from edgethermo.data.changes.silences import heard, quiet_s
 from edgethermo.data.history import History
 from edgethermo.data.names import fold, match_column, namesakes, split_unit
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.parts import Wanted
-from edgethermo.data.readings import Readings, all_times, read_readings
-from edgethermo.data.runs import Run, cuts
-from edgethermo.data.series import Series
+from edgethermo.data.readings import Readings, read_readings
+from edgethermo.data.series import Series, all_times
 from edgethermo.data.table import Integers, ReadLog
-from edgethermo.data.time.grid import (
-    average,
-    clock_input,
-    find_period,
-    find_phase,
-    just_misses_ticks,
-    ticks_of,
-)
+from edgethermo.data.ticks import Ticks, find_ticks, time_rows
+from edgethermo.data.time.grid import average, clock_input
 from edgethermo.data.time.stamps import SECOND
 from edgethermo.data.values.conversion import channel_of, in_unit_of
 from edgethermo.data.values.sentinels import known_codes, screened
 from edgethermo.progress import note
 from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput, unknown
-from edgethermo_runtime.interface import REJECTED, Channel, Interface, Rules, Timing
+from edgethermo_runtime.interface import REJECTED, Channel, Interface, Rules
 
+SAMPLES_OF = "samples of"
+"""A data frame's `attrs` may hold channels under this key. Its rows are then their samples, a tick each."""
 _DEFAULTS = ReadOptions()
 
 
@@ -55,6 +51,8 @@ def read_history(
     channels = like.channels if like else ()
     wanted = Wanted(timed, timing.zone if timing else None, timing is not None and not timing.zone, channels)
     readings = read_readings(sources, options, wanted)
+    if timed:
+        prepare(readings, options, like, is_sampled=bool(_samples_of(sources)))
     chosen = _choose(readings, channels, columns or ())
     if like:
         chosen = screened(chosen, channels, readings.overall)
@@ -65,11 +63,13 @@ def read_history(
                 f"no column {' or '.join(absent)}, so the estimate is compared with no reading."
             )
     rejected = like.rejected if like else math.nan
-    history = (
-        sample(readings, chosen, options, timing, rejected=rejected)
-        if timed
-        else sample_points(chosen, rejected)
-    )
+    if timed:
+        until = _end_of(all_times(chosen), 1)
+        ticks = find_ticks(readings, chosen, options, timing, until)
+        others = chosen if like else readings.series
+        history = sample(readings, learn(chosen, others, ticks, until), ticks, rejected, as_device=bool(like))
+    else:
+        history = sample_points(chosen, rejected)
     for warning in readings.warnings:
         note(warning)
     return history
@@ -86,132 +86,112 @@ def read_for_training(
     if paused_runs and not options.file_runs:
         options = options.model_copy(update={"file_runs": "paused"})
     readings = read_readings(sources, options, Wanted())
+    sampled = {channel.name: channel.standing for channel in _samples_of(sources)}
+    prepare(readings, options, share=share, columns=columns, is_sampled=bool(sampled))
     chosen = _choose(readings, (), columns)
-    history = sample(readings, chosen, options, None, share)
+    until = _end_of(all_times(chosen), share)
+    ticks = find_ticks(readings, chosen, options, None, until)
+    chosen = learn(chosen, readings.series, ticks, until)
+    history = sample(readings, chosen, ticks)
     for warning in readings.warnings:
         note(warning)
 
     def resample(channels: Sequence[Channel]) -> History:
-        again = sample(readings, screened(chosen, channels), options, None, share, REJECTED)
+        again = sample(readings, screened(chosen, channels), ticks, REJECTED)
+        if not sampled and any(channel.standing for channel in channels):
+            # A device hears only these channels, and may have no sensor for a predicted one.
+            inputs = {channel.name for channel in channels if channel.role != "predicted"}
+            period = round(ticks.timing.period_s * SECOND)
+            quiet = quiet_s([one for one in chosen if one.name in inputs], until, period)
+            channels = [_with_quiet(channel, quiet) for channel in channels]
         return replace(again, channels=tuple(channels), samples=again.inputs(channels)[:, 1:])
 
-    names, until = [one.name for one in readings.series], _end_of(all_times(chosen), share)
+    names = [one.name for one in readings.series]
     channels = tuple(
-        channel._replace(rules=Rules(codes=known_codes(one, names, options.missing, until)))
+        channel._replace(
+            rules=Rules(codes=known_codes(one, names, options.missing, until)),
+            standing=sampled.get(channel.name, channel.standing),
+        )
         for channel, one in zip(history.channels, chosen, strict=True)
     )
     return replace(history, channels=channels), resample
 
 
+def prepare(
+    readings: Readings,
+    options: ReadOptions,
+    like: Interface | None = None,
+    *,
+    share: float = 1,
+    columns: Sequence[str] = (),
+    is_sampled: bool = False,
+) -> None:
+    """Gives every row a time, and finds the signals that are stored on change."""
+    timing, names = like.timing if like else None, [one.name for one in readings.series]
+    if readings.axis == "rows":
+        time_rows(readings, options, timing)
+    known = {
+        name: channel.standing
+        for channel in (like.channels if like else ())
+        if channel.standing
+        for name in namesakes(channel.name, names)
+    }
+    if not is_sampled:
+        until = _end_of(all_times([_named(readings, name) for name in columns] or readings.series), share)
+        mark(readings, options, known, timing, until)
+
+
 def sample(
     readings: Readings,
     series: list[Series],
-    options: ReadOptions,
-    timing: Timing | None,
-    share: float = 1,
+    ticks: Ticks,
     rejected: float = math.nan,
+    as_device: bool = False,
 ) -> History:
-    """Averages the readings in `(t - period, t]` into tick `t`, on a model's grid or on their own.
+    """Averages the readings in `(t - period, t]` into tick `t`. A tick with only bad ones is `rejected`.
 
-    Their own grid follows from the first `share` of the time. A tick with only bad readings is `rejected`.
+    `as_device` hears only these signals, and lets no later reading change an earlier tick.
     """
-    origin = readings.overall.origin
-    period = round(parse_duration(options.period) * SECOND) if options.period else None
-    runs = readings.runs or [Run("", 0, 0)]
-    if readings.axis == "rows":
-        if not (period or timing):
-            raise BadInput(
-                f"{origin} has no time column. Give the time between its rows, as in --period 1h, "
-                "or name the column with --time-column."
-            )
-        step, start = (round(timing.period_s * SECOND), round(timing.phase_s * SECOND)) if timing else (0, 0)
-        if not period:
-            readings.overall.warn(
-                f"no time column, so the rows count as {format_duration(step / SECOND)} apart."
-            )
-        step, start = period or step, 0 if readings.runs else start
-        series = [replace(one, times=start + one.times * step) for one in series]
-        runs = [Run(run.name, run.start * step, run.shift * step) for run in runs]
-    elif timing and period and period != round(timing.period_s * SECOND):
-        raise BadInput(f"The model's period is {format_duration(timing.period_s)}. Leave out --period.")
-    times = all_times(series)
     if crowded := next(filter(_is_crowded, series), None):
         readings.overall.warn(
             f"most stamps have several readings of {crowded.name!r}, which are averaged. If they are of "
             "different signals, name the --tag-column, and if of different runs, the --run-column."
         )
-    follow_jitter = (period is None or readings.axis == "elapsed") and not options.snap
-    # Each run with any of these readings, and their times as its source has them.
-    runs = [run for run, cut in zip(runs, cuts(runs, times), strict=True) if cut.stop > cut.start]
-    stamps = [times[cut] - run.shift for run, cut in zip(runs, cuts(runs, times), strict=True)]
-    if timing is None:
-        until = _end_of(times, share)
-        if not (period := period or find_period([_up_to(one, until) for one in series])):
-            raise BadInput(f"{origin} has readings at one time only. A history needs many.")
-        phase = find_phase(stamps[0][stamps[0] + runs[0].shift <= until], period, follow_jitter)
-        timing = Timing(period / SECOND, phase / SECOND, readings.zone)
-    elif (own := find_period(series) or 0) > 1.5 * timing.period_s * SECOND:
-        readings.overall.warn(
-            f"the readings are {format_duration(own / SECOND)} apart and the model's period is "
-            f"{format_duration(timing.period_s)}, so many ticks have none."
-        )
-    grids = [_own_grid(own, timing, follow_jitter) for own in stamps] if readings.runs else [timing]
-    if not options.snap and any(map(just_misses_ticks, stamps, grids)):
-        readings.overall.warn(
-            "some stamps come just after a tick, and so count for the next one, as they do on a device. "
-            "If that is the jitter of a clock, --snap moves each to the nearest tick."
-        )
-    ends = [ticks_of(own[[0, -1]], grid, options.snap) for own, grid in zip(stamps, grids, strict=True)]
-    *starts, length = accumulate((int(last - first) + 1 for first, last in ends), initial=0)
-    _require_grid_fits(readings, times, length, len(series), timing)
-
-    def slots_of(times: Integers) -> Integers:
-        return np.concatenate(
-            [
-                ticks_of(times[cut] - run.shift, grid, options.snap) + (start - first)
-                for run, cut, grid, (first, _), start in zip(
-                    runs, cuts(runs, times), grids, ends, starts, strict=True
-                )
-            ]
-        )
-
-    samples = np.empty((length, len(series)), np.float32)
+    samples = np.empty((len(ticks), len(series)), np.float32, order="F")
+    is_any_standing = any(one.standing for one in series)
+    alive = heard((series if as_device else readings.series) if is_any_standing else [])
     for at, one in enumerate(series):
         if at == 0 or one.times is not series[at - 1].times:
-            slots = slots_of(one.times)
-        samples[:, at] = _samples(one, slots, length, rejected)
-    ticks = np.concatenate(
-        [
-            grid.phase_s + np.arange(first, last + 1) * grid.period_s
-            for grid, (first, last) in zip(grids, ends, strict=True)
-        ]
-    )
+            rows = ticks.rows(one.times)
+        samples[:, at] = _samples(one, rows, len(ticks), rejected)
+        if one.standing:
+            means = standing_means(one, alive, ticks, hindsight=not as_device)
+            samples[:, at] = np.where(np.isnan(means), samples[:, at], means)
+    times = ticks.times
     return History(
         tuple(map(channel_of, series)),
-        samples,
-        timing,
-        ticks,
-        clock_input(ticks, timing.zone),
-        runs=tuple((run.name, start) for run, start in zip(runs, starts, strict=True) if run.name),
+        np.ascontiguousarray(samples),
+        ticks.timing,
+        times,
+        clock_input(times, ticks.timing.zone),
+        runs=tuple((span.run.name, span.row) for span in ticks.spans if span.run.name),
         run_column=readings.run_column,
         elapsed_s=readings.elapsed_s,
     )
 
 
-def _own_grid(stamps: Integers, timing: Timing, follow_jitter: bool) -> Timing:
-    """A run whose stamps are regular keeps them, even between the ticks of the others."""
-    period, phase = round(timing.period_s * SECOND), round(timing.phase_s * SECOND)
-    return timing._replace(phase_s=find_phase(stamps, period, follow_jitter, phase) / SECOND)
+def _samples_of(sources: Data) -> Sequence[Channel]:
+    return sources.attrs.get(SAMPLES_OF, ()) if isinstance(sources, pd.DataFrame) else ()
+
+
+def _with_quiet(channel: Channel, quiet: float) -> Channel:
+    rule = channel.standing
+    return channel._replace(standing=rule._replace(quiet_s=max(quiet, rule.quiet_s))) if rule else channel
 
 
 def _end_of(times: Integers, share: float) -> int:
     """Where this share of the time ends, but not before there are enough stamps to show a period."""
     return max(int(times[0]) + round(int(times[-1] - times[0]) * share), int(times[:20][-1]))
-
-
-def _up_to(one: Series, end: int) -> Series:
-    count = np.searchsorted(one.times, end, "right")
-    return replace(one, times=one.times[:count], values=one.values[:count])
 
 
 def _samples(one: Series, slots: Integers, length: int, rejected: float) -> Floats:
@@ -230,22 +210,6 @@ def _samples(one: Series, slots: Integers, length: int, rejected: float) -> Floa
 def _is_crowded(one: Series) -> bool:
     steps, changes = np.diff(one.times[:10_000]), np.diff(one.values[:10_000])
     return bool(np.count_nonzero(np.abs(changes[steps == 0]) > 0) > max(10, 0.4 * len(steps)))
-
-
-def _require_grid_fits(readings: Readings, times: Integers, length: int, width: int, timing: Timing) -> None:
-    is_hollow = length > max(1_000_000, 100 * len(times))
-    if is_hollow or length > limits.TICKS or length * width > limits.CELLS:
-        limit = (
-            f"for only {len(times):,} stamps"
-            if is_hollow
-            else f"of {width} channels; the limits are {limits.TICKS:,} ticks and {limits.CELLS:,} samples"
-        )
-        start, end = np.datetime_as_string(times[[0, -1]].view("datetime64[us]"), "s")
-        raise BadInput(
-            f"{readings.overall.origin} runs from {start} to {end}, which at a period of "
-            f"{format_duration(timing.period_s)} is {length:,} ticks {limit}. "
-            "Narrow it with --start and --end, or give a longer --period."
-        )
 
 
 def sample_points(series: list[Series], rejected: float = math.nan) -> History:
@@ -307,4 +271,7 @@ def _as_channel(found: Series, channel: Channel, log: ReadLog) -> Series:
             f"{log.origin}: {found.name!r} is in {found.unit}, but the model's history stated no unit. "
             f"If that was {found.unit} too, add --unit '{found.name}='. If not, train again with --unit."
         )
+    if found.prior:
+        prior = replace(found, values=np.array(found.prior[1:]))
+        found = replace(found, prior=(found.prior[0], float(in_unit_of(channel, prior, log.origin)[0])))
     return replace(found, name=channel.name, unit=channel.unit, values=values, quantity=channel.quantity)

@@ -11,7 +11,17 @@ from edgethermo.data.values.tags import find_quality
 from edgethermo_runtime.errors import BadInput
 
 _COLUMNS = ("time_column", "tag_column", "value_column", "quality_column", "run_column")
-_KEPT = {*_COLUMNS, "time_format", "date_order", "decimal", "missing", "units", "good_quality", "file_runs"}
+_KEPT = {
+    *_COLUMNS,
+    "time_format",
+    "date_order",
+    "decimal",
+    "missing",
+    "units",
+    "good_quality",
+    "file_runs",
+    "polled",
+}
 
 
 def options_to_save(options: ReadOptions, names: Sequence[str]) -> dict[str, Any]:

@@ -1,82 +1,10 @@
-"""Units as headers spell them, and conversion between those that measure the same thing."""
-
-import re
-import unicodedata
-from collections import Counter
-from typing import NamedTuple
+"""What readings in a unit measure, and the same readings in another."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE
-
-
-class Unit(NamedTuple):
-    symbol: str
-    quantity: str
-    scale: float
-    """One of this unit in the quantity's first unit."""
-    zero: float = 0.0
-    """The reading at which the first unit reads zero."""
-
-
-# Quantity -> spellings, the first being the symbol -> scale.
-_SCALES: dict[str, dict[str, float]] = {
-    TEMPERATURE: {
-        "°C C degC degreesC degreeC Celsius degreesCelsius oC *C ?C Â°C �C GradC ℃": 1,
-        "°F F degF degreesF degreeF Fahrenheit degreesFahrenheit oF *F ?F Â°F �F": 5 / 9,
-        "K °K degK kelvin": 1,
-    },
-    "current": {"A amp amps ampere amperes": 1, "mA": 1e-3, "kA": 1e3},
-    "voltage": {"V volt volts": 1, "mV": 1e-3, "kV": 1e3},
-    "power": {"W watt watts": 1, "mW": 1e-3, "kW": 1e3, "MW": 1e6, "hp": 745.69987, "RT": 3516.8528},
-    "apparent power": {"VA": 1, "kVA": 1e3, "MVA": 1e6},
-    "reactive power": {"var": 1, "kvar": 1e3, "Mvar": 1e6},
-    "energy": {"Wh": 1, "kWh": 1e3, "MWh": 1e6},
-    "pressure": {
-        "Pa": 1, "hPa": 100, "mbar": 100, "kPa": 1e3, "MPa": 1e6, "bar": 1e5,
-        "psi": 6894.757293, "inHg": 3386.389, "mmHg": 133.322387,
-    },
-    "flow": {
-        "L/s L/sec": 1, "L/min lpm": 1 / 60, "L/h": 1 / 3600,
-        "m³/h": 1 / 3.6, "m³/s": 1e3, "gpm": 0.0630901964, "cfm": 0.471947443,
-    },
-    "mass flow": {"kg/s": 1, "kg/h": 1 / 3600, "t/h": 1 / 3.6},
-    "speed": {"m/s": 1, "km/h kph": 1 / 3.6, "mph": 0.44704, "knots kn": 0.514444444},
-    "length": {"m metres meters": 1, "mm": 1e-3, "cm": 1e-2, "ft feet": 0.3048, "in inch inches": 0.0254},
-    "frequency": {"Hz": 1, "kHz": 1e3, "MHz": 1e6},
-    "rotation": {"rpm 1/min r/min": 1},
-    "irradiance": {"W/m² W/m^2": 1, "kW/m²": 1e3},
-    "share": {"% percent pct %RH RH%": 1, "pu p.u.": 100, "ppm": 1e-4},
-    "angle": {"° deg": 1},
-    "time": {
-        "s sec secs second seconds": 1, "ms msec": 1e-3, "µs us": 1e-6, "ns": 1e-9,
-        "min mins minute minutes": 60, "h hr hrs hour hours": 3600, "d day days": 86400,
-    },
-}  # fmt: skip
-_ZEROS = {"°F": 32.0, "K": 273.15}
-
-
-def _plain(spelling: str) -> str:
-    rings = spelling.replace("º", "°").replace("˚", "°")
-    return re.sub(r"[\s_.]", "", unicodedata.normalize("NFKC", rings))
-
-
-_UNITS = {
-    _plain(spelling): Unit(symbol, quantity, scale, _ZEROS.get(symbol, 0.0))
-    for quantity, scales in _SCALES.items()
-    for spellings, scale in scales.items()
-    for symbol in spellings.split()[:1]
-    for spelling in spellings.split()
-}
-# Case tells mW from MW, and is forgiven everywhere else.
-_CASES = Counter(folded for folded, _ in {(spelling.casefold(), unit) for spelling, unit in _UNITS.items()})
-_FOLDED = {spelling.casefold(): unit for spelling, unit in _UNITS.items() if _CASES[spelling.casefold()] == 1}
-
-
-def find_unit(spelling: str | None) -> Unit | None:
-    plain = _plain(spelling or "")
-    return _UNITS.get(plain) or _FOLDED.get(plain.casefold())
+from edgethermo_runtime.units import conversion, find_unit
 
 
 def symbol(spelling: str | None) -> str | None:
@@ -91,8 +19,7 @@ def is_temperature(spelling: str | None) -> bool:
 
 
 def convertible(source: str, wanted: str) -> bool:
-    given, other = find_unit(source), find_unit(wanted)
-    return given.quantity == other.quantity if given and other else source.casefold() == wanted.casefold()
+    return conversion(source, wanted, None) is not None
 
 
 def quantity_of(spelling: str | None, values: NDArray[np.float64]) -> str | None:
@@ -108,9 +35,5 @@ def convert(
     values: NDArray[np.float64], source: str, wanted: str, quantity: str | None
 ) -> NDArray[np.float64]:
     """Between `convertible` units. A temperature difference has no zero to move."""
-    given, other = find_unit(source), find_unit(wanted)
-    if given is None or other is None or given == other:
-        return values
-    if quantity == TEMPERATURE_DIFFERENCE:
-        return values * (given.scale / other.scale)
-    return (values - given.zero) * (given.scale / other.scale) + other.zero
+    scale, offset = conversion(source, wanted, quantity) or (1, 0)
+    return values if (scale, offset) == (1, 0) else values * scale + offset

@@ -9,15 +9,19 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
+from edgethermo.data.changes.means import mean_over_time
+from edgethermo.data.changes.rule import learn
+from edgethermo.data.changes.silences import heard
 from edgethermo.data.history import History
 from edgethermo.data.names import stem
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.parts import StartsOver, Wanted
-from edgethermo.data.readings import Readings, all_times, read_readings
+from edgethermo.data.readings import Readings, read_readings
 from edgethermo.data.runs import Run, cuts
-from edgethermo.data.sampling import sample, sample_points
-from edgethermo.data.series import Series
+from edgethermo.data.sampling import prepare, sample, sample_points
+from edgethermo.data.series import Series, all_times
 from edgethermo.data.table import Mask
+from edgethermo.data.ticks import find_ticks
 from edgethermo.data.units import is_temperature
 from edgethermo.monitor.limits import frozen_rows, learn_limits
 from edgethermo_export.program import Floats
@@ -60,6 +64,9 @@ class ChannelDescription:
     is_temperature: bool
     """By its unit, or else by its name."""
     sentinels: dict[str, int]
+    change_only: bool = False
+    """Each value then stands until the next, for `stands_s` at most, and the mean is weighted by time."""
+    stands_s: float | None = None
     missing_ticks: int | None = None
     frozen: Stretches = field(default_factory=Stretches)
     implausible: Stretches = field(default_factory=Stretches)
@@ -140,12 +147,21 @@ def describe(sources: Data, options: ReadOptions = _DEFAULTS) -> Description:
         )
         description.runs = [
             RunDescription(run.name, cut.stop - cut.start)
-            for run, cut in zip(readings.runs, cuts(readings.runs, all_times(series)), strict=True)
+            for run, cut in zip(readings.runs, cuts(readings.runs, all_times(series)), strict=False)
         ]
         points = sample_points(series)
         description.copies = _copies(points.names, points.samples)
     else:
-        _describe_ticks(description, sample(readings, series, options, None))
+        prepare(readings, options)
+        until = max(int(one.times[-1]) for one in series)
+        ticks = find_ticks(readings, series, options, None, until)
+        series = learn(series, readings.series, ticks, until)
+        alive = heard(readings.series if any(one.standing for one in series) else [])
+        for one, channel in ((one, description.channels[one.name]) for one in series):
+            if one.standing:
+                channel.change_only, channel.stands_s = True, one.standing.stands_s
+                channel.mean = mean_over_time(one, alive, ticks)
+        _describe_ticks(description, sample(readings, series, ticks))
         description.warnings = readings.warnings
     return description
 
@@ -184,7 +200,7 @@ def _describe_ticks(description: Description, history: History) -> None:
         channel, values = description.channels[name], column.copy()
         limits = learn_limits(values, clock.period_s, temperature=channel.is_temperature)
         channel.missing_ticks = int(np.isnan(values).sum())
-        channel.frozen = stretches(frozen_rows(values, limits))
+        channel.frozen = Stretches() if channel.change_only else stretches(frozen_rows(values, limits))
         # The usual range is what is left once wild readings and drops to zero are set aside.
         channel.implausible = stretches((values < limits.usual_low) | (values > limits.usual_high))
 

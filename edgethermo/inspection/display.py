@@ -92,6 +92,10 @@ def _data(data: Document) -> Iterator[RenderableType]:
         yield from _section(
             finding.capitalize(), [f"{_few(names)}: {text}" for text, names in by_stretches.items()]
         )
+    yield from _section(
+        "Stored on change (a value stands until the next)",
+        [f"{name}: for up to {_length(c['stands_s'])}" for name, c in channels.items() if c["change_only"]],
+    )
     constant = [name for name, c in channels.items() if c["count"] and c["min"] == c["max"]]
     yield from _section("Constant", [_few(constant)] if constant else [])
     yield from _section(
@@ -146,6 +150,11 @@ def _length(seconds: float) -> str:
     return f"{round(seconds / size, 1):g} {unit}"
 
 
+def _traits(channel: Document) -> str:
+    stands = channel["standing"] and f"a value stands for up to {_length(channel['standing']['stands_s'])}"
+    return ", ".join(filter(None, ["optional" * channel["optional"], stands]))
+
+
 def _program(document: Document) -> Iterator[RenderableType]:
     provenance, timing = document["provenance"], document["timing"]
     trained = provenance.get("trained_at")
@@ -174,7 +183,7 @@ def _program(document: Document) -> Iterator[RenderableType]:
     tables = [
         (
             ["Channel", "Unit", ""],
-            [(c["name"], c["unit"], "optional" if c["optional"] else "") for c in document["channels"]],
+            [(c["name"], c["unit"], _traits(c)) for c in document["channels"]],
         ),
         (["Output", "Unit", "Kind"], [(o["name"], o["unit"], o["kind"]) for o in document["outputs"]]),
         (

@@ -82,6 +82,9 @@ def learn_sensors(
             temperature=channel.role in ("predicted", "ambient") or name in (*phases, *levels),
             alarm_limit=levels[name][0] if name in levels else None,
         )
+        if channel.standing:
+            # A value that stands is steady, not frozen. A source that has died falls silent.
+            learnt = replace(learnt, frozen=FAR)
         if channel.role == "cooling":
             learnt = replace(learnt, frozen=FAR, jump=FAR)
         elif channel.role == "load" and options.nameplate:

@@ -23,6 +23,8 @@ FAR = 1e15
 REJECTED = 1e20
 """Stands for a bad reading on its way to a program. It is beyond the limits of any channel."""
 
+SCAN_SHARE = 1 / 8
+
 LOGGER_CODES = (
     -999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -6999, -7999, -8888, -273.15,
     9999, 9999.9, 9999.99, 99999, 999999, -32768, -32767, 32767, 65535, -3276.8, -3276.7, 3276.7, 6553.5,
@@ -61,6 +63,21 @@ class Rules(NamedTuple):
         )
 
 
+class Standing(NamedTuple):
+    """How to sample a channel whose source speaks only when its value changes.
+
+    A reading stands until the next, and a tick's sample is the mean over the time in which one stood. A
+    missing or rejected reading stands for nothing.
+    """
+
+    stands_s: float
+    """How long a reading stands at most."""
+    quiet_s: float = FAR
+    """Nothing stands once all the channels have been silent for this long."""
+    scanned: bool = False
+    """The source looks once a tick, so one with a reading in its last `SCAN_SHARE` takes the plain mean."""
+
+
 class Channel(NamedTuple):
     name: str
     unit: str | None = None
@@ -73,6 +90,8 @@ class Channel(NamedTuple):
     column: str | None = None
     horizon_s: float = 0.0
     """A plan has no sensor: it is what the channel `column` is expected to read `horizon_s` from now."""
+    standing: Standing | None = None
+    """None for a polled channel, which is missing in a tick without readings."""
 
 
 class Output(NamedTuple):
@@ -126,7 +145,10 @@ class Interface(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "channels": [c._asdict() | {"rules": c.rules._asdict()} for c in self.channels],
+            "channels": [
+                c._asdict() | {"rules": c.rules._asdict(), "standing": c.standing and c.standing._asdict()}
+                for c in self.channels
+            ],
             "outputs": [output._asdict() for output in self.outputs],
             "settings": [setting._asdict() for setting in self.settings],
             "timing": self.timing._asdict() if self.timing else None,
@@ -138,8 +160,12 @@ class Interface(NamedTuple):
         def fields(entry: Mapping[str, Any]) -> dict[str, Any]:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
 
+        def channel(entry: dict[str, Any]) -> Channel:
+            standing = entry["standing"] and Standing(**entry["standing"])
+            return Channel(**entry)._replace(rules=Rules(**fields(entry["rules"])), standing=standing)
+
         return Interface(
-            tuple(Channel(**c | {"rules": Rules(**fields(c["rules"]))}) for c in stored["channels"]),
+            tuple(map(channel, stored["channels"])),
             tuple(Output(**fields(output)) for output in stored["outputs"]),
             tuple(Setting(**setting) for setting in stored["settings"]),
             Timing(**stored["timing"]) if stored["timing"] else None,

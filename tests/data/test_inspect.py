@@ -86,6 +86,11 @@ def test_the_starting_configuration_is_valid_and_leaves_out_copies(troubled, tmp
         write_starter(found, reading, path)
 
 
+def test_a_table_without_times_is_described(clean):
+    found = inspect(clean.drop(columns="time"))
+    assert (found["runs"], found["period_s"], found["channels"]["oil"]["count"]) == ([], None, 72)
+
+
 def test_the_manual_lists_every_reading_option():
     page = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
     table = page.partition("## Options")[2].partition("## inspect")[0]

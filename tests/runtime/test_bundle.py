@@ -122,8 +122,8 @@ def test_oversized_members_are_refused_in_little_memory(bundle, repack, tmp_path
 
 
 def test_a_later_format_asks_for_an_upgrade(repack):
-    with pytest.raises(BadInput, match=r"format 3.*Upgrade"):
-        Bundle(repack({names.MANIFEST: '{"format_version": 3}'}))
+    with pytest.raises(BadInput, match=r"format 4.*Upgrade"):
+        Bundle(repack({names.MANIFEST: '{"format_version": 4}'}))
 
 
 def test_fuzzed_bytes_are_refused_cleanly_or_change_nothing(bundle, repack, tmp_path):

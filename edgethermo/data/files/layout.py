@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from edgethermo.data.names import one_line, split_unit, stem
 from edgethermo.data.table import PADDING, Cells, Column, ReadLog, Table, mask, most
 from edgethermo.data.time.stamps import looks_like_time, names_time
-from edgethermo.data.units import find_unit, symbol
+from edgethermo.data.units import symbol
 from edgethermo.data.values.numbers import is_missing_word, spell
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.units import find_unit
 
 HEAD_ROWS = 1000
 """The header must be this near the top."""

@@ -18,14 +18,33 @@ _ROUND_PERIODS = np.array(
 )
 
 
-def find_period(series: list[Series]) -> int | None:
-    """The usual step between a signal's readings, in microseconds, for the middling signal."""
-    periods = []
-    for one in series:
-        steps = np.diff(one.times[~np.isnan(one.values)])
-        if (steps := steps[steps > 0]).size:
-            periods.append(_usual_step(steps[:: len(steps) // 100_000 + 1]))
-    return sorted(periods)[(len(periods) - 1) // 2] if periods else None
+def find_period(series: list[Series], until: int | None = None) -> int | None:
+    """The usual step between a signal's readings up to a time, in microseconds, for the middling signal.
+
+    Signals that are stored on change count only where there are no others, and then the busiest does.
+    """
+    polled = [one for one in series if not one.standing]
+    found = [steps for one in polled or series if (steps := _steps(one, until)).size]
+    if not found:
+        return None
+    if polled:
+        return sorted(map(_usual_step, found))[(len(found) - 1) // 2]
+    busiest = max(found, key=len)
+    # A source that looks at set times shows them in its steps.
+    scan = int(np.gcd.reduce(np.concatenate(found)))
+    return scan if np.quantile(busiest, 0.25) <= 4 * scan else _nearest_round(np.quantile(busiest, 0.25))
+
+
+def _steps(one: Series, until: int | None) -> Integers:
+    count = len(one.times) if until is None else np.searchsorted(one.times, until, "right")
+    times, missing = one.times[:count], np.isnan(one.values[:count])
+    steps = np.diff(times[~missing] if missing.any() else times)
+    steps = steps[steps > 0]
+    return steps[:: len(steps) // 100_000 + 1]
+
+
+def _nearest_round(step: float) -> int:
+    return int(_ROUND_PERIODS[np.abs(np.log(_ROUND_PERIODS / step)).argmin()])
 
 
 def _usual_step(steps: Integers) -> int:
@@ -36,7 +55,7 @@ def _usual_step(steps: Integers) -> int:
         if share >= 0.3 and counts.max() > 1
         else np.sort(steps)[(len(steps) - 1) // 2]
     )
-    nearest = int(_ROUND_PERIODS[np.abs(np.log(_ROUND_PERIODS / usual)).argmin()])
+    nearest = _nearest_round(usual)
     is_exact = share >= 0.9 or (share >= 0.3 and abs(nearest / usual - 1) > 0.03) or usual > 8 * DAY
     return usual if is_exact else nearest
 
@@ -70,9 +89,8 @@ def just_misses_ticks(times: Integers, timing: Timing) -> bool:
     return bool((np.abs(late) < timing.period_s * SECOND / 8).mean() > 0.95 and (late > 0).mean() > 0.01)
 
 
-def ticks_of(times: Integers, timing: Timing, snap: bool = False) -> Integers:
-    """The first tick at or after each time, or with `snap` the nearest."""
-    times = times - from_nearest_tick(times, timing) if snap else times
+def ticks_of(times: Integers, timing: Timing) -> Integers:
+    """The first tick at or after each time."""
     return -((round(timing.phase_s * SECOND) - times) // round(timing.period_s * SECOND))
 
 

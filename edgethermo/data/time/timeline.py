@@ -24,9 +24,9 @@ from edgethermo.data.time.stamps import (
     parse_stamps,
 )
 from edgethermo.data.time.zones import to_utc, to_wall, zone_at, zone_in_header, zone_named
-from edgethermo.data.units import find_unit
 from edgethermo.data.values.numbers import decimal_mark, holds_numbers, read_numbers
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.units import find_unit
 
 _CLOCK = re.compile(
     r"([上下]午 ?)?\d{1,6}:\d\d(?![\d/-]|.* \w+[-/. ]+\w+[-/., ]+\d\d)|([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"

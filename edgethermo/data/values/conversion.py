@@ -10,7 +10,8 @@ from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE, Ch
 
 
 def channel_of(one: Series) -> Channel:
-    return Channel(one.name, one.unit, quantity=one.quantity or quantity_of(one.unit, one.values))
+    quantity = one.quantity or quantity_of(one.unit, one.values)
+    return Channel(one.name, one.unit, quantity=quantity, standing=one.standing)
 
 
 def in_unit_of(channel: Channel, one: Series, origin: str) -> Doubles:

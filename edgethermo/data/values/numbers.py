@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from edgethermo.data.table import Cells, Column, Doubles, Table, distinct, mask, most
-from edgethermo.data.units import convert, convertible, find_unit
+from edgethermo.data.units import convert, convertible
 from edgethermo_runtime.stepping.samples import MISSING_WORDS
+from edgethermo_runtime.units import find_unit
 
 _MISSING = re.compile(MISSING_WORDS, re.IGNORECASE)
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.durations import DAY_S, format_duration
 from edgethermo.data.history import History
+from edgethermo.data.sampling import SAMPLES_OF
 from edgethermo.fleet.build.folder import RECORD
 from edgethermo.fleet.collect.collected import Collected
 from edgethermo.fleet.file import Asset
@@ -169,6 +170,7 @@ def _table(
     table = frame[[c.name for c in channels]].set_axis(
         (times.tz_localize("UTC") if history.timing.zone else times).rename("time")
     )
+    table.attrs[SAMPLES_OF] = channels
     return table, ReadOptions(
         period=format_duration(history.period_s),
         zone=history.timing.zone,

@@ -15,9 +15,10 @@ from scipy.optimize import least_squares
 
 from edgethermo import physics
 from edgethermo.data.history import History
-from edgethermo.data.units import find_unit, is_temperature
+from edgethermo.data.units import is_temperature
 from edgethermo.physics import Series
 from edgethermo_export.program import Floats
+from edgethermo_runtime.units import find_unit
 
 Form: TypeAlias = Literal["top-oil", "switchgear"]
 Doubles: TypeAlias = NDArray[np.float64]

@@ -35,10 +35,10 @@ def _tables(interface: Interface) -> str:
         return "{" + ", ".join(map(str, fields)) + "}"
 
     channels = []
-    for (name, _, optional, *_), (stem, endings, missed) in zip(
+    for (name, _, optional, *_), (stem, endings, missed, foreign) in zip(
         interface.channels, headings(interface), strict=True
     ):
-        names = name, stem, "".join(f"{ending}\n" for ending in endings), missed
+        names = name, stem, *("".join(f"{each}\n" for each in own) for own in (endings, foreign)), missed
         channels.append(braced(*map(c_string, names), int(optional)))
     defaults = [braced(c_string(setting.name), float(setting.default)) for setting in interface.settings]
     texts = [
@@ -56,7 +56,7 @@ def _tables(interface: Interface) -> str:
 {_calendar(interface.timing or Timing(1))}
 static const struct {{ int count; const char *const *cells; }} output_words[] = {braced(*words)};
 static const char *const time_names[] = {braced(*map(c_string, TIME_NAMES))};
-typedef struct {{ const char *name, *stem, *endings, *missed; int optional; }} heading;
+typedef struct {{ const char *name, *stem, *endings, *foreign, *missed; int optional; }} heading;
 static const heading channels[] = {braced(*channels, "{0}")};
 static const struct {{ const char *name; float value; }} defaults[] = {braced(*defaults, "{0}")};
 """

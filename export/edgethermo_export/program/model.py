@@ -19,7 +19,7 @@ from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Durable, Interface
 from edgethermo_runtime.migrations.models import upgrade_model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INDEX = "model.json"
 
 
@@ -80,7 +80,7 @@ class Model:
 
 def _load(folder: Path) -> Model:
     index = json.loads((folder / INDEX).read_bytes())
-    if index["format_version"] == 1:
+    if index["format_version"] in (1, 2):
         index = upgrade_model(index)
     elif index["format_version"] != FORMAT_VERSION:
         raise BadInput(

@@ -20,7 +20,6 @@ from edgethermo_runtime.agent.storage.store import Stored
 from edgethermo_runtime.agent.timekeeping import UNKNOWN_OUTAGE, ClockState, LiveTime, ReplayTime
 from edgethermo_runtime.agent.uptime import Now, uptime
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Rules
 from edgethermo_runtime.snapshot import durable_from_json, durable_to_json
 from edgethermo_runtime.stepping.rows import number_cells
 
@@ -93,10 +92,12 @@ class Asset:
                 "Release %d has other ticks or another asset, so it warms up afresh.", release.number
             )
             state, stored.samples = ClockState(*grid, state.closed + UNKNOWN_OUTAGE), RecentSamples()
-        rules = {channel.name: channel.rules for channel in release.interface.channels}
-        rules = {name: rules.get(name, Rules()) for name in self.site.sources}
         timekeeper = ReplayTime if self.site.replay else LiveTime
-        self.timekeeper = timekeeper(clock, state, rules, self.outcomes, self.site.late_s)
+        self.timekeeper = timekeeper(clock, state, release.intakes, self.outcomes, self.site.late_s)
+        if not (self.running or self.site.replay):
+            # Whatever changed while the agent was down went unheard.
+            for value in state.standing.values.values():
+                value.stands = False
         self._warm_up(release)
         self.reread_plan()
 
@@ -122,7 +123,7 @@ class Asset:
         while self.plans.offered:
             self._revise_plan(self.plans.take_offered)
         self.outcomes.update([reading.fault for reading in batch if reading.fault])
-        for sample in self.timekeeper.advance([reading for reading in batch if not reading.fault], now):
+        for sample in self.timekeeper.advance(batch, now):
             self._step(sample, now)
 
     def reread_plan(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from edgethermo_runtime.agent.intake import intakes
 from edgethermo_runtime.agent.sampling import Sample
 from edgethermo_runtime.agent.site import AssetSite
 from edgethermo_runtime.bundle import Bundle
@@ -45,6 +46,7 @@ class Release(Stream):
         super().__init__(bundle, runner)
         self.clock, self.number, self._rejected = clock, bundle.manifest.release, self.interface.rejected
         self.runner.configure(site.settings)
+        self.intakes = intakes(site, self.interface)
 
     def take(self, sample: Sample, last_step: int | None) -> Sequence[float]:
         """The output row. Steps say how much was missed. Ticks cannot, since the clock may have been set."""

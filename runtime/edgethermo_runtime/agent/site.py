@@ -9,7 +9,7 @@ from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import Interface, Timing
 
-SCALING_KEYS = "scale offset missing min max"
+SCALING_KEYS = "unit stands_s scale offset missing min max"
 
 
 class Scaling(NamedTuple):
@@ -21,12 +21,18 @@ class Scaling(NamedTuple):
     """Raw numbers that mean "no sensor"."""
     low: float = -math.inf
     high: float = math.inf
+    unit: str | None = None
+    """That of the reading, where it is not the model's."""
+    stands_s: float | None = None
+    """How long a reading stands, where the model's rule is not to hold."""
 
     @staticmethod
     def read(keys: Section) -> "Scaling":
         low, missing = keys.number("min", -math.inf), keys.items("missing", (int, float), ())
         high = keys.number("max", math.inf, low)
-        return Scaling(keys.number("scale", 1), keys.number("offset", 0), missing, low, high)
+        unit = keys.text("unit") if "unit" in keys else None
+        stands_s = keys.number("stands_s", None, 0, 1e10) if "stands_s" in keys else None
+        return Scaling(keys.number("scale", 1), keys.number("offset", 0), missing, low, high, unit, stands_s)
 
     def reading(self, raw: float) -> float:
         """NaN for a "no sensor" code or a value out of range, so that neither enters an average."""

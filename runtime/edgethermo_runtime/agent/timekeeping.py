@@ -13,7 +13,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from edgethermo_runtime.agent.intake import Intake
 from edgethermo_runtime.agent.sampling import Reading, Sample
+from edgethermo_runtime.agent.standing import StandingState, StandingValues
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Rules
@@ -49,34 +51,43 @@ class ClockState:
     """The wall clock less the uptime, when last seen."""
     settling_until: float = -math.inf
     started: bool = False
+    standing: StandingState = field(default_factory=StandingState)
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"sums": list(self.sums.items())}
+        stored = vars(self) | {"sums": list(self.sums.items()), "standing": self.standing.to_json()}
+        # Left out where unused, so that a gateway can still go back to a runtime that does not know it.
+        return stored if self.standing.values else {key: stored[key] for key in stored if key != "standing"}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "ClockState":
-        return replace(ClockState(**stored), sums=dict(stored["sums"]))
+        standing = StandingState.from_json(stored["standing"]) if "standing" in stored else StandingState()
+        return replace(ClockState(**stored), sums=dict(stored["sums"]), standing=standing)
 
 
 class Timekeeper:
-    """What live running and replay share. `rules` has every channel, and `outcomes` counts its readings."""
+    """What live running and replay share. `intakes` has every channel, and `outcomes` counts its readings."""
 
     def __init__(
         self,
         clock: Clock,
         state: ClockState,
-        rules: Mapping[str, Rules],
+        intakes: Mapping[str, Intake],
         outcomes: Counter[str],
         late_s: float,
     ) -> None:
         self.clock, self.state = clock, state
-        self._rules, self._outcomes, self._late_s = rules, outcomes, late_s
+        self._intakes, self._outcomes, self._late_s = intakes, outcomes, late_s
+        rules = {name: intake.standing for name, intake in intakes.items() if intake.standing}
+        self.standing = StandingValues(state.standing, rules, clock.period_s)
 
     def _time(self, step: int) -> float:
         return self.clock.time(step + self.state.shift)
 
     def _step(self, time: float) -> int:
         return self.clock.tick(time) - self.state.shift
+
+    def _in_steps(self, time: float) -> float:
+        return (time - self.clock.phase_s) / self.clock.period_s - self.state.shift
 
     def _start_at(self, time: float) -> None:
         """Makes the tick of this time the next to close."""
@@ -97,29 +108,47 @@ class Timekeeper:
             return time
         return None
 
-    def _add(self, step: int, reading: Reading) -> None:
-        name, value, state = reading.source.name, reading.value, self.state
+    def _add(self, step: int, time: float, reading: Reading) -> None:
+        name, state = reading.source.name, self.state
+        value, accepted = self._judged(reading)
+        if name in self.standing.rules or (self.standing.rules and self._intakes[name].is_used):
+            # A change that comes too late for its own tick still stands in the later ones.
+            at = max(self._in_steps(time), state.closed)
+            self.standing.take(name, value if accepted else math.nan, at, step)
         if step <= state.closed or math.isnan(value):
             self._outcomes["late" if step <= state.closed else "missing"] += 1
             return
         entry = state.sums.setdefault(step, {}).setdefault(name, [0.0, 0])
-        if accepted := self._rules[name].accepts(value, state.accepted.get(name, math.nan)):
+        if accepted:
             state.accepted[name], entry[0], entry[1] = value, entry[0] + value, entry[1] + 1
         else:
             entry[2:] = [value]
         self._outcomes["used" if accepted else "rejected"] += 1
 
+    def _judged(self, reading: Reading) -> tuple[float, bool]:
+        """Its value in the model's unit, and whether that is a measurement."""
+        name, intake = reading.source.name, self._intakes[reading.source.name]
+        value = reading.value * intake.scale + intake.offset
+        return value, intake.rules.accepts(value, self.state.accepted.get(name, math.nan))
+
     def _close(self, through: int) -> Iterator[Sample]:
         """The samples up to a step. The work is bounded however far off that is."""
         state = self.state
-        for last in [*sorted(step for step in state.sums if step < through), through]:
+        self.standing.count_all(through)
+        for last in [
+            *sorted(step for step in {*state.sums, *state.standing.sums} if step < through),
+            through,
+        ]:
+            if last <= state.closed:
+                state.standing.sums.pop(last, None)
             for step in range(max(state.closed + 1, last - EMPTY_TICKS), last + 1):
                 state.closed, sums = step, state.sums.pop(step, {})
                 means = {name: total / count for name, (total, count, *_) in sums.items() if count}
+                means |= self.standing.means(step)
                 rejected = {name: entry[2] for name, entry in sums.items() if name not in means}
                 # A program with rules of its own rejects the reading too, and can then say what it was.
                 marks = {
-                    name: math.inf if self._rules.get(name, Rules()) == Rules() else value
+                    name: math.inf if self._intakes.get(name, Intake()).rules == Rules() else value
                     for name, value in rejected.items()
                 }
                 yield Sample(step, step + state.shift, means | marks, rejected)
@@ -134,17 +163,31 @@ class LiveTime(Timekeeper):
         self._watch_clock(now)
         self._outwait_clock(now)
         for reading in batch:
-            if reading.stamp is None:
+            arrived = reading.arrived + self.state.offset
+            if reading.fault:
+                self._take_fault(reading, max(self._in_steps(arrived), self.state.closed), now)
+            elif reading.stamp is None:
                 # Fresh readings count even if the clock was just set back into a tick that is over.
-                self._add(
-                    max(self._step(reading.arrived + self.state.offset), self.state.closed + 1), reading
-                )
+                self._add(max(self._step(arrived), self.state.closed + 1), arrived, reading)
             elif (time := self._stamped(reading, now)) is not None:
-                self._add(self._step(time), reading)
+                self._add(self._step(time), time, reading)
         return self._close(self._step(now.wall - self._late_s) - 1)
 
     def wait_s(self, now: Now) -> float:
         return self._time(self.state.closed + 1) + self._late_s - now.wall
+
+    def _take_fault(self, reading: Reading, arrived: float, now: Now) -> None:
+        """What is no reading of a polled channel may still say something of a value that stands."""
+        if (name := reading.source.name) not in self.standing.rules:
+            return
+        if reading.fault == "no_answer":
+            self.standing.lose(name, arrived)
+        elif reading.fault == "retained":
+            value, accepted = self._judged(reading)
+            time = None if reading.stamp is None else self._stamped(reading, now)
+            if time is not None or reading.stamp is None:
+                since = None if time is None else self._in_steps(time)
+                self.standing.recall(name, value if accepted else math.nan, since, arrived)
 
     def _watch_clock(self, now: Now) -> None:
         state, offset = self.state, now.wall - now.uptime
@@ -188,14 +231,14 @@ class ReplayTime(Timekeeper):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._heard = dict.fromkeys(self._rules, -math.inf)
+        self._heard = dict.fromkeys(self._intakes, -math.inf)
         self._doubted: list[Reading] = []
         self._doubted_time = 0.0
 
     def advance(self, batch: list[Reading], now: Now) -> Iterator[Sample]:
         self.state.boot = now.boot
         for reading in batch:
-            if (time := self._stamped(reading, now)) is None:
+            if reading.fault or (time := self._stamped(reading, now)) is None:
                 continue
             if self.state.started and self._step(time) <= self.state.closed:
                 self._outcomes["late"] += 1
@@ -222,6 +265,6 @@ class ReplayTime(Timekeeper):
         if not self.state.started:
             self._start_at(time)
         step = self._step(time)
-        self._add(step, reading)
+        self._add(step, time, reading)
         self._heard[reading.source.name] = time
         return self._close(step if min(self._heard.values()) > self._time(step) - 1e-6 else step - 1)

@@ -85,7 +85,7 @@ class Bundle:
     def _parse_manifest(self) -> Manifest:
         try:
             stored = json.loads(self.manifest_bytes)
-            if stored["format_version"] == 1:
+            if stored["format_version"] in (1, 2):
                 stored = upgrade_manifest(stored)
             elif stored["format_version"] != FORMAT_VERSION:
                 raise BadInput(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from edgethermo_runtime.bundle.parity import Tolerance
 from edgethermo_runtime.interface import Interface, StateLayout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.json.sig"
@@ -134,6 +134,7 @@ def _soundness(manifest: Manifest) -> dict[str, bool]:
         "channels": all(
             _texts(c.name, c.unit or "", c.role, c.quantity or "", c.column or "")
             and _numbers(c.horizon_s, *c.rules[:-2], *c.rules.codes, *c.rules.doubtful)
+            and (c.standing is None or (_numbers(*c.standing) and min(c.standing[:2]) > 0))
             for c in channels
         ),
         "outputs": 0 < len(outputs) == len({output.name for output in outputs})

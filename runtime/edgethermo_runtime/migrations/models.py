@@ -1,4 +1,4 @@
-"""Turns what format 1 stored into format 2. No other code knows that there was a format 1.
+"""Turns a model or a bundle of an earlier format into today's. No other code knows of the earlier ones.
 
 Format 1 kept meaning in names, so this is the one place that parses them.
 """
@@ -13,18 +13,27 @@ _FORECAST = re.compile(r"(.+)\+((?:\s*[\d.]+\s*[a-zA-Z]+)+)", re.DOTALL)
 
 
 def upgrade_manifest(stored: dict[str, Any]) -> dict[str, Any]:
-    layouts = {
-        key: layout | {"durable": [[*durable(name), *place] for name, place in _in_place_order(layout)]}
-        for key in ("state", "accelerated_state")
-        if (layout := stored[key])
-    }
-    return _interface(stored, stored["provenance"]) | layouts
+    if stored["format_version"] == 1:
+        layouts = {
+            key: layout | {"durable": [[*durable(name), *place] for name, place in _in_place_order(layout)]}
+            for key in ("state", "accelerated_state")
+            if (layout := stored[key])
+        }
+        stored = _interface(stored, stored["provenance"]) | layouts
+    return _polled(stored)
 
 
 def upgrade_model(stored: dict[str, Any]) -> dict[str, Any]:
-    nodes = [n | {"durable": durable(n["durable"])} if n.get("durable") else n for n in stored["nodes"]]
-    interface = _interface(stored["interface"], stored["provenance"])
-    return stored | {"interface": interface, "nodes": nodes, "golden_is_measured": True}
+    if stored["format_version"] == 1:
+        nodes = [n | {"durable": durable(n["durable"])} if n.get("durable") else n for n in stored["nodes"]]
+        interface = _interface(stored["interface"], stored["provenance"])
+        stored = stored | {"interface": interface, "nodes": nodes, "golden_is_measured": True}
+    return stored | {"interface": _polled(stored["interface"])}
+
+
+def _polled(stored: dict[str, Any]) -> dict[str, Any]:
+    """Before format 3, no channel was stored only on change."""
+    return stored | {"channels": [channel | {"standing": None} for channel in stored["channels"]]}
 
 
 def durable(name: str) -> Durable:

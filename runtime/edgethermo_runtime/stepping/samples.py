@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import Interface
 from edgethermo_runtime.stepping.rows import as_float32, text_cell
+from edgethermo_runtime.units import other_units
 
 MISSING_WORDS = (
     r"[-–—?*.#/_ ]*|[-+]?(nan|inf|infinity)|n[/.]?[ad]\.?|nat|<na>|\\n|null|none|nil|#.*|missing|no data|"
@@ -25,8 +26,8 @@ _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _SPELLINGS = {
     "°C": ("°C", "ºC", "℃", "degC", "deg C", "Celsius", "C"),
     "°F": ("°F", "ºF", "degF", "deg F", "Fahrenheit", "F"),
-    # A channel that was trained without a unit has none for a header to contradict.
-    None: ("°C", "degC", "°F", "degF", "K", "A", "kA", "V", "kV", "W", "kW", "MW", "kVA", "MVA", "%"),
+    # A channel that was trained without a unit has none for a header to contradict, but degrees are °C.
+    None: ("°C", "degC", "A", "kA", "V", "kV", "W", "kW", "MW", "kVA", "MVA", "%"),
 }
 
 
@@ -38,6 +39,8 @@ class Heading(NamedTuple):
     """What may follow the stem: nothing, or the channel's unit. Case counts, as it tells mW from MW."""
     missed: str
     """What to say if the header lacks it: nothing, unless it is an optional column that is predicted."""
+    foreign: tuple[str, ...]
+    """Endings in another unit, which would otherwise make an optional column pass for absent."""
 
 
 class Row(NamedTuple):
@@ -57,9 +60,10 @@ def headings(interface: Interface) -> list[Heading]:
         own = next((ending for ending in endings if name.endswith(ending) and name != ending), "")
         stem = name.removesuffix(own).strip() if unit else name
         missed = f"the header has no column {name!r}, so no alarm watches its readings."
-        found.append(Heading(stem, (*endings, ""), missed * (optional and name in estimated)))
+        foreign = [ending for other in other_units(unit or "°C") for ending in _endings(other)]
+        found.append(Heading(stem, (*endings, ""), missed * (optional and name in estimated), tuple(foreign)))
     uses = Counter(_plain(heading.stem) for heading in found)
-    return [each if uses[_plain(each.stem)] == 1 else each._replace(endings=()) for each in found]
+    return [each if uses[_plain(each.stem)] == 1 else each._replace(endings=(), foreign=()) for each in found]
 
 
 def read_samples(
@@ -127,6 +131,13 @@ def _column(
     places = places or [at for at, cell in enumerate(header) if _plain(cell) in spellings]
     if heading and not places:
         places = [at for at, cell in enumerate(header) if _fits(cell.strip(), heading)]
+    if heading and not places:
+        for cell in (
+            cell for cell in header if _fits(cell.strip(), heading._replace(endings=heading.foreign))
+        ):
+            raise BadInput(
+                f"{name}: {cell!r} is not in the unit of {wanted!r}. `edgethermo run` converts it."
+            )
     if len(places) > 1:
         raise BadInput(f"{name} has the column {wanted!r} {len(places)} times. Keep one.")
     if not places and not optional:

@@ -48,6 +48,10 @@ static long column(const heading *wanted, size_t width) {
     long found = find(wanted, width, is_named);
     if (found == ABSENT) found = find(wanted, width, is_named_alike);
     if (found == ABSENT) found = find(wanted, width, fits);
+    heading other = *wanted;
+    other.endings = wanted->foreign;
+    if (found == ABSENT && other.endings && find(&other, width, fits) != ABSENT)
+        REFUSE("the header has '", wanted->name, "' in another unit. `edgethermo run` converts it.");
     if (found == ABSENT && !wanted->optional)
         REFUSE("the header has no column '", wanted->name, "'. --help lists the columns.");
     if (found == ABSENT && *wanted->missed) NOTE(wanted->missed);

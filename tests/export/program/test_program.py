@@ -81,7 +81,7 @@ def test_an_altered_or_newer_model_is_refused(model, tmp_path):
     next(tmp_path.glob("program/*.treelite")).write_bytes(b"cut")
     with pytest.raises(BadInput, match="damaged"):
         Model.load(tmp_path)
-    (tmp_path / "model.json").write_text(json.dumps({"format_version": 3}))
+    (tmp_path / "model.json").write_text(json.dumps({"format_version": 4}))
     with pytest.raises(BadInput, match="newer edgethermo"):
         Model.load(tmp_path)
 

@@ -172,7 +172,7 @@ def with_units(tmp_path_factory):
         ("ot,P,air (°C)", "1,2,3,,"),
         ("OT [degC] ,p (MW),I", "1,2,,,"),
         ("OT,OT (°C),I (kA)", "2,,,,3"),
-        ("OT (°F),P (mW),air (top)", ",,,,"),
+        ("OT (top),P (top),air (top)", ",,,,"),
     ],
 )
 def test_a_column_is_found_with_or_without_its_unit_and_never_in_another(header, row, with_units):
@@ -181,6 +181,13 @@ def test_a_column_is_found_with_or_without_its_unit_and_never_in_another(header,
     assert output == runtime(with_units, text, note=notes.append)
     assert output.splitlines()[1] == row
     assert len(notes) == said.count("no column 'OT (°C)'") == row.startswith(",")
+
+
+@pytest.mark.parametrize("header", ["OT (°F)", "P (mW)", "air [K]"])
+def test_an_optional_column_in_another_unit_is_refused(header, with_units):
+    assert "in another unit" in static(with_units, f"{header}\n1\n", status=2)[1]
+    with pytest.raises(BadInput, match="not in the unit"):
+        runtime(with_units, f"{header}\n1\n")
 
 
 @pytest.mark.parametrize(
@@ -260,7 +267,7 @@ def test_it_tests_and_describes_itself(exported):
         (history(["2024-01-01T00:00Z"]), "local wall-clock"),
         (history(["2024-01-01T02:00", "2024-01-01T00:59"]), "line 3: the time 2024-01-01T00:59 is not after"),
         (history(["2024-01-01T00:10", "2024-01-01T00:20"]), "line 3: the time 2024-01-01T00:20 is not after"),
-        ('time,oil (°F),"Load, A"\n', "no column 'oil'"),
+        ('time,oil (°F),"Load, A"\n', "unit"),
         ('time,oil (°C),oil_degC,"Load, A"\n', "'oil' more than once"),
         (HEADER + "9" * (2 << 20), "over 1 MiB"),
     ],

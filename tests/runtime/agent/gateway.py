@@ -16,12 +16,22 @@ START = datetime(2024, 6, 3, tzinfo=UTC).timestamp()
 class Gateway:
     """Its clocks stand a second past the hour until the test moves them."""
 
-    def __init__(self, folder, bundle, keys="zone = 'UTC'", wall=START, channels=("oil",), registers=""):
+    def __init__(
+        self,
+        folder,
+        bundle,
+        keys="zone = 'UTC'",
+        wall=START,
+        channels=("oil",),
+        registers="",
+        channel_keys="",
+    ):
         (folder / "site.toml").write_text(
             f"checkpoint_s = {3 * HOUR}\nlate_s = 0\n{keys}\n[registers]\n{registers}\n"
             f"[mqtt]\nhost = 'localhost'\ntopic = 'plant'\n"
             + "".join(
-                f"[channels.{name}]\ntopic = 'in'\nfield = 'oil'\ntime_field = 'time'\n" for name in channels
+                f"[channels.{name}]\ntopic = 'in'\nfield = 'oil'\ntime_field = 'time'\n{channel_keys}\n"
+                for name in channels
             )
         )
         self.site, self.protocols = read_site(folder / "site.toml")

@@ -19,7 +19,7 @@ from edgethermo_runtime.root import Root
 PLAN = Channel("oil@2h", optional=True, role="plan", column="oil", horizon_s=7200)
 
 
-def program(period_s, window, watchful, channels, explained=False):
+def program(period_s, window, watchful, channels, explained=False, standing=None):
     """`life` counts ticks with a reading. `alarm_hot` needs two over the limit, and clears under 60."""
     oil = s.channel(channels[0])
     oil = s.where(oil > FAR, math.nan, oil)
@@ -54,7 +54,11 @@ def program(period_s, window, watchful, channels, explained=False):
         missing, STATUSES.index("invalid"), s.where(s.isnan(mean), STATUSES.index("warming_up"), 0)
     )
     outputs.append((Output("status", "status"), status))
-    return build([*map(Channel, channels), *[PLAN] * explained], outputs, Timing(period_s))
+    return build(
+        [*(Channel(name, "°C", standing=standing) for name in channels), *[PLAN] * explained],
+        outputs,
+        Timing(period_s),
+    )
 
 
 class Factory:
@@ -67,15 +71,23 @@ class Factory:
         self._bundles, self._names = {}, itertools.count()
 
     def _release(
-        self, number=1, period_s=3600, window=3, watchful=True, channels=("oil",), explained=False, asset=None
+        self,
+        number=1,
+        period_s=3600,
+        window=3,
+        watchful=True,
+        channels=("oil",),
+        explained=False,
+        asset=None,
+        standing=None,
     ):
-        made = program(period_s, window, watchful, channels, explained)
+        made = program(period_s, window, watchful, channels, explained, standing)
         inputs = np.tile(
             np.array([[50.0], [51], [85], [90], [math.nan], [55]]), 1 + len(made.interface.channels)
         )
         model = Model(made, GoldenTrace.record(made, inputs), {"family": "by hand", "trained_at": 1})
         return self.renamed(
-            self._compiled(model, (period_s, window, watchful, channels, explained)), number, asset
+            self._compiled(model, (period_s, window, watchful, channels, explained, standing)), number, asset
         )
 
     def _compiled(self, model, key):

@@ -1,5 +1,6 @@
 """MQTT: channels and plans come from topics, and results, alarms and heartbeats go to others."""
 
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -11,12 +12,16 @@ from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.protocols import Probed, Protocol
 from edgethermo_runtime.agent.protocols.mqtt.payloads import Subscribed, read_payload
 from edgethermo_runtime.agent.protocols.mqtt.settings import read_settings, read_topic
+from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.agent.uptime import Now, uptime
 from edgethermo_runtime.errors import CheckFailed
 
 LISTEN_S = 10
-FAULTS = {"unreadable": "unreadable: check the fields", "retained": "retained, so the agent ignores it"}
+FAULTS = {
+    "unreadable": "unreadable: check the fields",
+    "retained": "retained, so it counts only where a value stands",
+}
 
 
 class Mqtt(Protocol):
@@ -56,10 +61,14 @@ class Mqtt(Protocol):
                 hub.assets[name].plans.offered.append(payload)
             hub.deliver(read_payload(self.sources.get(topic, []), payload, retained, uptime()))
 
+        def lost() -> None:
+            sources = [source for own in self.sources.values() for source in own]
+            hub.deliver([Reading(source, math.nan, uptime(), fault="no_answer") for source in sources])
+
         # Two clients of one name throw each other off, and the name must outlast a restart for the will.
         number = hub.store.sinks["mqtt"].setdefault("client", int.from_bytes(os.urandom(4), "big"))
         client_id = self.settings.client_id or f"edgethermo{number:08x}"
-        broker = Broker(self.settings, [*self.sources, *self._planners], receive, hub.wake, client_id)
+        broker = Broker(self.settings, [*self.sources, *self._planners], receive, hub.wake, client_id, lost)
         self._publisher = Publisher(hub, broker, self.settings, self.topics)
         connections.callback(self._publisher.acknowledge)
         connections.enter_context(broker)

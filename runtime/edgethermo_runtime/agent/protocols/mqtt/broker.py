@@ -35,8 +35,10 @@ class Broker:
         receive: Callable[[str, bytes, bool], None],
         wake: Callable[[], None] = lambda: None,
         client_id: str = "",
+        lost: Callable[[], None] = lambda: None,
     ) -> None:
         self._mqtt, self._topics, self._wake, self._listening = mqtt, sorted(set(topics)), wake, not client_id
+        self._lost = lost
         self._in_flight: dict[int, Entry] = {}
         self._acknowledged: deque[int] = deque()
         self.ready = threading.Event()
@@ -119,6 +121,8 @@ class Broker:
         self._report(f"cannot be reached ({sys.exc_info()[1]})")
 
     def _on_disconnect(self, *_: Any) -> None:
+        if self.ready.is_set():
+            self._lost()
         self.ready.clear()
         self._report(self.fault or "closed the connection")
 

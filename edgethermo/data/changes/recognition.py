@@ -1,0 +1,125 @@
+"""Which signals are stored only on change.
+
+A polled signal repeats itself, or nearly, whenever it is steady. One that is stored on change falls silent.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edgethermo.data.durations import parse_duration
+from edgethermo.data.names import match_column
+from edgethermo.data.options import ReadOptions
+from edgethermo.data.series import Series
+from edgethermo.data.table import Doubles, Integers, Mask
+from edgethermo_runtime.errors import BadInput
+
+ALL = "all"
+_EXAMINED = 100_000
+"""The first readings of a signal, which show how it is stored."""
+
+
+class Steps(NamedTuple):
+    """From each of a signal's readings to the next."""
+
+    lengths: Integers
+    changes: Doubles
+    starts: Doubles
+    """The value that each begins with."""
+    silent: Mask
+    """Clearly longer than its short steps."""
+
+    @staticmethod
+    def of(one: Series, until: int | None = None) -> "Steps":
+        times, values = one.spoken()
+        count = _EXAMINED if until is None else min(_EXAMINED, int(np.searchsorted(times, until, "right")))
+        lengths, changes = np.diff(times[:count]), np.diff(values[:count])
+        kept = (lengths > 0) & ~np.isnan(changes)
+        lengths, changes = lengths[kept], changes[kept]
+        moves = lengths[changes != 0]
+        short = np.quantile(moves, 0.25, method="lower") if len(moves) else np.inf
+        return Steps(lengths, changes, values[:count][:-1][kept], lengths > 1.5 * short)
+
+    @property
+    def usual(self) -> float:
+        return float(np.median(self.lengths)) if len(self.lengths) else np.inf
+
+    @property
+    def repeats(self) -> bool:
+        """After a silence it may: many systems store a steady value again now and then."""
+        brief = self.changes[~self.silent]
+        return bool(np.count_nonzero(brief == 0) > len(brief) / 50 and (self.changes != 0).any())
+
+    @property
+    def is_regular(self) -> bool:
+        return len(self.lengths) > 2 and bool(np.mean(np.abs(self.lengths / self.usual - 1) < 0.25) >= 0.9)
+
+    @property
+    def has_deadband(self) -> bool:
+        """Changes crowd just above a least size, with none below, and a silence adds nothing to them."""
+        sizes, moved = np.abs(self.changes), self.changes != 0
+        if not (self.silent & moved).any():
+            return False
+        brief, excused = np.sort(sizes[~self.silent]), len(sizes) // 200
+        is_crowded = any(
+            np.count_nonzero((brief[k] <= sizes) & (sizes <= 2 * brief[k])) >= 15 + 6 * k
+            for k in (0, excused)
+            if k < len(brief) and brief[k] > 0
+        )
+        return is_crowded and bool(np.median(sizes[self.silent & moved]) <= 1.3 * np.median(brief))
+
+    @property
+    def rests(self) -> bool:
+        """It is silent for much of the time, and nearly always when it is off, which it says only once."""
+        is_off = self.starts == (0 if (self.starts == 0).any() else self.starts.min(initial=np.inf))
+        rests, repeats = is_off & self.silent, is_off & ~self.silent & (self.changes == 0)
+        least = max(0.2 * self.lengths.sum(), 0.7 * self.lengths[self.silent].sum())
+        return bool(rests.sum() > max(1, 20 * repeats.sum()) and self.lengths[rests].sum() > least)
+
+    def lags(self, quickest: float) -> bool:
+        """It speaks far more rarely than another signal, and at no set times or only to switch."""
+        if len(self.lengths) < 4 or np.quantile(self.lengths, 0.75) < 4 * quickest:
+            return False
+        low, high = np.quantile(self.lengths, [0.1, 0.9])
+        is_scattered = high >= 3 * low and np.unique(self.lengths, return_counts=True)[1].max() < 0.3 * len(
+            self.lengths
+        )
+        return bool((is_scattered and len(self.lengths) >= 10) or len(np.unique(self.starts)) == 2)
+
+    def is_plain(self, quickest: float) -> bool:
+        # A count or a ramp never repeats itself, however it is stored.
+        if self.repeats or not ((self.changes > 0).any() and (self.changes < 0).any()):
+            return False
+        return self.rests or self.lags(quickest) or (self.silent.sum() >= 10 and self.has_deadband)
+
+
+def recognise(series: Sequence[Series], until: int | None = None) -> tuple[list[str], list[str]]:
+    """The signals that are stored on change, and those that may well be, by the readings up to a time."""
+    steps = {one.name: Steps.of(one, until) for one in series if not np.isnan(one.values).all()}
+    quickest = min((own.usual for own in steps.values()), default=np.inf)
+    if not any(own.is_plain(quickest) for own in steps.values()):
+        return [], [name for name, own in steps.items() if _is_doubtful(own)]
+    # Beside one that plainly is, a signal needs only to show no sign of polling.
+    return [
+        name
+        for name, own in steps.items()
+        if own.is_plain(quickest) or (not own.repeats and (not own.is_regular or own.has_deadband))
+    ], []
+
+
+def _is_doubtful(own: Steps) -> bool:
+    is_silent = own.silent.sum() >= 10 and own.lengths[own.silent].sum() > own.lengths.sum() / 2
+    return bool(is_silent and not own.repeats and not own.is_regular)
+
+
+def stated(options: ReadOptions, names: Sequence[str]) -> dict[str, float | None]:
+    """The user's word on a signal: the seconds that a value stands, None to learn that, or 0 for polled."""
+    entries: list[tuple[str, float | None]] = [(typed, 0.0) for typed in options.polled]
+    for entry in options.change_only:
+        typed, _, longest = (entry, "", "") if entry in names or "=" not in entry else entry.rpartition("=")
+        entries.append((typed, parse_duration(longest) if longest else None))
+    if {typed for typed, seconds in entries if seconds != 0} & set(options.polled):
+        raise BadInput("A column is both --change-only and --polled. Keep one.")
+    every = {name: seconds for typed, seconds in entries if typed == ALL for name in names}
+    return every | {match_column(typed, names): seconds for typed, seconds in entries if typed != ALL}

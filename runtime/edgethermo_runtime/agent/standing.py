@@ -1,0 +1,114 @@
+"""Samples the channels whose source speaks only on change, by the `Standing` rule of each.
+
+Times here count steps, so step k covers `(k - 1, k]`, and setting the clock moves nothing.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgethermo_runtime.interface import SCAN_SHARE, Standing
+
+MAX_STEPS = 100_000
+"""Of a longer silence, only this many steps at its end are filled."""
+_SLACK = 1e-5
+
+
+@dataclass
+class Value:
+    """One channel's latest reading."""
+
+    value: float
+    since: float
+    counted: float
+    """How far it has been added to the means."""
+    stands: bool = True
+
+
+@dataclass
+class StandingState:
+    values: dict[str, Value] = field(default_factory=dict)
+    heard: float = -math.inf
+    """When any channel last had a reading."""
+    sums: dict[int, dict[str, list[float]]] = field(default_factory=dict)
+    """For each open step and channel: the total, the time covered, and 1 if the plain mean is to serve."""
+
+    def to_json(self) -> list[Any]:
+        return [
+            {name: [*vars(own).values()] for name, own in self.values.items()},
+            self.heard,
+            [*self.sums.items()],
+        ]
+
+    @staticmethod
+    def from_json(stored: list[Any]) -> "StandingState":
+        return StandingState(
+            {name: Value(*own) for name, own in stored[0].items()}, stored[1], dict(stored[2])
+        )
+
+
+class StandingValues:
+    def __init__(self, state: StandingState, rules: Mapping[str, Standing], period_s: float) -> None:
+        self.state, self.rules, self._period_s = state, rules, period_s
+        self._quiet = min((rule.quiet_s for rule in rules.values()), default=math.inf) / period_s
+        state.values = {name: own for name, own in state.values.items() if name in rules}
+
+    def take(self, name: str, value: float, time: float, step: int) -> None:
+        """A reading of any of the model's channels. NaN says that the value before it stands no longer."""
+        self._hear(time)
+        if name not in self.rules:
+            return
+        self._count(name, time)
+        if not (last := self.state.values.get(name)) or time >= last.since:
+            self.state.values[name] = Value(value, time, max(time, last.counted) if last else time)
+        if self.rules[name].scanned and step - time <= SCAN_SHARE + _SLACK:
+            self._sums(step, name)[2] = 1
+
+    def recall(self, name: str, value: float, since: float | None, now: float) -> None:
+        """A value that a broker has kept, which stands from now on. Hearing it again makes it no younger."""
+        last = self.state.values.get(name)
+        if since is None:
+            since = last.since if last and last.value == value else now
+        self._count(name, now)
+        self._hear(since)
+        self.state.values[name] = Value(value, since, now)
+
+    def lose(self, name: str, time: float) -> None:
+        """Without a connection, a change would go unheard."""
+        if name in self.state.values:
+            self._count(name, time)
+            self.state.values[name].stands = False
+
+    def count_all(self, time: float) -> None:
+        for name in self.state.values:
+            self._count(name, time)
+
+    def means(self, step: int) -> dict[str, float]:
+        """Of a step that has been counted to its end, and is now over."""
+        sums = self.state.sums.pop(step, {})
+        return {
+            name: total / length
+            for name, (total, length, plain) in sums.items()
+            if length > _SLACK and not plain
+        }
+
+    def _hear(self, time: float) -> None:
+        if time - self.state.heard > self._quiet:
+            self.count_all(time)
+        self.state.heard = max(self.state.heard, time)
+
+    def _count(self, name: str, time: float) -> None:
+        if (own := self.state.values.get(name)) is None or time <= own.counted:
+            return
+        rule, period_s = self.rules[name], self._period_s
+        end = min(time, own.since + rule.stands_s / period_s, self.state.heard + rule.quiet_s / period_s)
+        start, own.counted = max(own.counted, end - MAX_STEPS), time
+        if own.stands and start < end and not math.isnan(own.value):
+            for step in range(math.floor(start) + 1, math.ceil(end) + 1):
+                sums, length = self._sums(step, name), min(end, step) - max(start, step - 1)
+                sums[0] += own.value * length
+                sums[1] += length
+
+    def _sums(self, step: int, name: str) -> list[float]:
+        return self.state.sums.setdefault(step, {}).setdefault(name, [0.0, 0.0, 0])

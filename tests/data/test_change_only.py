@@ -1,0 +1,104 @@
+"""Histories that store a value only when it moves."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import edgethermo
+from edgethermo.data import ReadOptions, read_history
+from edgethermo.simulation import transformer
+from edgethermo_runtime.interface import Interface
+
+BANDS = {"load": 10, "ambient": 0.25, "top_oil": 0.25}
+HEATER = Path(__file__).with_name("files") / "change_only.csv"
+
+
+@pytest.fixture(scope="module")
+def polled():
+    return transformer.history(30, period_s=600, dropouts=False)
+
+
+@pytest.fixture(scope="module")
+def stored(polled):
+    rows = []
+    for tag, band in BANDS.items():
+        last = np.inf
+        for time, value in zip(polled["time"], polled[tag], strict=True):
+            if abs(value - last) > band:
+                rows.append((tag, time, last := value))
+    return pd.DataFrame(rows, columns=["tag", "time", "value"])
+
+
+def taken(data, **options):
+    channels = edgethermo.inspect(data, ReadOptions(**options))["channels"]
+    return {name for name, channel in channels.items() if channel["change_only"]}
+
+
+def between(table, first_day, last_day):
+    return (table["time"] - table["time"].min()).dt.days.between(first_day, last_day)
+
+
+def test_a_heater_that_is_mostly_off_has_its_true_mean():
+    found = edgethermo.inspect(HEATER)
+    assert found["channels"]["state"]["mean"] == pytest.approx(2005 / 24)
+    assert not found["gaps"]["ticks"]
+    assert read_history(HEATER, ReadOptions(period="2h")).column("state")[[11, 12]].tolist() == [0, 1002.5]
+    assert edgethermo.inspect(HEATER, ReadOptions(polled="all"))["channels"]["state"]["mean"] > 1700
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_deadband_is_recognised_and_the_polled_file_restored(polled, stored, is_wide):
+    table = stored.pivot(index="time", columns="tag", values="value") if is_wide else stored
+    assert taken(table) == set(BANDS)
+    history = read_history(table)
+    for name, band in BANDS.items():
+        assert np.abs(history.column(name) - polled[name][: len(history)]).max() <= band + 1e-3
+    later = read_history(table, ReadOptions(start=str(polled["time"][1000])))
+    np.testing.assert_array_equal(later.samples, history.samples[-len(later) :])
+
+
+def test_polled_signals_with_holes_are_not_mistaken(polled):
+    long = polled.melt("time", var_name="tag")
+    smooth = polled.assign(load=np.sin(np.arange(len(polled)) * np.pi / 12))[["time", "load"]]
+    is_day = polled["time"].dt.hour.between(6, 18)
+    dusk = polled.assign(load=polled["load"].where(polled["time"].dt.hour < 18, 0).where(is_day))
+    for table in (long, long.round({"value": 0}), smooth):
+        assert not taken(table.sample(frac=0.6, random_state=0).sort_values("time"))
+    assert not taken(dusk)
+    assert taken(dusk, change_only="load") == {"load"}
+
+
+def test_a_source_that_has_died_is_missing(stored):
+    dead = stored[~between(stored, 5, 5) & ~(between(stored, 10, 13) & (stored["tag"] == "load"))].copy()
+    dead["quality"] = np.where(between(dead, 20, 20) & (dead["tag"] == "ambient"), "Bad", "Good")
+    history = read_history(dead)
+    days = pd.DataFrame(np.isnan(history.samples), columns=history.names).groupby(
+        np.arange(len(history)) // 144
+    )
+    lost = {name: np.flatnonzero(share > 0.8).tolist() for name, share in days.mean().items()}
+    assert lost == {"load": [5, 10, 11, 12, 13], "ambient": [5, 20], "top_oil": [5]}
+    assert not np.isnan(read_history(dead, ReadOptions(change_only="load=9d")).column("load")).any()
+
+
+def test_a_models_rule_looks_only_backwards_and_leaves_samples_alone(polled, stored):
+    whole = read_history(stored)
+    like = Interface(whole.channels, (), timing=whole.timing)
+    cut = read_history(stored[~between(stored, 5, 6)], like=like)
+    np.testing.assert_array_equal(cut.samples[:720], whole.samples[:720])
+    assert np.isnan(cut.samples[800:1000]).all()
+    samples = read_history(polled[~between(polled, 5, 6)], like=like).samples
+    assert np.isnan(samples[720:1008]).all()
+
+
+def test_the_model_is_as_good_as_one_from_the_polled_file(polled, stored, tmp_path):
+    errors = []
+    for at, table in enumerate((polled, stored)):
+        options = {"predict": "top_oil", "load": "load", "ambient": "ambient", "model": "linear"}
+        edgethermo.train(table, output=tmp_path / str(at), virtual=True, **options)
+        edgethermo.export(tmp_path / str(at), tmp_path / f"{at}.etb")
+        rows = edgethermo.run(tmp_path / f"{at}.etb", table)
+        assert not rows["alarm_sensor"].any()
+        errors.append((rows["top_oil_estimate"] - polled["top_oil"])[-600:].abs().mean())
+    assert errors[1] < errors[0] + 0.1
