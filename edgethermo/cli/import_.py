@@ -34,6 +34,12 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME", help="An input that LightGBM got as a pandas category. Repeats."),
     ] = None,
+    sparse: Annotated[
+        bool | None, typer.Option("--sparse/--dense", help="Whether XGBoost was fitted on a sparse matrix.")
+    ] = None,
+    allow_readings: Annotated[
+        bool, typer.Option("--allow-readings", help="Accept a model that keeps rows of its training data.")
+    ] = False,
     data: Annotated[
         list[Path] | None, typer.Option(help="Real samples to check the model on. Repeats.")
     ] = None,
@@ -71,6 +77,8 @@ def command(
         window=window,
         channels_first=channels_first,
         categories=category or (),
+        sparse=sparse,
+        allow_readings=allow_readings,
         data=data or None,
         reading=reading,
         config=config,

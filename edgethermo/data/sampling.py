@@ -38,13 +38,14 @@ def read_history(
     *,
     like: Interface | None = None,
     columns: Sequence[str] | None = None,
+    optional: Sequence[str] = (),
     timed: bool = True,
 ) -> History:
     """Reads files or data frames onto one tick grid. What was left out or assumed goes to standard error.
 
     `like` reads for a model: its channels under its names and in its units, on its grid. `columns` are the
-    only ones needed or, with `like`, those needed besides. Without `timed`, or for a model with no timing,
-    the rows are independent operating points.
+    only ones needed or, with `like`, those needed besides, and `optional` ones join them if they are there.
+    Without `timed`, or for a model with no timing, the rows are independent operating points.
     """
     timing = like.timing if like else None
     timed = timed and (like is None or timing is not None)
@@ -53,7 +54,8 @@ def read_history(
     readings = read_readings(sources, options, wanted)
     if timed:
         prepare(readings, options, like, is_sampled=bool(_samples_of(sources)))
-    chosen = _choose(readings, channels, columns or ())
+    present = [name for name in optional if namesakes(name, [one.name for one in readings.series])]
+    chosen = _choose(readings, channels, [*(columns or ()), *present])
     if like:
         chosen = screened(chosen, channels, readings.overall)
         # The other optional channels are those that the program does not read.

@@ -14,17 +14,25 @@ from edgethermo.config import Config, read_config
 from edgethermo.data import Data, ReadOptions, match_column, read_history
 from edgethermo.data.durations import parse_duration
 from edgethermo.data.history import History
-from edgethermo.data.names import split_unit
+from edgethermo.data.names import namesakes, split_unit
 from edgethermo.models.imported.check import Trial, check
 from edgethermo.models.imported.formats import open_source
-from edgethermo.models.imported.inputs import Input, as_signal, declared_inputs
-from edgethermo.models.imported.source import Layout, Source
+from edgethermo.models.imported.inputs import (
+    Feature,
+    Input,
+    as_signal,
+    by_pandas,
+    columns_of,
+    declared_inputs,
+    measured,
+)
+from edgethermo.models.imported.source import Layout, Source, as_written
 from edgethermo.monitor.options import TABLES
 from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import check_sensors, learn_sensors
 from edgethermo.monitor.sensors import Sensors
 from edgethermo.progress import note
-from edgethermo.task import Fit
+from edgethermo.task import Fit, Goal
 from edgethermo.training.configuration import Configuration, configure
 from edgethermo.training.dataset import Dataset, goals_for, read_dataset, with_roles
 from edgethermo.training.saving import save
@@ -74,6 +82,8 @@ def import_model(
     window: int | None = None,
     channels_first: bool | None = None,
     categories: Sequence[str] = (),
+    sparse: bool | None = None,
+    allow_readings: bool = False,
     data: "Data | None" = None,
     reading: ReadOptions | None = None,
     config: Config | None = None,
@@ -85,6 +95,8 @@ def import_model(
 
     `inputs` name the model's features and `predict` its outputs, both in order. Nothing is written unless the
     result agrees with the source's own library, on made-up samples and on any `data`.
+    `sparse` says whether XGBoost was fitted on a sparse matrix. A model that holds rows of its training data
+    needs `allow_readings`.
 
     With `monitor`, a history, the model gets the checks, fallback, intervals, alarms and report of a trained
     one. The `options` are `horizon`, `limit`, `warning`, `load`, `ambient` and `split`, as for `train`.
@@ -97,8 +109,13 @@ def import_model(
     asked = _configuration(stored, reading, {**options, "predict": targets, "period": period})
     if asked.reading.period is None:
         raise BadInput("Give --period, the time between the samples that the model was trained on.")
-    layout = Layout(names, window, channels_first, categories)
+    layout = Layout(names, window, channels_first, categories, sparse)
     opened = open_source(source, layout, len(targets) * max(len(asked.options.horizon), 1), seed)
+    if opened.holds_rows and not allow_readings:
+        raise BadInput(
+            "This model keeps rows of its training data, as neighbours or support vectors, and a bundle "
+            "would carry those readings to every device. If that is acceptable, give --allow-readings."
+        )
     if opened.samples.shape[1] != len(names):
         raise BadInput(
             f"The model has {opened.samples.shape[1]} features, but there are {len(names)} --input names. "
@@ -106,17 +123,24 @@ def import_model(
         )
     names = _in_model_order(names, opened.feature_names)
     read = declared_inputs(stored, names, parse_duration(asked.reading.period))
-    columns = list(dict.fromkeys(one.column for one in read))
+    columns = columns_of(read)
     if monitor is None:
         if learnt := asked.tables.keys() & {"intervals", "alarms", "nameplate"}:
             raise BadInput(f"[{min(learnt)}] is for a monitor. Give a history with --monitor.")
-        dataset = _without_history(columns, data, asked, bridged="sensors" in stored)
+        seen = None if data is None else read_history(data, asked.reading, columns=columns, optional=targets)
+        dataset = _without_history(columns, seen, asked, bridged="sensors" in stored)
     else:
         wanted = asked.options.model_copy(update={"input": tuple(columns)})
         dataset = read_dataset(monitor, replace(asked, options=wanted))
-    read = [one._replace(column=match_column(one.column, dataset.history.names)) for one in read]
+        seen = dataset.history
+    read = [
+        one._replace(column=match_column(one.column, dataset.history.names))
+        if isinstance(one, Input)
+        else one
+        for one in read
+    ]
     if monitor is not None and (
-        own := {g.column for g in dataset.goals if not g.ticks} & {i.column for i in read}
+        own := {g.column for g in dataset.goals if not g.ticks} & {*columns_of(read)}
     ):
         raise BadInput(
             f"The model reads {min(own)!r}, which it predicts, so it is a forecast. Give its --horizon."
@@ -126,6 +150,8 @@ def import_model(
     # A tree's thresholds are worth probing whatever the data, but made-up samples may not suit a net.
     is_probed = bool(opened.ties) or not len(dataset.history)
     parity = check(opened, [goal.name for goal in dataset.goals], _trials(opened, read, dataset, is_probed))
+    if seen:
+        _note_misfit(opened, read, seen, dataset.goals)
     checked = {"rows": parity.rows, "largest_difference": parity.largest_error} if parity else "not run"
     fit = Fit(
         {goal: answers[at] for at, goal in enumerate(dataset.goals)},
@@ -137,7 +163,8 @@ def import_model(
     built = build_monitor(dataset.screening, [fit])
     optional = [one._replace(optional=True) for one in built.program.interface.channels]
     probes = _made_up(opened, read).inputs(optional)[:, 1:] if is_probed else None
-    provenance = {"family": "imported", "library": opened.library}
+    provenance: dict[str, Any] = {"family": "imported", "library": opened.library}
+    provenance |= {"holds_readings": True} if opened.holds_rows else {}
     saved = save(Path(output), built, dataset, [fit], asked.reading, provenance, probes)
     return Imported(saved.path, saved.model, saved.summary, opened.library, opened.window, parity)
 
@@ -177,7 +204,7 @@ def _in_model_order(names: list[str], stored: Sequence[str]) -> list[str]:
     return [names[given.index(feature)] for feature in known]
 
 
-def _without_history(names: list[str], data: "Data | None", asked: Configuration, bridged: bool) -> Dataset:
+def _without_history(names: list[str], data: History | None, asked: Configuration, bridged: bool) -> Dataset:
     """Nothing is learnt. Any `data` only gives the units and the ticks, and rows to check the model on."""
     reading, options = asked.reading, asked.options
     if data is None:
@@ -187,7 +214,8 @@ def _without_history(names: list[str], data: "Data | None", asked: Configuration
         timing = Timing(parse_duration(str(reading.period)), zone=reading.zone)
         history = History.of(channels, np.empty((0, len(names))), timing)
     else:
-        history = read_history(data, reading, columns=names)
+        own = list(dict.fromkeys(data.names.index(match_column(name, data.names)) for name in names))
+        history = replace(data, channels=tuple(data.channels[at] for at in own), samples=data.samples[:, own])
     history = with_roles(history, options.model_copy(update={"predict": ()}))
     sensors = learn_sensors(history[:0], asked.monitor, predicted=options.predict)
     screening = check_sensors(
@@ -199,7 +227,27 @@ def _without_history(names: list[str], data: "Data | None", asked: Configuration
     )
 
 
-def _answers(source: Source, inputs: Sequence[Input], dataset: Dataset) -> tuple[Signal, Signal | None]:
+def _note_misfit(source: Source, inputs: Sequence[Feature], history: History, goals: Sequence[Goal]) -> None:
+    """Agreeing with its library does not show that the model has the right inputs, order, units or link."""
+    if source.predict is None:
+        return
+    recent = history[-(DATA_TICKS + source.window + max(one.reach for one in measured(inputs))) :]
+    readings = {name: as_written(recent.column(name)) for name in columns_of(inputs)}
+    answers = source.predict(by_pandas(inputs, readings, recent.clock.astype(float)))
+    for goal, answer in zip(goals, answers.T, strict=True):
+        if len(found := namesakes(goal.column, history.names)) != 1:
+            continue
+        name = found[0]
+        truth, column = recent.ahead(name, goal.ticks), history.column(name)
+        errors = np.abs(answer - truth)[np.isfinite(answer - truth)]
+        if len(errors) and np.median(errors) > max(np.nanstd(column), 1):
+            note(
+                f"{goal.name} is far from the measured {name!r}: usually by {np.median(errors):.3g}, "
+                "more than that varies. Check the inputs' order and units, and any transform of the target."
+            )
+
+
+def _answers(source: Source, inputs: Sequence[Feature], dataset: Dataset) -> tuple[Signal, Signal | None]:
     """A vector with an answer for each goal, and whether it is empty only for want of earlier samples."""
     signals = dataset.screening.signals
     features = as_signal(inputs, signals, source.ties)
@@ -209,31 +257,32 @@ def _answers(source: Source, inputs: Sequence[Input], dataset: Dataset) -> tuple
             f"The model gives {answers.size} values a tick, but the --predict names and any --horizon make "
             f"{len(dataset.goals)}. Give a name for each, in the model's order."
         )
-    if lagged := [at for at, one in enumerate(inputs) if one.reach > 1]:
+    if lagged := [at for at, one in enumerate(inputs) if isinstance(one, Input) and one.reach > 1]:
         # Trees would take a lag from before the start for a missing reading, and answer as if all were well.
         is_short = any_of(isnan(features[lagged]))
-        is_filling = is_short & ~any_of(isnan(concat([signals[one.column] for one in inputs])))
+        is_filling = is_short & ~any_of(isnan(concat([signals[name] for name in columns_of(inputs)])))
         return where(is_short, math.nan, answers), is_filling if filling is None else is_filling | filling
     return answers, filling
 
 
-def _made_up(source: Source, inputs: Sequence[Input]) -> History:
+def _made_up(source: Source, inputs: Sequence[Feature]) -> History:
     """The source's samples as channels, each from the first input that reads it."""
-    columns = [one.column for one in inputs]
-    names = list(dict.fromkeys(columns))
+    names, columns = columns_of(inputs), [one.column if isinstance(one, Input) else None for one in inputs]
     samples = source.samples[:, [columns.index(name) for name in names]]
-    if (reach := max(one.reach for one in inputs)) > 1:
+    if (reach := max(one.reach for one in measured(inputs))) > 1:
         complete = samples[np.isfinite(samples).all(axis=1)]
         samples = np.vstack([np.resize(complete, (reach, len(names))), samples])
     return History.of([Channel(name) for name in names], samples)
 
 
-def _trials(source: Source, inputs: Sequence[Input], dataset: Dataset, is_probed: bool) -> list[Trial]:
+def _trials(source: Source, inputs: Sequence[Feature], dataset: Dataset, is_probed: bool) -> list[Trial]:
     """The newest rows of any data, and made-up values of each input on its own."""
     history = dataset.history if len(dataset.history) else _made_up(source, inputs)
-    channels = [Channel(name) for name in dict.fromkeys(one.column for one in inputs)]
-    reach = max(one.reach for one in inputs)
+    channels = [Channel(name) for name in columns_of(inputs)]
+    reach = max(one.reach for one in measured(inputs))
     real = history.inputs(channels)[-(DATA_TICKS + source.window + reach) :, 1:]
     trials = [Trial(inputs, np.where(np.abs(real) < REJECTED, real, np.nan).astype(np.float32))]
     probes = Trial([Input(str(at)) for at in range(len(inputs))], source.samples)
-    return trials * bool(len(dataset.history) or reach > 1) + [probes] * is_probed
+    return (
+        trials * bool(len(dataset.history) or reach > 1 or measured(inputs) != inputs) + [probes] * is_probed
+    )

@@ -19,8 +19,8 @@ import pandas as pd
 import treelite
 
 from edgethermo.models.imported.features import Features, tabular
-from edgethermo.models.imported.forests import coded, forest
-from edgethermo.models.imported.source import Doubles, Source
+from edgethermo.models.imported.forests import NUMERIC_SPLIT, coded, forest
+from edgethermo.models.imported.source import Doubles, Layout, Source
 from edgethermo.progress import note
 from edgethermo_export import signals
 from edgethermo_export.signals import Signal
@@ -88,15 +88,18 @@ class XGBoost:
 
     def convert(self, features: Features) -> Signal:
         features = coded(features, self.categories)
-        if not math.isnan(self.missing):
-            is_missing = signals.equal(features.value, self.missing)
+        for missing in {self.missing, 0.0 if features.is_sparse else math.nan}:
+            if math.isnan(missing):
+                continue
+            is_missing = signals.equal(features.value, missing)
             features = replace(features, unscaled=signals.where(is_missing, math.nan, features.unscaled))
-            features.suggest(np.full((1, len(features)), self.missing))
+            features.suggest(np.full((1, len(features)), missing))
         return forest(self.model, features, single=True)
 
-    def source(self, seed: int) -> Source:
+    def source(self, seed: int, layout: Layout) -> Source:
         import xgboost
 
+        self.missing = 0.0 if layout.sparse else self.missing
         booster, names = self.booster, self.booster.feature_names
         if (kept := booster.num_boosted_rounds()) < self.rounds:
             note(f"Training stopped early, so the best {kept} of {self.rounds} rounds are kept.")
@@ -108,7 +111,61 @@ class XGBoost:
                 xgboost.DMatrix(table, missing=self.missing, enable_categorical=True, **known)
             )
 
-        return tabular("XGBoost", self.convert, predict, booster.num_features(), names or (), seed)
+        source = tabular("XGBoost", self.convert, predict, booster.num_features(), names or (), seed)
+        if (
+            layout.sparse is None
+            and math.isnan(self.missing)
+            and (at := self._seems_sparse(source)) is not None
+        ):
+            raise BadInput(
+                f"The trees take a missing value of input {at + 1} to be like a zero, as they do when fitted "
+                "on a sparse matrix. XGBoost does not record whether it was. Give --sparse if a zero is to "
+                "count as missing, or else --dense."
+            )
+        return source
+
+    def _seems_sparse(self, source: Source) -> int | None:
+        """A feature whose gaps in training went with its lowest values, where gaps at random would go with
+        the middling ones; and for which a gap and a zero now get different answers."""
+        assert source.predict
+        rows = source.samples[np.isfinite(source.samples).all(axis=1)].astype(float)
+        for at, splits in _splits_for_gaps(self.model).items():
+            thresholds, goes_left, gains = np.array(splits).T
+            # A split that only parts the gaps from the rest lies at twice the largest value, and a hair more.
+            is_switch = np.isclose(thresholds - thresholds.round(3), 1e-5, atol=2e-6).all()
+            real = (goes_left > 0) | (thresholds < 1.9 * thresholds[goes_left > 0].max(initial=0))
+            is_low = real.any() and np.average(goes_left[real], weights=gains[real] + 1e-9) > 0.8
+            is_low = is_low and 0 < thresholds[goes_left > 0].min() < 0.6 * thresholds[real].max()
+            if is_switch or is_low:
+                gap, zero, middle = (
+                    source.predict(np.where(np.arange(rows.shape[1]) == at, value, rows))
+                    for value in (np.nan, 0, np.median(thresholds))
+                )
+                is_like_zero = is_switch or abs(np.mean(gap - zero)) < 0.7 * abs(np.mean(gap - middle))
+                if is_like_zero and np.abs(gap - zero).max() > 0.01:
+                    return at
+        return None
+
+
+def _splits_for_gaps(model: treelite.Model) -> dict[int, list[tuple[float, bool, float]]]:
+    """By feature, the threshold, the side for a gap and the gain of each split that its gaps can reach."""
+    found: dict[int, list[tuple[float, bool, float]]] = {}
+    # Later trees fit noise.
+    for tree in map(model.get_tree_accessor, range(min(model.num_tree, 10))):
+        kind, feature, threshold, goes_left, gain, left, right = (
+            tree.get_field(name).tolist()
+            for name in ("node_type", "split_index", "threshold", "default_left", "gain", "cleft", "cright")
+        )
+        nodes: list[tuple[int, frozenset[int]]] = [(0, frozenset())]
+        while nodes:
+            node, present = nodes.pop()
+            if left[node] < 0:
+                continue
+            if kind[node] == NUMERIC_SPLIT and feature[node] not in present:
+                found.setdefault(feature[node], []).append((threshold[node], goes_left[node], gain[node]))
+            usual, other = (left[node], right[node]) if goes_left[node] else (right[node], left[node])
+            nodes += [(usual, present), (other, present | {feature[node]})]
+    return found
 
 
 class LightGBM:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgethermo.models.imported.inputs import Input, as_signal, by_pandas
+from edgethermo.models.imported.inputs import Feature, Input, as_signal, by_pandas, columns_of, measured
 from edgethermo.models.imported.source import Doubles, Source, as_written
 from edgethermo_export.assembly import tracing
 from edgethermo_export.program import Floats
@@ -14,13 +14,16 @@ from edgethermo_export.signals import channel
 from edgethermo_runtime.bundle.parity import Parity, Tolerance, compare
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.interface import Channel, Output
+from edgethermo_runtime.stepping.clock import WEEK_S
 
 NUDGES, NUDGE = 32, 1e-6
 """A row is on a step if the library's own answer jumps when its features move by this share."""
+STRIDE_S = 4 * 3600 + 67 * 60.0
+"""A made-up clock that soon comes by every day, hour and minute."""
 
 
 class Trial(NamedTuple):
-    inputs: Sequence[Input]
+    inputs: Sequence[Feature]
     samples: Floats
     """Of the inputs' columns, in order of first use."""
 
@@ -29,7 +32,7 @@ def check(source: Source, outputs: Sequence[str], trials: Sequence[Trial]) -> Pa
     """None if the library is not installed."""
     expected, actual = [], []
     for inputs, samples in trials:
-        names = list(dict.fromkeys(one.column for one in inputs))
+        names, clock = columns_of(inputs), (np.arange(len(samples)) * STRIDE_S % WEEK_S).astype(float)
         answers, _ = source.answers(as_signal(inputs, {name: channel(name) for name in names}, source.ties))
         try:
             program = tracing([Channel(name) for name in names], answers)
@@ -40,12 +43,16 @@ def check(source: Source, outputs: Sequence[str], trials: Sequence[Trial]) -> Pa
                 f"{str(error).partition(': ')[2].capitalize()} Devices would take different branches. "
                 "Give the trees the readings, scaled or not, and use a linear model to combine other models."
             ) from None
-        actual.append(Reference(program).replay(np.column_stack([np.zeros(len(samples)), samples])))
+        actual.append(Reference(program).replay(np.column_stack([clock, samples])))
         if source.predict:
-            features = by_pandas(inputs, dict(zip(names, as_written(samples).T, strict=True)))
+            readings = dict(zip(names, as_written(samples).T, strict=True))
+            features = by_pandas(inputs, readings, clock)
             expected.append(source.predict(features).astype(float))
-            if source.splits_on_rounded or (source.window == 1 and any(one.length > 1 for one in inputs)):
-                _settle_steps(source, features, expected[-1], actual[-1])
+            is_rolling = any(one.length > 1 for one in measured(inputs))
+            if source.splits_on_rounded or (source.window == 1 and is_rolling):
+                # A deviation is as uncertain as the readings that it is of.
+                sizes = [one._replace(statistic="mean") if isinstance(one, Input) else one for one in inputs]
+                _settle_steps(source, features, by_pandas(sizes, readings, clock), expected[-1], actual[-1])
     if not np.isfinite(np.vstack(actual)).any():
         raise BadInput(
             "The model gives no finite output on the samples. Give it complete, real ones with --data."
@@ -65,13 +72,15 @@ def check(source: Source, outputs: Sequence[str], trials: Sequence[Trial]) -> Pa
     return parity
 
 
-def _settle_steps(source: Source, features: Doubles, expected: Doubles, actual: Floats) -> None:
+def _settle_steps(
+    source: Source, features: Doubles, sizes: Doubles, expected: Doubles, actual: Floats
+) -> None:
     """On a step, either side is right: which one a computed feature falls on is decided by its rounding."""
     assert source.predict
     random, (absolute, _) = np.random.default_rng(0), Tolerance()
     for row in np.flatnonzero((np.abs(expected - actual) > absolute).any(axis=1) & (not source.memory))[:100]:
         moves = random.choice([-NUDGE, 0, NUDGE], (NUDGES, features.shape[1]))
-        near = source.predict(features[row] * (1 + moves))
+        near = source.predict(features[row] + sizes[row] * moves)
         near = near[np.isfinite(near).all(axis=1)]
         if len(near) and np.ptp(near, axis=0).max() > 10 * absolute:
             expected[row] = actual[row].clip(near.min(axis=0), near.max(axis=0))

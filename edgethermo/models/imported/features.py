@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from edgethermo.models.imported.source import Doubles, Source, as_written
 from edgethermo_export.program import Floats
-from edgethermo_export.signals import Signal, concat, number
+from edgethermo_export.signals import Signal, any_of, concat, number, where
 
 PROBES = 400
 
@@ -33,6 +33,9 @@ class Findings:
     """The inputs that were float32 in training, and so are in use."""
     ties: int = 0
     splits_on_rounded: bool = False
+    holds_rows: bool = False
+    refusals: list[Signal] = field(default_factory=list)
+    """Each is true for a row that some step raises an error for, whatever later steps would make of it."""
 
 
 class Column(NamedTuple):
@@ -51,6 +54,8 @@ class Features:
     unscaled: Signal
     columns: Sequence[Column]
     findings: Findings
+    is_sparse: bool = False
+    """Whether they come as a sparse matrix."""
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -120,7 +125,9 @@ def tabular(
     """A model that reads one row of `count` features."""
 
     def formula(sample: Signal, findings: Findings | None = None) -> Signal:
-        return convert(Features(sample, sample, [Column(at) for at in range(count)], findings or Findings()))
+        findings = findings or Findings()
+        result = convert(Features(sample, sample, [Column(at) for at in range(count)], findings))
+        return where(any_of(concat(findings.refusals)), np.nan, result) if findings.refusals else result
 
     findings = Findings()
     outputs = formula(number(np.zeros(count)), findings).size
@@ -147,6 +154,7 @@ def tabular(
         takes_missing=takes_missing,
         feature_names=names,
         ties=findings.ties,
+        holds_rows=findings.holds_rows,
         splits_on_rounded=findings.splits_on_rounded,
     )
 

@@ -33,12 +33,12 @@ def open_source(model: Any, layout: Layout, predictions: int, seed: int) -> Sour
             raise BadInput(
                 "--window and --channels-first are for nets. Declare other models' lags in [inputs]."
             )
-        if "xgboost" in libraries:
-            return XGBoost(model).source(seed)
-        if "lightgbm" in libraries:
-            return LightGBM(model, layout.categories).source(seed)
-        if isinstance(model, XGBoost | LightGBM):
-            return model.source(seed)
+        if "xgboost" in libraries or isinstance(model, XGBoost):
+            return (model if isinstance(model, XGBoost) else XGBoost(model)).source(seed, layout)
+        if layout.sparse:
+            raise BadInput("--sparse is for XGBoost alone. A pipeline shows by its steps what is sparse.")
+        if "lightgbm" in libraries or isinstance(model, LightGBM):
+            return (model if isinstance(model, LightGBM) else LightGBM(model, layout.categories)).source(seed)
         if "treelite" in libraries:
             return from_checkpoint(model, seed)
         if "sklearn" in libraries:

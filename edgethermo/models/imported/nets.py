@@ -1,10 +1,12 @@
 """An ONNX model or a torch module as a program's net: one float32 input and output, and static shapes."""
 
 import copy
+import json
 import logging
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +61,37 @@ def from_onnx(original: onnx.ModelProto, layout: Layout, predictions: int, seed:
         entry.i = 1
     declared = {v.name: tuple(max(size, 0) for size in declared_shape(v)) for v in model.graph.input}
     ports = find_ports(declared, _runner(lenient) if strict else run, layout, predictions)
-    return _source("ONNX", model, run, ports, layout, seed)
+    source = _source("ONNX", model, run, ports, layout, seed)
+    source = replace(source, holds_rows=_holds_rows(model))
+    if not _lacks_log_link(model):
+        return source
+    formula, predict = source.formula, source.predict
+    assert predict
+    return replace(source, formula=lambda x: signals.exp(formula(x)), predict=lambda x: np.exp(predict(x)))
+
+
+def _lacks_log_link(model: onnx.ModelProto) -> bool:
+    """CatBoost's file gives the trees' sum, and leaves out the exponential that some losses call for."""
+    if model.producer_name != "CatBoost" or [node.op_type for node in model.graph.node] != [TREES]:
+        return False
+    if params := next((entry.value for entry in model.metadata_props if entry.key == "params"), None):
+        return json.loads(params)["loss_function"]["type"] in ("Poisson", "Tweedie")
+    # Those losses do not start from the mean.
+    if not any(entry.name == "base_values" and any(entry.floats) for entry in model.graph.node[0].attribute):
+        raise BadInput(
+            "This CatBoost file does not say its loss, and with Poisson or Tweedie it would lack the link. "
+            "Save it again with a newer CatBoost."
+        )
+    return False
+
+
+def _holds_rows(model: onnx.ModelProto) -> bool:
+    """Support vectors are rows, and skl2onnx scans the rows for their distances or kernels."""
+    return any(
+        (node.op_type in ("Scan", "CDist", "TopK") and model.producer_name == "skl2onnx")
+        or any(entry.name == "support_vectors" and entry.floats for entry in node.attribute)
+        for node in every_node(model.graph)
+    )
 
 
 def _runner(model: onnx.ModelProto) -> Run:

@@ -84,6 +84,7 @@ def _perceptron(model: Any, features: Features) -> Signal:
 def _kernel(model: Any, features: Features, vectors: Any, gamma: float) -> Signal:
     x = features.value
     features.suggest(vectors)
+    features.findings.holds_rows = True
     match model.kernel:
         case "linear":
             return x @ number(vectors.T)
@@ -123,7 +124,7 @@ def _neighbours(model: Any, features: Features) -> Signal:
     points, is_squared = _dense(model._fit_X), model.effective_metric_ == "euclidean"
     # Off the points themselves, whose neighbours on a grid of readings are tied.
     features.suggest(points + np.random.default_rng(0).normal(size=points.shape) * points.std(axis=0) / 10)
-    features.findings.splits_on_rounded = True
+    features.findings.splits_on_rounded = features.findings.holds_rows = True
     apart = features.value.reshape(-1, 1) - points.T
     distances = left = total(apart * apart if is_squared else abs(apart))
     places = np.arange(len(points))

@@ -24,6 +24,8 @@ class Layout:
     channels_first: bool | None = None
     categories: Sequence[str] = ()
     """The inputs that were pandas categories in training."""
+    sparse: bool | None = None
+    """Whether XGBoost was fitted on a sparse matrix, where a zero is missing."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Source:
     """For trees, 1 if a value on a threshold goes with the larger ones, and otherwise -1."""
     splits_on_rounded: bool = False
     """Whether it branches on a value that it computes, whose last bits depend on the precision."""
+    holds_rows: bool = False
+    """Whether rows that it was fitted on are part of it."""
 
     def answers(self, features: Signal) -> tuple[Signal, Signal | None]:
         """The model's answers, NaN unless all of them hold, and whether its window is filling."""

@@ -44,8 +44,13 @@ def transform(step: Any, features: Features) -> Features:
     if step is None or isinstance(step, str):
         return features[:0] if step == "drop" else features
     if hasattr(step, "get_support"):
-        return features[step.get_support()]
-    return _STEPS[kind_of(step, _STEPS)](step, features)
+        return replace(features[step.get_support()], is_sparse=features.is_sparse)
+    result = _STEPS[kind := kind_of(step, _STEPS)](step, features)
+    if kind in ("Pipeline", "FeatureUnion"):
+        return result
+    # Encoders and column transformers say which they give. Projections are dense, and the rest keep the form.
+    keeps = features.is_sparse and not hasattr(step, "components_")
+    return replace(result, is_sparse=getattr(step, "sparse_output_", getattr(step, "sparse_output", keeps)))
 
 
 def inverse(step: Any, x: Signal) -> Signal:
@@ -139,26 +144,25 @@ def _encoder(step: Any, features: Features) -> Features:
     categories = [numeric(own) for own in step.categories_]
 
     def encoded(at: int, value: float) -> Any:
+        """None if it is refused."""
         row = np.array([[value if other == at else own[0] for other, own in enumerate(categories)]])
         try:
             result = step.transform(table_for(step, row))
         except ValueError:
-            return np.full(base.shape, np.nan)
+            return None
         return np.ravel(result.toarray() if hasattr(result, "toarray") else result).astype(float)
 
     base = encoded(0, categories[0][0])
     result = signals.number(base)
     for at, own in enumerate(categories):
         x, known = features.value[at], own[~np.isnan(own)]
-        cases = [(equal(x, value), encoded(at, value)) for value in known] + [(isnan(x), encoded(at, np.nan))]
-        looked_up = signals.number(otherwise := encoded(at, known.max(initial=0) + 1))
-        for applies, values in cases:
-            looked_up = where(applies, values, looked_up)
-        # An input that the encoder refuses makes every column NaN, and the next input must leave them so.
-        owned = np.any(
-            [v != base for v in (otherwise, *(v for _, v in cases)) if not np.isnan(v).all()], axis=0
-        )
-        result = where((signals.number(owned) > 0) & ~isnan(result) | isnan(looked_up), looked_up, result)
+        is_unknown = ~(isnan(x) | signals.any_of(equal(x, np.append(known, np.nan))))
+        cases = [(equal(x, value), value) for value in known]
+        for applies, value in (*cases, (isnan(x), np.nan), (is_unknown, known.max(initial=0) + 1)):
+            if (values := encoded(at, value)) is None:
+                features.findings.refusals.append(applies)
+            elif (changed := values != base).any():
+                result = where(applies & (signals.number(changed) > 0), values, result)
         if (origin := features.columns[at].origin) is not None:
             features.findings.categories[origin] = known
     return features.derived(result, exact=True)
@@ -224,7 +228,7 @@ def _side_by_side(step: Any, features: Features, parts: list[tuple[str, Any, Any
         if len(chosen := features[places]):
             result, weight = transform(part, chosen), (step.transformer_weights or {}).get(name)
             results.append(result if weight is None else result.derived(result.value * weight))
-    return features.joined(results)
+    return replace(features.joined(results), is_sparse=any(result.is_sparse for result in results))
 
 
 def by_columns(step: Any, features: Features, **replaced: Any) -> Features:

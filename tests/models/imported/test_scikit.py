@@ -92,11 +92,21 @@ def test_a_model_equals_predict_on_rows_that_it_has_not_seen(imported, everywher
         rows = rows.astype(dict.fromkeys(["load", "ambient"], np.float32))
         rows = rows if name == "one-hot" else rows.to_numpy(np.float32)
     model = MODELS[name].fit(rows[:200], truth[:200])
-    program = imported(to_onnx(model, rows[:1]) if form == "onnx" else model, names)
+    program = imported(to_onnx(model, rows[:1]) if form == "onnx" else model, names, allow_readings=True)
     expected = np.reshape(model.predict(rows[200:]), (200, -1))
     # skl2onnx multiplies where a scaler divides, which moves a reading that lies on a threshold.
     is_close = np.abs(everywhere(program, rows[200:])[..., :-1] - expected) < 1e-3
     assert is_close.all() or ((name, form) == ("forest", "onnx") and is_close.mean() > 0.95)
+
+
+@pytest.mark.parametrize("model", [KNeighborsRegressor(), svm.SVR(), KernelRidge(kernel="rbf")])
+@pytest.mark.parametrize("form", ["object", "onnx"])
+def test_a_model_that_keeps_its_rows_needs_leave(imported, model, form):
+    rows = ROWS.to_numpy(np.float32)[:30]
+    model = scaled(model).fit(rows, OIL[:30])
+    if form == "object" or not isinstance(model[-1], KernelRidge):
+        with pytest.raises(BadInput, match="keeps rows of its training data"):
+            imported(to_onnx(model, rows[:1]) if form == "onnx" else model)
 
 
 def test_a_category_that_the_encoder_refuses_has_no_answer(imported, everywhere):
