@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ class Image(NamedTuple):
     """An asset's outputs at one instant, by name. The status is a value too."""
 
     time: float
+    stale: bool
     alarms: dict[str, Value]
     values: dict[str, Value]
 
@@ -35,7 +36,7 @@ class Image(NamedTuple):
 def image(asset: Asset) -> Image:
     present, outputs = asset.present, asset.release.interface.outputs if asset.running else ()
     result, stale = present.result, uptime() >= present.stale_at
-    taken = Image(present.time, {}, {})
+    taken = Image(present.time, stale, {}, {})
     for output in outputs:
         if output.kind == "status":
             taken.values[output.name] = Value(STATUSES.index("invalid" if stale else result.status), "good")
@@ -79,33 +80,42 @@ class Event(NamedTuple):
 
 
 class Events:
-    """Alarm changes on their way to a control room. They wait through lost links and restarts."""
+    """Alarm changes on their way to one control room. They wait through lost links and restarts."""
 
-    def __init__(self, hub: Hub, protocol: str, points: Points) -> None:
+    def __init__(self, hub: Hub, sink: str, points: Points) -> None:
         self._hub, self._points = hub, points
-        self._backlog = backlog = hub.backlog(protocol, MAX_EVENTS, alarms_only=True)
+        self.backlog = hub.backlog(sink, MAX_EVENTS, alarms_only=True)
         self._confirmed: deque[Event] = deque()
-        self.confirm = self._confirmed.append
-        """Any thread says so when a control room has confirmed an event."""
-        hub.figures[f"{protocol}_queued_events"] = Figure("Events that wait.", lambda: backlog.waiting)
-        hub.figures[f"{protocol}_dropped_events_total"] = Figure(
-            "Events lost to a full queue.", lambda: backlog.dropped
-        )
+
+    def confirm(self, event: Event) -> None:
+        """Any thread says so when the control room has confirmed an event."""
+        self._confirmed.append(event)
+        if self.backlog.unsent:
+            self._hub.wake()
 
     def settle(self) -> None:
         while self._confirmed:
-            self._backlog.acknowledge(self._confirmed.popleft().entry)
+            self.backlog.acknowledge(self._confirmed.popleft().entry)
 
     def take(self) -> list[Event]:
         """On the hub's thread: the next events to hand over."""
         self.settle()
         events = []
-        for entry in self._backlog.take(IN_FLIGHT):
+        for entry in self.backlog.take(IN_FLIGHT):
             asset, body = self._hub.assets.get(entry.asset), entry.body
             if asset and (address := self._points.alarms(asset).get(body["alarm"])) is not None:
                 events.append(
                     Event(entry.asset, address, body["active"], datetime.fromisoformat(body["time"]), entry)
                 )
             else:
-                self._backlog.acknowledge(entry)
+                self.backlog.acknowledge(entry)
         return events
+
+
+def count_events(hub: Hub, protocol: str, queues: Collection[Events]) -> None:
+    hub.figures[f"{protocol}_queued_events"] = Figure(
+        "Events that wait.", lambda: sum(events.backlog.waiting for events in queues)
+    )
+    hub.figures[f"{protocol}_dropped_events_total"] = Figure(
+        "Events lost to a full queue.", lambda: sum(events.backlog.dropped for events in queues)
+    )

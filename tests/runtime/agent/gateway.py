@@ -1,5 +1,6 @@
 """The agent without its network, on clocks that the test moves."""
 
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 
 from edgethermo_runtime.agent.hub import Hub
@@ -44,6 +45,27 @@ class Gateway:
         self.asset, self.store = self.hub.assets[""], self.hub.store
         self.install(self.bundle)
         self.wait(0)
+
+    def add_to_site(self, after, keys):
+        self.hub.checkpoint(self.now)
+        self.kill()
+        file = self.asset.site.path
+        file.write_text(file.read_text().replace(after, f"{after}\n{keys}"))
+        self.site, self.protocols = read_site(file)
+        self.start()
+
+    @contextmanager
+    def serving(self, table):
+        """Connects one protocol. Gives a function that lets it publish, and counts its waiting events."""
+        (protocol,) = (protocol for protocol in self.protocols if table in protocol.tables)
+
+        def queued():
+            protocol.publish(self.hub.running, self.now)
+            return self.hub.figures[f"{table}_queued_events"].read()
+
+        with ExitStack() as connections:
+            protocol.connect(self.hub, connections)
+            yield queued
 
     def install(self, bundle):
         release = Release(Bundle(bundle), self.asset.site)

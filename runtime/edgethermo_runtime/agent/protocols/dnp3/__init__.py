@@ -5,16 +5,17 @@ from contextlib import ExitStack
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
-from edgethermo_runtime.agent.outstation import Events
+from edgethermo_runtime.agent.outstation import Event, Events, count_events
 from edgethermo_runtime.agent.points import AssetAddresses, Points, write_point_list
 from edgethermo_runtime.agent.protocols import Protocol
+from edgethermo_runtime.agent.protocols.dnp3.settings import KEYS, Settings
 from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.interface import Interface
 
 log = logging.getLogger(__name__)
 
-BLOCK, INDEXES, LAST_LINK_ADDRESS = 250, 1 << 16, 65519
+BLOCK, INDEXES = 250, 1 << 16
 
 
 class Dnp3(Protocol):
@@ -24,15 +25,8 @@ class Dnp3(Protocol):
     libraries = {"py1815": "py1815"}  # noqa: RUF012
 
     def __init__(self, site: Section) -> None:
-        keys = site.table("dnp3").allow("host port address master unsolicited points")
-        self.address = keys.listener(20000)
-        self._session = {
-            "outstation_address": keys.integer("address", 1024, 0, LAST_LINK_ADDRESS),
-            "master_address": keys.integer("master", None, 0, LAST_LINK_ADDRESS)
-            if "master" in keys
-            else None,
-            "unsolicited": keys.flag("unsolicited", False),
-        }
+        keys = site.table("dnp3").allow(KEYS, "points")
+        self.settings = Settings.read(keys)
         indexes = range(BLOCK if "assets" in site else INDEXES)
         self._points, self._blocks = Points("dnp3", keys, indexes, indexes), AssetAddresses()
 
@@ -53,14 +47,18 @@ class Dnp3(Protocol):
         from edgethermo_runtime.agent.protocols.dnp3.outstation import Outstation
 
         self._events = Events(hub, "dnp3", self._points)
-        self._outstation = Outstation(hub, self._points, self._first, self._events, self._session)
+        count_events(hub, "dnp3", [self._events])
+        self._outstation = Outstation(hub, self._points, self._first, self._events, self.settings)
+        self._outstation.report(*self._news())
         connections.callback(self._events.settle)
-        self._loop = run_in_background(lambda ready: self._outstation.serve(self.address, ready), connections)
-        log.info("Serving DNP3 on %s.", self.address)
+        self._loop = run_in_background(self._outstation.serve, connections)
+        log.info("Serving DNP3 on %s.", self.settings.listener)
 
     def publish(self, ticked: list[Asset], now: Now) -> None:
-        if events := self._events.take():
-            self._loop.call_soon_threadsafe(self._outstation.report, events)
+        self._loop.call_soon_threadsafe(self._outstation.report, *self._news())
+
+    def _news(self) -> tuple[list[Event], bool, int]:
+        return self._events.take(), self._events.backlog.unsent > 0, self._events.backlog.dropped
 
     def _first(self, asset: str) -> int:
         return BLOCK * self._blocks.get(asset, 0)

@@ -1,154 +1,126 @@
-"""The point map. py1815 has the link, the session and the encoders.
-
-Values are static floats alone. The library's analog events are integers, which would cut 52.25 to 52.
-"""
+"""The point map, and what changes in it. py1815 has the framing, the session and most encoders."""
 
 import asyncio
 import logging
-import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
-from typing import Any
 
-from py1815 import OutstationServer, Session, UnknownObject
+from py1815 import UnknownObject
 from py1815.application import ObjectHeader
-from py1815.events import EventBuffers, EventClass
-from py1815.objects import (
-    AnalogPoint,
-    AnalogQuality,
-    AnalogVariation,
-    BinaryPoint,
-    BinaryQuality,
-    analog_range,
-    binary_range,
-)
+from py1815.objects import AnalogPoint
 from py1815.session import ParameterError
 
+from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.background import Ready
 from edgethermo_runtime.agent.hub import Hub
-from edgethermo_runtime.agent.outstation import EMPTY, IN_FLIGHT, Event, Events, Value, image
+from edgethermo_runtime.agent.outstation import EMPTY, Changes, Event, Events, Value, image
 from edgethermo_runtime.agent.points import Points
-from edgethermo_runtime.agent.section import Address
+from edgethermo_runtime.agent.protocols.dnp3 import objects
+from edgethermo_runtime.agent.protocols.dnp3.buffers import Buffers
+from edgethermo_runtime.agent.protocols.dnp3.links import Link, Links
+from edgethermo_runtime.agent.protocols.dnp3.objects import ANALOG, BINARY, VARIATIONS, FloatSession
+from edgethermo_runtime.agent.protocols.dnp3.settings import Settings
 
 # A client's malformed frame is not the agent's news.
 logging.getLogger("py1815").setLevel(logging.CRITICAL + 1)
 
-BINARY, ANALOG, CLASSES = 1, 30, 60
-VARIATIONS = {BINARY: (0, 2), ANALOG: (0, 5)}
-"""Any, or the one that has flags and loses no digit."""
-POINTS_A_BLOCK = 100
-FLAGS = {
-    "good": AnalogQuality.ONLINE,
-    "warming_up": AnalogQuality.ONLINE | AnalogQuality.RESTART,
-    "held": AnalogQuality.ONLINE | AnalogQuality.LOCAL_FORCED,
-    "extrapolating": AnalogQuality.ONLINE | AnalogQuality.REFERENCE_ERR,
-    "invalid": 0,
-    "stale": AnalogQuality.COMM_LOST,
-}
-
-
-class Buffers(EventBuffers):
-    """Says which events a master has confirmed."""
-
-    def __init__(self, confirm: Callable[[Event], None]) -> None:
-        super().__init__(capacity=IN_FLIGHT)
-        self._confirm, self._origins = confirm, dict[int, Event]()
-
-    def add(self, index: int, event: Event) -> None:
-        point = BinaryPoint(bool(event.active), 0 if event.active is None else BinaryQuality.ONLINE)
-        milliseconds = round(event.time.timestamp() * 1000)
-        if added := self.record_binary(
-            index, point, event_class=EventClass.CLASS_1, timestamp_ms=milliseconds
-        ):
-            self._origins[added.order] = event
-        else:
-            self._confirm(event)
-
-    def drop(self, events: Iterable[Any]) -> None:
-        super().drop(confirmed := list(events))
-        for event in confirmed:
-            if origin := self._origins.pop(event.order, None):
-                self._confirm(origin)
+CLASS_0 = 60, 1
+MAX_POINTS = 1 << 17
+"""In one answer. That is every index of both groups, so only a request that repeats itself can want more."""
 
 
 class Outstation:
     def __init__(
-        self, hub: Hub, points: Points, first: Callable[[str], int], events: Events, session: dict[str, Any]
+        self, hub: Hub, points: Points, first: Callable[[str], int], events: Events, settings: Settings
     ) -> None:
-        self._hub, self._points, self._first, self._buffers = hub, points, first, Buffers(events.confirm)
-        self._session = Session(self, events=self._buffers, **session)
-
-    async def serve(self, address: Address, ready: Ready) -> None:
-        self._server = OutstationServer(
-            self._session, bind=f"[{address.host}]:{address.port}" if ":" in address.host else str(address)
+        self._hub, self._points, self._first, self._settings = hub, points, first, settings
+        self._buffers = Buffers(events.confirm, hub.store.sinks["dnp3"])
+        self._changes, self._unsettled = Changes(hub), set[Asset]()
+        self.session = FloatSession(
+            self,
+            events=self._buffers,
+            outstation_address=settings.address,
+            master_address=settings.master,
+            unsolicited=settings.unsolicited,
         )
+        self._links = Links(self.session, settings)
+
+    async def serve(self, ready: Ready) -> None:
+        address = self._settings.listener
         try:
-            await self._server.start()
+            server = await asyncio.get_running_loop().create_server(lambda: Link(self._links), *address)
         except OSError as error:
             raise address.unavailable("dnp3", error) from None
         try:
             ready()
-            await asyncio.Future()
+            while True:
+                self._catch_up()
+                await asyncio.sleep(0.5)
         finally:
-            await self._server.stop()
+            server.close()
+            for link in list(self._links.open):
+                link.close()
 
-    def report(self, events: list[Event]) -> None:
+    def report(self, events: list[Event], more_wait: bool, dropped: int) -> None:
         for event in events:
-            self._buffers.add(self._first(event.asset) + event.address, event)
-        self._server.notify()
+            self._buffers.add_alarm(self._first(event.asset) + event.address, event)
+            self._unsettled.add(self._hub.assets[event.asset])
+        self._buffers.more_wait, self._buffers.dropped = more_wait, dropped
+        self._catch_up()
 
     def read(self, headers: Sequence[ObjectHeader]) -> bytes:
         return b"".join(self.read_blocks(headers))
 
     def read_blocks(self, headers: Sequence[ObjectHeader]) -> list[bytes]:
-        groups = self._groups()
-        blocks: list[bytes] = []
-        # A request may name the same points many times over.
-        for header in dict.fromkeys(headers[:16]):
-            if (header.group, header.variation) == (CLASSES, 1):
-                blocks += (block for group, points in groups.items() for block in _blocks(group, points))
-            elif header.variation in VARIATIONS.get(header.group, ()):
-                blocks += _blocks(header.group, _chosen(header, groups[header.group]))
-            else:
-                raise UnknownObject
-        return blocks
-
-    def _groups(self) -> dict[int, dict[int, Value]]:
         groups: dict[int, dict[int, Value]] = {BINARY: {}, ANALOG: {}}
         for asset in self._hub.assets.values():
-            now, first = image(asset), self._first(asset.name)
-            groups[BINARY] |= {
-                first + at: now.alarms.get(n, EMPTY) for n, at in self._points.alarms(asset).items()
-            }
-            groups[ANALOG] |= {
-                first + at: now.values.get(n, EMPTY) for n, at in self._points.values(asset).items()
-            }
-        return groups
+            for group, points in self._groups(asset).items():
+                groups[group] |= points
+        wanted: list[tuple[int, int, dict[int, Value]]] = []
+        for header in dict.fromkeys(headers):
+            if (header.group, header.variation) == CLASS_0:
+                wanted += ((group, 0, points) for group, points in groups.items())
+            elif header.variation in VARIATIONS.get(header.group, ()):
+                wanted.append((header.group, header.variation, _chosen(header, groups[header.group])))
+            else:
+                raise UnknownObject
+        if sum(len(points) for *_, points in wanted) > MAX_POINTS:
+            raise ParameterError
+        return [block for request in wanted for block in objects.static_blocks(*request)]
+
+    def _catch_up(self) -> None:
+        """Makes events of what a tick, or the want of one, has changed."""
+        changed = list(self._changes.since_last_call())
+        self._buffers.update_values(point for asset in changed for point in self._values(asset))
+        self._unsettled.update(changed)
+        # An alarm's present quality must not overtake its older events.
+        if self._unsettled and not self._buffers.more_wait:
+            alarms = (self._groups(asset)[BINARY] for asset in self._unsettled if asset.running)
+            points = {index: objects.binary(value) for own in alarms for index, value in own.items()}
+            self._buffers.update_qualities(points, time.time())
+            self._unsettled.clear()
+        self._links.attend()
+
+    def _values(self, asset: Asset) -> Iterator[tuple[int, AnalogPoint, float, float]]:
+        now, first = image(asset), self._first(asset.name)
+        changed_at = time.time() if now.stale else now.time
+        for name, index in self._points.values(asset).items():
+            point = objects.analog(now.values.get(name, EMPTY))
+            yield first + index, point, self._settings.deadbands.get(name, 0), changed_at
+
+    def _groups(self, asset: Asset) -> dict[int, dict[int, Value]]:
+        now, first = image(asset), self._first(asset.name)
+        return {
+            BINARY: {first + at: now.alarms.get(n, EMPTY) for n, at in self._points.alarms(asset).items()},
+            ANALOG: {first + at: now.values.get(n, EMPTY) for n, at in self._points.values(asset).items()},
+        }
 
 
 def _chosen(header: ObjectHeader, points: dict[int, Value]) -> dict[int, Value]:
     if header.start is not None and header.stop is not None:
         wanted: Iterable[int] = range(header.start, header.stop + 1)
     else:
-        wanted = header.indices or sorted(points)[: header.count]
+        wanted = set(header.indices or sorted(points)[: header.count])
     if not (chosen := {index: value for index, value in points.items() if index in wanted}):
         raise ParameterError
     return chosen
-
-
-def _blocks(group: int, points: dict[int, Value]) -> Iterator[bytes]:
-    """One for each run of adjacent indexes, and small enough for a fragment."""
-    for _, run in groupby(
-        enumerate(sorted(points)), lambda pair: (pair[1] - pair[0], pair[1] // POINTS_A_BLOCK)
-    ):
-        indexes = [index for _, index in run]
-        values = [points[index] for index in indexes]
-        if group == BINARY:
-            yield binary_range(
-                indexes[0], [BinaryPoint(value.number == 1, FLAGS[value.quality]) for value in values]
-            )
-        else:
-            analogs = [
-                AnalogPoint(0.0 if math.isnan(v.number) else v.number, FLAGS[v.quality]) for v in values
-            ]
-            yield analog_range(indexes[0], analogs, variation=AnalogVariation.FLOAT32_WITH_FLAG)

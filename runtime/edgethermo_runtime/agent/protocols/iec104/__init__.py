@@ -5,9 +5,10 @@ from contextlib import ExitStack
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
-from edgethermo_runtime.agent.outstation import Events
+from edgethermo_runtime.agent.outstation import Events, count_events
 from edgethermo_runtime.agent.points import AssetAddresses, Points, write_point_list
 from edgethermo_runtime.agent.protocols import Protocol
+from edgethermo_runtime.agent.protocols.iec104.settings import KEYS, Settings
 from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.interface import Interface
@@ -23,9 +24,9 @@ class Iec104(Protocol):
 
     def __init__(self, site: Section) -> None:
         self._keys = keys = site.table("iec104").allow(
-            "host port local_time points", "" if "assets" in site else "common_address"
+            KEYS, "points", "" if "assets" in site else "common_address"
         )
-        self.address, self._local_time = keys.listener(2404), keys.flag("local_time", False)
+        self.settings = Settings.read(keys)
         self._points = Points("iec104", keys, ALARMS, VALUES, anywhere=ADDRESSES)
         self._stations = AssetAddresses()
 
@@ -43,12 +44,24 @@ class Iec104(Protocol):
         from edgethermo_runtime.agent.background import run_in_background
         from edgethermo_runtime.agent.protocols.iec104.station import Station
 
-        self._events = Events(hub, "iec104", self._points)
-        self._station = Station(hub, self._points, self._stations, self._events, self._local_time)
-        connections.callback(self._events.settle)
-        self._loop = run_in_background(lambda ready: self._station.serve(self.address, ready), connections)
-        log.info("Serving IEC 104 on %s.", self.address)
+        self._queues = {name: self._queue(hub, name) for name in {*self.settings.masters.values()} or {""}}
+        if "" not in self._queues:
+            hub.store.sinks.pop("iec104", None)
+        count_events(hub, "iec104", self._queues.values())
+        for events in self._queues.values():
+            connections.callback(events.settle)
+        self._station = Station(hub, self._points, self._stations, self._queues, self.settings)
+        self._loop = run_in_background(self._station.serve, connections)
+        log.info("Serving IEC 104 on %s.", self.settings.address)
 
     def publish(self, ticked: list[Asset], now: Now) -> None:
-        if (events := self._events.take()) or ticked:
-            self._loop.call_soon_threadsafe(self._station.report, events)
+        taken = {master: events.take() for master, events in self._queues.items()}
+        if ticked or any(taken.values()):
+            self._loop.call_soon_threadsafe(self._station.report, taken)
+
+    def _queue(self, hub: Hub, master: str) -> Events:
+        """When a site first names its masters, each gets the events that waited for any."""
+        sink, cursors = f"iec104 {master}".strip(), hub.store.sinks
+        if sink not in cursors and "next" in cursors.get("iec104", ()):
+            cursors[sink]["next"] = cursors["iec104"]["next"]
+        return Events(hub, sink, self._points)

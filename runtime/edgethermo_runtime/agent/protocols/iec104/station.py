@@ -5,10 +5,10 @@ import logging
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone, tzinfo
 from typing import Any
 
-from hat.drivers import iec104, net
+from hat.drivers import iec104
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.background import Ready
@@ -16,7 +16,9 @@ from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.listener import MAX_CLIENTS
 from edgethermo_runtime.agent.outstation import EMPTY, Changes, Event, Events, Value, image
 from edgethermo_runtime.agent.points import Points
-from edgethermo_runtime.agent.section import Address
+from edgethermo_runtime.agent.protocols.iec104.link import listen
+from edgethermo_runtime.agent.protocols.iec104.settings import Settings
+from edgethermo_runtime.stepping.clock import find_zone
 
 # A client's malformed frame is not the agent's news.
 logging.getLogger("hat").setLevel(logging.CRITICAL + 1)
@@ -33,8 +35,8 @@ FLAGS = {
 
 
 class Client:
-    def __init__(self, link: Any) -> None:
-        self.link, self.woken = link, asyncio.Event()
+    def __init__(self, link: Any, master: str) -> None:
+        self.link, self.master, self.woken = link, master, asyncio.Event()
         self.sent: set[int] = set()
         """The positions of the events that it has yet to confirm."""
         self.changed: dict[str, Asset] = {}
@@ -50,43 +52,46 @@ class Client:
 
 
 class Station:
-    """An event goes to every client that has started data transfer, and waits until one has confirmed it."""
+    """An event goes to each of a master's started links, and waits until one of them has confirmed it."""
 
     def __init__(
-        self, hub: Hub, points: Points, stations: Mapping[str, int], events: Events, local_time: bool
+        self,
+        hub: Hub,
+        points: Points,
+        stations: Mapping[str, int],
+        queues: Mapping[str, Events],
+        settings: Settings,
     ) -> None:
-        self._hub, self._points, self._stations, self._events = hub, points, stations, events
-        self._local_time, self._changes = local_time, Changes(hub)
+        self._hub, self._points, self._stations, self._queues = hub, points, stations, queues
+        self._settings, self._changes = settings, Changes(hub)
         self._clients: list[Client] = []
-        self._waiting: dict[int, Event] = {}
+        self._waiting: dict[str, dict[int, Event]] = {master: {} for master in queues}
 
-    async def serve(self, address: Address, ready: Ready) -> None:
-        try:
-            server = await iec104.listen(self._accept, net.TcpAddress(*address), receive_queue_size=16)
-        except OSError as error:
-            raise address.unavailable("iec104", error) from None
+    async def serve(self, ready: Ready) -> None:
+        server = await listen(self._settings, self._accept)
         try:
             ready()
             while True:
                 await asyncio.sleep(0.5)
-                self.report([])
+                self.report({})
         finally:
             await server.async_close()
 
-    def report(self, events: list[Event]) -> None:
-        self._waiting.update((event.entry.position, event) for event in events)
+    def report(self, taken: Mapping[str, list[Event]]) -> None:
+        for master, events in taken.items():
+            self._waiting[master].update((event.entry.position, event) for event in events)
         changed = {asset.name: asset for asset in self._changes.since_last_call()}
         for client in self._clients:
             if client.link.is_enabled:
                 client.changed |= changed
                 client.woken.set()
 
-    def _accept(self, link: Any) -> None:
+    def _accept(self, link: Any, master: str) -> None:
         self._clients = [client for client in self._clients if client.link.is_open]
         if len(self._clients) >= MAX_CLIENTS:
             # The oldest that never started data transfer makes way, so that a crowd cannot shut a master out.
             min(self._clients, key=lambda client: client.link.is_enabled).link.close()
-        self._clients.append(client := Client(link))
+        self._clients.append(client := Client(link, master))
         for work in (self._answer, self._send_changes):
             link.async_group.spawn(work, client).add_done_callback(lambda _: link.close())
 
@@ -103,9 +108,10 @@ class Station:
         with suppress(ConnectionError):
             while await client.woken.wait():
                 client.woken.clear()
-                for position in sorted(self._waiting.keys() - client.sent):
+                waiting = self._waiting[client.master]
+                for position in sorted(waiting.keys() - client.sent):
                     client.sent.add(position)
-                    client.link.async_group.spawn(self._send_event, client, self._waiting[position])
+                    client.link.async_group.spawn(self._send_event, client, waiting[position])
                 await asyncio.sleep(0)
                 while client.changed:
                     asset = client.changed.pop(next(iter(client.changed)))
@@ -114,14 +120,22 @@ class Station:
 
     async def _send_event(self, client: Client, event: Event) -> None:
         value = EMPTY if event.active is None else Value(event.active, "good")
-        time = _time(event.time if self._local_time else event.time.astimezone(timezone.utc))
+        time = _time(event.time.astimezone(self._zone(event)))
         place = self._stations[event.asset], event.address
         message = iec104.DataMsg(False, 0, *place, _single(value), time, iec104.DataResCause.SPONTANEOUS)
         with suppress(ConnectionError):
             await client.link.send([message], wait_ack=True)
-            if self._waiting.pop(event.entry.position, None):
-                self._events.confirm(event)
+            if self._waiting[client.master].pop(event.entry.position, None):
+                self._queues[client.master].confirm(event)
         client.sent.discard(event.entry.position)
+
+    def _zone(self, event: Event) -> tzinfo | None:
+        asset = self._hub.assets[event.asset]
+        if not self._settings.local_time:
+            return timezone.utc
+        if asset.site.zone:
+            return find_zone(asset.site.zone)
+        return asset.release.clock.zone if asset.running else event.time.tzinfo
 
     def _answers(self, request: Any) -> Iterator[Any]:
         assets = [
@@ -189,13 +203,17 @@ def _floating(value: Value) -> Any:
 
 def _time(moment: datetime) -> Any:
     """The library's own conversion is always to this machine's zone."""
+    # Not dst(), by which Ireland's summer is its standard time.
+    winter = min(
+        datetime(moment.year, month, 1, tzinfo=moment.tzinfo).utcoffset() or timedelta() for month in (1, 7)
+    )
     return iec104.Time(
         size=iec104.TimeSize.SEVEN,
         milliseconds=moment.second * 1000 + moment.microsecond // 1000,
         invalid=False,
         substituted=False,
         minutes=moment.minute,
-        summer_time=bool(moment.dst()),
+        summer_time=(moment.utcoffset() or timedelta()) > winter,
         hours=moment.hour,
         day_of_week=moment.isoweekday(),
         day_of_month=moment.day,

@@ -4,7 +4,6 @@ master.py PORT COMMON_ADDRESS...
 """
 
 import json
-import os
 import socket
 import struct
 import sys
@@ -39,35 +38,35 @@ def on_new_point(client: c104.Client, station: c104.Station, io_address: int, po
 
 def on_frame(connection: c104.Connection, data: bytes) -> None:
     """The client keeps each point to the type that it first heard, so events are read from its frames."""
-    heard.set()
     frame = c104.explain_bytes_dict(data)
     if frame.get("type") == c104.Type.M_SP_TB_1:
         state, milliseconds, minute, hour, day, month, year = struct.unpack("<BH5B", data[-8:])
-        stamp = (
-            datetime(2000 + year, month, day & 31, hour, minute, tzinfo=UTC).timestamp() + milliseconds / 1000
-        )
-        say(event=frame["firstInformationObjectAddress"], value=state, time=stamp)
+        stamp = datetime(2000 + year, month, day & 31, hour & 31, minute, tzinfo=UTC).timestamp()
+        stamp += milliseconds / 1000
+        say(event=frame["firstInformationObjectAddress"], value=state, time=stamp, summer=hour >> 7)
 
 
-def start_again_if_silent():
-    """Now and then the client connects and never starts data transfer."""
-    while heard.wait(3):
-        heard.clear()
-    os.closerange(3, 100)
-    os.execv(sys.executable, [sys.executable, *sys.argv])
+def keep_started():
+    """Left to itself, the client often connects and never starts data transfer."""
+    while True:
+        if link.state == c104.ConnectionState.OPEN_MUTED:
+            link.unmute()
+            time.sleep(0.1)
+            if link.state == c104.ConnectionState.OPEN:
+                link.interrogation(0xFFFF, wait_for_response=False)
+        time.sleep(0.02)
 
 
-heard = threading.Event()
 client = c104.Client(command_timeout_ms=20_000)
 client.on_new_point(on_new_point)
-link = client.add_connection("127.0.0.1", int(sys.argv[1]), c104.Init.INTERROGATION)
+link = client.add_connection("127.0.0.1", int(sys.argv[1]), c104.Init.MUTED)
 link.on_receive_raw(on_frame)
 stations = [link.add_station(int(address)) for address in sys.argv[2:]]
 command = stations[0].add_point(77, c104.Type.C_SC_NA_1)
 while socket.socket().connect_ex(("127.0.0.1", int(sys.argv[1]))):
     time.sleep(0.05)
 client.start()
-threading.Thread(target=start_again_if_silent, daemon=True).start()
+threading.Thread(target=keep_started, daemon=True).start()
 while link.state != c104.ConnectionState.OPEN:
     time.sleep(0.02)
 command.value = True
