@@ -83,11 +83,11 @@ def test_each_asset_has_a_block_of_indexes_and_a_master_that_only_listens_hears_
         master.hears(index=40, value=55.5, flags=ONLINE)
         master.hears(index=790, value=90, flags=ONLINE)
         master.hears(object="Group2Var2", index=750, value=True)
-        device.registers.update({0: 560, 1: 905})
-        until(lambda: [said for said in master.heard(object="Group32Var7", index=1) if said["value"] == 56])
-        device.registers[0] = 575
-        master.hears(object="Group32Var7", index=40, value=57.5, flags=ONLINE)
-        assert not master.heard(object="Group32Var7", index=40, value=56)
+        for tenths, is_past_deadband in (560, False), (575, True):
+            device.registers[0] = tenths
+            master.hears(object="Group32Var7", index=1, value=tenths / 10, flags=ONLINE)
+            events = master.heard(object="Group32Var7", index=40, flags=ONLINE)
+            assert any(event["value"] > 55.5 for event in events) == is_past_deadband
 
         # A request that never ends holds the agent's loop.
         before = len(master.heard(object="Group2Var2", index=750, value=True, flags=COMM_LOST))
