@@ -60,7 +60,7 @@ def site_libraries(site: Path) -> dict[str, bytes]:
     """
     keys, found = read_toml(site), dict[str, bytes]()
     used = [kind for kind in every_protocol() if any(table in keys for table in kind.tables)]
-    wanted = [name for kind in used for name in kind.libraries.values()]
+    wanted = [name for kind in used for name in kind.libraries_for(keys).values()]
     while wanted:
         name = canonicalize_name(wanted.pop())
         if name not in LIBRARIES and _library(name) not in found:

@@ -20,6 +20,8 @@ class Reading(NamedTuple):
     stamp: datetime | float | None = None
     """When the sender says that it was taken."""
     fault: str | None = None
+    ends_standing: bool = False
+    """Whether its fault says that the value before it holds no longer."""
 
 
 class Sample(NamedTuple):

@@ -145,12 +145,14 @@ class Section:
             raise self.error(key, f"must be {wanted}")
         return texts
 
-    def path_of_keys(self, key: str) -> tuple[str, ...]:
-        """One name, or a list of them for nested objects. Empty when absent."""
-        names = self._get(key, [], (str, list), "a name or a list of names")
-        if not all(isinstance(name, str) for name in names):
-            raise self.error(key, "must be a name or a list of names")
-        return (names,) if isinstance(names, str) else tuple(names)
+    def path_of_keys(self, key: str) -> tuple[str | int, ...]:
+        """One name or index, or a list of them for nested objects and arrays. Empty when absent."""
+        wanted = "a name, an index or a list of those"
+        steps = self._get(key, [], (str, int, list), wanted)
+        steps = tuple(steps) if isinstance(steps, list) else (steps,)
+        if any(type(step) not in (str, int) for step in steps):
+            raise self.error(key, f"must be {wanted}")
+        return steps
 
     def file(self, key: str) -> Path | None:
         """A readable file, found from the site file's folder. None when absent."""

@@ -180,7 +180,7 @@ class LiveTime(Timekeeper):
         """What is no reading of a polled channel may still say something of a value that stands."""
         if (name := reading.source.name) not in self.standing.rules:
             return
-        if reading.fault == "no_answer":
+        if reading.fault == "no_answer" or reading.ends_standing:
             self.standing.lose(name, arrived)
         elif reading.fault == "retained":
             value, accepted = self._judged(reading)

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from edgethermo_runtime.agent.protocols import read_site
@@ -57,6 +59,7 @@ def read(tmp_path):
         ("a." * 100_000 + "a = 1", "nests"),
         (SOUND + "[metrics]\nport = 0", "metrics.port must be"),
         (BROKER + "[channels.'Top oil']\ntopic = 'a/#'", 'channels."Top oil".topic must be one topic'),
+        (BROKER + "[channels.oil]\ntopic = 'spBv1.0/a/DDATA/b'\nmetric = 'c'", "oil.topic must be spBv1.0"),
         ("[channels.oil]\ntopic = 'a'", "mqtt is missing"),
         (BROKER + "[channels.oil]\ntopic = 'a'\ntime_field = 't'", "channels.oil.field is missing"),
         (MQTT + "host = 'localhost'\nca_file = 'absent.pem'", "mqtt.ca_file must name a file"),
@@ -105,3 +108,15 @@ def test_a_site_must_fit_the_model(read, text, channel, period_s, message):
     interface = Interface((Channel(channel),), (), (Setting("limit", 80),), Timing(period_s))
     with pytest.raises(BadInput, match=message):
         read(text)[0].assets[""].timing_of(interface)
+
+
+def test_another_version_of_a_library_is_refused_before_the_agent_needs_it(read, monkeypatch):
+    """hat-drivers 0.6 has the protocol's package, but not all that the station imports."""
+    import hat.drivers.iec104
+
+    monkeypatch.delattr(hat.drivers, "net")
+    monkeypatch.setitem(sys.modules, "hat.drivers.net", None)
+    for module in "station", "link":
+        monkeypatch.delitem(sys.modules, f"edgethermo_runtime.agent.protocols.iec104.{module}", False)
+    with pytest.raises(BadInput, match="needs hat-drivers, which does not load"):
+        read(SOUND + "[iec104]")[1][0].require_libraries()

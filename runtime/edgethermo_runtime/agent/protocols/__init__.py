@@ -41,8 +41,13 @@ class Protocol:
     """Its keys in an `[assets.NAME]` table."""
     host_keys: ClassVar[tuple[str, ...]] = ()
     """The keys in its first table that no two gateways may have the same."""
-    libraries: ClassVar[dict[str, str]]
-    """The distribution that brings each module that it imports."""
+    libraries: dict[str, str]
+    """The distribution that each module needs. Naming its own, as ".server", finds a wrong version too."""
+
+    @classmethod
+    def libraries_for(cls, site: Section) -> dict[str, str]:
+        """A protocol whose needs depend on the site says so here."""
+        return cls.libraries
 
     def __init__(self, site: Section) -> None:
         """Reads its tables."""
@@ -70,11 +75,12 @@ class Protocol:
     def require_libraries(self) -> None:
         for module, distribution in self.libraries.items():
             try:
-                import_module(module)
-            except (ImportError, SyntaxError) as error:
+                import_module(module, type(self).__module__)
+            # Another version of a library can fail in any way.
+            except Exception as error:
                 raise BadInput(
                     f"This site needs {distribution}, which does not load on Python {sys.version.split()[0]} "
-                    f"for {os.uname().machine}: {error}. Install it there with pip, or give "
+                    f"for {os.uname().machine}: {error}. Install a version that fits there with pip, or give "
                     "`edgethermo deploy` its wheels with --libraries."
                 ) from None
 

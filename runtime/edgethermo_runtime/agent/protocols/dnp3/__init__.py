@@ -22,7 +22,7 @@ class Dnp3(Protocol):
     """All assets are one outstation, in which each has a block of indexes."""
 
     tables, asset_keys = ("dnp3",), ("dnp3_block",)
-    libraries = {"py1815": "py1815"}  # noqa: RUF012
+    libraries = {".outstation": "py1815"}  # noqa: RUF012
 
     def __init__(self, site: Section) -> None:
         keys = site.table("dnp3").allow(KEYS, "points")

@@ -20,7 +20,7 @@ ALARMS, VALUES, ADDRESSES = range(1, 1000), range(1000, 10_000), range(1, 1 << 2
 
 class Iec104(Protocol):
     tables, asset_keys = ("iec104",), ("common_address",)
-    libraries = {"hat.drivers.iec104": "hat-drivers"}  # noqa: RUF012
+    libraries = {".station": "hat-drivers"}  # noqa: RUF012
 
     def __init__(self, site: Section) -> None:
         self._keys = keys = site.table("iec104").allow(

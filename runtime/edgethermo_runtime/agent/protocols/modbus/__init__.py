@@ -23,7 +23,7 @@ logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)
 class Modbus(Protocol):
     tables, channel_key = ("modbus", "registers"), "modbus"
     asset_keys = ("device_id",)
-    libraries = {"pymodbus": "pymodbus", "serial": "pyserial"}  # noqa: RUF012
+    libraries = {".polling": "pymodbus", "serial": "pyserial"}  # noqa: RUF012
 
     def __init__(self, site: Section) -> None:
         self.links = {name: read_link(name, keys) for name, keys in site.tables("modbus").items()}

@@ -12,14 +12,16 @@ from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.protocols import Probed, Protocol
 from edgethermo_runtime.agent.protocols.mqtt.payloads import Subscribed, read_payload
 from edgethermo_runtime.agent.protocols.mqtt.settings import read_settings, read_topic
+from edgethermo_runtime.agent.protocols.mqtt.sparkplug import EdgeNodes, Metric
 from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.section import Section
+from edgethermo_runtime.agent.site import Source
 from edgethermo_runtime.agent.uptime import Now, uptime
 from edgethermo_runtime.errors import CheckFailed
 
 LISTEN_S = 10
 FAULTS = {
-    "unreadable": "unreadable: check the fields",
+    "unreadable": "unreadable: check the fields and the words",
     "retained": "retained, so it counts only where a value stands",
 }
 
@@ -27,17 +29,26 @@ FAULTS = {
 class Mqtt(Protocol):
     tables, channel_key, asset_keys = ("mqtt",), "topic", ("topic", "plan_topic")
     host_keys = ("topic", "client_id")
-    libraries = {"paho": "paho-mqtt"}  # noqa: RUF012
+    libraries = {".broker": "paho-mqtt"}  # noqa: RUF012
+
+    @classmethod
+    def libraries_for(cls, site: Section) -> dict[str, str]:
+        owners = site, *site.tables("assets").values()
+        sparkplug = any("metric" in keys for owner in owners for keys in owner.tables("channels").values())
+        return cls.libraries | ({".sparkplug_payload": "protobuf"} if sparkplug else {})
 
     def __init__(self, site: Section) -> None:
-        self._keys = site.table("mqtt")
+        self._keys, self.libraries = site.table("mqtt"), self.libraries_for(site)
         self.settings = read_settings(self._keys)
         self.sources: dict[str, list[Subscribed]] = {}
+        self.nodes = EdgeNodes()
         self.topics: dict[str, str] = {}
         """What each asset's topics start with."""
         self._planners: dict[str, list[str]] = {}
 
-    def source(self, name: str, keys: Section) -> Subscribed:
+    def source(self, name: str, keys: Section) -> Subscribed | Metric:
+        if "metric" in keys:
+            return self.nodes.add(Metric.read(name, keys))
         source = Subscribed.read(name, keys)
         self.sources.setdefault(source.topic, []).append(source)
         return source
@@ -59,16 +70,18 @@ class Mqtt(Protocol):
         def receive(topic: str, payload: bytes, retained: bool) -> None:
             for name in self._planners.get(topic, ()):
                 hub.assets[name].plans.offered.append(payload)
-            hub.deliver(read_payload(self.sources.get(topic, []), payload, retained, uptime()))
+            hub.deliver(self._read(topic, payload, retained))
 
         def lost() -> None:
             sources = [source for own in self.sources.values() for source in own]
             hub.deliver([Reading(source, math.nan, uptime(), fault="no_answer") for source in sources])
+            hub.deliver([reading for node in self.nodes.values() for reading in node.forget(uptime())])
 
         # Two clients of one name throw each other off, and the name must outlast a restart for the will.
         number = hub.store.sinks["mqtt"].setdefault("client", int.from_bytes(os.urandom(4), "big"))
         client_id = self.settings.client_id or f"edgethermo{number:08x}"
-        broker = Broker(self.settings, [*self.sources, *self._planners], receive, hub.wake, client_id, lost)
+        topics = [*self.sources, *self.nodes.topics, *self._planners]
+        self._broker = broker = Broker(self.settings, topics, receive, hub.wake, client_id, lost)
         self._publisher = Publisher(hub, broker, self.settings, self.topics)
         connections.callback(self._publisher.acknowledge)
         connections.enter_context(broker)
@@ -77,29 +90,54 @@ class Mqtt(Protocol):
     def publish(self, ticked: list[Asset], now: Now) -> None:
         self._publisher.send()
         self._publisher.beat(ticked, now)
+        self._ask_for_births()
 
     def probe(self) -> Iterator[Probed]:
         from edgethermo_runtime.agent.protocols.mqtt.broker import Broker
 
-        heard: dict[str, tuple[bytes, bool]] = {}
+        heard: dict[Source, tuple[Reading, bytes]] = {}
+        metrics = [metric for node in self.nodes.values() for metric in node.metrics]
+        sources: list[Subscribed | Metric] = [
+            *(source for own in self.sources.values() for source in own),
+            *metrics,
+        ]
 
         def receive(topic: str, payload: bytes, retained: bool) -> None:
-            heard[topic] = payload, retained
+            for reading in self._read(topic, payload, retained):
+                if reading.fault != "no_answer":
+                    heard[reading.source] = reading, payload
 
         deadline, address = time.monotonic() + LISTEN_S, self.settings.address
-        with Broker(self.settings, list(self.sources), receive) as broker:
+        with Broker(self.settings, [*self.sources, *self.nodes.topics], receive) as self._broker:
+            broker = self._broker
             while time.monotonic() < deadline and not broker.fault:
-                if broker.ready.is_set() and all(t in heard and not heard[t][1] for t in self.sources):
+                if broker.ready.is_set() and all(
+                    s in heard and heard[s][0].fault != "retained" for s in sources
+                ):
                     break
+                self._ask_for_births()
                 time.sleep(0.02)
             if not broker.ready.is_set():
                 raise CheckFailed(f"The broker at {address} {broker.fault or 'does not answer'}.")
         print(f"The broker at {address} accepts the connection.\n")
-        for topic, sources in self.sources.items():
-            if topic not in heard:
-                yield from (Probed(s, [f"topic {topic}", f"no message in {LISTEN_S} s"]) for s in sources)
+        for source in sources:
+            lines = [
+                f"topic {source.topic}" + (f", metric {source.metric}" if isinstance(source, Metric) else "")
+            ]
+            if source not in heard:
+                yield Probed(source, [*lines, f"no message in {LISTEN_S} s"])
                 continue
-            for source, value, _, stamp, fault in read_payload(sources, *heard[topic], 0):
-                lines = [f"topic {topic}", f"raw {heard[topic][0][:200].decode(errors='replace')!r}"]
-                lines += [f"stamp {stamp}"] * (stamp is not None) + ([FAULTS[fault]] if fault else [])
-                yield Probed(source, lines, None if fault else value)
+            reading, payload = heard[source]
+            lines += [f"raw {payload[:200].decode(errors='replace')!r}"] * isinstance(source, Subscribed)
+            lines += [f"stamp {reading.stamp}"] * (reading.stamp is not None)
+            lines += [FAULTS[reading.fault]] if reading.fault else []
+            yield Probed(source, lines, None if reading.fault else reading.value)
+
+    def _read(self, topic: str, payload: bytes, retained: bool) -> list[Reading]:
+        message = payload, retained, uptime()
+        return read_payload(self.sources.get(topic, []), *message) + self.nodes.read(topic, *message)
+
+    def _ask_for_births(self) -> None:
+        if self.settings.rebirth and self._broker.ready.is_set():
+            for node in self.nodes.values():
+                node.ask_for_birth(self._broker.beat, uptime())

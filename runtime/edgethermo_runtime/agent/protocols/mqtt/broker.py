@@ -87,8 +87,8 @@ class Broker:
         identifiers = [self._acknowledged.popleft() for _ in range(len(self._acknowledged))]
         return [self._in_flight.pop(mid) for mid in identifiers if mid in self._in_flight]
 
-    def beat(self, topic: str, payload: str) -> None:
-        """Now or never: a heartbeat is not queued or retained, so it cannot grow stale."""
+    def beat(self, topic: str, payload: str | bytes) -> None:
+        """Now or never: a heartbeat or a request is not queued or retained, so it cannot grow stale."""
         if self.ready.is_set():
             self._client.publish(topic, payload)
 

@@ -19,7 +19,7 @@ logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)
 
 class OpcUa(Protocol):
     tables, channel_key = ("opcua_source", "opcua"), "opcua"
-    libraries = {"asyncua": "asyncua"}  # noqa: RUF012
+    libraries = {".reader": "asyncua", ".server": "asyncua"}  # noqa: RUF012
 
     def __init__(self, site: Section) -> None:
         self._links = {name: Link.read(name, keys) for name, keys in site.tables("opcua_source").items()}

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 class Prometheus(Protocol):
     tables = ("metrics",)
-    libraries = {"prometheus_client": "prometheus-client"}  # noqa: RUF012
+    libraries = {".metrics": "prometheus-client"}  # noqa: RUF012
 
     def __init__(self, site: Section) -> None:
         self.address = site.table("metrics").allow("host port").listener(9464)

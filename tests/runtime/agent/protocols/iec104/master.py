@@ -60,6 +60,7 @@ def keep_started():
 client = c104.Client(command_timeout_ms=20_000)
 client.on_new_point(on_new_point)
 link = client.add_connection("127.0.0.1", int(sys.argv[1]), c104.Init.MUTED)
+link.protocol_parameters.confirm_interval = 1
 link.on_receive_raw(on_frame)
 stations = [link.add_station(int(address)) for address in sys.argv[2:]]
 command = stations[0].add_point(77, c104.Type.C_SC_NA_1)

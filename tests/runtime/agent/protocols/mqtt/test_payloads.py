@@ -1,12 +1,14 @@
 import json
 import math
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from edgethermo_runtime.agent.protocols.mqtt.payloads import Subscribed, read_payload
+from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.agent.site import Scaling
 
 BARE = Subscribed(name="oil", scaling=Scaling(), topic="t")
@@ -42,6 +44,32 @@ def test_fields_stamps_and_quality(changes, value, stamp, fault):
     (reading,) = read_payload([NESTED], payload, False, 0)
     assert reading.value == pytest.approx(value, nan_ok=True)
     assert (reading.stamp, reading.fault) == (stamp, fault)
+
+
+@pytest.mark.parametrize(
+    ("keys", "payload", "value", "ends_standing"),
+    [
+        ({"field": ["v", 0]}, b'{"v": [21.5]}', 21.5, False),
+        ({"field": -1}, b"[1, 2]", 2, False),
+        ({"field": ["v", 1]}, b'{"v": [21.5]}', math.nan, False),
+        ({"field": ["v", 0]}, b'{"v": "21.5"}', math.nan, True),
+        ({}, b"ON", 1, False),
+        ({}, b'"OFF"', 0, False),
+        ({}, b"open", math.nan, True),
+        ({"field": "v"}, b'{"v": 2', math.nan, False),
+        ({"words": {"Open": 1, "on": 5}}, b"open\n", 1, False),
+        ({"words": {"Open": 1, "on": 5}, "field": "v", "scale": 2}, b'{"v": "On"}', 10, False),
+    ],
+)
+def test_indexes_and_words(keys, payload, value, ends_standing):
+    (reading,) = read_payload(
+        [Subscribed.read("fan", Section({"topic": "t"} | keys, Path()))], payload, False, 0
+    )
+    assert reading.value == pytest.approx(value, nan_ok=True)
+    assert (reading.fault, reading.ends_standing) == (
+        "unreadable" if math.isnan(value) else None,
+        ends_standing,
+    )
 
 
 @given(st.binary() | st.sampled_from([b"[" * 60_000, b"9" * 5000, b"9" * 400, b"NaN", b"-Infinity", b"{}"]))
