@@ -1,9 +1,9 @@
 """One table's readings, signal by signal."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import takewhile
 from typing import Literal
 
@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from edgethermo.data import limits
-from edgethermo.data.names import fold, namesakes, one_line, split_unit, words
+from edgethermo.data.names import fold, namesakes, one_line, split_unit
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.saved import missing_entries, with_saved_columns
 from edgethermo.data.series import Series
 from edgethermo.data.table import Column, Doubles, Integers, Mask, ReadLog, Table, mask, most
-from edgethermo.data.time.stamps import DAY, HOUR, SECOND, looks_like_time, names_time
+from edgethermo.data.time.counters import counts_rows, repeats_time
+from edgethermo.data.time.order import apart, in_order, rows_of_runs
 from edgethermo.data.time.timeline import Timeline, find_time, read_timeline, require_times
-from edgethermo.data.units import convertible, symbol
+from edgethermo.data.units import symbol
 from edgethermo.data.values.numbers import decimal_mark, holds_numbers, read_numbers, spell
-from edgethermo.data.values.tags import Form, find_form, find_quality, good_rows, group_rows
+from edgethermo.data.values.tags import Form, find_form, find_quality, good_rows, group_rows, with_switches
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel
 
@@ -29,11 +29,6 @@ Axis = Literal["dates", "elapsed", "rows"]
 """What times count: microseconds after 1970, microseconds after a start, or rows."""
 
 _Values = dict[Column, tuple[Doubles, str | None]]
-_COUNTER = re.compile(
-    r"(record|rec|row|line|scan|sample|sweep|seq)?(#|no\.?|nr\.?|n°|num|number|id|idx|index|count|counter)?|"
-    r"序号|(column|unnamed:|indexlevel)\d"
-)
-_PER_SECOND = (1 / 86400, 1 / 3600, 1 / 60, 1, 1e3, 1e6, 1e9)
 _NEARLY_A_NUMBER = re.compile(r"[-+<>]?\d[\d.,]* ?\D{1,12}\d?")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -57,13 +52,8 @@ class Part:
     run_column: str | None = None
     counter: tuple[float, float] | None = None
     """The first and last of the table's own row numbers."""
-
-
-class StartsOver(BadInput):
-    """Time starts again within a table."""
-
-    run_column: str | None = None
-    """The column that changes just there."""
+    start: int | None = None
+    """The date from which it counts its time, where the lines above the rows give one."""
 
 
 @dataclass(frozen=True)
@@ -79,59 +69,38 @@ class Wanted:
     """A model's."""
 
 
-def side_by_side(table: Table, options: ReadOptions) -> list[Table]:
-    """Trend exports give every signal its own time column: `Oil Time, Oil Value, Load Time, Load Value`."""
-    pairs = [table.columns[at : at + 2] for at in range(0, len(table.columns), 2)]
-    if len(pairs) < 2 or len(pairs[-1]) < 2 or with_saved_columns(table, options).time_column:
-        return [table]
-    times = [time for time, _ in pairs]
-    is_time = set.intersection(*(set(filter(names_time, words(time.name))) for time in times))
-    are_stamps = all(most(map(looks_like_time, time.sample)) for time in times)
-    are_namesakes = len({time.name.partition(" #")[0] for time in times}) == 1
-    if not (is_time and (are_stamps or are_namesakes) and all(holds_numbers(value) for _, value in pairs)):
-        return [table]
-    return [replace(table, columns=pair) for pair in pairs]
-
-
 def read_parts(table: Table, options: ReadOptions, wanted: Wanted) -> list[Part]:
     """One for each value of the run column, if there is one."""
     table = _where(table, options)
     options, log = with_saved_columns(table, options), table.log
     log.facts["rows"] = f"{len(table):,}"
     run_column = table.column(options.run_column) if options.run_column else None
-    table, runs = _runs(table, run_column)
+    table, runs = rows_of_runs(table, run_column)
     time = find_time(table, options)
-    if table.step_s and not (time.chosen or options.period):
-        log.warn(f"the rows are {table.step_s:g} s apart, as the lines above them say. See --period.")
-        time = time._replace(chosen=[Column("time (s)", pa.array(np.arange(len(table)) * table.step_s))])
+    if (step_s := table.preamble.step_s) and not (time.chosen or options.period):
+        log.warn(f"the rows are {step_s:g} s apart, as the lines above them say. See --period.")
+        time = time._replace(chosen=[Column("time (s)", pa.array(np.arange(len(table)) * step_s))])
     rest = [column for column in table.columns if column not in (*time.chosen, *time.others)]
     qualities = find_quality(table, rest, options)
     rest = [column for column in rest if column not in qualities]
     # Operating points keep their rows, unless each row is a single reading that only its time can place.
     is_timed = wanted.timed or options.tag_column or sum(map(holds_numbers, rest)) == 1
     timeline = read_timeline(table, time.chosen, options, runs.values()) if time.chosen and is_timed else None
-    form = find_form(table, rest, _apart(timeline, runs) if timeline else None, options)
+    form = find_form(table, rest, apart(timeline, runs) if timeline else None, options)
     if not (wanted.timed or form.keys):
         timeline = None
 
     readings = _read_values(table, form, options)
-    before_time = (
-        set(takewhile(lambda column: column not in time.chosen, table.columns)) if timeline else set()
-    )
-    counter, longest = None, max(runs.values(), key=len)
-    for column in [] if form.is_long else list(readings):
-        values, unit = readings[column]
-        if _counts_rows(column, values[longest[:100_000]], unit, column in before_time, len(readings) > 1):
-            counter = (values[0], values[-1])
-            del readings[column]
-        elif timeline and len(readings) > 1 and _repeats_time(column, values, unit, timeline, longest):
-            del readings[column]
-    filled = np.zeros(len(table), bool)
-    for values, _ in readings.values():
-        filled |= ~np.isnan(values)
+    longest = max(runs.values(), key=len)
+    counter = None if form.is_long else _drop_counts(table, readings, time.chosen, timeline, longest)
+    gaps = {column: np.isnan(values) for column, (values, _) in readings.items()}
+    filled = ~reduce(np.logical_and, gaps.values(), np.ones(len(table), bool))
     # Where a row is one reading, an empty one is a failure too.
-    gappy = [c for c, (values, _) in readings.items() if len(readings) > 1 and np.isnan(values).any()]
-    blanks = {c: mask(pc.is_null(c.texts() if c.is_text else c.cells, nan_is_null=True)) for c in gappy}
+    blanks = {
+        column: mask(pc.is_null(column.texts() if column.is_text else column.cells, nan_is_null=True))
+        for column in readings
+        if len(readings) > 1 and gaps[column].any()
+    }
     for quality, judged in qualities.items():
         bad = ~good_rows(table, quality, options)
         for column in readings.keys() & ([judged] if judged else readings):
@@ -150,22 +119,12 @@ def read_parts(table: Table, options: ReadOptions, wanted: Wanted) -> list[Part]
             log.warn(
                 f"each {form.keys[0].name!r} has channels of its own. If they are runs, see --run-column."
             )
-    used = {*readings, *form.keys, form.unit}
-    unread = [column for column in rest if column not in used]
-    for column in unread:
-        if not (form.is_long or holds_numbers(column)) and most(
-            map(_NEARLY_A_NUMBER.fullmatch, column.sample)
-        ):
-            log.warn(f"{column.name!r} is not read: cells such as {column.sample[0]!r:.40} are no numbers.")
-        elif form.is_long and holds_numbers(column) and any(not text.isdigit() for text in column.sample):
-            log.warn(f"{column.name!r} is not read, as the readings are in {form.values[0].name!r}.")
-    ignored = [column.name for column in unread]
-    if ignored:
-        log.facts["not read"] = ", ".join(ignored)
+    ignored = _unread(table, form, [column for column in rest if column not in readings])
     axis: Axis = "rows" if timeline is None else "elapsed" if timeline.is_elapsed else "dates"
     zone, offsets = (timeline.zone, timeline.stated_offsets()) if timeline else (None, {})
     whole = Part(log, axis, zone, [], ignored, offsets, (timeline and timeline.elapsed_s) or 1.0)
     whole.counter, whole.run_column = counter, run_column.name if run_column else None
+    whole.start = timeline.start if timeline else None
     parts = []
     for name, own in runs.items() if wanted.timed else [(None, rows)]:
         own = rows if len(runs) == 1 else own[timeline.stamps.valid[own]] if timeline else own
@@ -174,35 +133,36 @@ def read_parts(table: Table, options: ReadOptions, wanted: Wanted) -> list[Part]
     return parts
 
 
-def _runs(table: Table, column: Column | None) -> tuple[Table, dict[str | None, Integers]]:
-    """The table without its run column, and the rows of each run in order of first appearance."""
-    if column is None:
-        return table, {None: np.arange(len(table))}
-    table = replace(table, columns=[other for other in table.columns if other is not column])
-    codes, texts = column.codes()
-    if len(texts) > limits.RUNS or len(texts) > max(2, len(table) / 2):
-        raise BadInput(
-            f"{table.origin}: {column.name!r} has {len(texts):,} values in {len(table):,} rows. A run needs "
-            f"several rows, and there may be {limits.RUNS:,} runs. Check --run-column."
-        )
-    if "" in texts:
-        unnamed = codes == texts.index("")
-        if unnamed.mean() > 0.5:
-            raise table.fault(int(unnamed.argmax()), f"{column.name!r} is empty. Name the run on every row.")
-        table.log.warn(f"no {column.name!r} on {table.places(unnamed)}: left out.")
-        table, codes = table.filter(~unnamed), codes[~unnamed]
-    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    return table, {texts[codes[rows[0]]]: rows for rows in members if len(rows)}
+def _drop_counts(
+    table: Table, readings: _Values, time: list[Column], timeline: Timeline | None, run: Integers
+) -> tuple[float, float] | None:
+    """Leaves out row numbers and second copies of the time. Gives the first and last row number."""
+    counter, first = (
+        None,
+        set(takewhile(lambda column: column not in time, table.columns if timeline else ())),
+    )
+    for column, (values, unit) in list(readings.items()):
+        if counts_rows(column, values[run[:100_000]], unit, column in first, len(readings) > 1):
+            counter = values[0], values[-1]
+            del readings[column]
+        elif timeline and len(readings) > 1 and repeats_time(column, values, unit, timeline, run):
+            del readings[column]
+    return counter
 
 
-def _apart(timeline: Timeline, runs: dict[str | None, Integers]) -> Integers:
-    """Times that two rows share only if they are of one run."""
-    times = timeline.stamps.wall
-    if len(runs) > 1:
-        span, times = np.ptp(times[timeline.stamps.valid], keepdims=True) + 1, times.copy()
-        for number, rows in enumerate(runs.values()):
-            times[rows] += number * span
-    return times
+def _unread(table: Table, form: Form, columns: list[Column]) -> list[str]:
+    """The names of those that play no part, with a warning for any that seem to hold readings."""
+    log, unread = table.log, [column for column in columns if column not in (*form.keys, form.unit)]
+    for column in unread:
+        if not (form.is_long or holds_numbers(column)) and most(
+            map(_NEARLY_A_NUMBER.fullmatch, column.sample)
+        ):
+            log.warn(f"{column.name!r} is not read: cells such as {column.sample[0]!r:.40} are no numbers.")
+        elif form.is_long and holds_numbers(column) and any(not text.isdigit() for text in column.sample):
+            log.warn(f"{column.name!r} is not read, as the readings are in {form.values[0].name!r}.")
+    if unread:
+        log.facts["not read"] = ", ".join(column.name for column in unread)
+    return [column.name for column in unread]
 
 
 def _split(
@@ -219,7 +179,7 @@ def _split(
         owner = list(filter(None, texts[: len(form.keys)]))
         if form.is_long and not owner:
             continue
-        times, members = _in_order(table, timeline, members, wanted)
+        times, members = in_order(table, timeline, members, wanted.zone, wanted.wall_clock)
         is_whole = len(members) == len(table) and bool((np.diff(members) > 0).all())
         for column, (values, unit) in readings.items():
             name = one_line("/".join(owner if form.is_long else [*owner, column.name]))
@@ -253,7 +213,8 @@ def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
     readings = {}
     for column in form.values:
         mark = options.decimal or decimal_mark([column]) or shared_mark
-        values, unit = read_numbers(table, _without_words(column, options), mark)
+        cells = _without_words(column, options)
+        values, unit = read_numbers(table, with_switches(cells, form.keys) if form.is_long else cells, mark)
         values[np.abs(values) > _FLOAT32_MAX] = np.nan
         readings[column] = (values, unit or column.unit or split_unit(column.name)[1])
     return readings
@@ -297,86 +258,3 @@ def _without_words(column: Column, options: ReadOptions) -> Column:
         return column
     texts = column.texts()
     return replace(column, cells=pc.if_else(mask(pc.is_in(texts, pc.cast(given, "string"))), None, texts))
-
-
-def _counts_rows(column: Column, values: Doubles, unit: str | None, is_first: bool, has_others: bool) -> bool:
-    """Readings too may rise by one, so the name, the place before the time or a start at 1 must agree."""
-    numbers = values[:100_000][~np.isnan(values[:100_000])]
-    steps = np.diff(numbers)
-    if not len(steps) or (numbers % 1).any():
-        return False
-    if _COUNTER.fullmatch(fold(column.name)) and (is_first or not re.match(r"column [^1]", column.name)):
-        return bool((np.abs(steps) == 1).mean() > 0.5 or (fold(column.name) == "id" and (steps > 0).all()))
-    is_placed = is_first or numbers[0] == 1
-    return bool(
-        is_placed
-        and has_others
-        and not unit
-        and len(steps) >= 9
-        and max((steps == 1).mean(), (steps == -1).mean()) > 0.9
-    )
-
-
-def _repeats_time(
-    column: Column, values: Doubles, unit: str | None, timeline: Timeline, run: Integers
-) -> bool:
-    """Whether a column is the time again, since an epoch or since the start."""
-    rows = run[:: len(run) // 1000 + 1]
-    rows = rows[timeline.stamps.valid[rows] & ~np.isnan(values[rows])]
-    seconds, numbers = timeline.stamps.wall[rows] / SECOND, values[rows]
-    if len(rows) < 5 or not np.ptp(seconds) or not np.ptp(numbers):
-        return False
-    rate = np.ptp(numbers) / np.ptp(seconds)
-    # An hour's slack is for a clock that keeps daylight saving beside one that does not.
-    slack = np.ptp(seconds) / 100 + (3600 if np.ptp(seconds) > 7 * 86400 else 0)
-    if np.ptp(numbers / rate - seconds) > slack:
-        return False
-    is_named = names_time(column.name) or (bool(unit) and convertible(unit or "", "s"))
-    is_far_or_fast = numbers.min() > 3e4 or (numbers.min() == 0 and np.ptp(numbers) > 2 * len(run))
-    return is_named or bool(not unit and is_far_or_fast and np.isclose(rate, _PER_SECOND, 0.01, 0).any())
-
-
-def _in_order(
-    table: Table, timeline: Timeline | None, rows: Integers, wanted: Wanted
-) -> tuple[Integers, Integers]:
-    """One signal's times, oldest first, and the row of each."""
-    if timeline is None:
-        return np.arange(len(rows)), rows
-    times = timeline.times(table, rows, wanted.zone, wanted.wall_clock)
-    steps = np.diff(times)
-    if (steps >= 0).all():
-        return times, rows
-    if (steps > 0).sum() < (steps < 0).sum():
-        table.log.facts["order"] = "newest first"
-        times, rows, steps = times[::-1], rows[::-1], -steps[::-1]
-    # Rows out of order and a repeated hour fall back by a little, and a new run to about where it began.
-    restarts = -steps > (times[:-1] - times.min()) / 2
-    if not timeline.is_elapsed:
-        restarts &= (times[1:] == times[0]) & (-steps > HOUR if times[0] % DAY else True)
-        restarts &= _differ(table, rows[0], rows[1:], restarts)
-    if 0 < restarts.sum() < len(steps) / 5 and (steps < 0).sum() < len(steps) / 5:
-        raise _starts_over(table, rows, restarts)
-    order = np.argsort(times, kind="stable")
-    return times[order], rows[order]
-
-
-def _differ(table: Table, first: int, rows: Integers, asked: Mask) -> bool:
-    """Whether any of the rows asked about differs from the first: an export may hold everything twice."""
-    others = rows[asked][:10].tolist()
-    return any(column.cells[row] != column.cells[int(first)] for column in table.columns for row in others)
-
-
-def _starts_over(table: Table, rows: Integers, restarts: Mask) -> StartsOver:
-    def tells_runs(column: Column) -> bool:
-        changes = np.diff(column.codes()[0][rows]) != 0
-        return bool(changes[restarts].all() and changes.sum() <= 2 * restarts.sum())
-
-    name = next((c.name for c in table.columns if len(set(c.sample)) < 100 and tells_runs(c)), None)
-    advice = (
-        f"If each {name!r} is a run, add --run-column {shlex.quote(name)}."
-        if name
-        else ("Name the --run-column that tells the runs apart, or put each run in its own file.")
-    )
-    error = StartsOver(str(table.fault(rows[restarts.argmax() + 1], f"the time starts again. {advice}")))
-    error.run_column = name
-    return error

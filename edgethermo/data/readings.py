@@ -6,12 +6,13 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from edgethermo.data.files.pairs import side_by_side
 from edgethermo.data.files.sources import expand, read_tables
 from edgethermo.data.names import fold, match_column, split_unit, stem
 from edgethermo.data.options import Data, ReadOptions
-from edgethermo.data.parts import Axis, Part, Wanted, read_parts, side_by_side
+from edgethermo.data.parts import Axis, Part, Wanted, read_parts
 from edgethermo.data.runs import Run, group_parts, lay_end_to_end
-from edgethermo.data.saved import missing_entries
+from edgethermo.data.saved import missing_entries, with_saved_columns
 from edgethermo.data.series import Series, all_times
 from edgethermo.data.table import ReadLog
 from edgethermo.data.time.stamps import DAY, SECOND, AmbiguousDates
@@ -123,7 +124,11 @@ def _parts(sources: Data, options: ReadOptions, wanted: Wanted) -> list[Part]:
 
     def read(at: int, options: ReadOptions) -> list[Part]:
         wholes = read_tables(expanded[at], options, (at + 1) * (len(expanded) > 1))
-        tables = [table for whole in wholes for table in side_by_side(whole, options)]
+        tables = [
+            table
+            for whole in wholes
+            for table in ([whole] if with_saved_columns(whole, options).time_column else side_by_side(whole))
+        ]
         return [part for table in tables for part in read_parts(table, options, wanted)]
 
     expanded = expand(sources)

@@ -101,6 +101,8 @@ def _starts_over(earlier: Part, later: Part, pauses: bool) -> bool:
     if later.axis == "rows":
         return not (earlier.counter and later.counter and later.counter[0] > earlier.counter[1])
     (first, last), (start, end) = _extent([earlier]), _extent([later])
+    if earlier.start is not None and later.start is not None and earlier.start != later.start:
+        return True
     if later.axis == "dates":
         step = pauses and find_period(earlier.series)
         return bool(step and max(start - last, first - end) > PAUSE_STEPS * step)

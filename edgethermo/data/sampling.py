@@ -263,6 +263,10 @@ def _named(readings: Readings, name: str) -> Series:
 
 def _as_channel(found: Series, channel: Channel, log: ReadLog) -> Series:
     """Under the name of a model's channel, and in its unit."""
+    if found.name == channel.name and found.unit == split_unit(found.name)[1]:
+        # The same header means the same unit, even if the model's release did not know it, or its case.
+        is_misread = (found.unit or "").casefold() == (channel.unit or "").casefold() or not channel.unit
+        found = replace(found, unit=channel.unit) if is_misread else found
     values = in_unit_of(channel, found, log.origin)
     if channel.unit and found.unit and found.unit != channel.unit:
         log.warn(f"{found.name!r} is converted from {found.unit} to the model's {channel.unit}.")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from edgethermo.data.names import match_column
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.units import Unit
 
 Cells: TypeAlias = Any
 """An Arrow array, chunked or not."""
@@ -74,14 +75,29 @@ class Column:
 
 
 @dataclass
+class Preamble:
+    """What the lines above a table say of its time."""
+
+    steps: dict[int, tuple[float, Unit]] = field(default_factory=dict)
+    """The time between rows, by the position of its label."""
+    start: str = ""
+    zone: str | None = None
+
+    @property
+    def step_s(self) -> float | None:
+        return next((count * unit.scale for count, unit in self.steps.values()), None)
+
+
+@dataclass
 class Table:
     log: ReadLog
     columns: list[Column]
     lines: Integers
     """Where each row is in the source, from 1."""
     line_word: str = "row"
-    step_s: float | None = None
-    """The time between rows, as the lines above them state it."""
+    preamble: Preamble = field(default_factory=Preamble)
+    time_columns: list[Column] = field(default_factory=list)
+    """Set where the layout has shown which they are."""
 
     def __len__(self) -> int:
         return len(self.lines)

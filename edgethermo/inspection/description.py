@@ -15,13 +15,14 @@ from edgethermo.data.changes.silences import heard
 from edgethermo.data.history import History
 from edgethermo.data.names import stem
 from edgethermo.data.options import Data, ReadOptions
-from edgethermo.data.parts import StartsOver, Wanted
+from edgethermo.data.parts import Wanted
 from edgethermo.data.readings import Readings, read_readings
 from edgethermo.data.runs import Run, cuts
 from edgethermo.data.sampling import prepare, sample, sample_points
 from edgethermo.data.series import Series, all_times
 from edgethermo.data.table import Mask
 from edgethermo.data.ticks import find_ticks
+from edgethermo.data.time.order import StartsOver
 from edgethermo.data.units import is_temperature
 from edgethermo.monitor.limits import frozen_rows, learn_limits
 from edgethermo_export.program import Floats

@@ -96,7 +96,7 @@ def _whole_lines(blocks: Iterator[bytes], encoding: str | None, log: ReadLog) ->
         text = rest + newlines.decode(text).replace("\0", "").replace("\ufeff", "")
         end = text.rfind("\n") + 1
         text, rest = text[:end], text[end:]
-        if len(rest) > limits.LINE_BYTES:
+        if len(rest) > limits.LINE_BYTES or _has_long_line(text):
             raise BadInput(f"{log.origin} has a line of over 1 MiB, so it is no table of measurements.")
         previous = (previous + text[-_TAIL:])[-_TAIL:]
         if text:
@@ -105,6 +105,12 @@ def _whole_lines(blocks: Iterator[bytes], encoding: str | None, log: ReadLog) ->
         yield (
             rest + "\n" if newlines.decode("", True) else _last_line(rest, previous.split("\n")[-201:-1], log)
         )
+
+
+def _has_long_line(text: str) -> bool:
+    """Such a line must cross one of a few places."""
+    places = range(0, len(text), limits.LINE_BYTES)
+    return any(text.find("\n", at) - text.rfind("\n", 0, at) > limits.LINE_BYTES + 1 for at in places)
 
 
 def _last_line(line: str, above: list[str], log: ReadLog) -> str:
@@ -128,10 +134,13 @@ def _lacks_decimals(line: str, above: list[str], separator: str) -> bool:
 
 
 def _separator(lines: list[str]) -> str:
-    """The mark that most of the later lines have. Beside another separator, commas are decimal marks."""
+    """The mark that most of the later lines have. Beside another separator, commas are decimal marks.
+
+    A tab next to a comma is padding, with which loggers keep a spreadsheet from reformatting a stamp.
+    """
     lines = [_QUOTED.sub("q", line) for line in lines if line.strip()]
     lines = lines[len(lines) // 2 :][:100]
-    marks = {";": ";.", "\t": "\t.", "|": r"\|.", ",": ",", " ": r"\S +[-+]?\d"}
+    marks = {";": ";.", "\t": "[^,]\t[^,]|\t\t", "|": r"\|.", ",": ",", " ": r"\S +[-+]?\d"}
     found = [mark for mark, form in marks.items() if most(re.search(form, line) for line in lines)]
     return (found or [mark for mark in ";\t" if mark in "".join(lines)] or [","])[0]
 

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from edgethermo.data.names import one_line, split_unit, stem
+from edgethermo.data.files.preamble import read_preamble
+from edgethermo.data.names import one_line
 from edgethermo.data.table import PADDING, Cells, Column, ReadLog, Table, mask, most
 from edgethermo.data.time.stamps import looks_like_time, names_time
 from edgethermo.data.units import symbol
@@ -19,7 +20,6 @@ from edgethermo_runtime.units import find_unit
 HEAD_ROWS = 1000
 """The header must be this near the top."""
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|average|mean|summary|合计)\b.*", re.IGNORECASE)
-_STEP = re.compile(r"delta[xt]|dt|(time|sampl(e|ing)|log(ging)?|scan)?(interval|period)|timestep")
 
 Row = list[str]
 Kind = Literal["empty", "time", "number", "text"]
@@ -59,6 +59,8 @@ def lay_out(cells: list[Cells], header_row: int | None, log: ReadLog, line_word:
     body = _body(head[header_row or 0 :])
     if not body.numbers and not body.times:
         raise BadInput(f"{log.origin} has no rows of numbers. Check the export, or name its --separator.")
+    if len(body.times) > 1:
+        _move_names(head, body)
     header = _header(head, body) if header_row is None else header_row - 1
     first = next((at for at in range(header + 1, len(head)) if body.opens(head[at])), header + 1)
     if not body.times:
@@ -82,7 +84,12 @@ def lay_out(cells: list[Cells], header_row: int | None, log: ReadLog, line_word:
         log.facts["footer"] = f"{len(footer)} left out, from {' '.join(footer[0]).strip()!r:.50}"
     stated = [symbol(text.strip("[]()")) for text in head[units]] if units >= 0 else [None] * len(cells)
     columns = [Column(*parts) for parts in zip(names, (c[first:end] for c in cells), stated, strict=True)]
-    table = Table(log, columns, np.arange(first + 1, end + 1), line_word, _step(head[:first]))
+    table = Table(log, columns, np.arange(first + 1, end + 1), line_word, read_preamble(head[:first]))
+    for at, (step, unit) in table.preamble.steps.items():
+        # A scope labels each signal's step above that signal's times, which then count in the same unit.
+        one, other = (spell(row[at]) for row in (head[first : first + 2] * 2)[:2])
+        if one and other and np.isclose(min(other.values.values()) - min(one.values.values()), step):
+            columns[at].unit = columns[at].unit or unit.symbol
     if header >= 0:
         table = _within_header(table, sum(column[header].is_valid for column in cells))
         repeats = mask(pc.equal(columns[0].cells, cells[0][header])) if head[header][0] else False
@@ -132,11 +139,35 @@ def _body(head: list[Row]) -> Body:
     valued = [row for row in head if any(_kind(text) in ("time", "number") for text in row)]
     later = valued[len(valued) // 2 :]
     kinds = [Counter(map(_kind, cells)) for cells in zip(*later[:: len(later) // 50 + 1], strict=True)]
+    # A signal with a time column of its own may have ended higher up.
+    usual = {
+        at: count.most_common(1)[0][0] for at, count in enumerate(kinds) if count["empty"] < count.total()
+    }
+    if any(count["empty"] > count.total() / 2 for count in kinds):
+        alike = [
+            row
+            for row in valued
+            if all(_kind(row[at]) in (kind, "empty") for at, kind in usual.items() if kind != "empty")
+            and any(row[at] for at in usual)
+        ]
+        for at in (at for at, count in enumerate(kinds) if count["empty"] > count.total() / 2):
+            own = Counter(_kind(row[at]) for row in alike[:50])
+            if own["time"] + own["number"] > max(2, 4 * own["text"]) and own["empty"] < own.total():
+                kinds[at] = Counter({kind: count for kind, count in own.items() if kind != "empty"})
     return Body(
         times=[at for at, count in enumerate(kinds) if 2 * count["time"] > count.total()],
         numbers=[at for at, count in enumerate(kinds) if count["number"] > count["text"] + count["time"]],
         filled=[at for at, count in enumerate(kinds) if count["empty"] < count.total()],
     )
+
+
+def _move_names(head: list[Row], body: Body) -> None:
+    """A name that spans a signal's time and readings fills only the time's cell. It moves to the readings."""
+    spans = [at for at in body.times if at + 1 in body.numbers]
+    for row in head if len(spans) > 1 else ():
+        if all(_kind(row[at]) == "text" and not row[at + 1] for at in spans):
+            for at in spans:
+                row[at], row[at + 1] = "", row[at]
 
 
 def _header(head: list[Row], body: Body) -> int:
@@ -193,9 +224,12 @@ def _units(head: list[Row], header: int, block: list[int], body: Body) -> int:
 
 def _names(head: list[Row], header: int, block: list[int], body: Body) -> Row:
     """Where the header does not tell the readings apart in words, the other rows that do are added."""
-    names = [re.sub(r"^(#|//) ?(?=\w)", "", head[header][0]), *head[header][1:]]
+    names = [re.sub(r"^([#~%;]|//) ?(?=\w{2})|^# ?(?=\w)", "", head[header][0]), *head[header][1:]]
     names = [name if name.strip(",;|") else "" for name in names]
     places = [at for at in body.numbers if at or not any(head[row][0] for row in block if row != header)]
+    # Where each signal has a time column, the labels of the rows stand above every one of them.
+    if len(block) > 1 and 0 not in places:
+        places = [at for at in places if any(head[row][at] != head[row][0] for row in block)]
     labels = [names[at] for at in places if _has_content(names[at])]
     if len(set(labels)) == len(labels) and not most(map(spell, labels)):
         return names
@@ -214,16 +248,6 @@ def _names(head: list[Row], header: int, block: list[int], body: Body) -> Row:
     for at, part in zip(places, parts, strict=True):
         names[at] = " ".join(filter(None, part)) or names[at]
     return names
-
-
-def _step(above: list[Row]) -> float | None:
-    """The seconds between rows, if a labelled row above them states that."""
-    for label, *cells in above:
-        stated = spell(next(filter(None, cells), "")) if _STEP.fullmatch(stem(label.rstrip(":="))) else None
-        unit = stated and find_unit(stated.unit or split_unit(label.rstrip(":="))[1] or "s")
-        if stated and unit and unit.quantity == "time" and not stated.is_ambiguous:
-            return max(next(iter(stated.values.values())) * unit.scale, 0) or None
-    return None
 
 
 def _within_header(table: Table, width: int) -> Table:

@@ -32,7 +32,7 @@ def find_period(series: list[Series], until: int | None = None) -> int | None:
     busiest = max(found, key=len)
     # A source that looks at set times shows them in its steps.
     scan = int(np.gcd.reduce(np.concatenate(found)))
-    return scan if np.quantile(busiest, 0.25) <= 4 * scan else _nearest_round(np.quantile(busiest, 0.25))
+    return scan if np.quantile(busiest, 0.25) <= 4 * scan else nearest_round(np.quantile(busiest, 0.25))
 
 
 def _steps(one: Series, until: int | None) -> Integers:
@@ -43,7 +43,7 @@ def _steps(one: Series, until: int | None) -> Integers:
     return steps[:: len(steps) // 100_000 + 1]
 
 
-def _nearest_round(step: float) -> int:
+def nearest_round(step: float) -> int:
     return int(_ROUND_PERIODS[np.abs(np.log(_ROUND_PERIODS / step)).argmin()])
 
 
@@ -55,7 +55,7 @@ def _usual_step(steps: Integers) -> int:
         if share >= 0.3 and counts.max() > 1
         else np.sort(steps)[(len(steps) - 1) // 2]
     )
-    nearest = _nearest_round(usual)
+    nearest = nearest_round(usual)
     is_exact = share >= 0.9 or (share >= 0.3 and abs(nearest / usual - 1) > 0.03) or usual > 8 * DAY
     return usual if is_exact else nearest
 

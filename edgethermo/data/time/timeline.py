@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from edgethermo.data.names import fold, split_unit, stem, words
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Column, Doubles, Integers, Mask, Table, mask, most
+from edgethermo.data.time.grid import nearest_round
 from edgethermo.data.time.stamps import (
     DAY,
     HOUR,
@@ -31,6 +32,9 @@ from edgethermo_runtime.units import find_unit
 _CLOCK = re.compile(
     r"([上下]午 ?)?\d{1,6}:\d\d(?![\d/-]|.* \w+[-/. ]+\w+[-/., ]+\d\d)|([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"
 )
+_SPAN = r"^(\d\d?:\d\d(?::\d\d)?) ?(?:[-–~]|to|bis) ?(\d\d?:\d\d(?::\d\d)?)$"
+_TWO_STAMPS = r"^\S+[ T]\d\d?:\S+ (?:[-–/~]|to) (\S+[ T]\d\d?:.*)$"
+"""A span with both its dates. Its end is the time."""
 _CALENDAR = {
     "year": "year yr yyyy jahr año", "month": "month mo monat mes", "day": "day dy dd tag dia día",
     "hour": "hour hr hh stunde hora", "minute": "minute min mn minuto", "second": "second sec ss",
@@ -52,6 +56,8 @@ class Timeline:
     """What the file says of its own zone."""
     elapsed_s: float | None = None
     """The unit in which it counts from a start. None for dates."""
+    start: int | None = None
+    """The date that was added to an elapsed time."""
 
     @property
     def is_elapsed(self) -> bool:
@@ -93,10 +99,12 @@ class TimeColumns(NamedTuple):
 def find_time(table: Table, options: ReadOptions) -> TimeColumns:
     kinds = {column: kind for column in table.columns if (kind := _kind(column))}
     calendar = _calendar(table.columns)
-    counted = [column for column in table.columns if column not in kinds and _counts_time(column)]
+    fractions = list(filter(_is_fraction, table.columns)) if kinds or calendar else []
+    counted = [c for c in table.columns if c not in (*kinds, *fractions) and _counts_time(c)]
     dates, clocks = ([column for column in kinds if kinds[column] == kind] for kind in ("date", "clock"))
     choices = [[column] for column in kinds if kinds[column] == "stamp"]
-    hours = [c for c in table.columns if c not in kinds and _is_hour(c)] if dates and not choices else []
+    others = [column for column in table.columns if column not in kinds] if dates and not choices else []
+    hours = [*filter(_is_hour, others)] or [c for c in others if _slots_a_day(c, dates[0])]
     choices += [[dates[0], clock] for clock in (clocks or hours)[:1] if dates]
     choices += [[day, clocks[0]] for day in counted[:1] if clocks and not dates and "date" in words(day.name)]
     if options.time_column:
@@ -104,16 +112,50 @@ def find_time(table: Table, options: ReadOptions) -> TimeColumns:
     elif choices:
         chosen = _best(table, choices)
     else:
-        chosen = list(calendar.values()) or dates[:1] or counted[:1] or clocks[:1]
+        chosen = table.time_columns or list(calendar.values()) or dates[:1] or counted[:1] or clocks[:1]
         chosen = chosen or list(filter(_is_epoch, table.columns[:1]))
-    timely = [*kinds, *counted]
-    return TimeColumns(chosen, [column for column in timely if column not in chosen])
+        chosen = chosen or [*filter(_counts_seconds, [] if options.period else table.columns)][:1]
+    chosen = chosen if options.time_column else [*chosen, *fractions[:1]]
+    return TimeColumns(chosen, [column for column in (*kinds, *counted, *fractions) if column not in chosen])
 
 
 def read_timeline(
     table: Table, columns: list[Column], options: ReadOptions, runs: Iterable[Integers]
 ) -> Timeline:
     """`runs` has the rows of each run."""
+    fraction = columns[-1] if len(columns) > 1 and _is_fraction(columns[-1]) else None
+    timeline = _read_columns(table, columns[:-1] if fraction else columns, options, runs)
+    stamps, stated = timeline.stamps, table.preamble
+    if fraction and not (stamps.wall % SECOND)[stamps.valid].any():
+        micro = np.nan_to_num(_numbers(table, fraction)) * _fraction_s(fraction) * SECOND
+        stamps = stamps._replace(wall=stamps.wall + np.round(micro).astype(np.int64))
+        table.log.facts["time"] += f" + {fraction.name}"
+    timeline = replace(timeline, stamps=stamps)
+    if timeline.is_elapsed and stated.start and _kind(columns[0]) != "clock" and not options.run_column:
+        timeline = _from_start(table, timeline, options)
+    if stated.zone and not (timeline.is_elapsed or timeline.zone or options.zone):
+        timeline.zone = table.log.facts["zone"] = stated.zone
+    return timeline
+
+
+def _from_start(table: Table, timeline: Timeline, options: ReadOptions) -> Timeline:
+    """As dates, if the stated start can be read. It is elapsed time all the same if not."""
+    text, stamps = table.preamble.start, timeline.stamps
+    try:
+        start = parse_stamps(table, pa.array([text]), options)
+    except BadInput:
+        table.log.warn(f"the start, {text!r}, can be read in two ways, and is left out. See --date-order.")
+        return timeline
+    if not start.valid[0] or ":" not in text:
+        return timeline
+    table.log.facts["time"] += f", {text}"
+    zone = None if start.offsets is None else zone_at(start.offsets[0])
+    return Timeline(stamps._replace(wall=stamps.wall + start.wall[0]), zone, start=int(start.wall[0]))
+
+
+def _read_columns(
+    table: Table, columns: list[Column], options: ReadOptions, runs: Iterable[Integers]
+) -> Timeline:
     first, form = columns[0], options.time_format or _saved_format(columns, options)
     calendar = _calendar(columns)
     table.log.facts["time"] = " + ".join(column.name for column in columns)
@@ -139,8 +181,12 @@ def read_timeline(
         return Timeline(_since_start(_clock(table, first), runs), elapsed_s=1.0)
     elif holds_numbers(first) and not _is_compact(first):
         return _counted(table, first, form, zone)
+    elif parts := _date_and_span(first):
+        stamps = _date_and_time(table, *parts, options)
     else:
         texts = first.texts()
+        if most(re.fullmatch(_TWO_STAMPS, text) for text in first.sample):
+            texts = pc.replace_substring_regex(texts, _TWO_STAMPS, r"\1")
         for column in filter(_holds_zones, table.columns):
             texts = pc.binary_join_element_wise(texts, column.texts().fill_null(""), " ")
         stamps = parse_stamps(table, texts, options)
@@ -194,6 +240,8 @@ def _kind(column: Column) -> str | None:
         return None
     if _is_compact(column):
         return "date" if len(column.sample[0]) == 8 else "stamp"
+    if most(re.match(_SPAN, text) for text in column.sample):
+        return "clock"
     if most(_CLOCK.match(text) and ("." not in text[:3] or _is_hour(column)) for text in column.sample):
         return "clock"
     if not most(map(looks_like_time, column.sample)):
@@ -214,6 +262,52 @@ def _is_epoch(column: Column) -> bool:
     numbers = [int(text) for text in column.sample[:100] if re.fullmatch(r"1\d{9}(\d{3})?", text)]
     steps = np.diff(numbers)
     return len(steps) > 5 and steps[0] != 0 and most(steps == steps[0])
+
+
+def _counts_seconds(column: Column) -> bool:
+    """Whether it is in a unit of time and rises with every row, whatever its name."""
+    unit = find_unit(column.unit or split_unit(column.name)[1])
+    if not (unit and unit.quantity == "time" and holds_numbers(column)):
+        return False
+    steps = np.diff(_first_numbers(column))
+    return len(steps) > 2 and bool((steps > 0).all())
+
+
+def _first_numbers(column: Column) -> Doubles:
+    texts = pd.Series(column.cells[:1000].cast(pa.string()).to_pylist(), dtype=str).str.replace(",", ".")
+    return pd.to_numeric(texts, errors="coerce").dropna().to_numpy(float)
+
+
+def _fraction_s(column: Column) -> float:
+    """The unit of a column that is called by nothing but a part of a second, or else 0."""
+    name = fold(column.name).strip("()[]")
+    return (
+        1e-3
+        if re.fullmatch(r"ms(ecs?)?|milli(s|tm|se[ck].*)?", name)
+        else 1e-6
+        if re.fullmatch(r"[uμ]s(ecs?)?|microse[ck].*", name)
+        else 0
+    )
+
+
+def _is_fraction(column: Column) -> bool:
+    unit = _fraction_s(column)
+    return bool(unit and column.sample) and all(
+        text.isdigit() and int(text) * unit < 1 for text in column.sample
+    )
+
+
+def _slots_a_day(column: Column, day: Column) -> int | None:
+    """How many a day has, if the column numbers them from 1 within each date, as energy meters do."""
+    numbers = _first_numbers(column)
+    dates = np.array(day.cells[: len(numbers)].cast(pa.string()).to_pylist())
+    if len(numbers) < 24 or (count := numbers.max()) not in (24, 48, 96, 144, 288):
+        return None
+    return (
+        int(count)
+        if np.array_equal(numbers[1:], np.where(dates[1:] == dates[:-1], numbers[:-1] + 1, 1))
+        else None
+    )
 
 
 def _holds_zones(column: Column) -> bool:
@@ -242,8 +336,7 @@ def _counts_time(column: Column) -> bool:
     known = find_unit(unit or column.unit)
     is_in_time = known is not None and known.quantity == "time"
     if name == "t" or (name == "T" and is_in_time):
-        texts = pd.Series(column.texts()[:1000].drop_null().to_pylist(), dtype=str).str.replace(",", ".")
-        steps = np.diff(pd.to_numeric(texts, errors="coerce").dropna())
+        steps = np.diff(_first_numbers(column))
         # It falls back only where a run starts.
         return bool((steps > 0).sum() > max(len(steps) / 10, 9 * (steps < 0).sum()))
     is_named = _TIME_ALONE.fullmatch(fold(re.sub(r" #\d+$|[(\[].*", "", name))) is not None
@@ -287,6 +380,8 @@ def _clock(table: Table, column: Column) -> Stamps:
     if pa.types.is_time(kind) or pa.types.is_duration(kind):
         fine = pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")
         return _moments(column.cells.cast(fine, safe=False).cast(pa.int64()))
+    if most(re.match(_SPAN, text) for text in column.sample):
+        return _span_ends(column)
     if _kind(column) == "clock":
         return parse_clock(pc.replace_substring_regex(column.texts(), r"^(\d+)\.(\d\d)\.", r"\1:\2:"))
     # Numbers are a share of the day, hours, HHMM or HHMMSS.
@@ -301,8 +396,31 @@ def _clock(table: Table, column: Column) -> Stamps:
     return Stamps(np.round(seconds).astype(np.int64) * SECOND, valid)
 
 
+def _date_and_span(column: Column) -> tuple[Column, Column] | None:
+    """The two parts of `2024-05-13 00:00-00:29`. An offset looks alike, but hardly ever changes."""
+    form = rf"^(.*?),? +({_SPAN[1:-1]})$"
+    if len({found[4] for text in column.sample if (found := re.match(form, text))}) < 4:
+        return None
+    day, span = (pc.replace_substring_regex(column.texts(), form, part) for part in (r"\1", r"\2"))
+    return Column(column.name, day), Column(column.name, span)
+
+
+def _span_ends(column: Column) -> Stamps:
+    """A span's reading is its mean, which a tick stamps at its end. `00:00-00:29` ends at half past."""
+    start, end = (
+        parse_clock(pc.replace_substring_regex(column.texts(), _SPAN, part)) for part in (r"\1", r"\2")
+    )
+    lengths = (end.wall - start.wall - 1) % DAY + 1
+    for grain in (SECOND, 60 * SECOND):
+        lengths += np.where((lengths + grain) % (5 * grain) == 0, grain, 0)
+    return Stamps(start.wall + lengths, start.valid & end.valid)
+
+
 def _date_and_time(table: Table, day: Column, time: Column, options: ReadOptions) -> Stamps:
     clock = _clock(table, time)
+    if not (_kind(time) or _is_hour(time)) and (count := _slots_a_day(time, day)):
+        numbers = _numbers(table, time)
+        clock = Stamps(np.nan_to_num(numbers).astype(np.int64) * (DAY // count), np.isfinite(numbers))
     if pa.types.is_temporal(day.cells.type):
         days = _moments(day.cells)
     elif holds_numbers(day) and not _is_compact(day):
@@ -339,6 +457,11 @@ def _counted(table: Table, column: Column, form: str | None, zone: str | None) -
             f"--time-format {form!r} is not a strptime pattern, 'excel', or a unit such as s or ms."
         )
     is_serial = 30_000 < size < 73_000 and (step < 1 or "date" in fold(column.name))
+    if is_serial and not (form or unit or "date" in fold(column.name) or _fits_days(numbers[valid], step)):
+        raise BadInput(
+            f"{table.origin}: {column.name!r} is ambiguous. Numbers such as {size:g} could be seconds since "
+            "a start, or a spreadsheet's days. Settle it with --time-format s or --time-format excel."
+        )
     if form == "excel" or (is_serial and not unit):
         table.log.facts["time"] += ", in spreadsheet days"
         # Serial days are rounded, and a stamp a moment after its tick would fall in the next.
@@ -356,6 +479,14 @@ def _counted(table: Table, column: Column, form: str | None, zone: str | None) -
     valid &= np.abs(numbers * scale) < 2e11
     wall = np.round(np.where(valid, numbers, 0) * (scale * SECOND / grain)).astype(np.int64) * grain
     return Timeline(Stamps(wall, valid), "UTC" if is_epoch else None, None if is_epoch else scale)
+
+
+def _fits_days(numbers: Doubles, step: float) -> bool:
+    """Whether the steps are round as parts of a day, and are not as decimals."""
+    leading = step / 10 ** np.floor(np.log10(step))
+    if np.isclose(leading, [1, 2, 2.5, 5, 10], rtol=0.02).any():
+        return False
+    return _decimals(numbers) > 4 or bool(abs(nearest_round(step * DAY) / (step * DAY) - 1) < 0.05)
 
 
 def _decimals(numbers: Doubles) -> int:

@@ -17,7 +17,7 @@ from edgethermo_runtime.stepping.samples import MISSING_WORDS
 from edgethermo_runtime.units import find_unit
 
 _MISSING = re.compile(MISSING_WORDS, re.IGNORECASE)
-_SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
+SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _SPELLED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+]?) ?(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?\.?)(?P<exponent>[eE][-+]?\d{1,3})?"
@@ -75,7 +75,8 @@ def holds_numbers(column: Column) -> bool:
     if not texts or _is_switch(column):
         return True
     with_digits = [spell(text) for text in texts if re.search(r"\d", text)]
-    return most(with_digits) and 5 * len(with_digits) >= len(texts)
+    switches = sum(text.casefold() in SWITCH for text in texts)
+    return most(with_digits) and 5 * len(with_digits) >= len(texts) - switches
 
 
 def decimal_mark(columns: Iterable[Column]) -> str | None:
@@ -100,7 +101,7 @@ def read_numbers(table: Table, column: Column, mark: str | None) -> tuple[Double
         return _doubles(column.cells), None
     if not column.is_plain and _is_switch(column):
         codes, spellings = column.codes()
-        return np.array([_SWITCH.get(text.casefold(), np.nan) for text in spellings])[codes], None
+        return np.array([SWITCH.get(text.casefold(), np.nan) for text in spellings])[codes], None
     with suppress(pa.ArrowInvalid):
         return _doubles(_with_point(pc.if_else(pc.equal(column.cells, ""), None, column.cells), mark)), None
     # Arrow still converts the plain numbers, and only the rest are looked at, one spelling at a time.
@@ -152,7 +153,7 @@ def _with_point(texts: Cells, mark: str | None) -> Cells:
 
 def _is_switch(column: Column) -> bool:
     texts = [text.casefold() for text in column.sample if not is_missing_word(text)]
-    return bool(texts) and sum(text in _SWITCH for text in texts) >= 0.95 * len(texts)
+    return bool(texts) and sum(text in SWITCH for text in texts) >= 0.95 * len(texts)
 
 
 def _doubles(cells: Cells) -> Doubles:

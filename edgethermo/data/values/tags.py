@@ -1,16 +1,19 @@
 """Exports with a row per reading: which columns name the signal, and which readings are good."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from edgethermo.data import limits
 from edgethermo.data.names import fold, stem, words
 from edgethermo.data.options import ReadOptions
-from edgethermo.data.table import Column, Integers, Mask, Table, most
-from edgethermo.data.values.numbers import holds_numbers
+from edgethermo.data.table import Column, Integers, Mask, Table, mask, most
+from edgethermo.data.values.numbers import SWITCH, holds_numbers
 from edgethermo_runtime.errors import BadInput
 
 _VALUE = re.compile(
@@ -96,6 +99,20 @@ def group_rows(table: Table, keys: list[Column], rows: Integers) -> dict[tuple[s
         )
     members = np.split(rows[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups))[:-1])
     return {tuple(texts[codes[group[0]]] for codes, texts in coded): group for group in members if len(group)}
+
+
+def with_switches(values: Column, keys: list[Column]) -> Column:
+    """With 1 and 0 for the words of the tags that are switches. Among numbers, `off` is no reading."""
+    if not values.is_text or not mask(pc.match_substring_regex(values.cells, "^\\W*[A-Za-z]")).any():
+        return values
+    texts, tags = values.texts(), _combined([key.codes()[0] for key in keys])
+    words = np.asarray(pc.index_in(pc.utf8_lower(texts), pa.array([*SWITCH])).fill_null(-1))
+    has_digits = mask(pc.match_substring_regex(texts, r"^\W?\d")) & ~mask(
+        pc.is_in(texts, pa.array(["0", "1"]))
+    )
+    is_switch = (words >= 0) & (np.bincount(tags, words >= 0) > np.bincount(tags, has_digits))[tags]
+    digits = pa.array([f"{state:g}" for state in SWITCH.values()], texts.type).take(words.clip(0))
+    return replace(values, cells=pc.if_else(is_switch, digits, texts))
 
 
 def find_quality(table: Table, columns: list[Column], options: ReadOptions) -> dict[Column, Column | None]:
