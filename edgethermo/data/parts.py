@@ -16,6 +16,7 @@ from edgethermo.data.options import ReadOptions
 from edgethermo.data.saved import missing_entries, with_saved_columns
 from edgethermo.data.series import Series
 from edgethermo.data.table import Column, Doubles, Integers, Mask, ReadLog, Table, mask, most
+from edgethermo.data.threads import each
 from edgethermo.data.time.counters import counts_rows, repeats_time
 from edgethermo.data.time.order import apart, in_order, rows_of_runs
 from edgethermo.data.time.timeline import Timeline, find_time, read_timeline, require_times
@@ -210,14 +211,18 @@ def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
     shared_mark = options.decimal or decimal_mark(form.values) or _open_mark(table, form.values, options)
     if shared_mark == ",":
         table.log.facts["decimal mark"] = "comma"
-    readings = {}
-    for column in form.values:
-        mark = options.decimal or decimal_mark([column]) or shared_mark
-        cells = _without_words(column, options)
+
+    def read(column: Column) -> tuple[Doubles, str | None]:
+        mark, cells = (
+            options.decimal or decimal_mark([column]) or shared_mark,
+            _without_words(column, options),
+        )
         values, unit = read_numbers(table, with_switches(cells, form.keys) if form.is_long else cells, mark)
-        values[np.abs(values) > _FLOAT32_MAX] = np.nan
-        readings[column] = (values, unit or column.unit or split_unit(column.name)[1])
-    return readings
+        if not -_FLOAT32_MAX <= values.min(initial=0) <= values.max(initial=0) <= _FLOAT32_MAX:
+            values[np.abs(values) > _FLOAT32_MAX] = np.nan
+        return values, unit or column.unit or split_unit(column.name)[1]
+
+    return dict(zip(form.values, each(read, form.values, len(table)), strict=True))
 
 
 def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str | None:

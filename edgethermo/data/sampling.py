@@ -172,7 +172,7 @@ def sample(
     times = ticks.times
     return History(
         tuple(map(channel_of, series)),
-        np.ascontiguousarray(samples),
+        samples,
         ticks.timing,
         times,
         clock_input(times, ticks.timing.zone),

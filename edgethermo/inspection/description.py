@@ -1,7 +1,6 @@
 """What an engineer should know about some data before training on it."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -21,6 +20,7 @@ from edgethermo.data.runs import Run, cuts
 from edgethermo.data.sampling import prepare, sample, sample_points
 from edgethermo.data.series import Series, all_times
 from edgethermo.data.table import Mask
+from edgethermo.data.threads import each
 from edgethermo.data.ticks import find_ticks
 from edgethermo.data.time.order import StartsOver
 from edgethermo.data.units import is_temperature
@@ -197,17 +197,19 @@ def _describe_ticks(description: Description, history: History) -> None:
     ]
     description.gaps = stretches(np.asarray(np.isnan(history.samples).all(axis=1)))
 
-    def check(name: str, column: Floats) -> None:
-        channel, values = description.channels[name], column.copy()
+    def check(at: int) -> None:
+        channel, values = (
+            description.channels[history.names[at]],
+            np.ascontiguousarray(history.samples[:, at]),
+        )
         limits = learn_limits(values, clock.period_s, temperature=channel.is_temperature)
         channel.missing_ticks = int(np.isnan(values).sum())
-        channel.frozen = Stretches() if channel.change_only else stretches(frozen_rows(values, limits))
+        if not channel.change_only:
+            channel.frozen = stretches(frozen_rows(values, limits))
         # The usual range is what is left once wild readings and drops to zero are set aside.
         channel.implausible = stretches((values < limits.usual_low) | (values > limits.usual_high))
 
-    # Threads gain only where numpy has long arrays to work on.
-    with ThreadPoolExecutor(2 if len(history) > 100_000 else 1) as threads:
-        list(threads.map(check, history.names, history.samples.T))
+    each(check, range(len(history.names)), len(history))
     description.copies = _copies(history.names, history.samples)
 
 

@@ -180,5 +180,6 @@ def _cadence(readings: Floats) -> int:
 
 
 def _run_lengths(values: Floats) -> NDArray[np.int64]:
-    starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
-    return np.diff(starts, append=len(values))
+    is_edge = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=is_edge[1:-1])
+    return np.diff(np.flatnonzero(is_edge))

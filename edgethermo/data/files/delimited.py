@@ -6,21 +6,27 @@ import itertools
 import re
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import chardetng_py
 import duckdb
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import webencodings
+from pyarrow import csv
 
 from edgethermo.data import limits
 from edgethermo.data.database import connect
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Cells, ReadLog, mask, most
+from edgethermo.data.threads import THREADS
 from edgethermo_runtime.errors import BadInput
 
 _QUOTED = re.compile(r'"[^"]*"')
+_EMPTY = re.compile("\n\n")
 _TAIL = 1 << 18
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -33,27 +39,59 @@ def read_cells(blocks: Iterator[bytes], options: ReadOptions, log: ReadLog) -> l
         raise BadInput(f"{log.origin} is empty. Export it again.")
     if len(re.findall(r"[\x01-\x08\x0e-\x19]", head[:4096])) > 8:
         raise BadInput(f"{log.origin} is not CSV, Excel or Parquet. If it is text, name its --encoding.")
+    sample = head.split("\n", 2000)[:-1][:2000]
+    separator = _SEPARATORS.get(options.separator or "", options.separator) or _separator(sample)
+    if len(separator.encode()) > 4 or re.search(r'["\r\n]', separator):
+        raise BadInput(f"--separator takes one character or 'tab', not {separator!r}.")
+    log.facts["separator"] = {"\t": "tab", " ": "spaces"}.get(separator, separator)
+    width = max(_tidy(line, separator).count(separator) for line in sample) + 1
+    # One column more than expected shows any line that is too long.
+    names, lines = [f"c{number}" for number in range(width + 1)], 0
+    pieces: list[Future[pa.Table]] = []
+    with ThreadPoolExecutor(THREADS) as threads:
+        for block, is_quoted_across in _blocks(itertools.chain([head], texts), separator):
+            lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            limits.require_table_fits(log.origin, lines, width)
+            pieces.append(threads.submit(_split, block, names, separator, is_quoted_across, log))
+            # Text that waits for a thread takes memory.
+            pieces[max(len(pieces) - 2 * THREADS, 0)].result()
+    table = pa.concat_tables([piece.result() for piece in pieces], promote_options="default")
+    columns = [column for column in table.columns if column.null_count < len(column)]
+    if len(table) != lines:
+        _require_closed_quotes(columns, lines - len(table), separator, log)
+    return columns
+
+
+def _blocks(texts: Iterator[str], separator: str) -> Iterator[tuple[bytes, bool]]:
+    """Blocks that can each be split alone, and whether a quote in one stays open over the end of a line."""
+    held: list[bytes] = []
+    for text in texts:
+        block = _tidy(text, separator).encode(errors="replace")
+        if held or _has_cell_across_lines(block):
+            held.append(block)
+        else:
+            yield block, False
+    if held:
+        yield b"".join(held), True
+
+
+def _split(block: bytes, names: list[str], separator: str, is_quoted_across: bool, log: ReadLog) -> pa.Table:
+    """Arrow is several times as quick as DuckDB, but takes only lines that all have the same cells."""
+    if not is_quoted_across and separator.isascii() and len(separator) == 1:
+        own = names[: _QUOTED.sub("", block[: block.index(b"\n")].decode()).count(separator) + 1]
+        with suppress(pa.ArrowInvalid):
+            return csv.read_csv(
+                pa.BufferReader(block),
+                csv.ReadOptions(column_names=own, use_threads=False, block_size=len(block) + 1),
+                csv.ParseOptions(delimiter=separator),
+                csv.ConvertOptions(column_types=dict.fromkeys(own, pa.string()), check_utf8=False),
+            )
     with tempfile.TemporaryDirectory(prefix="edgethermo-") as folder, connect() as database:
-        copy = Path(folder) / "table.csv"
-        sample = head.split("\n", 2000)[:-1][:2000]
-        separator = _SEPARATORS.get(options.separator or "", options.separator) or _separator(sample)
-        if len(separator.encode()) > 4 or re.search(r'["\r\n]', separator):
-            raise BadInput(f"--separator takes one character or 'tab', not {separator!r}.")
-        log.facts["separator"] = {"\t": "tab", " ": "spaces"}.get(separator, separator)
-        width = max(_tidy(line, separator).count(separator) for line in sample) + 1
-        lines, spans_lines = 0, False
-        with copy.open("wb") as file:
-            for text in itertools.chain([head], texts):
-                lines += text.count("\n")
-                limits.require_table_fits(log.origin, lines, width)
-                encoded = _tidy(text, separator).encode(errors="replace")
-                spans_lines = spans_lines or _has_cell_across_lines(encoded)
-                file.write(encoded)
+        (copy := Path(folder) / "table.csv").write_bytes(block)
         try:
-            # One column more than expected shows any line that is too long.
-            table = database.read_csv(
+            return database.read_csv(
                 str(copy),
-                columns={f"c{number}": "varchar" for number in range(width + 1)},
+                columns=dict.fromkeys(names, "varchar"),
                 sep=separator,
                 quotechar='"',
                 escapechar='"',
@@ -62,15 +100,11 @@ def read_cells(blocks: Iterator[bytes], options: ReadOptions, log: ReadLog) -> l
                 auto_detect=False,
                 null_padding=True,
                 strict_mode=False,
-                parallel=not spans_lines,
+                parallel=not is_quoted_across,
             ).to_arrow_table()
         except duckdb.Error as error:
             reason = str(error).splitlines()[0]
             raise BadInput(f"{log.origin} is not a well-formed table ({reason}). Check its quotes.") from None
-    columns = [column for column in table.columns if column.null_count < len(column)]
-    if len(table) != lines:
-        _require_closed_quotes(columns, lines - len(table), separator, log)
-    return columns
 
 
 def _whole_lines(blocks: Iterator[bytes], encoding: str | None, log: ReadLog) -> Iterator[str]:
@@ -149,7 +183,7 @@ def _tidy(text: str, separator: str) -> str:
     if separator == " ":
         text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
     # DuckDB skips empty lines, which would put every line number after one out.
-    return re.sub(r"\n(?=\n)", "\n\xa0", "\n" + text)[1:] if "\n\n" in text or text[:1] == "\n" else text
+    return re.sub(r"\n(?=\n)", "\n\xa0", "\n" + text)[1:] if _EMPTY.search(text) or text[:1] == "\n" else text
 
 
 def _has_cell_across_lines(encoded: bytes) -> bool:

@@ -94,7 +94,8 @@ def lay_out(cells: list[Cells], header_row: int | None, log: ReadLog, line_word:
         table = _within_header(table, sum(column[header].is_valid for column in cells))
         repeats = mask(pc.equal(columns[0].cells, cells[0][header])) if head[header][0] else False
         if len(table.columns) > 1:
-            blank = mask(table.columns[1].cells.is_null()) & mask(pc.is_null(table.columns[0].texts()))
+            blank = mask(table.columns[1].cells.is_null())
+            blank = blank & mask(pc.is_null(table.columns[0].texts())) if blank.any() else blank
             table = table.filter(~(blank | repeats))
     # A column may hold only the labels of the rows above, or be one that no line of readings reaches.
     start = body.filled[0] if len(block) > 2 else 0

@@ -38,9 +38,12 @@ def find_period(series: list[Series], until: int | None = None) -> int | None:
 def _steps(one: Series, until: int | None) -> Integers:
     count = len(one.times) if until is None else np.searchsorted(one.times, until, "right")
     times, missing = one.times[:count], np.isnan(one.values[:count])
-    steps = np.diff(times[~missing] if missing.any() else times)
-    steps = steps[steps > 0]
-    return steps[:: len(steps) // 100_000 + 1]
+    times = times[~missing] if missing.any() else times
+    stride = len(times) // 100_000 + 1
+    # Stamps that repeat could fall in step with a stride.
+    if not (steps := times[1::stride] - times[:-1:stride]).all():
+        steps = np.diff(times)
+    return steps[steps > 0]
 
 
 def nearest_round(step: float) -> int:
@@ -96,6 +99,9 @@ def ticks_of(times: Integers, timing: Timing) -> Integers:
 
 def average(values: Doubles, slots: Integers, length: int) -> Floats:
     """The mean of each slot's readings, summed in float64 as a device does, or NaN."""
+    if len(slots) == length and (slots[1:] > slots[:-1]).all():
+        # Adding zero turns -0 into 0, as a sum does.
+        return values.astype(np.float32) + np.float32(0)
     present = ~np.isnan(values)
     if not present.all():
         values, slots = values[present], slots[present]

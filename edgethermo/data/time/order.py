@@ -57,9 +57,9 @@ def in_order(
     if timeline is None:
         return np.arange(len(rows)), rows
     times = timeline.times(table, rows, zone, wall_clock)
-    steps = np.diff(times)
-    if (steps >= 0).all():
+    if (times[1:] >= times[:-1]).all():
         return times, rows
+    steps = np.diff(times)
     if (steps > 0).sum() < (steps < 0).sum():
         table.log.facts["order"] = "newest first"
         times, rows, steps = times[::-1], rows[::-1], -steps[::-1]

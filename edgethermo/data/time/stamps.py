@@ -159,7 +159,8 @@ def _parse(texts: Cells, order: str | None) -> tuple[dict[str, Integers], Double
         for _ in range(_MAX_SPELLINGS):
             if not left.any() or misses > _MAX_MISSES:
                 break
-            rows, texts = rows[left], texts.filter(left)
+            if not left.all():
+                rows, texts = rows[left], texts.filter(left)
             if re.search(r"[.,]\d{10}", texts[len(texts) // 2].as_py()):
                 texts = pc.replace_substring_regex(texts, r"([.,]\d{9})\d+", r"\1")
             example = texts[len(texts) // 2]
@@ -178,11 +179,18 @@ def _parse(texts: Cells, order: str | None) -> tuple[dict[str, Integers], Double
             for candidate, pattern in patterns.items():
                 wall = _strptime(database, texts, pattern, spelling)
                 fits = wall != _UNREAD
-                wall = wall[fits] + spelling.carry
+                left = left & ~fits
+                if len(wall) == len(offsets) and fits.all():
+                    # Most columns have one spelling, and need no copying from row to row.
+                    places: Integers | slice = slice(None)
+                else:
+                    places, wall = rows[fits], wall[fits]
+                wall += spelling.carry
                 if spelling.half is not None:
                     wall += (spelling.half - 12 * (wall % DAY >= 12 * HOUR)) * HOUR
-                walls.setdefault(candidate, np.full(len(offsets), _UNREAD))[rows[fits]] = wall
-                offsets[rows[fits]], left = spelling.offset, left & ~fits
+                if candidate not in walls:
+                    walls[candidate] = np.full(len(offsets), _UNREAD)
+                walls[candidate][places], offsets[places] = wall, spelling.offset
     return walls, None if np.isnan(offsets).all() else offsets
 
 

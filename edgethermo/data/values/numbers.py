@@ -103,7 +103,7 @@ def read_numbers(table: Table, column: Column, mark: str | None) -> tuple[Double
         codes, spellings = column.codes()
         return np.array([SWITCH.get(text.casefold(), np.nan) for text in spellings])[codes], None
     with suppress(pa.ArrowInvalid):
-        return _doubles(_with_point(pc.if_else(pc.equal(column.cells, ""), None, column.cells), mark)), None
+        return _plain_numbers(column.cells, mark), None
     # Arrow still converts the plain numbers, and only the rest are looked at, one spelling at a time.
     texts = column.texts()
     plain = _with_point(texts, mark)
@@ -137,6 +137,17 @@ def read_numbers(table: Table, column: Column, mark: str | None) -> tuple[Double
         example = spellings[garbled.argmax()]
         table.log.warn(f"{column.name!r} has text, {example!r:.40}, on {table.places(where)}: no reading.")
     return values, unit
+
+
+def _plain_numbers(cells: Cells, mark: str | None) -> Doubles:
+    """A chunk at a time, which stays in the cache."""
+    values, row = np.empty(len(cells)), 0
+    for chunk in getattr(cells, "chunks", [cells]):
+        is_empty = pc.equal(pc.binary_length(chunk), 0)
+        filled = pc.if_else(is_empty, None, chunk) if pc.any(is_empty).as_py() else chunk
+        values[row : row + len(chunk)] = _with_point(filled, mark).cast(pa.float64()).to_numpy(False)
+        row += len(chunk)
+    return values
 
 
 def _with_point(texts: Cells, mark: str | None) -> Cells:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from edgethermo.data.names import namesakes
 from edgethermo.data.series import Series
 from edgethermo.data.table import Doubles, Mask, ReadLog
+from edgethermo.data.threads import each
 from edgethermo.data.units import is_temperature
 from edgethermo.data.values.numbers import spell
 from edgethermo_runtime.errors import unknown
@@ -64,7 +65,8 @@ def remove_sentinels(
     series: list[Series], missing: tuple[str, ...], log: ReadLog
 ) -> dict[str, dict[float, int]]:
     """Turns them into NaN, and counts each code by series. `missing` has the user's codes, or `keep`."""
-    suspects = {one.name: np.flatnonzero(_among(one.values, _ALL)) for one in series}
+    rows = each(lambda one: np.flatnonzero(_among(one.values, _ALL)), series, len(series[0].values))
+    suspects = dict(zip((one.name for one in series), rows, strict=True))
     shared = _shared_since(series, suspects)
     for entry in missing:
         name = entry.rpartition("=")[0]
@@ -73,12 +75,13 @@ def remove_sentinels(
     counts = {}
     for one in series:
         given = _given(one.name, suspects, missing)
-        found = _among(one.values, _numbers(given)) | (np.abs(one.values) >= OVERFLOW)
-        rows = suspects[one.name]
-        if len(rows) and "keep" not in given:
-            found[rows] |= _are_codes(one, rows, found, shared)
+        sizes = np.abs(one.values)
+        found = _among(one.values, _numbers(given)) | (sizes >= OVERFLOW)
+        if len(own := suspects[one.name]) and "keep" not in given:
+            found[own] |= _are_codes(one, own, found, shared)
         if "keep" not in given:
-            found |= _absurd(one, np.where(found, 0, np.nan_to_num(np.abs(one.values))), log)
+            sizes[found | np.isnan(sizes)] = 0
+            found |= _absurd(one, sizes, log)
         if found.any():
             values, numbers = np.unique(one.values[found], return_counts=True)
             counts[one.name] = dict(zip(values.tolist(), numbers.tolist(), strict=True))
