@@ -71,6 +71,12 @@ class Session(InternalSession):  # type: ignore[misc]
         unknown = ua.StatusCode(ua.StatusCodes.BadSubscriptionIdInvalid)
         return [ua.TransferResult(unknown) for _ in params.SubscriptionIds]
 
+    def republish(self, params: Any) -> Any:
+        """For a message that it lacks, asyncua 2.1 sends an empty one, and a client then asks for ever."""
+        if not (message := super().republish(params)).NotificationData:
+            raise ua.uaerrors.BadMessageNotAvailable
+        return message
+
     async def create_monitored_items(self, params: Any) -> Any:
         _revise_queue_sizes(params.ItemsToCreate)
         return await super().create_monitored_items(params)

@@ -107,7 +107,7 @@ async def a_session_serves_its_own_channel_alone(port, folder):
                 await ask(other, ua.ActivateSessionRequest())
             with pytest.raises(ua.uaerrors.BadUserAccessDenied):
                 await ask(other, ua.ReadRequest())
-        assert await owner.get_node(OIL).read_value() == 55.5
+        assert (await owner.get_node(UNIT).read_value()).DisplayName.Text == "°C"
     assert len(token.Identifier) == 32
 
 
