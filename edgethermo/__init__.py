@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from edgethermo.demonstration import demo as demo
     from edgethermo.fleet.build import build_fleet as build_fleet
     from edgethermo.fleet.collect import collect as collect
-    from edgethermo.fleet.deploy.installer import deploy as deploy
-    from edgethermo.fleet.deploy.rollout import deploy_fleet as deploy_fleet
+    from edgethermo.fleet.deploy.assets import deploy_fleet as deploy_fleet
+    from edgethermo.fleet.deploy.hosts import deploy as deploy
     from edgethermo.fleet.review import review as review
     from edgethermo.inspection import inspect as inspect
     from edgethermo.report import evaluate as evaluate
@@ -34,8 +34,8 @@ _HOMES = {
     "build_fleet": "edgethermo.fleet.build",
     "collect": "edgethermo.fleet.collect",
     "demo": "edgethermo.demonstration",
-    "deploy": "edgethermo.fleet.deploy.installer",
-    "deploy_fleet": "edgethermo.fleet.deploy.rollout",
+    "deploy": "edgethermo.fleet.deploy.hosts",
+    "deploy_fleet": "edgethermo.fleet.deploy.assets",
     "evaluate": "edgethermo.report",
     "export": "edgethermo_export.exporting",
     "import_model": "edgethermo.training.importing",

@@ -14,14 +14,14 @@ def command(
     ] = None,
     ssh_config: SshConfig = None,
     ssh_option: SshOptions = None,
-    jobs: Annotated[int, typer.Option(help="Assets to serve at once.")] = 8,
+    jobs: Annotated[int, typer.Option(help="Gateways to serve at once.")] = 8,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds to allow each transfer.")] = 1800,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Fetch each device's new samples, results and alarms into Parquet."""
     from edgethermo.fleet.collect import collect
 
-    visits = collect(
+    done = collect(
         fleet,
         assets=asset or (),
         folder=folder,
@@ -30,5 +30,5 @@ def command(
         jobs=jobs,
         timeout_s=timeout,
     )
-    print(visits.json if as_json else visits)
-    visits.require()
+    print(done.json if as_json else done)
+    done.require()

@@ -28,6 +28,9 @@ def command(
     trust: Annotated[
         list[Path] | None, typer.Option(help="A public key, for a device that trusts none yet. Repeats.")
     ] = None,
+    sign: Annotated[
+        Path | None, typer.Option(metavar="KEY", help="Sign the folder, so that a gateway takes its runtime.")
+    ] = None,
     site: Annotated[Path | None, typer.Option(help="The agent's site file.")] = None,
     libraries: Annotated[
         Path | None,
@@ -49,6 +52,13 @@ def command(
             metavar="NAME", help="Which of a gateway's or a fleet's assets.", show_default="the bundle's"
         ),
     ] = None,
+    formerly: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The asset's name before it was renamed. Repeats."),
+    ] = None,
+    patience: Annotated[
+        str | None, typer.Option(help="How long a healthy agent has to become so again.", show_default="2min")
+    ] = None,
     sudo: Annotated[bool, typer.Option("--sudo", help="Become root there, without a password.")] = False,
     python: Annotated[str, typer.Option(help="The device's Python, 3.10 or later.")] = "python3",
     ssh_config: SshConfig = None,
@@ -58,28 +68,40 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Install a signed bundle on gateways, or each of a fleet's on its own, canaries first."""
-    from edgethermo.fleet.deploy.installer import deploy
+    from edgethermo.fleet.deploy.hosts import deploy
 
     if bundle.suffix.lower() == ".toml":
-        from edgethermo.fleet.deploy.rollout import deploy_fleet
+        from edgethermo.fleet.deploy.assets import deploy_fleet
 
-        own = {"HOST": hosts, "--folder": folder, "--site": site, "--libraries": libraries, "--sudo": sudo}
+        own: dict[str, object] = {
+            "HOST": hosts,
+            "--folder": folder,
+            "--site": site,
+            "--libraries": libraries,
+            "--sudo": sudo,
+        }
         own |= {"--service": service, "--history": history, "--root": root != DEFAULT_ROOT}
-        own |= {"--python": python != "python3", "--allow-other-asset": allow_other_asset}
+        own |= {
+            "--python": python != "python3",
+            "--sign": sign,
+            "--formerly": formerly,
+            "--patience": patience,
+        }
         for option in (option for option, given in own.items() if given):
             raise BadInput(f"{option} is for one bundle. A fleet's file has a key for what each asset needs.")
-        visits = deploy_fleet(
+        done = deploy_fleet(
             bundle,
             assets=[asset] if asset else (),
             trust=trust or (),
             allow_downgrade=allow_downgrade,
+            allow_other_asset=allow_other_asset,
             ssh_config=ssh_config,
             ssh_options=ssh_option or (),
             jobs=jobs,
             timeout_s=timeout,
         )
-        print(visits.json if as_json else visits)
-        visits.require()
+        print(done.json if as_json else done)
+        done.require()
         return
     outcomes = deploy(
         bundle,
@@ -87,6 +109,7 @@ def command(
         folder=folder,
         root=root,
         trust=trust or (),
+        sign=sign,
         site=site,
         libraries=libraries,
         service=service,
@@ -95,6 +118,8 @@ def command(
         allow_downgrade=allow_downgrade,
         allow_other_asset=allow_other_asset,
         asset=asset,
+        formerly=formerly or (),
+        patience=patience,
         sudo=sudo,
         python=python,
         ssh_config=ssh_config,

@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -52,8 +53,9 @@ class Placement(BaseModel, frozen=True):
     sudo: bool = False
     python: str = "python3"
     canary: bool = False
-    patience: str = "2min"
+    patience: str | None = None
     sisters: str = ""
+    formerly: Names = ()
 
 
 _OWN_KEYS = [*Shipping.model_fields, *Placement.model_fields]
@@ -84,8 +86,12 @@ class Asset:
     @property
     def identity(self) -> str:
         """Its name in a bundle and on a device, where names are shorter."""
-        digest = hashlib.sha256(self.name.encode()).hexdigest()
-        return self.name if is_asset_name(self.name) else f"{self.name[:12]}-{digest[:12]}"
+        return _identity(self.name)
+
+    @property
+    def identities(self) -> list[str]:
+        """Its own, and then those of the names that it has had."""
+        return [*map(_identity, (self.name, *self.placement.formerly))]
 
     @cached_property
     def placement(self) -> Placement:
@@ -112,7 +118,7 @@ class Asset:
                 raise unknown("key", key, known)
         for key, duration in (("timeout", self.shipping.timeout), ("patience", self.placement.patience)):
             try:
-                parse_duration(duration)
+                parse_duration("1s" if duration is None else duration)
             except BadInput as error:
                 raise BadInput(f"{key}: {error}") from None
         options = options_of(self.config, {})
@@ -137,6 +143,25 @@ class Fleet:
     def folder(self) -> Path:
         """Where the file's paths start."""
         return self.path.parent
+
+    @cached_property
+    def by_identity(self) -> dict[str, Asset]:
+        return {identity: asset for asset in self.assets for identity in asset.identities}
+
+    def follow_renames(self) -> None:
+        """Gives each renamed asset the folders that it had, of its bundle and of what was collected."""
+        for asset in self.assets:
+            for name in _formerly(asset):
+                for folder, sign in (self.output, "model"), (self.collected, "results"):
+                    old, new = folder / name, folder / asset.name
+                    if not old.is_dir() or (new.exists() and old.samefile(new)):
+                        continue
+                    if not (new / sign).exists():
+                        shutil.rmtree(new, ignore_errors=True)
+                        old.rename(new)
+                    elif folder == self.collected and (old / sign).exists():
+                        advice = f"Move {new} away, and `collect` fetches its messages again."
+                        raise self.error(asset, "formerly", f"Both names have collected data. {advice}")
 
     def check(self) -> None:
         """Raises BadInput for the first wrong key of any asset."""
@@ -164,6 +189,8 @@ def read_fleet(path: Path) -> Fleet:
             fleet.assets if fleet.assets is not None else {name: {} for name in _discover(fleet, folder)}
         )
         _require_names(list(overrides))
+        assets = [Asset(name, _named(_merged(fleet.defaults, own), name)) for name, own in overrides.items()]
+        _require_former_names(assets)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
@@ -174,12 +201,31 @@ def read_fleet(path: Path) -> Fleet:
         path,
         located(fleet.output or f"{path.stem}-bundles"),
         located(fleet.sign) if fleet.sign else None,
-        [Asset(name, _named(_merged(fleet.defaults, own), name)) for name, own in overrides.items()],
+        assets,
         located(fleet.collected or f"{path.stem}-collected"),
         [located(key) for key in fleet.trust],
         located(fleet.ssh_config) if fleet.ssh_config else None,
         fleet.ssh_options,
     )
+
+
+def _identity(name: str) -> str:
+    return name if is_asset_name(name) else f"{name[:12]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+
+
+def _formerly(asset: Asset) -> tuple[str, ...]:
+    return asset.placement.formerly if "formerly" in asset.settings else ()
+
+
+def _require_former_names(assets: list[Asset]) -> None:
+    taken = {asset.name for asset in assets}
+    for asset in assets:
+        for name in _formerly(asset):
+            if name in taken or not _NAME.fullmatch(name):
+                raise BadInput(
+                    f"assets.{asset.name}.formerly: {name!r} must be a name that no asset has now or had."
+                )
+            taken.add(name)
 
 
 def _date(given: Any) -> date:

@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
 def install(options: argparse.Namespace) -> None:
     root = Root(options.root).place_for(Bundle(options.bundle), options.asset)
     slot, notice = root.install(
-        Path(options.bundle), options.allow_downgrade, allow_other_asset=options.allow_other_asset
+        Path(options.bundle), options.allow_downgrade, options.allow_other_asset, options.formerly
     )
     _note(notice)
     print(f"Installed release {slot.release}, signed by {slot.signer}.")
@@ -48,8 +48,13 @@ def install(options: argparse.Namespace) -> None:
 def set_up(options: argparse.Namespace) -> None:
     from edgethermo_runtime.install import installer
 
-    choices = {key: vars(options)[key] for key in ("allow_downgrade", "asset", "allow_other_asset")}
-    print(*installer.set_up(Path(options.folder), options.root, **choices), sep="\n")
+    choices = installer.Choices(*(vars(options)[key] for key in installer.Choices._fields))
+    print(*installer.set_up(Path(options.folder), options.root, choices), sep="\n")
+
+
+def end_trial(options: argparse.Namespace) -> None:
+    with (root := Root(options.root)).locked():
+        (root.undo if options.outcome == "undo" else root.keep)()
 
 
 def rollback(options: argparse.Namespace) -> None:
@@ -62,11 +67,7 @@ def status(options: argparse.Namespace) -> None:
     root = Root(options.root)
     agent, assets = Status(_state(options)), dict[str, dict[str, Any]]()
     if root.has_many and not options.asset:
-        for each in root.assets():
-            try:
-                assets[each.asset] = agent.of(each)
-            except EdgethermoError as error:
-                assets[each.asset] = {"asset": each.asset, "healthy": False, "problems": [str(error)]}
+        assets = agent.of_each(root)
         document = {
             "healthy": bool(assets) and all(facts["healthy"] for facts in assets.values()),
             "assets": assets,
@@ -79,19 +80,33 @@ def status(options: argparse.Namespace) -> None:
         print("\n\n".join(map(_described, assets.values())) or "No release is installed.")
 
 
-def record(options: argparse.Namespace) -> None:
-    from edgethermo_runtime.agent.status import copy_record, open_record, record_lines
+def survey(options: argparse.Namespace) -> None:
+    from edgethermo_runtime.agent.status import Status
 
-    root = Root(options.root)
-    given = {name and root.choose(name).asset: int(number) for name, number in options.after}
-    names = [each.asset for each in (_chosen(options) if options.asset else root).assets()]
-    lines = record_lines(
-        stored := open_record(_state(options)), {name: given.get(name, given.get("", 0)) for name in names}
-    )
+    print(json.dumps(Status(_state(options)).survey(Root(options.root))))
+
+
+def record(options: argparse.Namespace) -> None:
+    from edgethermo_runtime.agent.status import Status
+    from edgethermo_runtime.agent.storage import transfer
+
+    root, agent = Root(options.root), Status(_state(options))
+    stored, usual = agent.record(), dict(options.after).get("", 0)
+    origins = [agent.progress(_chosen(options)).origin] if options.asset else stored.keys
+    after = dict.fromkeys(origins, usual)
+    for name, number in options.after:
+        if (
+            name
+            and (origin := name if name in stored.keys else agent.progress(root.choose(name)).origin) in after
+        ):
+            after[origin] = number
+    found = agent.survey(root) if options.folder or options.packed else {"lineages": []}
+    found["lineages"] = [each for each in found["lineages"] if each["origin"] in after]
     if options.folder:
-        print(f"Wrote {copy_record(lines, options.folder)}.")
+        print(f"Wrote {transfer.write_file(stored, after, found, options.folder, options.packed)}.")
     else:
-        sys.stdout.buffer.writelines(lines)
+        content = transfer.packed(stored, after, found) if options.packed else transfer.lines(stored, after)
+        sys.stdout.buffer.writelines(content)
     for path in sorted(stored.damaged):
         _note(f"{path} is damaged, so some sequence numbers are missing.")
 
@@ -149,14 +164,17 @@ def _parser() -> argparse.ArgumentParser:
         name = action.__name__.replace("_", "-")
         added = verbs.add_parser(name, help=text, description=text)
         added.set_defaults(action=action)
-        if action not in (run, serve, probe):
+        if action not in (run, serve, probe, survey, end_trial):
             added.add_argument("--asset", metavar="NAME", help="which asset, in a root that holds many")
-        if action in (status, record):
+        if action in (status, record, survey):
             added.add_argument("--replay", action="store_true", help="of the agent that replays history")
         if action in (install, set_up):
             added.add_argument("--allow-downgrade", action="store_true", help="accept an older release")
             added.add_argument(
                 "--allow-other-asset", action="store_true", help="accept another asset's bundle"
+            )
+            added.add_argument(
+                "--formerly", action="append", default=[], metavar="NAME", help="the asset's earlier name"
             )
         return added.add_argument
 
@@ -170,6 +188,10 @@ def _parser() -> argparse.ArgumentParser:
     add("bundle", metavar="BUNDLE", help="a bundle signed by a key in DIR/allowed_signers")
     add = verb(set_up, "install everything in a folder from `edgethermo deploy --folder`")
     add("folder", metavar="FOLDER", help="the folder, such as a USB stick")
+    add("--on-trial", action="store_true", help="keep what it replaces, until `end-trial`")
+    add = verb(end_trial, "keep or undo all of a set-up that is on trial, as `deploy` does")
+    add("outcome", choices=("keep", "undo"))
+    verb(survey, "print what `deploy` and `collect` ask of a gateway, as JSON")
     verb(rollback, "return to the previous release")
     add = verb(status, "show the installed release, and how the agent is doing")
     add("--json", action="store_true", help="print JSON")
@@ -183,6 +205,7 @@ def _parser() -> argparse.ArgumentParser:
         help="skip up to this number",
     )
     add("--folder", type=Path, metavar="DIR", help="write a file there, as on a USB stick")
+    add("--packed", action="store_true", help="for `collect` alone, and much quicker than JSON")
     add = verb(life_used, "set or correct the life that the asset has used")
     add("hours", type=float, metavar="HOURS", help="the life used so far")
     add("--reason", metavar="TEXT", help="why, for the log and the record")

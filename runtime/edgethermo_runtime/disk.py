@@ -1,5 +1,6 @@
 """Writes that survive a power cut."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +16,33 @@ def write_durably(path: Path, content: bytes, mode: int = 0o644) -> None:
     with draft(path.parent, path.name, mode) as file:
         file.write(content)
         commit(file, path)
+
+
+def update_durably(path: Path, content: bytes, mode: int = 0o644) -> bool:
+    """Says whether the file had to change."""
+    if path.exists() and path.read_bytes() == content:
+        return False
+    write_durably(path, content, mode)
+    return True
+
+
+def remove_durably(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        path.unlink()
+        sync_folder(path.parent)
+
+
+def append_durably(path: Path, content: bytes) -> None:
+    """If it raises OSError, the file is as long as before."""
+    with path.open("ab") as file:
+        size = os.fstat(file.fileno()).st_size
+        try:
+            if os.write(file.fileno(), content) < len(content):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            os.fdatasync(file.fileno())
+        except OSError:
+            file.truncate(size)
+            raise
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import pytest
 
 from edgethermo import build_fleet, collect, deploy_fleet, export, review
 from edgethermo.fleet.deploy import rollout
-from edgethermo.fleet.gateways.device import Device
+from edgethermo.fleet.gateways.gateway import Gateway
 from edgethermo.simulation import transformer
 from edgethermo_runtime.bundle import Bundle
 from tests.fleet.gateways import Gateways, site
@@ -29,8 +29,8 @@ OTHERS = '[assets.off]\n[assets."south"]\nsite = "many.toml"\n'
 BUILT, FAULT, SENT = 30 * 24, 42 * 24, 46 * 24
 
 
-def statuses(visits):
-    return {visit.asset: visit.status for visit in visits.outcomes}
+def statuses(done):
+    return {outcome.asset: outcome.status for outcome in done.outcomes}
 
 
 def release(story, name, number):
@@ -71,16 +71,17 @@ def story(tmp_path_factory, installed):
 
 @pytest.fixture(scope="module")
 def collected(story):
-    """After one transfer that is cut in the middle of a line, and a whole one."""
-    script = Device.script
+    """After one transfer that is cut in the middle of a table, and a whole one."""
+    script = Gateway.script
 
     def cut(device, verb, *options):
-        return script(device, verb, *options) + " | head -c 20000; kill -9 $PPID" * (verb == "record")
+        return script(device, verb, *options) + " | head -c 3000; kill -9 $PPID" * (verb == "record")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Device, "script", cut)
+        patch.setattr(Gateway, "script", cut)
         assert statuses(collect(story.north)) == {"north": "unreachable"}
-    assert 0 < len(pd.read_parquet(story.folder / "fleet-collected/north/samples")) < 100
+    assert len(pd.read_parquet(story.folder / "fleet-collected/north/alarms")) > 0
+    assert len(pd.read_parquet(story.folder / "fleet-collected/north/samples")) < SENT - BUILT
     assert statuses(collect(story.fleet)) == {
         "north": "collected",
         "off": "unreachable",
@@ -171,11 +172,11 @@ def test_an_unhealthy_canary_is_rolled_back_and_stops_the_rest_until_it_is_mende
     gateways.agents["north"].start()
     story.fleet.write_text(story.fleet.read_text().replace('"3s"', '"1min"'))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rollout._Rollout, "_await", lambda *_: sys.exit())
+        patch.setattr(rollout.Rollout, "_await", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             deploy_fleet(story.fleet, assets=["south"])
     installed = (story.folder / "roots/south/assets/south/slots.json").read_text()
-    visits = json.loads(cli("deploy", story.fleet, "--json", status=1).stdout)
-    assert [visit["status"] for visit in visits] == ["installed", "unreachable", "installed"]
+    done = json.loads(cli("deploy", story.fleet, "--json", status=1).stdout)
+    assert [outcome["status"] for outcome in done] == ["installed", "unreachable", "installed"]
     assert (story.folder / "roots/south/assets/south/slots.json").read_text() == installed, "it only waited"
     assert [gateways.status(name)["running_release"] for name in ("north", "south")] == [number, number]

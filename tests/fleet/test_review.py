@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from edgethermo import BadInput, collect, deploy_fleet, review
-from edgethermo.fleet.collect.collected import Collected, Message
-from edgethermo.fleet.gateways.device import DeviceStatus
+from edgethermo.fleet.collect.collected import Collected
+from edgethermo.fleet.collect.messages import Message, batches_of
+from edgethermo.fleet.gateways.survey import DeviceStatus
 from edgethermo.fleet.review import sisters
 from edgethermo.simulation import transformer
 from edgethermo_runtime import disk
@@ -40,7 +41,8 @@ def reviewed(tmp_path_factory):
     fleet = folder / "fleet.toml"
     fleet.write_text(f'assets = {[*logs, "lost"]}\n{DEFAULTS}phase = ["top_oil", "probe"]')
     status = {"release": 3, "healthy": True, "alarms": [{"alarm": "alarm_sensor", "cause": HOSTILE}]}
-    Collected(folder / "fleet-collected/warm").heard(DeviceStatus.model_validate(status))
+    with Collected(folder / "fleet-collected/warm").changing() as contact:
+        contact.status = DeviceStatus.model_validate(status)
     return review(fleet)
 
 
@@ -113,12 +115,12 @@ def test_a_crash_between_the_tables_doubles_nothing(writes, tmp_path, monkeypatc
     ]
     messages = [Message(origin="a", sequence=at, **line) for at, line in enumerate(lines, 1)]
     collected, allowed = Collected(tmp_path), iter([disk.write_durably] * writes)
-    collected.add(messages[:2])
+    collected.add([*batches_of(messages[:2])])
     with monkeypatch.context() as patch:
         patch.setattr(disk, "write_durably", lambda *given: next(allowed)(*given))
         with pytest.raises(StopIteration):
-            collected.add(messages[2:4])
-    collected.add(messages[collected.reached()["a"] :])
+            collected.add([*batches_of(messages[2:4])])
+    collected.add([*batches_of(messages)])
     numbers = [collected.table(name)["sequence"].tolist() for name in ("samples", "results", "alarms")]
     assert numbers == [[1, 3, 5], [1, 3, 5], [2, 4, 6]]
     assert collected.table("samples")["time (device)"].tolist() == [1, 1, 1]

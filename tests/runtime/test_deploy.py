@@ -8,9 +8,9 @@ import time
 import pandas as pd
 import pytest
 
-from edgethermo.fleet.deploy.installer import deploy
+from edgethermo.fleet.deploy.hosts import deploy
 from edgethermo_runtime import BadInput, CheckFailed
-from edgethermo_runtime.install import installer
+from edgethermo_runtime.install import installer, runtime
 from edgethermo_runtime.interface import Timing
 from tests.runtime.agent.peers import Process, free_port
 from tests.sshd import sshd
@@ -90,7 +90,7 @@ def test_a_usb_stick_sets_up_a_bare_python_3_10(make_bundle, keys, oldest_python
 @pytest.fixture
 def stick(keys, tmp_path, monkeypatch):
     """Makes an installer. Its runtime is compiled in the tests above, which is too slow to repeat."""
-    monkeypatch.setattr(installer, "_compiled", bytes)
+    monkeypatch.setattr(runtime, "_compiled", bytes)
 
     def make(bundle, **options):
         deploy(bundle, folder=tmp_path / "stick", **{"trust": [f"{keys.trusted}.pub"]} | options)
@@ -172,7 +172,7 @@ def test_bundles_find_their_assets_in_a_site_of_many(
             installer.set_up(stick(bundle, site=site), root)
     assert not root.exists()
     installer.set_up(stick(make_bundle(5, keys.trusted, asset="T1"), site=site), root)
-    installer.set_up(stick(releases[2]), root, asset="bay 2/..")
+    installer.set_up(stick(releases[2]), root, installer.Choices(asset="bay 2/.."))
     assets = json.loads(device("--root", root, "status", "--json").out)["assets"]
     assert {name: facts["release"] for name, facts in assets.items()} == {"T1": 5, "bay 2/..": 2}
     assert "--asset" in device("--root", root, "rollback", status=2).err

@@ -46,6 +46,7 @@ def build_fleet(
     for name in set(rebuild) - {*names, "*"}:
         raise unknown("asset", name, names)
     require_replaceable(plan.output, SUMMARY)
+    plan.follow_renames()
     if plan.sign:
         # A key that cannot sign should not cost the fleet's training to find out.
         signing.sign(write_archive({MANIFEST: b"trial"}), plan.sign)
@@ -95,6 +96,6 @@ class _Run:
                 return folder.failed(inputs.localised(built.failure), built.log)
             if built.kept:
                 return folder.keep(built, fingerprint, key)
-            return folder.store(built, fingerprint, recipe, key)
+            return folder.store(built, fingerprint, recipe, key, asset.placement.formerly)
         except (EdgethermoError, OSError) as error:
             return folder.failed(str(error))

@@ -1,7 +1,7 @@
 """How each asset ended, as its folder records it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -100,7 +100,9 @@ class AssetFolder:
         with atomic_file(self.path / RECORD) as draft:
             draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
 
-    def store(self, built: Built, fingerprint: str, recipe: str, key: Path | None) -> AssetOutcome:
+    def store(
+        self, built: Built, fingerprint: str, recipe: str, key: Path | None, formerly: Sequence[str]
+    ) -> AssetOutcome:
         with atomic_folder(self.path, RECORD) as draft:
             bundle = draft / self.bundle.name
             bundle.write_bytes(built.bundle)
@@ -128,6 +130,8 @@ class AssetFolder:
             }
             (draft / "build.log").write_text(built.log, encoding="utf-8")
             (draft / RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+        for name in formerly:
+            (self.path / f"{name}.etb").unlink(missing_ok=True)
         return self._outcome(record)
 
     def _outcome(self, record: Mapping[str, Any]) -> AssetOutcome:

@@ -1,90 +1,44 @@
 """What has come back from one asset's device: three tables in Parquet, and its last status.
 
 A table is a folder of numbered files. Messages join the last file of each, which is replaced whole. The
-results' file goes last, and its metadata says how far the collection has come. After a cut, the same messages
-are fetched again and take their own places, so none is lost or doubled.
+results' file goes last, and its metadata says which messages have been collected. After a cut, the other
+tables are taken back to where it says, so no message is lost or doubled.
 """
 
 import fcntl
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from edgethermo.data.history import History
-from edgethermo.fleet.gateways.device import Count, DeviceStatus, Text
+from edgethermo.fleet.collect import ranges
+from edgethermo.fleet.collect.contact import Contact, key_of
+from edgethermo.fleet.collect.messages import COLUMNS, KEYS, TEXT, Batch, Table
+from edgethermo.fleet.collect.ranges import Ranges
+from edgethermo.fleet.gateways.survey import Run
 from edgethermo.fleet.jobs.job import COLLECTED
 from edgethermo_runtime import disk
-from edgethermo_runtime.errors import BadInput, CheckFailed
+from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import FAR, Timing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONTACT = "device.json"
 FILE_ROWS = 10_000
 """A file takes messages until it has this many, so that daily rounds do not leave a file each."""
-MAX_COLUMNS = 5000
 MAX_TICKS = 999_999
 """Of history and collected samples together. Older ones are left out."""
-
-Table = Literal["alarms", "samples", "results"]
-_KEYS = {"time": "datetime64[us, UTC]", "utc_offset_s": "int32", "origin": "str", "sequence": "int64"}
-_EVENT = {"kind": "str", "alarm": "str", "active": "boolean", "cause": "str"}
-_EVENT |= {"value": "float64", "level": "float64", "life_used": "float64", "reason": "str"}
-_COLUMNS: dict[Table, dict[str, str]] = {
-    "alarms": _KEYS | _EVENT,
-    "samples": _KEYS,
-    "results": _KEYS | {"release": "int64", "status": "str"},
-}
-
-
-class Message(BaseModel):
-    """A line of `edgethermo-device record`: a result, a change of an alarm, or a correction of life used."""
-
-    kind: Text
-    asset: str | None = None
-    origin: Annotated[str, Field(pattern=r"^\w{1,64}$")]
-    sequence: Count
-    time: Annotated[
-        AwareDatetime, Field(gt=datetime(2, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
-    ]
-    release: Count = 0
-    status: Text | None = None
-    samples: dict[str, float | None] = {}
-    outputs: dict[str, float | Text | None] = {}
-    alarms: dict[str, bool | None] = {}
-    alarm: Text | None = None
-    active: bool | None = None
-    cause: Text | None = None
-    value: float | None = None
-    level: float | None = None
-    life_used: float | None = None
-    reason: Text | None = None
-
-
-class Pending(BaseModel):
-    """An install whose agent has not been seen healthy yet, and what to go back to."""
-
-    identity: str
-    earlier_identity: str | None
-    earlier_site: str | None
-
-
-class Contact(BaseModel):
-    format_version: Literal[2] = 2
-    time: AwareDatetime | None = None
-    """When the device last answered."""
-    status: DeviceStatus | None = None
-    failure: str | None = None
-    """Why the last attempt failed, if it did."""
-    pending: Pending | None = None
 
 
 class Collected:
@@ -101,67 +55,47 @@ class Collected:
                 f"{self.folder / CONTACT} is damaged or from a newer edgethermo. Remove it."
             ) from None
 
-    def remember(self, **changes: Any) -> None:
+    @contextmanager
+    def changing(self) -> Iterator[Contact]:
+        """Keeps other writers out of the folder, and stores what the block makes of the contact."""
         disk.make_folder(self.folder)
-        contact = self.contact().model_copy(update=changes)
-        disk.write_durably(self.folder / CONTACT, contact.model_dump_json(indent=1).encode())
-
-    def heard(self, status: DeviceStatus) -> None:
-        self.remember(time=datetime.now(UTC).replace(microsecond=0), status=status, failure=None)
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield (contact := self.contact())
+            disk.update_durably(self.folder / CONTACT, contact.model_dump_json(indent=1).encode())
+        finally:
+            os.close(descriptor)
 
     def files(self) -> dict[str, Path]:
         """Those of the samples and results, by their names in a job."""
         paths = [*self._paths("samples"), *self._paths("results")]
         return {f"{COLLECTED}/{path.parent.name}/{path.name}": path for path in paths}
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        disk.make_folder(self.folder)
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+    def have(self) -> dict[str, Ranges]:
+        """The numbers that have been collected of each run."""
+        return {key: ranges.union(each) for key, each in self._ledger()["have"].items()}
 
-    def reached(self) -> dict[str, int]:
-        """The last sequence number of each origin. A new gateway or state folder is a new origin."""
-        for path in self._paths("results")[-1:]:
-            with _reading(path):
-                stored = json.loads(pq.read_schema(path).metadata[b"edgethermo"])
-                if stored["format_version"] != FORMAT_VERSION:
-                    raise BadInput(f"{path} was written by a newer edgethermo. Upgrade this one.")
-                return dict(stored["reached"])
-        return {}
-
-    def add(self, messages: Sequence[Message]) -> None:
-        """Takes messages that come after `reached`, in their order."""
-        reached = self.reached() | {message.origin: message.sequence for message in messages}
-        stored = {"edgethermo": json.dumps({"format_version": FORMAT_VERSION, "reached": reached})}
-        number = 1
-        for last in self._paths("results")[-1:]:
-            number = int(last.stem) + (pq.read_metadata(last).num_rows >= FILE_ROWS)
-        results = [message for message in messages if message.kind == "result"]
-        frames: dict[Table, pd.DataFrame] = {
-            "alarms": _frame("alarms", [(m, {}) for m in messages if m.kind != "result"]),
-            "samples": _frame("samples", [(m, m.samples) for m in results]),
-            "results": _frame("results", [(m, {**m.outputs, **m.alarms}) for m in results]),
-        }
-        for name, frame in frames.items():
-            path = self.folder / name / f"{number:06}.parquet"
-            whole = _joined([_read(path), frame] if path.exists() else [frame])
-            whole = whole.drop_duplicates(["origin", "sequence"], keep="last")
-            table = pa.Table.from_pandas(whole, preserve_index=False)
-            content = pa.BufferOutputStream()
-            pq.write_table(
-                table.replace_schema_metadata(table.schema.metadata | stored), content, compression="zstd"
-            )
-            disk.make_folder(path.parent)
-            disk.write_durably(path, content.getvalue().to_pybytes())
+    def add(
+        self, batches: Sequence[Batch], passed: Sequence[Batch] = (), is_replay: bool = False
+    ) -> Counter[str]:
+        """Takes the new messages, in any order, and counts them by table. Those `passed` are another's."""
+        with self.changing() as contact:
+            ledger, new = self._ledger(), defaultdict[Table, list[pa.Table]](list)
+            have = {key: ranges.union(each) for key, each in ledger["have"].items()}
+            before = dict(have)
+            for batch in batches:
+                for name, table in _unseen(batch, have).items():
+                    new[name].append(table)
+                _note_in(contact, batch, is_replay)
+            for batch in passed:
+                _unseen(batch, have)
+            if have != before:
+                self._write(ledger | {"have": have}, new)
+        return Counter({name: sum(map(len, tables)) for name, tables in new.items()})
 
     def table(self, name: Table) -> pd.DataFrame:
-        frames = [_read(path) for path in self._paths(name)] or [_frame(name, [])]
-        return frames[0] if len(frames) == 1 else _joined(frames)
+        return _frame(_joined(name, [*map(_read, self._paths(name))]))
 
     def on_ticks(self, name: Table, timing: Timing) -> pd.DataFrame:
         """A table without its keys, indexed by each row's tick in seconds, as `timing` counts them."""
@@ -169,7 +103,7 @@ class Collected:
         seconds = frame["time"].to_numpy("datetime64[us]").astype("int64") / 1e6
         seconds += 0 if timing.zone else frame["utc_offset_s"].to_numpy()
         ticks = -((timing.phase_s + 1e-6 - seconds) // timing.period_s)
-        return frame.drop(columns=[*_KEYS]).set_axis(timing.phase_s + ticks * timing.period_s)
+        return frame.drop(columns=[*KEYS]).set_axis(timing.phase_s + ticks * timing.period_s)
 
     def after(self, history: History) -> tuple[pd.DataFrame, list[str]]:
         """A history's columns with the collected samples, a row per tick, and those that devices measure."""
@@ -194,6 +128,52 @@ class Collected:
         measured = [name for name in history.names if samples[name].notna().any()]
         return frame.set_axis(phase_s + frame.index.to_numpy() * period_s), measured
 
+    def _ledger(self) -> dict[str, Any]:
+        """What has been collected, and how many rows the last file of each table has."""
+        for path in self._paths("results")[-1:]:
+            with _reading(path):
+                metadata = pq.read_metadata(path)
+                stored: dict[str, Any] = json.loads(metadata.metadata[b"edgethermo"])
+                if stored["format_version"] == 2:
+                    return {
+                        "have": self._found_up_to(path),
+                        "rows": dict.fromkeys(("samples", "results"), metadata.num_rows),
+                    }
+                if stored["format_version"] != FORMAT_VERSION:
+                    raise BadInput(f"{path} was written by a newer edgethermo. Upgrade this one.")
+                return {"have": stored["have"], "rows": stored["rows"]}
+        return {"have": {}, "rows": {}}
+
+    def _found_up_to(self, last: Path) -> dict[str, Ranges]:
+        """Format 2 kept only the highest numbers, and may have holes below them."""
+        paths = [
+            path for name in ("results", "alarms") for path in self._paths(name) if path.name <= last.name
+        ]
+        frame = _frame(pa.concat_tables([_read(path, ["origin", "sequence"]) for path in paths]))
+        return {
+            key_of(str(origin), ""): ranges.of(own.to_numpy())
+            for origin, own in frame.groupby("origin")["sequence"]
+        }
+
+    def _write(self, ledger: dict[str, Any], new: dict[Table, list[pa.Table]]) -> None:
+        last, rows = max([0, *(int(path.stem) for path in self._paths("results"))]), ledger["rows"]
+        is_open = last > 0 and rows["results"] < FILE_ROWS
+        for name in COLUMNS:
+            path = self.folder / name / f"{last + (not is_open):06}.parquet"
+            earlier = [_read(path)[: rows.get(name)]] if is_open and path.exists() else []
+            fresh = _joined(name, new[name])
+            whole = _joined(
+                name, [*earlier, fresh.sort_by([("time", "ascending"), ("sequence", "ascending")])]
+            )
+            rows[name] = len(whole)
+            metadata = {b"pandas": _pandas_types(whole.schema.remove_metadata())}
+            if name == "results":
+                metadata[b"edgethermo"] = json.dumps({"format_version": FORMAT_VERSION, **ledger}).encode()
+            content = pa.BufferOutputStream()
+            pq.write_table(whole.replace_schema_metadata(metadata), content, compression="zstd")
+            disk.make_folder(path.parent)
+            disk.write_durably(path, content.getvalue().to_pybytes())
+
     def _paths(self, name: Table) -> list[Path]:
         return sorted((self.folder / name).glob("[0-9]" * 6 + ".parquet"))
 
@@ -208,37 +188,64 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _read(path: Path) -> pd.DataFrame:
+def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
     with _reading(path), pq.ParquetFile(path) as file:
-        frame: pd.DataFrame = file.read(use_threads=False).to_pandas(use_threads=False)
-        return frame
+        return file.read(columns, use_threads=False).replace_schema_metadata()
 
 
-def _frame(name: Table, rows: Sequence[tuple[Message, Mapping[str, Any]]]) -> pd.DataFrame:
-    """The table's own columns, and then those that the device has named."""
-    own = _COLUMNS[name]
-    columns = {
-        key: pd.Series([_field(message, key) for message, _ in rows], dtype=kind) for key, kind in own.items()
+def _unseen(batch: Batch, have: dict[str, Ranges]) -> dict[Table, pa.Table]:
+    """The rows that `have` lacks, which it is given."""
+    key, (numbers, places) = key_of(batch.origin, batch.run), np.unique(batch.numbers, return_index=True)
+    if not (is_new := ~ranges.holds(have.get(key, []), numbers)).any():
+        return {}
+    numbers, places = numbers[is_new], places[is_new]
+    # A number that a restored gateway has used again gets an origin of its own, so the pair stays a key.
+    others = ranges.union(
+        *(each for other, each in have.items() if other.startswith(key_of(batch.origin, "")))
+    )
+    names = pa.array([batch.origin, f"{batch.origin}_{batch.run}"], TEXT)
+    origins = names.take(ranges.holds(others, numbers).astype(np.int8))
+    have[key] = ranges.union(have.get(key, []), ranges.of(numbers))
+    return {
+        name: table.take(places).set_column([*KEYS].index("origin"), "origin", origins)
+        for name, table in batch.tables.items()
     }
-    named = dict.fromkeys(key for _, cells in rows for key in cells)
-    if len(named) > MAX_COLUMNS:
-        raise CheckFailed(f"It sent over {MAX_COLUMNS:,} names of channels or outputs.")
-    for key in named:
-        cells = [row.get(key) for _, row in rows]
-        if kinds := set(map(type, cells)) - {type(None)}:
-            kind = "float64" if kinds == {float} else "boolean" if kinds == {bool} else "str"
-            columns[f"{key} (device)" if key in own else key] = pd.Series(cells, dtype=kind)
-    return pd.DataFrame(columns)
 
 
-def _field(message: Message, key: str) -> Any:
-    if key == "utc_offset_s":
-        return int(offset.total_seconds()) if (offset := message.time.utcoffset()) else 0
-    return message.time.astimezone(UTC) if key == "time" else getattr(message, key)
+def _note_in(contact: Contact, batch: Batch, is_replay: bool) -> None:
+    """A message can be newer than the last survey, or come without one."""
+    numbers, results, life = batch.numbers, batch.tables.get("results"), None
+    if results and "life_used" in results.column_names:
+        life = results["life_used"][int(numbers.argmax())].as_py()
+    life = life if isinstance(life, float) and abs(life) < FAR else None
+    known = contact.runs.get(key_of(batch.origin, batch.run))
+    if known is None or not known.first <= numbers.min() <= numbers.max() <= known.last:
+        first = int(numbers.min()) if batch.run else 1
+        run = Run(id=batch.run, first=first, last=int(numbers.max()), life_from=life, life_to=life)
+        contact.learn(batch.origin, run, known.is_replay if known else is_replay)
 
 
-def _joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    whole = pd.concat(frames, ignore_index=True)
+def _joined(name: Table, tables: Sequence[pa.Table]) -> pa.Table:
+    tables = tables or [pa.schema(COLUMNS[name]).empty_table()]
+    kinds = Counter(
+        key for key, _ in {(own.name, own.type) for schema in {t.schema for t in tables} for own in schema}
+    )
     # A name that has changed its kind between releases stays readable as text.
-    mixed = {key: "str" for key, kind in whole.dtypes.items() if kind == "object"}
-    return whole.astype(mixed) if mixed else whole
+    if mixed := {key for key, count in kinds.items() if count > 1}:
+        tables = [
+            t.cast(pa.schema(f.with_type(TEXT) if f.name in mixed else f for f in t.schema)) for t in tables
+        ]
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
+    frame: pd.DataFrame = table.to_pandas(use_threads=False, types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
+    return frame
+
+
+@lru_cache(maxsize=64)
+def _pandas_types(schema: pa.Schema) -> bytes:
+    """So that `pandas.read_parquet` gives an alarm as a boolean, even where some are empty."""
+    return bytes(
+        pa.Schema.from_pandas(_frame(schema.empty_table()), preserve_index=False).metadata[b"pandas"]
+    )

@@ -1,241 +1,173 @@
-"""Installs on each gateway what differs from the fleet's bundles and site files, canaries first."""
+"""Takes installers to gateways, and keeps each change only once its agent has answered from real readings."""
 
-import tempfile
+import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
-from edgethermo.data.durations import parse_duration
-from edgethermo.fleet.build.folder import AssetFolder
-from edgethermo.fleet.collect.collected import Collected, Pending
-from edgethermo.fleet.deploy.installer import deploy
-from edgethermo.fleet.file import Fleet
-from edgethermo.fleet.gateways.device import Device, DeviceStatus, Unreachable, devices_of
-from edgethermo.fleet.gateways.rounds import Status, Visit, Visits, open_fleet, side_by_side
-from edgethermo.progress import note
-from edgethermo_runtime.agent.protocols import every_protocol
-from edgethermo_runtime.bundle import Bundle
+from edgethermo.fleet.deploy.installers import Installer, Release
+from edgethermo.fleet.gateways.gateway import Gateway, Unreachable
+from edgethermo.fleet.gateways.rounds import Status, side_by_side
+from edgethermo.fleet.gateways.survey import DeviceStatus, Survey
+from edgethermo_runtime import DEFAULT_ROOT
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
-from edgethermo_runtime.version import __version__
 
 POLL_S = 1.0
+PATIENCE_S = 120
 
 
-def deploy_fleet(
-    fleet: str | Path,
-    *,
-    assets: Sequence[str] = (),
-    trust: Sequence[str | Path] = (),
-    allow_downgrade: bool = False,
-    ssh_config: str | Path | None = None,
-    ssh_options: Sequence[str] = (),
-    jobs: int = 8,
-    timeout_s: float = 1800,
-) -> Visits:
-    """Brings each asset's gateway to the bundle that `build_fleet` made, and waits for its agent.
+class Step(NamedTuple):
+    """One change of one gateway."""
 
-    An agent that does not become healthy is rolled back, and no further install starts. A host that is
-    unreachable fails alone. Neither raises: see `Visits.failures` and `Visits.require`.
-    """
-    plan = open_fleet(fleet, ssh_config, ssh_options, jobs)
-    devices = devices_of(plan, assets)
-    _require_deployable(plan, devices)
-    rollout = _Rollout(plan, [Path(key) for key in trust] or _trusted_keys(plan), allow_downgrade, timeout_s)
-    found = side_by_side(rollout.survey, devices, jobs, "Asking")
-    visits = [one for one in found if isinstance(one, Visit)]
-    due = sorted((one for one in found if isinstance(one, _Due)), key=lambda one: not one.device.keys.canary)
-    # One at a time, until every canary has had its turn and some install has worked.
-    is_proven = False
-    while due and (due[0].device.keys.canary or not is_proven):
-        visits.append(visit := rollout.install(due.pop(0), alone=True))
-        is_proven |= visit.status == "installed"
-    gateways: dict[tuple[str, str], list[_Due]] = {}
-    for one in due:
-        gateways.setdefault(one.device.gateway, []).append(one)
-    rounds = side_by_side(lambda own: [*map(rollout.install, own)], [*gateways.values()], jobs, "Deploying")
-    by_name = {visit.asset: visit for each in (visits, *rounds) for visit in each}
-    return Visits([by_name[device.asset.name] for device in devices])
-
-
-class _Due(NamedTuple):
-    device: Device
-    bundle: Path
-    pending: Pending
-    is_installed: bool
+    gateway: Gateway
+    installer: Installer
+    before: Survey | None
+    """None if the gateway's status cannot be read, which an install may mend."""
+    patience_s: float | None = None
+    is_canary: bool = False
+    is_sent: bool = False
     """An earlier run was stopped while it waited for the agent."""
+
+    def status(self, survey: Survey | None, release: Release) -> DeviceStatus:
+        names = (
+            self.installer.choices.asset or release.asset,
+            *release.formerly,
+            *self.installer.choices.formerly,
+        )
+        return (survey and (survey.assets.get("") or survey.status_of(*names))) or DeviceStatus()
+
+    def was_working(self, release: Release) -> bool:
+        """Or it may have been, since version 0.1 does not say."""
+        before = self.status(self.before, release)
+        return self.before is None or before.healthy or (before.release is not None and not before.identity)
+
+
+class Verdict(NamedTuple):
+    status: Status
+    message: str = ""
+    """What the installer said, or else what went wrong."""
+    after: Survey | None = None
+    is_proven: bool = False
 
 
 @dataclass(frozen=True)
-class _Rollout:
-    fleet: Fleet
-    trust: Sequence[Path]
-    allow_downgrade: bool
+class Rollout:
+    jobs: int
     timeout_s: float
+    is_staged: bool = False
+    """Whether a failure stops the rest, and every release needs proof. If not, what worked must go on."""
+    on_verdict: Callable[[Step, Verdict], None] = lambda step, verdict: None
     stopped: threading.Event = field(default_factory=threading.Event)
 
-    def survey(self, device: Device) -> Visit | _Due:
-        """What the gateway needs, or else how it is."""
-        path, collected = AssetFolder(self.fleet.output, device.asset.name).bundle, self._collected(device)
-        try:
-            if not path.is_file():
-                raise BadInput("It has no bundle. `edgethermo fleet` builds one.")
-            identity, status = Bundle(path).identity, self._status(device)
-            site = device.installed_site() if device.site else None
-            pending = collected.contact().pending
-        except (EdgethermoError, OSError) as error:
-            return _visit(device, "unreachable" if isinstance(error, Unreachable) else "failed", str(error))
-        is_installed = (status.identity, status.runtime, site) == (identity, __version__, device.site)
-        if pending and pending.identity == identity == status.identity:
-            return _Due(device, path, pending, is_installed)
-        if not is_installed:
-            pending = Pending(identity=identity, earlier_identity=status.identity, earlier_site=site)
-            return _Due(device, path, pending, False)
-        if status.healthy:
-            return _visit(device, "current", f"Release {status.release} is running.")
-        is_awaited = not (
-            status.running or status.last_tick or status.previous_release or device.keys.service
+    def run(self, steps: Sequence[Step]) -> list[Verdict]:
+        """If it is staged, one at a time until every canary has had its turn and some install is proven."""
+        due, verdicts = (
+            sorted(range(len(steps)), key=lambda at: not steps[at].is_canary),
+            dict[int, Verdict](),
         )
-        return _visit(
-            device,
-            "current" if is_awaited else "failed",
-            f"Release {status.release} is installed. {status.trouble}",
-        )
+        is_proven = not self.is_staged
+        while due and (steps[due[0]].is_canary or not is_proven):
+            verdict = verdicts[due[0]] = self._take(steps[due[0]], is_alone=True)
+            due.pop(0)
+            is_idle = verdict.status == "installed" and not any(_is_live(steps[at].before) for at in due)
+            is_proven |= verdict.is_proven or is_idle
+        rest = side_by_side(self._take, [steps[at] for at in due], self.jobs, "Deploying")
+        verdicts.update(zip(due, rest, strict=True))
+        return [verdicts[at] for at in range(len(steps))]
 
-    def install(self, due: _Due, alone: bool = False) -> Visit:
+    def _take(self, step: Step, is_alone: bool = False) -> Verdict:
         if self.stopped.is_set():
-            return _visit(due.device, "waiting", "The rollout was stopped before its turn.")
+            return Verdict("waiting", "The rollout was stopped before its turn.")
         try:
-            visit = self._install(due)
+            verdict = self._install(step)
         except (EdgethermoError, OSError) as error:
-            visit = _visit(
-                due.device, "unreachable" if isinstance(error, Unreachable) else "failed", str(error)
-            )
-        if alone and visit.status == "failed":
+            verdict = Verdict("unreachable" if isinstance(error, Unreachable) else "failed", str(error))
+        # An asset that was blind before says nothing against the other gateways' releases.
+        is_news = is_alone or any(map(step.was_working, step.installer.releases))
+        if self.is_staged and (
+            (verdict.status == "rolled back" and is_news) or (verdict.status == "failed" and is_alone)
+        ):
             self.stopped.set()
-        note(f"{visit.asset}: {visit.status}")
-        return visit
+        self.on_verdict(step, verdict)
+        return verdict
 
-    def _install(self, due: _Due) -> Visit:
-        device, pending, collected = due.device, due.pending, self._collected(due.device)
-        collected.remember(pending=pending)
-        refusal = None if due.is_installed else self._send(due)
-        if refusal and self._status(device).identity != pending.identity:
-            raise CheckFailed(refusal)
-        status = DeviceStatus(problems=[refusal]) if refusal else self._await(device, pending)
-        if status.healthy:
-            is_unread = pending.earlier_site != device.site and not device.keys.service
-            reminder = " Restart its agent for the new site file." * is_unread
-            visit = _visit(device, "installed", f"Release {status.release} is running.{reminder}")
-        elif status.identity == pending.identity and _needs_starting(device, pending, status):
-            visit = _visit(device, "installed", f"Release {status.release} is installed. Start its agent.")
-        else:
-            self.stopped.set()
-            visit = self._roll_back(device, pending, status.trouble)
-        collected.remember(pending=None)
-        return visit
+    def _install(self, step: Step) -> Verdict:
+        gateway = step.gateway
+        said = "" if step.is_sent else step.installer.send(gateway, self.timeout_s)
+        after, trouble, is_proven = self._await(step)
+        had_release = step.before is None or any(
+            status.previous_release if step.is_sent else status.release is not None
+            for status in step.before.assets.values()
+        )
+        gateway.ask(gateway.script("end-trial", "undo" if trouble and had_release else "keep"))
+        if not trouble:
+            return Verdict("installed", said, after, is_proven)
+        trouble = f"Its agent did not become healthy. {trouble}"
+        if had_release:
+            return Verdict("rolled back", trouble, gateway.survey())
+        return Verdict("failed", f"{trouble} There is no release to go back to.", after)
 
-    def _send(self, due: _Due) -> str | None:
-        """Gives the reason if the install failed."""
-        device, keys = due.device, due.device.keys
-        with tempfile.TemporaryDirectory() as folder:
-            site = Path(folder) / "site.toml"
-            site.write_bytes((device.site or "").encode())
-            (outcome,) = deploy(
-                due.bundle,
-                [device.host],
-                root=keys.root,
-                trust=self.trust,
-                site=site if device.site else None,
-                libraries=keys.libraries and self.fleet.folder / keys.libraries,
-                service=keys.service,
-                allow_downgrade=self.allow_downgrade,
-                sudo=keys.sudo,
-                python=keys.python,
-                ssh_config=self.fleet.ssh_config,
-                ssh_options=self.fleet.ssh_options,
-                timeout_s=self.timeout_s,
-            )
-        return None if outcome.succeeded else outcome.message
+    def _await(self, step: Step) -> tuple[Survey | None, str | None, bool]:
+        """The last survey, what is wrong if anything is, and whether a new release has proven itself.
 
-    def _await(self, device: Device, pending: Pending) -> DeviceStatus:
-        """Healthy only if it is so twice running, since an agent may start and then fall over."""
-        deadline, was_healthy = time.monotonic() + parse_duration(device.keys.patience), False
+        Healthy counts only if it is so twice running, since an agent may start and then fall over.
+        """
+        started, was_healthy, survey = time.monotonic(), False, None
         while True:
             try:
-                status = self._status(device)
-            except Unreachable as error:
-                status = DeviceStatus(problems=[str(error)])
-            if status.identity not in (None, pending.identity):
-                return DeviceStatus(problems=["The agent refused it.", *status.problems])
-            if status.healthy and was_healthy:
-                return status
-            if status.identity and _needs_starting(device, pending, status):
-                return status
-            if not status.healthy and time.monotonic() > deadline:
-                return status
-            was_healthy = status.healthy
+                watched = self._watched(step, survey := step.gateway.survey())
+            except EdgethermoError as error:
+                watched = {"": DeviceStatus(problems=[str(error)])}
+            for release in step.installer.releases:
+                if (status := step.status(survey, release)).identity not in (None, release.identity):
+                    return survey, " ".join(["The agent refused it.", *status.problems]), False
+            ailing = {name: status for name, status in watched.items() if not status.healthy}
+            if not ailing and (was_healthy or not watched):
+                return survey, None, bool(watched)
+            awaited_s = max([0, *(status.awaited_s for status in ailing.values())])
+            if ailing and time.monotonic() - started > (step.patience_s or PATIENCE_S + awaited_s):
+                name, status = next(iter(ailing.items()))
+                return survey, f"{name}: " * bool(name) + status.trouble, False
+            was_healthy = not ailing
             time.sleep(POLL_S)
 
-    def _roll_back(self, device: Device, pending: Pending, trouble: str) -> Visit:
-        told = f"Its agent did not become healthy. {trouble}"
-        if pending.earlier_identity is None:
-            return _visit(device, "failed", f"{told} There is no release to go back to.")
-        if self._status(device).identity == pending.identity != pending.earlier_identity:
-            device.ask(device.script("rollback"), timeout_s=self.timeout_s)
-        if pending.earlier_site not in (None, device.site):
-            device.restore_site(pending.earlier_site or "")
-        return _visit(device, "rolled back", f"{told} It is back on release {self._status(device).release}.")
-
-    def _status(self, device: Device) -> DeviceStatus:
-        """Empty for a gateway that has nothing of this asset yet."""
-        try:
-            status = device.status()
-        except Unreachable as error:
-            self._collected(device).remember(failure=str(error))
-            raise
-        except CheckFailed as error:
-            return DeviceStatus(problems=[str(error)])
-        self._collected(device).heard(status)
-        return status
-
-    def _collected(self, device: Device) -> Collected:
-        return Collected(self.fleet.collected / device.asset.name)
+    def _watched(self, step: Step, survey: Survey) -> Mapping[str, DeviceStatus]:
+        """The new releases that need proof, and the gateway's other assets that were healthy."""
+        healthy = [key for key, status in (step.before or Survey()).assets.items() if status.healthy]
+        names = {key or step.before.assets[key].asset for key in healthy if step.before}
+        watched = {key: status for key, status in survey.assets.items() if key in healthy or key in names}
+        for release in step.installer.releases:
+            before, status = step.status(step.before, release), step.status(survey, release)
+            if self.is_staged:
+                is_upgrade = (
+                    step.before is None
+                    or (before.previous_release if step.is_sent else before.release) is not None
+                )
+                is_awaited = is_upgrade and (step.is_canary or status.last_tick or before.running)
+                is_needed = is_awaited or step.installer.service or status.running is not False
+            else:
+                is_needed = step.was_working(release) and status.running is not False
+            if is_needed:
+                watched[next((key for key, own in survey.assets.items() if own is status), "")] = status
+        return watched
 
 
-def _visit(device: Device, status: Status, message: str) -> Visit:
-    return Visit(device.asset.name, device.host, status, message)
+def _is_live(survey: Survey | None) -> bool:
+    return survey is None or any(status.release is not None for status in survey.assets.values())
 
 
-def _needs_starting(device: Device, pending: Pending, status: DeviceStatus) -> bool:
-    """After a first install without the service, there is no agent to wait for."""
-    return pending.earlier_identity is None and not device.keys.service and status.running is False
+def require_service_root(root: str) -> None:
+    if not re.fullmatch(r"(?!/home/|/root/|/tmp/|/var/tmp/)(/[\w.-]+)+", root, re.ASCII):
+        raise BadInput(f"The service cannot use --root {root!r}. Give a plain path such as {DEFAULT_ROOT}.")
 
 
-def _trusted_keys(fleet: Fleet) -> list[Path]:
-    """By default a new device trusts the key that signs."""
-    for key in (key for key in fleet.trust if not key.is_file()):
-        raise BadInput(f"{fleet.path}: trust: There is no file {key}.")
-    public = Path(f"{str(fleet.sign).removesuffix('.pub')}.pub")
-    return fleet.trust or ([public] if fleet.sign and public.is_file() else [])
-
-
-def _require_deployable(fleet: Fleet, devices: Sequence[Device]) -> None:
-    if not fleet.output.is_dir():
-        raise BadInput(
-            f"There are no bundles in {fleet.output}. Run `edgethermo fleet` first, or set `output`."
-        )
-    distinct = [(kind.tables[0], key) for kind in every_protocol() for key in kind.host_keys]
-    taken: dict[tuple[str, str, str], Device] = {}
-    for device in devices:
-        if device.keys.libraries and not (fleet.folder / device.keys.libraries).is_dir():
-            raise fleet.error(device.asset, "libraries", f"There is no folder {device.keys.libraries}.")
-        # Gateways with one topic would overwrite each other's alarms.
-        for table, key in distinct:
-            if isinstance(keys := device.site_keys.get(table), dict) and key in keys:
-                other = taken.setdefault((table, key, str(keys[key])), device)
-                if other.gateway != device.gateway:
-                    message = f"Its {table}.{key} is the same as {other.asset.name}'s. Put {{asset}} in it."
-                    raise fleet.error(device.asset, "site", message)
+def surveyed(gateway: Gateway) -> Survey | Unreachable | None:
+    """None if it answers, but its status cannot be read."""
+    try:
+        return gateway.survey()
+    except Unreachable as error:
+        return error
+    except CheckFailed:
+        return None

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from edgethermo.fleet.file import Fleet, read_fleet
+from edgethermo.fleet.gateways.devices import Device
+from edgethermo.fleet.gateways.gateway import Unreachable
 from edgethermo.progress import track
 from edgethermo_runtime.errors import BadInput, CheckFailed
 
@@ -18,11 +20,13 @@ Status = Literal["installed", "current", "collected", "unreachable", "failed", "
 
 
 @dataclass(frozen=True)
-class Visit:
+class Outcome:
     asset: str
     host: str
     status: Status
     message: str
+    missing: int = 0
+    """After a collection: all the asset's messages that are known to have been said, and have not come."""
 
     @property
     def succeeded(self) -> bool:
@@ -30,16 +34,21 @@ class Visit:
 
 
 @dataclass(frozen=True)
-class Visits:
-    outcomes: Sequence[Visit]
+class Outcomes:
+    outcomes: Sequence[Outcome]
+
+    @staticmethod
+    def in_order(groups: Sequence[Sequence[Outcome]], devices: Sequence[Device]) -> "Outcomes":
+        by_name = {outcome.asset: outcome for group in groups for outcome in group}
+        return Outcomes([by_name[device.asset.name] for device in devices])
 
     @property
-    def failures(self) -> list[Visit]:
-        return [visit for visit in self.outcomes if not visit.succeeded]
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if not outcome.succeeded]
 
     @property
     def json(self) -> str:
-        return json.dumps([asdict(visit) | {"succeeded": visit.succeeded} for visit in self.outcomes])
+        return json.dumps([asdict(outcome) | {"succeeded": outcome.succeeded} for outcome in self.outcomes])
 
     def require(self) -> None:
         """Raises CheckFailed unless every asset succeeded."""
@@ -50,16 +59,24 @@ class Visits:
             )
 
     def __str__(self) -> str:
-        width = max((len(visit.asset) for visit in self.outcomes), default=0)
-        return "\n".join(f"{v.asset:{width}}  {v.status:11}  {v.message}" for v in self.outcomes)
+        width = max((len(outcome.asset) for outcome in self.outcomes), default=0)
+        return "\n".join(f"{o.asset:{width}}  {o.status:11}  {o.message}" for o in self.outcomes)
+
+
+def failure(asset: str, host: str, error: Exception) -> Outcome:
+    return Outcome(asset, host, "unreachable" if isinstance(error, Unreachable) else "failed", str(error))
+
+
+def require_jobs(jobs: int) -> None:
+    if jobs < 1:
+        raise BadInput("--jobs must be at least 1.")
 
 
 def open_fleet(
     path: str | Path, ssh_config: str | Path | None, ssh_options: Sequence[str], jobs: int
 ) -> Fleet:
     """The fleet's file, with the caller's options for ssh ahead of its own."""
-    if jobs < 1:
-        raise BadInput("--jobs must be at least 1.")
+    require_jobs(jobs)
     fleet = read_fleet(Path(path))
     config = Path(ssh_config) if ssh_config else fleet.ssh_config
     return replace(fleet, ssh_config=config, ssh_options=(*ssh_options, *fleet.ssh_options))

@@ -105,7 +105,9 @@ class AssetFiles:
         # A file's number moves when the history gains a file.
         described = re.sub(r"input-\d+/", "", json.dumps(settings, sort_keys=True, default=str))
         contents = [digest(self.paths[name]) for name in files]
-        return hashlib.sha256(json.dumps([__version__, described, contents]).encode()).hexdigest()
+        return hashlib.sha256(
+            json.dumps([__version__, self.asset.name, described, contents]).encode()
+        ).hexdigest()
 
     def job(self, task: Literal["build", "examine"] = "build", contested: bool = False) -> Job:
         files = {name: path.read_bytes() for name, path in self.paths.items()}

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from edgethermo.fleet.build.folder import AssetFolder
-from edgethermo.fleet.collect.collected import Collected, Contact
+from edgethermo.fleet.collect import ranges
+from edgethermo.fleet.collect.collected import Collected
+from edgethermo.fleet.collect.contact import Contact
 from edgethermo.fleet.file import Asset, Fleet, read_fleet
-from edgethermo.fleet.gateways.device import DeviceStatus
 from edgethermo.fleet.gateways.ssh import printable
+from edgethermo.fleet.gateways.survey import DeviceStatus
 from edgethermo.fleet.jobs.job import AssetFiles
 from edgethermo.fleet.jobs.workers import Workers, workers_for
 from edgethermo.fleet.review.examination import BUNDLE, METRICS, Examination
@@ -62,6 +64,7 @@ def review(
     """Writes review.html and review.json to the folder `output`. It touches no host."""
     plan, now = read_fleet(Path(fleet)), datetime.now(UTC).replace(microsecond=0)
     plan.check()
+    plan.follow_renames()
     folder = Path(output or plan.folder / f"{plan.path.stem}-review")
     require_replaceable(folder, DOCUMENT)
     pool = workers_for(scheduler, workers, min(MOST_WORKERS, 1 + len(plan.assets) // ASSETS_PER_WORKER))
@@ -100,10 +103,11 @@ def _urgency(entry: dict[str, Any]) -> tuple[list[float], float]:
 def _examine(fleet: Fleet, workers: Workers, asset: Asset) -> Examination:
     """With every key of its entry that needs no other asset."""
     collected, built = Collected(fleet.collected / asset.name), AssetFolder(fleet.output, asset.name)
-    found, contact, record = Examination(), Contact(), built.record()
+    found, contact, record, missing = Examination(), Contact(), built.record(), 0
     model = {BUNDLE: built.bundle, METRICS: built.path / "model/metrics.json"} if record else {}
     try:
         contact = collected.contact()
+        missing = sum(map(ranges.count, contact.missing(collected.have()).values()))
         files = AssetFiles(asset, fleet.folder, collected.files() | model)
         answer = workers.run(files.job("examine"))
         found, unread = answer.examination or found, answer.failure and files.localised(answer.failure)
@@ -114,12 +118,15 @@ def _examine(fleet: Fleet, workers: Workers, asset: Asset) -> Examination:
         "host": asset.placement.host,
         "release": status.release,
         "built_release": record.get("release"),
+        "rolled_back_from": contact.undone if status.rolled_back_from is None else status.rolled_back_from,
         "last_contact": contact.time and contact.time.isoformat(),
         "contact_failure": contact.failure,
         "healthy": contact.status and status.healthy,
         "problems": status.problems,
         "alarms": [alarm.model_dump() for alarm in status.alarms],
-        "life_used": status.life_used,
+        "life_used": status.life_used if status.origin else contact.life_used(is_replay=False),
+        "life_used_short": round(contact.life_short, 3),
+        "missing": missing,
         "unread": unread,
         **dict.fromkeys(("source", "data_until", "ageing_rate")),
         **{key: {} for key in ("in_alarm", "field", "drift")},

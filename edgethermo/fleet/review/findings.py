@@ -82,7 +82,13 @@ def _of_device(entry: Mapping[str, Any], now: datetime) -> Iterator[Finding]:
         yield Finding(20, f"It was last heard {silence.days} days ago.", "Run `edgethermo collect`.")
     elif entry["problems"] and entry["release"] is not None:
         yield Finding(20, " ".join(entry["problems"]), "Read the agent's log on the gateway.")
-    if entry["host"] and entry["built_release"] not in (None, entry["release"]):
+    if short := entry["life_used_short"]:
+        why = f"Its gateway's life used is {short:,.4g} h short of what was collected, as after a restore."
+        yield Finding(22, why, "`edgethermo deploy` mends that.")
+    if entry["rolled_back_from"] is not None and entry["rolled_back_from"] == entry["built_release"]:
+        why = f"Release {entry['built_release']} was rolled back."
+        yield Finding(18, why, "Find the cause in the agent's log, and build a new release.")
+    elif entry["host"] and entry["built_release"] not in (None, entry["release"]):
         yield Finding(
             5, f"Release {entry['built_release']} is not known to be installed.", "Run `edgethermo deploy`."
         )

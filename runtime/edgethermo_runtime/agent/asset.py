@@ -5,7 +5,7 @@ import math
 import time
 from array import array
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,14 +66,22 @@ class Asset:
         """The latest result becomes the present once it is committed."""
         self.entries: list[Entry] = []
         """The messages that wait for the next commit."""
+        self._heard: dict[str, Reading] = {}
+        """A usable reading of each channel since the site was read: the latest, until a tick answers."""
+        self._answered_until, self._unheard, self._has_answered = -math.inf, list[str](), False
 
-    def take_up(self, release: Release, now: Now, name: str | None = None) -> None:
+    def take_up(
+        self, release: Release, now: Now, name: str | None = None, formerly: Sequence[str] = ()
+    ) -> None:
         """Carries on with this release where the last one stopped, or raises and changes nothing.
 
-        Under another `name` than before, it is another asset, with its own life used, alarms and samples.
+        Under another `name` than before, it is another asset, with its own life used, alarms and samples,
+        unless it was `formerly` called as before.
         """
         progress, stored, clock = self.settle(), self.stored, release.clock
-        moved = progress.asset and name != progress.asset and name is not None
+        runs, is_first = progress.runs_so_far(), not self.running
+        renamed = progress.asset in formerly or name in progress.formerly
+        moved = progress.asset and name not in (None, progress.asset) and not renamed
         durable = progress.shelved.get(name or "", []) if moved else progress.durable
         release.carry_over(durable_from_json(durable))
         if moved:
@@ -81,8 +89,13 @@ class Asset:
                 "This is now %r. The life used of %r is kept for its return.", name, progress.asset
             )
             progress.shelved[progress.asset or ""], progress.durable = progress.durable, durable
-            self.latest = Present()
-        progress.asset = name or progress.asset
+            self.latest, progress.formerly = Present(), []
+        earlier, progress.asset = progress.asset, name or progress.asset
+        if earlier and not moved:
+            progress.call(earlier)
+        if is_first or earlier != progress.asset:
+            progress.begin_run(runs, now.wall)
+        self._answered_until, self._has_answered = -math.inf, False
         grid = clock.period_s, clock.phase_s
         state = ClockState.from_json(progress.timekeeping) if progress.timekeeping else ClockState(*grid)
         if state.boot != now.boot:
@@ -100,6 +113,7 @@ class Asset:
                 value.stands = False
         self._warm_up(release)
         self.reread_plan()
+        self.try_out(now)
 
     def prime(self, history: Path) -> int:
         """Warms the model up with past samples, which age nothing and publish nothing. Gives their number.
@@ -123,8 +137,33 @@ class Asset:
         while self.plans.offered:
             self._revise_plan(self.plans.take_offered)
         self.outcomes.update([reading.fault for reading in batch if reading.fault])
+        if not self._has_answered or len(self._heard) < len(self.site.sources):
+            self._hear(batch)
         for sample in self.timekeeper.advance(batch, now):
             self._step(sample, now)
+
+    def try_out(self, now: Now) -> bool:
+        """Steps a release on the latest readings and undoes that, since its first tick may be an hour off.
+
+        Says whether that has changed what `status` shows.
+        """
+        if self._has_answered or now.uptime < self._answered_until:
+            return False
+        release, step, before = self.release, self.progress.step or 0, self._unheard
+        fresh = {
+            name: r.value for name, r in self._heard.items() if now.uptime - r.arrived < self._patience_s
+        }
+        sample, status = Sample(step + 1, release.clock.tick(now.wall), fresh), "invalid"
+        if self.site.replay:
+            sample = next(self.stored.samples.after(step - 1), sample)._replace(step=step + 1)
+        elif now.uptime < self.latest.stale_at:
+            sample = sample._replace(values=next(self.stored.samples.after(step - 1), sample).values | fresh)
+        if sample.values:
+            saved = release.save()
+            status = result_of(release.interface.outputs, release.take(sample, step), "", 0, {}).status
+            release.restore(saved)
+        self._judge(sample.values, status, now)
+        return now.uptime < self._answered_until or self._unheard != before
 
     def reread_plan(self) -> bool:
         """Says whether the plan file has changed."""
@@ -133,13 +172,18 @@ class Asset:
         return changed
 
     def correct_life_used(self, request: dict[str, Any], now: Now) -> None:
+        """A request that is `carried` over from the fleet's records only ever raises it."""
         before, self.progress.correction = self.settle().life_used, request["id"]
+        runs, is_carried = self.progress.runs_so_far(), request.get("carried", False)
+        if is_carried and request["life_used"] <= (before or 0):
+            return
         try:
             self.release.set_life_used(request["life_used"])
         except BadInput as error:
             self.report("life used", str(error))
             return
         self.report("life used", None)
+        self.settle().begin_run(runs, now.wall, is_corrected=not is_carried)
         change = {"life_used": request["life_used"], "before": before, "reason": request["reason"]}
         self._say("life_used", {"time": self.release.clock.stamp(now.wall), **change})
         self.log.warning("Life used is set to %g h, from %g h. The reason: %r.", *change.values())
@@ -168,8 +212,11 @@ class Asset:
             "release": release.number,
             "bundle": release.bundle.identity,
             "backend": release.runner.backend,
-            # A clock that wakes behind the last tick costs up to two periods.
-            "overdue_at": now.uptime + 2 * release.clock.period_s + self.site.late_s + 5,
+            "overdue_at": now.uptime + self._patience_s,
+            "answered_until": self._answered_until,
+            "unheard": self._unheard,
+            # A sender may report only once a period, and a poll answers at once.
+            "awaited_s": release.clock.period_s * any(s.poll_s == 0 for s in self.site.sources.values()),
             "causes": {name: explanation(result, outputs, name) for name, on in result.alarms.items() if on},
         }
 
@@ -188,6 +235,29 @@ class Asset:
     @property
     def _samples_kept(self) -> int:
         return max(self.release.interface.memory, MIN_SAMPLES_KEPT)
+
+    @property
+    def _patience_s(self) -> float:
+        """A clock that wakes behind the last tick costs up to two periods."""
+        return 2 * self.release.clock.period_s + self.site.late_s + 5
+
+    def _hear(self, batch: list[Reading]) -> None:
+        for reading in batch:
+            intake = self.release.intakes[name := reading.source.name]
+            stands = reading.fault == "retained" and intake.standing
+            if (stands or not reading.fault) and not math.isnan(reading.value):
+                self._heard[name] = reading._replace(value=reading.value * intake.scale + intake.offset)
+
+    def _judge(self, measured: Iterable[str], status: str, now: Now) -> bool:
+        """Notes and says whether the release has answered from real readings."""
+        # A sample can hold readings from before a restart, which say nothing of this site's sources.
+        heard = (self.site.sources if self.site.replay else self._heard).keys() & measured
+        channels = self.release.interface.channels
+        self._unheard = [c.name for c in channels if not c.optional and c.name not in heard]
+        is_answer = status in ("good", "extrapolating") if self._unheard else status != "invalid"
+        if is_answer := is_answer and not heard.isdisjoint(self.release.channels):
+            self._answered_until = now.uptime + self._patience_s
+        return is_answer
 
     def _warm_up(self, release: Release) -> None:
         """From the checkpoint if it is of this bundle and back end, and else from the samples alone."""
@@ -234,6 +304,7 @@ class Asset:
         holds_s = 1.5 * release.clock.period_s + self.site.late_s + 1
         age_s = 0 if self.site.replay else now.wall - tick_time
         self.latest = Present(result, tick_time, now.uptime - age_s + holds_s)
+        self._has_answered |= self._judge(sample.values.keys() - sample.rejected, result.status, now)
         self._say_changes(result)
         samples = dict.fromkeys(self.site.sources) | sample.values | dict.fromkeys(sample.rejected)
         self._say("result", result._asdict() | {"samples": samples, "rejected": sample.rejected}, sample[:3])
@@ -257,6 +328,7 @@ class Asset:
     def _say(self, kind: str, body: dict[str, Any], sample: Any = None) -> dict[str, Any]:
         progress = self.progress
         progress.sequence += 1
-        body = {"sequence": progress.sequence} | ({"asset": progress.asset} if progress.asset else {}) | body
+        identity = {"sequence": progress.sequence, "origin": progress.origin, "run": progress.runs[-1][0]}
+        body = identity | ({"asset": progress.asset} if progress.asset else {}) | body
         self.entries.append(Entry(0, self.name, kind, body, sample))
         return body

@@ -1,21 +1,20 @@
 """The agent without its network: it hands readings to the assets, and commits all their ticks at once."""
 
-import logging
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.backlog import Backlog
 from edgethermo_runtime.agent.sampling import Reading
+from edgethermo_runtime.agent.section import DAY_S
 from edgethermo_runtime.agent.site import Site, Source
 from edgethermo_runtime.agent.storage.store import Store
 from edgethermo_runtime.agent.uptime import Now, read_clocks, uptime
-
-log = logging.getLogger(__name__)
+from edgethermo_runtime.version import __version__
 
 INBOX_SIZE = 2000
 LONGEST_WAIT_S = 0.25
@@ -36,10 +35,13 @@ class Hub:
     Nothing is shown before it is committed, so whatever the control room has seen, the device remembers.
     """
 
-    def __init__(self, folder: Path, site: Site) -> None:
-        self.site, self.started = site, uptime()
+    def __init__(
+        self, folder: Path, site: Site, names: Mapping[str, Sequence[str]] = {}, setup: str | None = None
+    ) -> None:
+        """`names` has the other names of any asset, and `setup` is the root's mark for this site."""
+        self.site, self.started, self._setup = site, uptime(), setup
         self.store = store = Store(folder, site.retention, len(site.assets))
-        self._follow_name()
+        store.follow({key: names.get(key, ()) for key in site.assets})
         self.assets = {name: Asset(own, store.assets[name]) for name, own in site.assets.items()}
         self.figures = {
             "damaged_state_files": Figure("State files found damaged.", lambda: len(store.damaged)),
@@ -58,7 +60,8 @@ class Hub:
         self._woken = threading.Event()
         self.wake = self._woken.set
         self._checkpoint_at, self._checkpoint_position = 0.0, store.record.end
-        self._write_latest(read_clocks())
+        self._record_days: float | None = None
+        self.show(read_clocks())
 
     @property
     def running(self) -> list[Asset]:
@@ -121,32 +124,23 @@ class Hub:
         if running := self.running:
             self._commit(running, now)
             self.store.checkpoint({asset.name: asset.release.save() for asset in running})
+            self._record_days = self.store.record.days(sum(DAY_S / a.release.clock.period_s for a in running))
         self._checkpoint_at = now.uptime + self.site.checkpoint_s
         self._checkpoint_position = self.store.record.end
+
+    def show(self, now: Now) -> None:
+        """Brings what `status` reads up to date."""
+        assets = {
+            name: {"problems": self.problems(asset)} | asset.vitals(now)
+            for name, asset in self.assets.items()
+        }
+        own = {"runtime": __version__, "setup": self._setup, "record_days": self._record_days}
+        self.store.write_latest(self.health() | own | {"assets": assets})
 
     def _commit(self, assets: list[Asset], now: Now) -> None:
         for asset in assets:
             asset.settle()
         self.store.commit([entry for asset in assets for entry in asset.entries], [a.name for a in assets])
-        self._write_latest(now)
+        self.show(now)
         for asset in assets:
             asset.present, asset.entries = asset.latest, []
-
-    def _write_latest(self, now: Now) -> None:
-        assets = {
-            name: {"problems": self.problems(asset)} | asset.vitals(now)
-            for name, asset in self.assets.items()
-        }
-        self.store.write_latest(self.health() | {"assets": assets})
-
-    def _follow_name(self) -> None:
-        """When a root of one asset becomes a root of many, that asset keeps its state."""
-        stored = self.store.assets
-        if "" not in self.site.assets and (alone := stored.get("")) and alone.progress.bundle:
-            if (name := alone.progress.asset) in self.site.assets and name not in stored:
-                stored[name] = stored.pop("")
-            elif not any(name in stored for name in self.site.assets):
-                log.warning(
-                    "The state of this root's one asset has no name, so no asset of the site takes it."
-                )
-                log.warning("Its life used is %s h. Set that with `life-used`.", alone.progress.life_used)

@@ -45,11 +45,14 @@ class Address(NamedTuple):
         return BadInput(f"Cannot listen on {self} ({error}). Check {table}.host and {table}.port.")
 
 
-def read_toml(path: Path, place: Path | None = None, host: str | None = None) -> "Section":
+def read_toml(
+    path: Path, place: Path | None = None, host: str | None = None, content: bytes | None = None
+) -> "Section":
     try:
-        if path.stat().st_size > MAX_BYTES:
+        if (path.stat().st_size if content is None else len(content)) > MAX_BYTES:
             raise BadInput(f"{path} is over 1 MiB, which is too large for a site file.")
-        text = path.read_text("utf-8-sig").replace(HOST_FIELD, host or socket.gethostname())
+        text = path.read_text("utf-8-sig") if content is None else content.decode("utf-8-sig")
+        text = text.replace(HOST_FIELD, host or socket.gethostname())
         # The parser's work grows with the square of a key's depth.
         if re.search(r"""(?m)^[\[ \t]*([^.=#\n]{0,200}\.){50}""", text):
             raise RecursionError

@@ -4,20 +4,24 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
+import time
 from contextlib import ExitStack, closing, suppress
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
 from edgethermo_runtime.agent.protocols import parse_site
 from edgethermo_runtime.agent.section import Section, read_toml
+from edgethermo_runtime.agent.status import names_of
 from edgethermo_runtime.agent.updater import Updater
 from edgethermo_runtime.agent.uptime import Now, read_clocks
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
 from edgethermo_runtime.interface import Interface
-from edgethermo_runtime.root import Root, libraries
+from edgethermo_runtime.root import LAUNCHER, Root, change, libraries
 
 log = logging.getLogger(__name__)
 
@@ -47,23 +51,68 @@ class Signals:
         self.crash, self.stop = crash.exc_value, True
 
 
+class Deployed(NamedTuple):
+    """What a deployment can change under a running agent, besides its releases."""
+
+    mark: str | None
+    code: object
+
+    @staticmethod
+    def at(folder: Path) -> "Deployed":
+        return Deployed(
+            change.mark(folder), (change.read(folder, folder / LAUNCHER), libraries.installed(folder))
+        )
+
+
+class Setup(NamedTuple):
+    """A site file as it was read, and the root's mark at that time."""
+
+    keys: Section
+    mark: str | None
+
+
 def serve(folder: Path, site_file: Path) -> None:
-    """Runs the installed releases until SIGTERM or SIGINT, and rereads the site at SIGHUP. Logs to stderr."""
+    """Runs the installed releases until SIGTERM or SIGINT. Logs to stderr.
+
+    It rereads the site at SIGHUP, and after a deployment that changes it. For new code it starts over.
+    """
     logging.basicConfig(format="%(message)s", level=logging.INFO)
-    signals = Signals()
-    libraries.use(folder)
-    site, earlier = read_toml(site_file), None
+    signals, code, earlier = Signals(), Deployed.at(folder).code, None
     while not signals.stop:
+        if (seen := Deployed.at(folder)).code != code and Path(sys.argv[0]).parent == folder / "runtime":
+            log.info("Starting again with the new code.")
+            os.execv(folder / LAUNCHER, [LAUNCHER, "serve", str(site_file)])
+        libraries.use(folder)
         try:
-            site, earlier = Service(folder, site, signals).run(), site
+            earlier = _serve_site(folder, site_file, seen, signals, earlier)
         except BadInput as error:
-            if earlier is None:
+            if Deployed.at(folder) != seen:
+                continue
+            if not change.is_on_trial(folder) or "NOTIFY_SOCKET" in os.environ:
                 raise
-            log.error("%s The site stays as it was.", error)
-            site, earlier = earlier, None
+            # Without a supervisor, nobody would start it again once the deployment has been undone.
+            log.error("%s Waiting for the deployment to be undone.", error)
+            while change.is_on_trial(folder) and Deployed.at(folder) == seen and not signals.stop:
+                time.sleep(0.2)
     if signals.crash:
         raise CheckFailed(f"A connection's thread failed ({signals.crash!r}). Start the agent again.")
     log.info("Stopped.")
+
+
+def _serve_site(
+    folder: Path, site_file: Path, seen: Deployed, signals: Signals, earlier: Setup | None
+) -> Setup:
+    """Gives the site that ran: the `earlier` one, if the file's cannot."""
+    try:
+        content = change.read(folder, site_file) if change.is_changing(folder) else None
+        setup = Setup(read_toml(site_file, content=content), seen.mark)
+        Service(folder, setup, seen, signals).run()
+    except BadInput as error:
+        if earlier is None or Deployed.at(folder) != seen:
+            raise
+        log.error("%s The site stays as it was.", error)
+        Service(folder, setup := earlier, seen, signals).run(f"{error} The site stays as it was.")
+    return setup
 
 
 def notify(state: str) -> None:
@@ -76,15 +125,18 @@ def notify(state: str) -> None:
 class Service:
     """The agent under one version of the site file."""
 
-    def __init__(self, folder: Path, keys: Section, signals: Signals) -> None:
-        self._folder, self._keys, self._signals = folder, keys, signals
-        site, self._protocols = parse_site(keys)
+    def __init__(self, folder: Path, setup: Setup, seen: Deployed, signals: Signals) -> None:
+        self._folder, self._keys, self._seen, self._signals = folder, setup.keys, seen, signals
+        self._is_over = False
+        site, self._protocols = parse_site(setup.keys)
         for protocol in self._protocols:
             protocol.require_libraries()
         # A replay of old readings must not touch the life used and the alarms of the real equipment.
         state = Root(folder).state / ("replay" if site.replay else "")
         try:
-            self._hub = hub = Hub(state, site)
+            self._hub = hub = Hub(
+                state, site, {key: names_of(Root(folder, key)) for key in site.assets}, setup.mark
+            )
         except OSError as error:
             raise BadInput(f"Cannot open the agent's state in {state} ({error}).") from error
         self._updaters = [
@@ -96,32 +148,37 @@ class Service:
             "Releases that could not start.", lambda: sum(updater.rollbacks for updater in self._updaters)
         )
 
-    def run(self) -> Section:
-        """Until the agent is stopped, or the site file has been reread. Gives the site to go on with."""
-        hub, signals, site = self._hub, self._signals, self._keys
+    def run(self, refusal: str | None = None) -> None:
+        """Until the agent is stopped, or has another site file or other code to go on with."""
+        hub, signals = self._hub, self._signals
+        for asset in hub.assets.values() if refusal else ():
+            asset.problems["site"] = str(refusal)
         with closing(hub.store):
             self._start()
             with ExitStack() as connections:
                 for protocol in self._protocols:
                     protocol.connect(hub, connections)
                 notify("READY=1")
-                while not signals.stop and site is self._keys:
+                while not (signals.stop or self._is_over):
                     batch, now = hub.collect()
                     ticked = hub.advance(batch, now)
                     for protocol in self._protocols:
                         protocol.publish(ticked, now)
                     self._look_around(now)
                     if signals.reread:
-                        site = self._reread()
+                        self._is_over |= self._reread()
                 hub.advance(*hub.collect())
             hub.checkpoint(read_clocks())
-        return site
 
     def _start(self) -> None:
         """Waits for the first release. The other assets join as theirs are loaded."""
         for updater in self._updaters:
             updater.look()
-        while any(u.loading for u in self._updaters) and not self._hub.running and not self._signals.stop:
+        while (
+            any(u.loading for u in self._updaters)
+            and not self._hub.running
+            and not (self._signals.stop or self._is_over)
+        ):
             self._look_around(self._hub.collect()[1])
 
     def _admit(self, asset: Asset, interface: Interface) -> None:
@@ -132,11 +189,18 @@ class Service:
         # The signal that stops the agent reaches a release's test too, through no fault of the release.
         if self._signals.stop:
             return
-        changed = [updater.asset for updater in self._updaters if updater.loading and updater.finish()]
+        loaded = [updater for updater in self._updaters if updater.loading and updater.loading.result.done()]
+        # A release that came with another site file must not be judged by this one.
+        if (loaded or now.uptime >= self._look_at) and Deployed.at(self._folder) != self._seen:
+            self._is_over = True
+            return
+        changed = [updater.asset for updater in loaded if updater.finish()]
         if now.uptime >= self._look_at:
             self._look_at = now.uptime + 1
             turns = islice(self._turns, min(len(self._updaters), LOOKS_A_SECOND))
             changed += [updater.asset for updater in turns if updater.look()]
+            if [asset for asset in self._hub.running if asset.try_out(now)]:
+                self._hub.show(now)
             self._warn()
             # Only this loop steps, and it has just stepped every tick that was over.
             notify("WATCHDOG=1")
@@ -150,7 +214,8 @@ class Service:
                 self._warn_at[kind] = 10 * count
                 log.warning(LOSSES[kind], count)
 
-    def _reread(self) -> Section:
+    def _reread(self) -> bool:
+        """Says whether the site file is fit to go on with."""
         self._signals.reread = False
         try:
             site, protocols = parse_site(keys := read_toml(self._keys.path))
@@ -161,6 +226,6 @@ class Service:
                     site.assets[asset.name].timing_of(asset.release.interface)
         except EdgethermoError as error:
             log.error("%s The site stays as it was.", error)
-            return self._keys
+            return False
         log.info("Read %s again.", keys.path)
-        return keys
+        return True

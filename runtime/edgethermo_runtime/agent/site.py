@@ -106,6 +106,11 @@ class Retention(NamedTuple):
     days: float = 400
     bytes: int = 1000 << 20
 
+    @staticmethod
+    def usual(assets: int) -> "Retention":
+        """Room for all the days at a period of a minute."""
+        return Retention(bytes=max(1000, 25 * assets) << 20)
+
 
 @dataclass(frozen=True)
 class Site:

@@ -1,28 +1,29 @@
 """What another process can learn from the agent, and ask of it, while it runs or not."""
 
 import fcntl
-import gzip
-import json
+import hashlib
 import math
 import os
-import socket
 import time
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from edgethermo_runtime import disk
+from edgethermo_runtime.agent.processes import agents_in
 from edgethermo_runtime.agent.results import Present
-from edgethermo_runtime.agent.storage.progress import Progress
-from edgethermo_runtime.agent.storage.record import EVENTS, Record, decode, encode
-from edgethermo_runtime.agent.storage.store import LATEST, RECORD, lock
+from edgethermo_runtime.agent.storage.members import encode, first_head
+from edgethermo_runtime.agent.storage.progress import Progress, keys_for, origins_by_name
+from edgethermo_runtime.agent.storage.record import Record
+from edgethermo_runtime.agent.storage.store import LATEST, RECORD, every_run, lock
 from edgethermo_runtime.agent.uptime import read_clocks
-from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.root import Root
+from edgethermo_runtime.errors import BadInput, EdgethermoError
+from edgethermo_runtime.root import Root, change
 from edgethermo_runtime.stepping.stream import LIFE_USED, MAX_LIFE_USED_H
+from edgethermo_runtime.version import __version__
 
 PATIENCE_S = 15
+REQUEST_VERSION = 2
 
 
 class Status:
@@ -38,34 +39,41 @@ class Status:
             self.running = descriptor is None
             # The agent may be writing it just now.
             for _ in range(10 if self.running else 1):
-                if latest := next(decode(state / LATEST), None):
+                if latest := first_head(state / LATEST):
                     self._latest = latest
                     break
                 time.sleep(0.01)
+            if not self.running and (state / "journal.sqlite").exists():
+                self.running = any(agents_in(state))
         except PermissionError:
             self.running = None
         except FileNotFoundError:
             pass
+        self._state, self._health = state, self._latest.get("health", {})
+        self._kept = {key: Progress(**progress) for key, progress in self._latest.get("assets", {}).items()}
+        if not self.running:
+            self._catch_up()
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether an agent of version 0.2 or before runs."""
+        return bool(self.running) and "runtime" not in self._health
 
     def progress(self, root: Root) -> Progress:
-        return Progress(**self._latest.get("assets", {}).get(root.asset, {}))
+        key: str | None = root.asset
+        if not self.running:
+            key = keys_for({root.asset: names_of(root)}, self._kept).get(root.asset)
+        return self._kept[key] if key in self._kept else Progress()
 
     def of(self, root: Root) -> dict[str, Any]:
         """The installed release, and the agent's work on it. docs/gateway.md lists the keys."""
-        facts, now, progress = root.status(), read_clocks(), self.progress(root)
-        health = self._latest.get("health", {})
+        facts, now, progress, health = root.status(), read_clocks(), self.progress(root), self._health
         vitals = health.get("assets", {}).get(root.asset, {})
         live = vitals if self.running else {}
-        on_time = now.uptime < live.get("overdue_at", -math.inf)
         result = Present.from_json(progress.present).at(now.uptime if live else math.inf)
-        problems = {
-            None: [f"This user may not read {root.state}."],
-            False: ["The agent is not running."],
-            True: live.get("problems", [])
-            + ["Its ticks have stopped."] * bool(live.get("release") and not on_time),
-        }
+        trouble = self._trouble(root, live, now.uptime)
         return facts | {
-            "healthy": on_time and live["bundle"] == facts.get("identity"),
+            "healthy": not trouble and live.get("bundle", "") == facts.get("identity"),
             "running": self.running,
             "running_release": live.get("release"),
             "running_backend": live.get("backend"),
@@ -84,9 +92,100 @@ class Status:
             "life_used": progress.life_used,
             "sequence": progress.sequence,
             "origin": progress.origin if progress.bundle else None,
-            "problems": problems[self.running],
-            **{key: health.get(key) for key in ("damaged", "shed", "unsaved")},
+            "problems": [*live.get("problems", []), *filter(None, [trouble])],
+            **{key: health.get(key) for key in ("damaged", "shed", "unsaved", "record_days")},
         }
+
+    def of_each(self, root: Root) -> dict[str, dict[str, Any]]:
+        """By key. One asset's fault hides no other."""
+        assets = {}
+        for each in root.assets():
+            try:
+                assets[each.asset] = self.of(each)
+            except EdgethermoError as error:
+                assets[each.asset] = {"asset": each.asset or None, "healthy": False, "problems": [str(error)]}
+        return assets
+
+    def survey(self, root: Root) -> dict[str, Any]:
+        """All that `edgethermo deploy` and `collect` ask of a gateway."""
+        site, runs = (
+            change.read(root.folder, root.folder / "site.toml"),
+            every_run(self._state, self._kept.values()),
+        )
+        assets, vitals = self.of_each(root), self._health.get("assets", {})
+        for key, facts in assets.items():
+            facts["awaited_s"] = vitals.get(key, {}).get("awaited_s", 0)
+        names = {self.progress(each).origin: assets[each.asset].get("asset") for each in root.assets()}
+        return {
+            "runtime": __version__,
+            "time": max(0, round(time.time())),
+            "site": None if site is None else hashlib.sha256(site).hexdigest(),
+            "is_on_trial": change.is_on_trial(root.folder),
+            "is_replay": self._state != root.state,
+            "unsaved": self._health.get("unsaved", 0) if self.running else 0,
+            "assets": assets,
+            "lineages": [
+                {
+                    "origin": progress.origin,
+                    "asset": progress.asset or key or names.get(progress.origin),
+                    "formerly": progress.formerly,
+                    "runs": [run._asdict() for run in runs[progress.origin]],
+                }
+                for key, progress in self._kept.items()
+                if progress.bundle
+            ],
+        }
+
+    def record(self) -> Record:
+        # A folder that this user may not read must not pass for an empty one.
+        with suppress(FileNotFoundError):
+            os.listdir(self._state / RECORD)
+        record = Record(self._state / RECORD)
+        record.origins = origins_by_name(self._kept)
+        record.keys = {progress.origin: key for key, progress in self._kept.items()}
+        return record
+
+    def _catch_up(self) -> None:
+        """`latest` is not synced, so after a power cut the record may be ahead of it."""
+        with suppress(OSError):
+            record = Record(self._state / RECORD)
+            for commit in (commit for first in record.firsts[-1:] for commit in record.commits_in(first)):
+                if commit.head["end"] > self._latest.get("end", 0):
+                    self._kept |= {
+                        key: Progress(**progress) for key, progress in commit.head["assets"].items()
+                    }
+
+    def _trouble(self, root: Root, live: dict[str, Any], uptime: float) -> str | None:
+        if not self.running:
+            return (
+                f"This user may not read {root.state}."
+                if self.running is None
+                else "The agent is not running."
+            )
+        if self.is_outdated:
+            return "The agent is of an earlier version. Restart it."
+        if self._health["setup"] != change.mark(root.folder):
+            return "The agent has not taken up the deployed site file."
+        if "release" not in live:
+            return None
+        if uptime >= live["overdue_at"]:
+            return "Its ticks have stopped."
+        if uptime >= live["answered_until"]:
+            why = (
+                f"no reading of {', '.join(live['unheard'])} has come"
+                if live["unheard"]
+                else "it refuses them"
+            )
+            return f"The release gives no answers from real readings: {why}."
+        return None
+
+
+def names_of(root: Root) -> list[str]:
+    """Those that an asset's state may be kept under."""
+    with suppress(EdgethermoError, OSError):
+        slots = root.slots()
+        return [*filter(None, [slots.current and slots.current.asset]), *slots.formerly]
+    return []
 
 
 def set_life_used(root: Root, hours: float, reason: str | None) -> bool:
@@ -96,52 +195,28 @@ def set_life_used(root: Root, hours: float, reason: str | None) -> bool:
     bundle = root.open_current()
     if LIFE_USED not in bundle.manifest.state.durable:
         raise BadInput(f"Release {bundle.manifest.release} counts no life used. Train it with a nameplate.")
-    request = {"id": os.urandom(8).hex(), "life_used": hours, "reason": reason and reason[:1000]}
-    disk.make_folder(root.state)
-    disk.write_durably(root.correction, encode(request))
+    request = _ask(root, {"life_used": hours, "reason": reason and reason[:1000]})
     deadline = time.monotonic() + PATIENCE_S
     while (status := Status(root.state)).running and time.monotonic() < deadline:
-        if status.progress(root).correction == request["id"]:
+        if status.progress(root).correction == request:
             return True
         time.sleep(0.1)
     return False
 
 
-def record_lines(record: Record, after: Mapping[str, int]) -> Iterator[bytes]:
-    """A line of JSON for each message of these assets that comes after its sequence number."""
-    start, origins = EVENTS, dict[str, str]()
-    # A file's first commit has every asset's progress.
-    for first in reversed(record.firsts):
-        head = next(decode(record.path(first)), None)
-        known = head["assets"] if head else {}
-        if known and all(known.get(name, {}).get("sequence", 0) <= last for name, last in after.items()):
-            start = first
-            break
-    for first in record.firsts[-1:]:
-        # The agent may not have synced its last commit yet, and what is passed on must outlast a power cut.
-        with suppress(OSError), record.path(first).open("rb") as file:
-            os.fsync(file.fileno())
-    for commit in record.commits(record.firsts[-1] if record.firsts else 0):
-        origins |= {name: progress["origin"] for name, progress in commit["assets"].items()}
-    for entry in record.entries(start):
-        if entry.body["sequence"] > after.get(entry.asset, math.inf):
-            line = {"kind": entry.kind, "asset": entry.asset or None, "origin": origins.get(entry.asset)}
-            yield json.dumps(line | entry.body, separators=(",", ":")).encode() + b"\n"
+def carry_life_used(root: Root, hours: float) -> bool:
+    """Asks the agent to go on from the fleet's figure, unless a person's waits or the release counts none."""
+    waiting = first_head(root.correction)
+    if (
+        waiting and not waiting.get("carried")
+    ) or LIFE_USED not in root.open_current().manifest.state.durable:
+        return False
+    _ask(root, {"life_used": hours, "reason": "Carried on from the fleet's records.", "carried": True})
+    return True
 
 
-def open_record(state: Path) -> Record:
-    # A folder that this user may not read must not pass for an empty one.
-    with suppress(FileNotFoundError):
-        os.listdir(state / RECORD)
-    return Record(state / RECORD)
-
-
-def copy_record(lines: Iterator[bytes], folder: Path) -> Path:
-    """Into one new file, which appears whole or not at all."""
-    disk.make_folder(folder)
-    path = folder / f"{socket.gethostname()}-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(2).hex()}.jsonl.gz"
-    with disk.draft(folder, "record") as file:
-        with gzip.GzipFile("", "wb", 6, file) as packed:
-            packed.writelines(lines)
-        disk.commit(file, path)
-    return path
+def _ask(root: Root, request: dict[str, Any]) -> str:
+    name = os.urandom(8).hex()
+    disk.make_folder(root.state)
+    disk.write_durably(root.correction, encode({"format_version": REQUEST_VERSION, "id": name, **request}))
+    return name

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.release import Release
-from edgethermo_runtime.agent.storage.record import decode
+from edgethermo_runtime.agent.storage.members import first_head
 from edgethermo_runtime.agent.uptime import read_clocks
 from edgethermo_runtime.bundle.machine import require_fit
 from edgethermo_runtime.bundle.manifest import SHARED_LIBRARY
@@ -78,6 +78,8 @@ class Updater:
             self._take_up(slots, slot, result.result())
             if slot != slots.current:
                 self._roll_back(slots)
+            if not self.asset.site.replay:
+                self._obey()
         except (EdgethermoError, OSError) as error:
             # A sound release that misfits the site, and is no newcomer here, points at the site file.
             blame_site = isinstance(error, Misfit) and self.asset.progress.bundle in ("", error.args[1])
@@ -123,7 +125,7 @@ class Updater:
             self._admit(asset, release.interface)
         except BadInput as error:
             raise Misfit(error, release.bundle.identity) from None
-        asset.take_up(release, read_clocks(), slot.asset)
+        asset.take_up(release, read_clocks(), slot.asset, slots.formerly)
         self._running, self.failure = slot, None
         if slot == slots.current:
             asset.report("release", None)
@@ -164,7 +166,7 @@ class Updater:
             self._remove(root.history)
             changed = True
         if root.correction not in self._undeletable and root.correction.exists():
-            request = next(decode(root.correction), None)
+            request = first_head(root.correction)
             if request is None:
                 asset.report("life used", f"{root.correction} is damaged. Set life used again.")
             # It is removed at the next look, once the change has been committed.

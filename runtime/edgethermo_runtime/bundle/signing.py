@@ -16,23 +16,34 @@ NAMESPACE = "edgethermo"
 
 
 def sign(bundle: bytes, key: Path) -> bytes:
-    """The bundle signed with an OpenSSH private key, or with the public half of one that ssh-agent holds."""
-    if not key.is_file():
-        raise BadInput(f"There is no key file {key}. `ssh-keygen -t ed25519 -f {key}` makes one.")
+    """The bundle with the signature of its manifest."""
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    signed = _ssh_keygen("sign", "-n", NAMESPACE, "-f", key, message=members[MANIFEST])
+    return write_archive(members | {SIGNATURE: signature_of(members[MANIFEST], key)})
+
+
+def signature_of(message: bytes, key: Path) -> bytes:
+    """By an OpenSSH private key, or by the public half of one that ssh-agent holds."""
+    if not key.is_file():
+        raise BadInput(f"There is no key file {key}. `ssh-keygen -t ed25519 -f {key}` makes one.")
+    signed = _ssh_keygen("sign", "-n", NAMESPACE, "-f", key, message=message)
     if signed.returncode:
         raise BadInput(f"Cannot sign with {key} ({_complaint(signed)}). Give an OpenSSH private key.")
-    return write_archive(members | {SIGNATURE: signed.stdout})
+    return signed.stdout
 
 
 def require_trusted(bundle: Bundle, allowed_signers: Path, described: str | None = None) -> str:
     """The principal in `allowed_signers` who signed the bundle. Raises CheckFailed if there is none."""
     if bundle.signature is None:
         raise CheckFailed(f"{bundle.label} has no signature. Export it with --sign KEY.")
+    return signer_of(bundle.manifest_bytes, bundle.signature, allowed_signers, bundle.label, described)
+
+
+def signer_of(
+    message: bytes, signed: bytes, allowed_signers: Path, label: str, described: str | None = None
+) -> str:
     with tempfile.NamedTemporaryFile() as signature:
-        signature.write(bundle.signature)
+        signature.write(signed)
         signature.flush()
         files = ("-f", allowed_signers, "-s", signature.name)
         search = _ssh_keygen("find-principals", *files)
@@ -42,23 +53,21 @@ def require_trusted(bundle: Bundle, allowed_signers: Path, described: str | None
                 f"crashed ({signal.strsignal(-search.returncode)})" if search.returncode < 0 else "is too old"
             )
             raise BadInput(
-                f"Cannot check the signature of {bundle.label}: this machine's ssh-keygen {fault}. "
+                f"Cannot check the signature of {label}: this machine's ssh-keygen {fault}. "
                 "Install OpenSSH 8.2 or later, but not 8.7, whose find-principals crashes."
             )
         if not principals:
             raise CheckFailed(
-                f"The signature of {bundle.label} is by an unknown key, which is not in "
+                f"The signature of {label} is by an unknown key, which is not in "
                 f"{described or allowed_signers}. Sign it with a trusted key, or add the signer's there."
             )
         for principal in principals:
-            verdict = _ssh_keygen(
-                "verify", "-n", NAMESPACE, "-I", principal, *files, message=bundle.manifest_bytes
-            )
+            verdict = _ssh_keygen("verify", "-n", NAMESPACE, "-I", principal, *files, message=message)
             if verdict.returncode == 0:
                 return principal
     raise CheckFailed(
-        f"The signature of {bundle.label} is not valid ({_complaint(verdict)}). "
-        "The bundle may have been altered: export and sign it again."
+        f"The signature of {label} is not valid ({_complaint(verdict)}). "
+        "It may have been altered: make and sign it again."
     )
 
 

@@ -1,96 +1,184 @@
-"""Sets a device up from the folder that `edgethermo deploy` makes: trust, release, runtime, site, service."""
+"""Sets a device up from the folder that `deploy` makes: trust, releases, runtime, site, service."""
 
-import hashlib
-import importlib.util
-import io
-import marshal
 import os
-import shlex
-import shutil
+import re
 import subprocess
 import sys
+import tempfile
 import zipfile
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from edgethermo_runtime import DEFAULT_ROOT
-from edgethermo_runtime.agent.protocols import parse_site
-from edgethermo_runtime.agent.section import read_toml
+from edgethermo_runtime.agent.status import carry_life_used
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.signing import require_trusted
-from edgethermo_runtime.disk import make_folder, write_durably
-from edgethermo_runtime.errors import BadInput, CheckFailed, unknown
-from edgethermo_runtime.root import MANY, Root, libraries
-
-# An installer has the first two, and any of the rest.
-BUNDLE, RUNTIME = "bundle.etb", "edgethermo-device.pyz"
-SIGNERS, HISTORY, SITE, UNIT = "allowed_signers", "prime.csv", "site.toml", "edgethermo.service"
-
-LAUNCHER = "edgethermo-device"
-USER = "edgethermo"
-UNITS = Path("/etc/systemd/system")
+from edgethermo_runtime.disk import make_folder, update_durably, write_durably
+from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
+from edgethermo_runtime.install import handover, placement, runtime, systemd
+from edgethermo_runtime.install.contents import RUNTIME, SIGNERS, SITE, UNIT, Contents, copy_checked
+from edgethermo_runtime.install.placement import Place
+from edgethermo_runtime.root import LAUNCHER, Root, change, libraries
+from edgethermo_runtime.version import __version__
 
 
-def set_up(
-    source: Path,
-    folder: Path,
-    allow_downgrade: bool = False,
-    units: Path = UNITS,
-    asset: str | None = None,
-    allow_other_asset: bool = False,
-) -> list[str]:
-    """Gives a sentence for each thing done. If the bundle or the site is refused, what ran before runs on."""
-    folder = folder.absolute()
-    bundle, service = Bundle(source / BUNDLE, label=BUNDLE), (source / UNIT).exists()
-    with libraries.offered(source, folder) as new_libraries:
-        name = _checked_asset(source, folder, bundle, asset, service)
-        report = _trust(source / SIGNERS, folder, bundle)
-        root = Root(folder, name) if name else Root(folder).place_for(bundle, asset)
-        slot, notice = root.install(source / BUNDLE, allow_downgrade, BUNDLE, allow_other_asset)
-    report += filter(None, [f"Installed release {slot.release}, signed by {slot.signer}.", notice])
-    make_folder(root.state)
-    if (source / HISTORY).exists():
-        write_durably(root.history, (source / HISTORY).read_bytes())
-    changed = _place_runtime((source / RUNTIME).read_bytes(), folder) | bool(new_libraries)
-    if (source / SITE).exists():
-        changed |= _update(folder / SITE, (source / SITE).read_bytes())
-    if service:
-        changed |= _add_service((source / UNIT).read_text(encoding="utf-8"), root, units)
-        _system("systemctl", "restart" if changed else "start", UNIT)
-        report.append("The service is enabled and started.")
-    elif changed and _runs_as_service(folder, units):
-        _system("systemctl", "try-restart", UNIT)
+class Choices(NamedTuple):
+    allow_downgrade: bool = False
+    allow_other_asset: bool = False
+    asset: str | None = None
+    formerly: Sequence[str] = ()
+    on_trial: bool = False
+    """Whether the change can be undone afterwards."""
+
+    @property
+    def options(self) -> list[str]:
+        """For `edgethermo-device set-up`."""
+        given = {f"--{name.replace('_', '-')}": value for name, value in self._asdict().items() if value}
+        names = [f"--formerly={name}" for name in given.pop("--formerly", ())]
+        return [option if value is True else f"{option}={value}" for option, value in given.items()] + names
+
+
+USUAL = Choices()
+
+
+def set_up(source: Path, folder: Path, choices: Choices = USUAL, units: Path = systemd.UNITS) -> list[str]:
+    """Gives a sentence for each thing done. If a bundle or the site is refused, what ran before runs on."""
+    folder, is_trusting = folder.absolute(), (folder / SIGNERS).exists()
+    with tempfile.TemporaryDirectory() as name:
+        contents, is_signed = copy_checked(
+            source, copy := Path(name), folder / SIGNERS if is_trusting else None
+        )
+        is_other_runtime = not runtime.path_for((copy / RUNTIME).read_bytes(), folder).exists()
+        # The runtime that came with the folder can vouch for nothing.
+        if is_trusting and not Path(__file__).resolve().is_relative_to((source / RUNTIME).resolve()):
+            is_new_code = is_other_runtime or libraries.unknown(copy, folder)
+            if is_new_code and not is_signed and _is_installed(Root(folder)):
+                raise CheckFailed(
+                    "The installer brings code that is not on this device, and has no signature. Make it "
+                    "with `deploy --sign KEY`, or `install` only its bundle."
+                )
+            if is_other_runtime and _numbers(contents.runtime) < _numbers(__version__):
+                raise CheckFailed(
+                    f"The installer is of version {contents.runtime}, and this runtime is newer."
+                )
+            if is_other_runtime and is_signed:
+                return _set_up_by_its_runtime(copy, folder, choices)
+            if not is_signed:
+                # Nor does an unsigned list get to rename an asset or to age it.
+                plain = [offer._replace(asset=None, formerly=(), life_used=None) for offer in contents.offers]
+                contents = contents._replace(offers=plain)
+        return _set_up(copy, contents, folder, choices, units)
+
+
+def _set_up_by_its_runtime(source: Path, folder: Path, choices: Choices) -> list[str]:
+    """Only that runtime is sure to read its bundles and its site file."""
+    command = [sys.executable, "-I", str(source / RUNTIME), f"--root={folder}", "set-up", str(source)]
+    done = subprocess.run([*command, *choices.options], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise (BadInput if done.returncode == 2 else CheckFailed)(done.stderr.strip().removeprefix("Error: "))
+    return done.stdout.splitlines()
+
+
+def _set_up(source: Path, contents: Contents, folder: Path, choices: Choices, units: Path) -> list[str]:
+    offers = [
+        offer._replace(asset=choices.asset or offer.asset, formerly=[*offer.formerly, *choices.formerly])
+        for offer in contents.offers
+    ]
+    bundles = [Bundle(source / offer.bundle, offer.bundle) for offer in offers]
+    with libraries.offered(source, folder, contents.oldest_python) as new_libraries:
+        if (site := placement.checked_site(source, folder)) is None and contents.service:
+            raise BadInput(f"The service needs {folder / SITE}. Deploy with --site FILE.")
+        keys = [
+            placement.key_of(*each, site, change.has_many(folder))
+            for each in zip(offers, bundles, strict=True)
+        ]
+        if len(set(keys)) < len(keys):
+            raise BadInput(f"A gateway of many assets needs a {SITE} with an [assets.NAME] table for each.")
+        report, root = _trust(source / SIGNERS, folder, bundles), Root(folder)
+        for bundle in bundles:
+            require_trusted(bundle, root.allowed_signers)
+    with root.locked():
+        root.keep()
+        had_release = any(each.slots().current for each in root.assets())
+        places = placement.places(
+            root, dict(zip(keys, offers, strict=True)), source, site, choices.allow_other_asset
+        )
+        is_changed = _change(root, places, source, choices, units, bool(new_libraries), report)
+        try:
+            report += _start(root, places, source, contents.service, is_changed, units)
+        except EdgethermoError as error:
+            if not had_release:
+                root.keep()
+                raise type(error)(f"The release is installed. {error}") from error
+            root.undo()
+            raise type(error)(f"{error} The releases and the site file are as they were.") from error
+        if not choices.on_trial:
+            root.keep()
     return report
 
 
-def _checked_asset(source: Path, folder: Path, bundle: Bundle, asset: str | None, service: bool) -> str:
-    """The bundle's asset in a site of many. The site file, new or old, must be able to feed the model."""
-    if (source / SITE).exists():
-        # It is read as if it were in place, since it names certificates by paths from there.
-        keys = read_toml(source / SITE, folder / SITE)
-    elif (folder / SITE).exists():
-        keys = read_toml(folder / SITE)
-    elif service:
-        raise BadInput(f"The service needs {folder / SITE}. Deploy with --site FILE.")
-    else:
-        return ""
-    site, protocols = parse_site(keys)
-    for protocol in protocols:
-        protocol.require_libraries()
-    name = "" if "" in site.assets else asset or bundle.manifest.asset
-    if name is None:
-        raise BadInput(
-            f"{SITE} has many assets, and the bundle names none. Export or deploy it with --asset."
-        )
-    if name not in site.assets:
-        raise BadInput(f"{SITE}: {unknown('asset', name, site.assets)}")
-    if not name and (folder / MANY).is_dir():
-        raise BadInput(f"{folder} holds many assets, and {SITE} has no [assets.NAME] table.")
-    site.assets[name].timing_of(bundle.manifest.interface)
-    return name
+def _change(
+    root: Root,
+    places: Sequence[Place],
+    source: Path,
+    choices: Choices,
+    units: Path,
+    is_changed: bool,
+    report: list[str],
+) -> bool:
+    """Says whether the agent has to start again."""
+    folder = root.folder
+    indexes = [each.index for place in places for each in (place.root, place.earlier)]
+    with root.changing([folder / SITE, folder / change.MARK, *indexes]):
+        staged = []
+        for own, earlier, offer in places:
+            slots = own.take_over(earlier, offer.formerly if offer else ())
+            if offer:
+                allowed = choices.allow_downgrade, choices.allow_other_asset
+                slots, notice = own.stage(source / offer.bundle, slots, offer.bundle, *allowed, offer.asset)
+                assert slots.current
+                done = f"Installed release {slots.current.release}, signed by {slots.current.signer}."
+                report += filter(None, [f"{own.asset}: " * (len(places) > 1) + done, notice])
+            staged.append(slots)
+        # The runtime is never taken back: it reads what earlier ones wrote, and they cannot read its state.
+        is_changed |= runtime.place((source / RUNTIME).read_bytes(), folder)
+        for state in handover.old_agents(root):
+            if systemd.serves(folder, units):
+                systemd.control("try-restart")
+            if state in handover.old_agents(root):
+                report.append(handover.restart(root, state))
+        for (own, earlier, _), slots in zip(places, staged, strict=True):
+            own.switch(slots, earlier)
+        if (source / SITE).exists():
+            is_changed |= update_durably(folder / SITE, (source / SITE).read_bytes())
+        if is_changed:
+            write_durably(folder / change.MARK, os.urandom(8).hex().encode())
+    return is_changed
 
 
-def _trust(offered: Path, folder: Path, bundle: Bundle) -> list[str]:
+def _start(
+    root: Root, places: Sequence[Place], source: Path, service: bool, is_changed: bool, units: Path
+) -> list[str]:
+    report = []
+    make_folder(root.state)
+    for own, _, offer in places:
+        if offer and offer.history:
+            write_durably(own.history, (source / offer.history).read_bytes())
+        if offer and offer.life_used is not None and carry_life_used(own, offer.life_used):
+            report.append(
+                f"{own.asset}: " * (len(places) > 1) + f"Life used goes on from {offer.life_used:g} h."
+            )
+    if service:
+        with zipfile.ZipFile(source / RUNTIME) as zipapp:
+            is_changed |= systemd.add(zipapp.read(UNIT).decode(), root, units)
+        systemd.control("restart" if is_changed else "start")
+        report.append("The service is enabled and started.")
+    elif is_changed and systemd.serves(root.folder, units):
+        systemd.control("try-restart")
+    return report
+
+
+def _trust(offered: Path, folder: Path, bundles: Sequence[Bundle]) -> list[str]:
     """Trust is set on first use only, so a deployment can never widen it."""
     trusted = folder / SIGNERS
     if trusted.exists():
@@ -98,75 +186,16 @@ def _trust(offered: Path, folder: Path, bundle: Bundle) -> list[str]:
         return [f"{trusted} stays as it was; edit it to change the keys."] if differs else []
     if not offered.exists():
         raise BadInput(f"{folder} trusts no key yet. Deploy with --trust KEY.pub the first time.")
-    require_trusted(bundle, offered)
+    for bundle in bundles:
+        require_trusted(bundle, offered)
     make_folder(folder)
     write_durably(trusted, offered.read_bytes())
     return [f"Created {trusted}."]
 
 
-def _place_runtime(zipapp: bytes, folder: Path) -> bool:
-    """Each runtime has a name of its own, because a running agent goes on importing from the one before."""
-    digest = hashlib.sha256(zipapp + importlib.util.MAGIC_NUMBER).hexdigest()
-    path, launcher = folder / "runtime" / f"{digest[:16]}.pyz", folder / LAUNCHER
-    make_folder(path.parent)
-    if not path.exists():
-        write_durably(path, _compiled(zipapp))
-    earlier = launcher.read_text(encoding="utf-8") if launcher.exists() else ""
-    command = shlex.join([sys.executable, "-I", str(path), "--root", str(folder)])
-    if not _update(launcher, f'#!/bin/sh\nexec {command} "$@"\n'.encode(), 0o755):
-        return False
-    for other in path.parent.glob("*.pyz"):
-        if other != path and other.name not in earlier:
-            other.unlink()
-    return True
+def _is_installed(root: Root) -> bool:
+    return (root.folder / LAUNCHER).exists() or any(each.index.exists() for each in root.assets())
 
 
-def _compiled(zipapp: bytes) -> bytes:
-    """With this Python's bytecode beside each source. It cannot cache that in a zip file by itself."""
-    # A .pyc starts with the magic number, flags (1: hash-based, unchecked) and the hash of the source.
-    header = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little")
-    packed = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(zipapp)) as plain, zipfile.ZipFile(packed, "w") as compiled:
-        for member in plain.infolist():
-            name, content = member.filename, plain.read(member)
-            compiled.writestr(member, content)
-            if name.endswith(".py"):
-                code = marshal.dumps(compile(content, name, "exec", dont_inherit=True))
-                compiled.writestr(
-                    zipfile.ZipInfo(name + "c"), header + importlib.util.source_hash(content) + code
-                )
-    return packed.getvalue()
-
-
-def _add_service(unit: str, root: Root, units: Path) -> bool:
-    _system("systemd-sysusers", "--inline", f'u {USER} - "edgethermo agent"', f"m {USER} dialout")
-    if root.state.stat().st_uid == os.geteuid():
-        _system("chown", "-hR", f"{USER}:", str(root.state))
-    changed = _update(units / UNIT, unit.replace(DEFAULT_ROOT, str(root.folder)).encode())
-    _system("systemctl", "daemon-reload")
-    _system("systemctl", "enable", UNIT)
-    return changed
-
-
-def _runs_as_service(folder: Path, units: Path) -> bool:
-    with suppress(FileNotFoundError):
-        return f"ExecStart={folder / LAUNCHER} " in (units / UNIT).read_text(encoding="utf-8")
-    return False
-
-
-def _update(path: Path, content: bytes, mode: int = 0o644) -> bool:
-    """Whether the file had to change."""
-    if path.exists() and path.read_bytes() == content:
-        return False
-    write_durably(path, content, mode)
-    return True
-
-
-def _system(*command: str) -> None:
-    if shutil.which(command[0]) is None:
-        raise BadInput(f"The release is installed, but the service needs {command[0]}, which is not here.")
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        raise CheckFailed(
-            f"The release is installed, but `{shlex.join(command)}` failed: {' '.join(result.stderr.split())}"
-        )
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d{1,9}", str(version))]

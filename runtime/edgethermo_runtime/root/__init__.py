@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,12 +22,16 @@ from edgethermo_runtime.bundle.manifest import is_asset_name
 from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError, unknown
 from edgethermo_runtime.migrations.state import upgrade_slots
+from edgethermo_runtime.root import change
 from edgethermo_runtime.runners.selftest import require_self_test
 from edgethermo_runtime.version import __version__
 
 FORMAT_VERSION = 2
-MANY = "assets"
-"""The folder that makes a root one of many assets."""
+LAUNCHER = "edgethermo-device"
+OTHER_ASSET = (
+    "If the asset was renamed, give its old name with --formerly, or as `formerly` in a fleet's file. "
+    "If the gateway has moved, pass --allow-other-asset."
+)
 
 
 class Slot(NamedTuple):
@@ -45,6 +49,8 @@ class Slots(NamedTuple):
     install: str = ""
     """Tells one install from another, even of the same bundle."""
     rolled_back_from: Slot | None = None
+    formerly: tuple[str, ...] = ()
+    """The asset's earlier names. "" says that it was a root's only one."""
 
 
 def state_file(state: Path, asset: str, name: str) -> Path:
@@ -65,14 +71,14 @@ class Root:
         self.folder, self.asset = folder, asset
         self.label = f"{asset!r} in {folder}" if asset else str(folder)
         self.allowed_signers = folder / "allowed_signers"
-        self.releases = folder / MANY / _plain(asset) if asset else folder / "releases"
+        self.releases = folder / change.MANY / _plain(asset) if asset else folder / "releases"
         self.state = folder / "state"
         """The only folder that the agent writes to."""
         self.history = state_file(self.state, asset, "prime.csv")
         """Recent samples for the agent to prime its model with, as `edgethermo-device run` reads them."""
         self.correction = state_file(self.state, asset, "life-used")
         """A request to the agent to set life used."""
-        self._index = self.releases / "slots.json"
+        self.index = self.releases / "slots.json"
         if not self.allowed_signers.is_file():
             raise BadInput(
                 f"{folder} is not a device root: it has no allowed_signers. Name another with --root, or "
@@ -81,16 +87,13 @@ class Root:
 
     @property
     def has_many(self) -> bool:
-        return (self.folder / MANY).is_dir()
+        return change.has_many(self.folder)
 
     def assets(self) -> "list[Root]":
         """Each asset that has had a release, or just this one if it is named or the root's only one."""
         if self.asset or not self.has_many:
             return [self]
-        return [
-            Root(self.folder, unquote(path.parent.name))
-            for path in sorted(self.folder.glob(f"{MANY}/*/slots.json"))
-        ]
+        return [each for each in self._folders() if change.read(self.folder, each.index) is not None]
 
     def choose(self, asset: str | None) -> "Root":
         """The asset that a command names. A root of one asset answers to that asset's name."""
@@ -98,14 +101,14 @@ class Root:
             if asset and (current := self.slots().current) and current.asset not in (None, asset):
                 raise unknown("asset", asset, [current.asset or ""])
             return self
+        if asset and change.read(self.folder, (own := Root(self.folder, asset)).index) is not None:
+            return own
         names = [root.asset for root in self.assets()]
         if asset is None:
             raise BadInput(
                 f"{self.folder} holds many assets. Name one with --asset: {', '.join(names[:20])}."
             )
-        if asset not in names:
-            raise unknown("asset", asset, names)
-        return Root(self.folder, asset)
+        raise unknown("asset", asset, names)
 
     def place_for(self, bundle: Bundle, asset: str | None) -> "Root":
         """Where a bundle is installed: under the asset that is given, or else under its own."""
@@ -120,22 +123,22 @@ class Root:
     def slots(self) -> Slots:
         """Cheap enough to ask at every tick. The answer differs after any install or rollback."""
         try:
-            stored = json.loads(self._index.read_bytes())
+            if (content := change.read(self.folder, self.index)) is None:
+                return Slots()
+            stored = json.loads(content)
             if stored["format_version"] == 1:
                 stored = upgrade_slots(stored, self.state)
             elif stored.pop("crc32") != _checksum(stored):
                 raise ValueError
             elif stored["format_version"] != FORMAT_VERSION:
-                raise BadInput(f"{self._index} was written by a newer runtime. Upgrade this one.")
+                raise BadInput(f"{self.index} was written by a newer runtime. Upgrade this one.")
             current, previous = Slot(**stored["current"]), stored["previous"] and Slot(**stored["previous"])
-            install = str(stored["install"])
-        except FileNotFoundError:
-            return Slots()
+            install, formerly = str(stored["install"]), tuple(stored.get("formerly", ()))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise BadInput(f"{self._index} is damaged. Remove it and install a bundle again.") from error
+            raise BadInput(f"{self.index} is damaged. Remove it and install a bundle again.") from error
         if previous and (stored.get("rolled_back") or self._rollback_mark(install).exists()):
-            return Slots(previous, None, install, current)
-        return Slots(current, previous, install)
+            return Slots(previous, None, install, current, formerly)
+        return Slots(current, previous, install, None, formerly)
 
     def open(self, slot: Slot) -> Bundle:
         return Bundle(self.releases / slot.file)
@@ -147,7 +150,7 @@ class Root:
 
     def status(self) -> dict[str, Any]:
         """Facts about the current release, which is checked against its manifest on the way."""
-        current, previous, _, withdrawn = self.slots()
+        current, previous, _, withdrawn, _ = self.slots()
         if current is None:
             return {"asset": self.asset or None, "release": None}
         bundle = self.open(current)
@@ -170,49 +173,123 @@ class Root:
         self,
         path: Path,
         allow_downgrade: bool = False,
-        label: str | None = None,
         allow_other_asset: bool = False,
+        formerly: Sequence[str] = (),
     ) -> tuple[Slot, str | None]:
         """Checks a bundle and makes it current. Also gives a notice if it will run on its fallback."""
-        label = label or str(path)
-        require_trusted(Bundle(path, label), self.allowed_signers)
-        with self._made(), self._locked():
-            before = self.slots()
-            self._keep_only(before)
-            # The checks that count are made on the device's own copy, which nobody else can change.
-            with disk.draft(self.releases, "bundle") as copy, path.open("rb") as source:
-                shutil.copyfileobj(source, copy)
-                copy.flush()
-                bundle = Bundle(copy.name, label)
-                signer = require_trusted(bundle, self.allowed_signers)
-                release = bundle.manifest.release
-                held = self.asset or (before.current.asset if before.current else None)
-                other = held and bundle.manifest.asset not in (None, held)
-                if other and (self.asset or not allow_other_asset):
-                    raise CheckFailed(
-                        f"{label} is for {bundle.manifest.asset!r}, and this is the asset {held!r}. "
-                        + (
-                            "Leave out --asset."
-                            if self.asset
-                            else "If the gateway has moved, pass --allow-other-asset."
-                        )
-                    )
-                if before.current and release < before.current.release and not (allow_downgrade or other):
-                    raise CheckFailed(
-                        f"{label} is release {release}, older than the installed {before.current.release}. "
-                        "Pass --allow-downgrade to install it all the same."
-                    )
-                notice = require_self_test(bundle, cache=self.releases)
-                slot = Slot(
-                    release, f"{release}-{bundle.identity[:16]}.etb", signer, bundle.manifest.asset or held
-                )
-                disk.commit(copy, self.releases / slot.file)
-            after = Slots(slot, self._way_back(before, slot), os.urandom(8).hex())
-            disk.write_durably(self._index, _encode(after))
+        require_trusted(Bundle(path), self.allowed_signers)
+        with self.locked():
+            if change.is_on_trial(self.folder):
+                self.keep()
+            if formerly and self.asset:
+                raise BadInput("In a root of many assets the site file changes too, so rename with `deploy`.")
+            with self._made():
+                self._keep_only(before := self.take_over(self, formerly))
+                after, notice = self.stage(path, before, str(path), allow_downgrade, allow_other_asset)
+                self.switch(after, self)
             self._keep_only(after)
             with suppress(OSError):
                 self._rollback_mark(before.install).unlink()
-        return slot, notice
+        assert after.current
+        return after.current, notice
+
+    def take_over(self, earlier: "Root", formerly: Sequence[str]) -> Slots:
+        """The slots of an asset as they are under this name, with their bundles in this folder."""
+        slots = earlier.slots()
+        disk.make_folder(self.releases)
+        if earlier.asset != self.asset:
+            for path in earlier.releases.iterdir():
+                if path.is_file() and path != earlier.index:
+                    disk.write_durably(self.releases / path.name, path.read_bytes())
+            formerly = (*formerly, earlier.asset, *filter(None, [slots.current and slots.current.asset]))
+            slots = _named(slots, self.asset)
+        return slots._replace(formerly=tuple(sorted({*slots.formerly, *formerly} - ({self.asset} - {""}))))
+
+    def stage(
+        self,
+        path: Path,
+        before: Slots,
+        label: str,
+        allow_downgrade: bool,
+        allow_other_asset: bool,
+        asset: str | None = None,
+    ) -> tuple[Slots, str | None]:
+        """Checks a bundle and puts it beside the others. It runs after a `switch` to the slots given."""
+        # The checks that count are made on the device's own copy, which nobody else can change.
+        with disk.draft(self.releases, "bundle") as copy, path.open("rb") as source:
+            shutil.copyfileobj(source, copy)
+            copy.flush()
+            bundle = Bundle(copy.name, label)
+            signer, release = require_trusted(bundle, self.allowed_signers), bundle.manifest.release
+            held = self.asset or (before.current and before.current.asset)
+            name = bundle.manifest.asset or asset or held
+            if self.asset and name != held:
+                raise CheckFailed(
+                    f"{label} is for {name!r}, and this is the asset {held!r}. Leave out --asset."
+                )
+            if name != held and (not held or held in before.formerly):
+                before = _named(before, name)
+            elif is_other := name != held:
+                if not allow_other_asset:
+                    raise CheckFailed(
+                        f"{label} is for {name!r}, and this is the asset {held!r}. {OTHER_ASSET}"
+                    )
+                before, allow_downgrade = before._replace(formerly=()), is_other
+            if before.current and release < before.current.release and not allow_downgrade:
+                raise CheckFailed(
+                    f"{label} is release {release}, older than the installed {before.current.release}. "
+                    "Pass --allow-downgrade to install it all the same."
+                )
+            notice = require_self_test(bundle, cache=self.releases)
+            slot = Slot(release, f"{release}-{bundle.identity[:16]}.etb", signer, name)
+            disk.commit(copy, self.releases / slot.file)
+        formerly = tuple(each for each in before.formerly if each != name)
+        return Slots(slot, self._way_back(before, slot), os.urandom(8).hex(), None, formerly), notice
+
+    def switch(self, slots: Slots, earlier: "Root") -> None:
+        with self._held():
+            disk.write_durably(self.index, _encode(slots))
+        if earlier.asset != self.asset:
+            disk.remove_durably(earlier.index)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps out any other install, of whichever asset."""
+        with self._explained(), change.locked(self.folder):
+            yield
+
+    @contextmanager
+    def changing(self, paths: Iterable[Path]) -> Iterator[None]:
+        """See `change`. This, `undo` and `keep` are of the whole root, and need it `locked`."""
+        try:
+            with change.changing(self.folder, paths):
+                yield
+        except BaseException:
+            self.keep()
+            raise
+
+    def undo(self) -> None:
+        change.undo(self.folder)
+        self.keep()
+
+    def keep(self) -> None:
+        """Ends a trial, and frees the room of all that is no longer needed."""
+        change.keep(self.folder)
+        marks, is_sure = set(self.state.glob("rollback-*")), True
+        for each in [Root(self.folder), *self._folders()]:
+            try:
+                slots = each.slots()
+            except BadInput:
+                is_sure = False
+                continue
+            marks.discard(self._rollback_mark(slots.install))
+            if slots.current:
+                each._keep_only(slots)
+            elif each.releases.is_dir():
+                shutil.rmtree(each.releases)
+        for path in marks if is_sure else ():
+            with suppress(OSError):
+                path.unlink()
 
     def rollback(self, expected: Slots | None = None, tested: bool = False) -> Slot:
         """Makes the previous release current, once it has passed its golden trace.
@@ -222,7 +299,7 @@ class Root:
         """
         if not self.releases.is_dir():
             raise BadInput(f"{self.label} has no previous release.")
-        with self._locked(wait=expected is None):
+        with self._held(wait=expected is None):
             slots = self.slots()
             if expected is not None and slots != expected:
                 raise CheckFailed("Another install or rollback came first. Check the status and try again.")
@@ -235,6 +312,11 @@ class Root:
             disk.make_folder(self.state)
             disk.write_durably(self._rollback_mark(slots.install), b"")
             return slots.previous
+
+    def _folders(self) -> "list[Root]":
+        found = sorted(self.folder.glob(f"{change.MANY}/*"))
+        names = [unquote(path.name) for path in found if path.is_dir()]
+        return [Root(self.folder, name) for name in names if is_asset_name(name)]
 
     def _rollback_mark(self, install: str) -> Path:
         """It has no content, so nothing in it can be damaged and it fits on a full disk."""
@@ -269,27 +351,42 @@ class Root:
                     folder.rmdir()
 
     @contextmanager
-    def _locked(self, wait: bool = True) -> Iterator[None]:
-        """Waits for any other install or rollback. The lock is on a folder, so it needs no room on disk."""
+    def _held(self, wait: bool = True) -> Iterator[None]:
+        """Waits for any other switch or rollback. The lock is on a folder, so it needs no room on disk."""
         descriptor = os.open(self.releases, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            with self._explained():
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                except BlockingIOError:
+                    raise CheckFailed("Another install or rollback is under way.") from None
+                yield
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
             yield
-        except BlockingIOError:
-            raise CheckFailed("Another install or rollback is under way.") from None
         except OSError as error:
             raise BadInput(
                 f"Cannot change {self.folder}: {error.strerror}. It needs its owner's rights and room for "
                 "three bundles. `edgethermo-device status` shows the release that runs."
             ) from error
-        finally:
-            os.close(descriptor)
+
+
+def _named(slots: Slots, name: str | None) -> Slots:
+    current, previous, withdrawn = (
+        slot and slot._replace(asset=name) for slot in (slots.current, slots.previous, slots.rolled_back_from)
+    )
+    return slots._replace(current=current, previous=previous, rolled_back_from=withdrawn)
 
 
 def _encode(slots: Slots) -> bytes:
-    current, previous = (slot and slot._asdict() for slot in (slots.current, slots.previous))
+    pair = (slots.rolled_back_from, slots.current) if slots.rolled_back_from else slots[:2]
+    current, previous = (slot and slot._asdict() for slot in pair)
     stored = {"format_version": FORMAT_VERSION, "install": slots.install, "current": current}
-    stored |= {"previous": previous}
+    stored |= {"previous": previous, "rolled_back": bool(slots.rolled_back_from), "formerly": slots.formerly}
     return json.dumps(stored | {"crc32": _checksum(stored)}, indent=1).encode()
 
 

@@ -7,11 +7,12 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from edgethermo_runtime import disk
+from edgethermo_runtime.errors import BadInput
 
 FOLDER = "libraries"
 PATTERN = "library-*.zip"
@@ -20,20 +21,31 @@ PATTERN = "library-*.zip"
 
 def use(root: Path) -> None:
     """Last on the path, so that the gateway's own build of a package comes first."""
-    sys.path.extend(map(str, sorted((root / FOLDER).glob("*/*"))))
+    sys.path.extend(str(path) for path in installed(root) if str(path) not in sys.path)
+    importlib.invalidate_caches()
 
 
-@contextmanager
-def offered(source: Path, root: Path) -> Iterator[list[str]]:
-    """Lets the block import an installer's libraries, and puts them in the root if it ends well.
+def installed(root: Path) -> list[Path]:
+    return sorted((root / FOLDER).glob("*/*"))
 
-    It gives the names of those that are new there.
-    """
-    known = {path.parent.name: path.name for path in (root / FOLDER).glob("*/*")}
+
+def unknown(source: Path, root: Path) -> dict[Path, str]:
+    """The digest of each of an installer's libraries that the root does not have."""
+    known = {path.parent.name: path.name for path in installed(root)}
     digests = {
         path: hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in sorted(source.glob(PATTERN))
     }
-    new = {path: digest for path, digest in digests.items() if known.get(_name(path)) != digest}
+    return {path: digest for path, digest in digests.items() if known.get(_name(path)) != digest}
+
+
+@contextmanager
+def offered(source: Path, root: Path, oldest_python: Mapping[str, Sequence[int]]) -> Iterator[list[str]]:
+    """Lets the block import an installer's libraries, and puts them in the root if it ends well.
+
+    It gives the names of those that are new there. One that needs a later Python is left out.
+    """
+    too_new = [name for name, oldest in oldest_python.items() if sys.version_info[:2] < tuple(oldest)]
+    new = {path: digest for path, digest in unknown(source, root).items() if path.name not in too_new}
     # Beside their place, since a temporary folder may not allow code to run.
     nearby = next(folder for folder in (root, *root.parents) if folder.is_dir())
     with tempfile.TemporaryDirectory(prefix=disk.DRAFT_PREFIX, dir=nearby if new else None) as draft:
@@ -43,9 +55,18 @@ def offered(source: Path, root: Path) -> Iterator[list[str]]:
                 archive.extractall(place := Path(draft, _name(path), digest))
             sys.path.append(str(place))
         use(root)
-        importlib.invalidate_caches()
         try:
             yield list(map(_name, new))
+        except BadInput as error:
+            for name in (name for name in too_new if _name(Path(name)) in str(error)):
+                needed, own = (
+                    ".".join(map(str, each[:2])) for each in (oldest_python[name], sys.version_info)
+                )
+                raise BadInput(
+                    f"{error} The one that was sent needs Python {needed}; "
+                    f"`pip download --python-version {own}` finds any that fits."
+                ) from None
+            raise
         finally:
             sys.path[:] = before
         for name in map(_name, new):

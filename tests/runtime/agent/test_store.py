@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from edgethermo_runtime.agent.status import Status, record_lines
-from edgethermo_runtime.agent.storage import record
+from edgethermo_runtime.agent.status import Status
+from edgethermo_runtime.agent.storage import record, transfer
 from tests.runtime.agent.gateway import DAY, Gateway
 from tests.runtime.agent.peers import Agent, until
 from tests.runtime.agent.sites import mqtt, relay
@@ -32,6 +32,7 @@ def test_each_flipped_bit_and_cut_file_is_made_good_or_reported_and_never_change
     gateway.kill()
     whole, now = shutil.copytree(gateway.state, tmp_path / "whole"), gateway.now
     files = sorted(path.relative_to(whole) for path in whole.rglob("*") if path.is_file())
+    files = [name for name in files if name.name != record.RESERVE]
 
     def go_on(name=None, content=None):
         shutil.rmtree(gateway.state)
@@ -41,7 +42,7 @@ def test_each_flipped_bit_and_cut_file_is_made_good_or_reported_and_never_change
         gateway.now = now
         gateway.start()
         gateway.hours(75)
-        said = [entry.body for entry in record.Record(gateway.state / "record").entries(0)]
+        said = [entry.body | {"run": ""} for entry in record.Record(gateway.state / "record").entries(0)]
         list(gateway.store.record.entries(0))
         gateway.kill()
         return said
@@ -76,22 +77,22 @@ def test_the_record_keeps_under_its_cap_and_keeps_the_alarms_of_what_it_sheds(fa
         True,
         False,
     ]
-    assert len(list(record_lines(kept, {"": results[-50].body["sequence"]}))) == 49
+    assert len(list(transfer.lines(kept, {results[0].body["origin"]: results[-50].body["sequence"]}))) == 49
 
 
 def test_old_files_go_after_their_days_and_a_wrong_clock_cannot_wipe_the_record(
     factory, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(record, "FILE_BYTES", 3000)
+    monkeypatch.setattr(record, "LOG_BYTES", 3000)
     gateway = Gateway(tmp_path, factory.release())
     gateway.hours(*[50] * 100)
-    files = sorted((gateway.state / "record").iterdir())
+    files = sorted((gateway.state / "record").glob("0*"))
     for path, days in zip(files, [401, 399], strict=False):
         os.utime(path, (time.time() - days * DAY,) * 2)
     gateway.hours(*[50] * 20)
     assert [path.exists() for path in files[:2]] == [False, True]
     assert gateway.hub.health()["shed"] == 0
-    for path in files[1:]:
+    for path in (files := sorted((gateway.state / "record").glob("*.pack"))):
         os.utime(path, (0, 0))
     gateway.hours(*[50] * 8)
     assert sum(path.exists() for path in files) > len(files) / 2

@@ -137,7 +137,7 @@ def parse_site(top: Section) -> tuple[Site, list[Protocol]]:
         assets[name] = AssetSite(
             top.path, name, zone, replay, late_s, settings, sources[name], common, plan, keys.prefix
         )
-    record, usual = top.table("record").allow("days megabytes"), Retention()
+    record, usual = top.table("record").allow("days megabytes"), Retention.usual(len(assets))
     megabytes = record.number("megabytes", usual.bytes >> 20, 0.1, 1e7)
     retention = Retention(record.number("days", usual.days, 0.01, 40_000), int(megabytes * (1 << 20)))
     return Site(retention, replay, top.number("checkpoint_s", 3600, 0.1, DAY_S), assets), list(

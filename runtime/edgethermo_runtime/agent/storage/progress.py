@@ -1,11 +1,30 @@
 """Everything that the agent knows of an asset, besides its model's own state."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgethermo_runtime.snapshot import durable_from_json
 from edgethermo_runtime.stepping.stream import LIFE_USED
+
+
+class Run(NamedTuple):
+    """A stretch of an asset's messages that one agent numbered without a break.
+
+    A state that is restored from a backup gives out its numbers again, but never in the same run.
+    """
+
+    id: str
+    asset: str | None
+    first: int
+    last: int
+    began: float
+    """In Unix seconds, and later than the run before even if the clock is wrong."""
+    life_from: float | None
+    life_to: float | None
+    is_corrected: bool = False
+    """Whether `life_from` is a person's figure, which replaces all that came before."""
 
 
 @dataclass
@@ -18,12 +37,16 @@ class Progress:
     """Changes only when the state is removed, and with it the sequence starts again."""
     asset: str | None = None
     """The name that its bundles have given it."""
+    formerly: list[str] = field(default_factory=list)
+    """The other names that it has been kept under."""
     bundle: str = ""
     """The identity of the bundle that ran last."""
     step: int | None = None
     """The last step that the model took."""
     sequence: int = 0
     """The number of the last message."""
+    runs: list[Sequence[Any]] = field(default_factory=list)
+    """The present run, after those that are not in the file of runs yet."""
     durable: list[Any] = field(default_factory=list)
     """Life used and alarm latches, those that the running release lacks included."""
     shelved: dict[str, list[Any]] = field(default_factory=dict)
@@ -42,3 +65,43 @@ class Progress:
     def life_used(self) -> float | None:
         hours = durable_from_json(self.durable).get(LIFE_USED)
         return float(f"{hours[0]:.7g}") if hours else None
+
+    def runs_so_far(self) -> list[Run]:
+        """All that an earlier runtime said is one run."""
+        runs = list(map(Run._make, self.runs)) or [Run("", self.asset, 1, 0, 0, 0, 0)] * bool(self.sequence)
+        return runs[:-1] + [run._replace(last=self.sequence, life_to=self.life_used) for run in runs[-1:]]
+
+    def begin_run(self, earlier: list[Run], wall: float, is_corrected: bool = False) -> None:
+        """`earlier` is `runs_so_far`, from before any change of the asset's name or its life used."""
+        began, life = round(max([wall, *(run.began + 0.01 for run in earlier)]), 2), self.life_used
+        run = Run(
+            os.urandom(4).hex(), self.asset, self.sequence + 1, self.sequence, began, life, life, is_corrected
+        )
+        self.runs = [*(each for each in earlier if each.last >= each.first or each.is_corrected), run]
+
+    def call(self, name: str) -> None:
+        """Notes another name of the same asset."""
+        if name != self.asset and name not in self.formerly:
+            self.formerly.append(name)
+
+
+def keys_for(names: Mapping[str, Sequence[str]], kept: Mapping[str, Progress]) -> dict[str, str]:
+    """For each asset that has run before, the key that its progress is kept under.
+
+    `names` has every asset of the site by its key, with the other names that it is known by. An asset's key
+    changes when it is renamed, or when its root goes from one asset to many or back.
+    """
+    spare = {key: progress for key, progress in kept.items() if progress.bundle}
+    keys = {key: key for key in names if spare.pop(key, None)}
+    for key in sorted(names.keys() - keys.keys()):
+        for other, progress in spare.items():
+            if {key, *names[key]} & {other, progress.asset, *progress.formerly}:
+                keys[key] = other
+                del spare[other]
+                break
+    return keys
+
+
+def origins_by_name(kept: Mapping[str, Progress]) -> dict[str, str]:
+    earlier = {name: each.origin for each in kept.values() for name in each.formerly}
+    return {key: each.origin for key, each in kept.items()} | earlier

@@ -5,6 +5,7 @@
   record has all that came after, so either gives the same state.
 - `latest` is the newest progress, written over in place after each commit. It shows when the record's end
   has been lost, it needs no room when the disk is full, and `status` reads it.
+- `runs` has each asset's earlier runs, which would make every commit long.
 """
 
 import fcntl
@@ -12,7 +13,7 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,15 +22,18 @@ from typing import Any
 from edgethermo_runtime import disk, snapshot
 from edgethermo_runtime.agent.sampling import RecentSamples, Sample
 from edgethermo_runtime.agent.site import Retention
-from edgethermo_runtime.agent.storage.progress import Progress
-from edgethermo_runtime.agent.storage.record import Entry, Record, decode, encode
+from edgethermo_runtime.agent.storage.members import FORMAT_VERSION, encode, first_head
+from edgethermo_runtime.agent.storage.progress import Progress, Run, keys_for, origins_by_name
+from edgethermo_runtime.agent.storage.record import Entry, Record
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.migrations.state import files_in, read_agent_state
 from edgethermo_runtime.stepping.stream import SavedState
 
 log = logging.getLogger(__name__)
 
-LATEST, RECORD = "latest", "record"
+LATEST, RECORD, RUNS = "latest", "record", "runs"
+MAX_RUNS = 1000
+"""Of each asset."""
 PRIMING_FILES = 12
 """Without a checkpoint, this many of the record's files give the recent samples."""
 
@@ -54,6 +58,18 @@ def lock(folder: Path, how: int) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+def every_run(folder: Path, kept: Iterable[Progress]) -> dict[str, list[Run]]:
+    """By origin, in order."""
+    earlier, runs = (first_head(folder / RUNS) or {}).get("runs", {}), {}
+    for progress in kept:
+        own = {
+            run.id: run
+            for run in (*map(Run._make, earlier.get(progress.origin, ())), *progress.runs_so_far())
+        }
+        runs[progress.origin] = list(own.values())[-MAX_RUNS:]
+    return runs
 
 
 class Store:
@@ -83,6 +99,8 @@ class Store:
         self._checkpoints = [folder / "checkpoint.a", folder / "checkpoint.b"]
         """The older comes first."""
         self._generation = 0
+        self._found: dict[str, tuple[str, Stored]] = {}
+        """While recovering: by origin, since an asset's key can change from one commit to the next."""
         try:
             self._recover()
         except BaseException:
@@ -91,6 +109,16 @@ class Store:
 
     def close(self) -> None:
         os.close(self._lock)
+
+    def follow(self, names: Mapping[str, Sequence[str]]) -> None:
+        """Gives each asset of the site the state that it had under any of its names. See `keys_for`."""
+        for key, earlier in keys_for(names, self._kept()).items():
+            if key != earlier:
+                self.assets[key] = stored = self.assets.pop(earlier)
+                stored.progress.call(earlier)
+                stored.progress.revision += 1
+        self.record.origins = origins_by_name(self._kept())
+        self.record.keys = {stored.progress.origin: key for key, stored in self.assets.items()}
 
     def commit(self, entries: list[Entry], changed: Iterable[str]) -> None:
         """Makes entries durable, with the progress of the assets that have changed, all or none."""
@@ -129,6 +157,7 @@ class Store:
             with disk.draft(self.folder, "checkpoint") as file:
                 for name, stored in self.assets.items():
                     host = {"asset": name, "generation": self._generation + 1, "position": self.record.end}
+                    host |= {"format_version": FORMAT_VERSION}
                     host |= {"step": stored.progress.step if name in running else stored.saved_step}
                     host |= {"progress": vars(stored.progress), "samples": stored.samples.to_json()}
                     saved = running.get(name) or stored.saved or SavedState("", "", None, {}, b"")
@@ -139,7 +168,19 @@ class Store:
             for path in [] if self.record.unsaved else files_in(self.folder):
                 path.unlink()
 
+        if any(stored.progress.runs[1:] for stored in self.assets.values()):
+            self._attempt(RUNS, self._write_runs)
         self._attempt("checkpoint", write)
+
+    def _write_runs(self) -> None:
+        kept = self._kept().values()
+        earlier = {origin: runs[:-1] for origin, runs in every_run(self.folder, kept).items()}
+        disk.write_durably(self.folder / RUNS, encode({"runs": earlier}))
+        for progress in kept:
+            progress.runs = progress.runs[-1:]
+
+    def _kept(self) -> dict[str, Progress]:
+        return {key: stored.progress for key, stored in self.assets.items()}
 
     def _progress(self, names: Iterable[str]) -> dict[str, Any]:
         progress = {name: vars(self.assets[name].progress) for name in names}
@@ -163,12 +204,18 @@ class Store:
         start = record.end - 1 if self._generation else min(record.firsts[-PRIMING_FILES:], default=0)
         reached = 1
         for commit in record.commits(start):
-            self._apply(commit)
-            reached = max(reached, commit["end"])
-        if latest := next(decode(self.folder / LATEST), None):
-            self._apply(latest)
+            self._apply(commit.head, commit.entries())
+            reached = max(reached, commit.head["end"])
+        if (self.folder / RUNS).exists() and not first_head(self.folder / RUNS):
+            self.damaged.add(self.folder / RUNS)
+        if latest := first_head(self.folder / LATEST):
+            self._apply(latest, ())
         elif (self.folder / LATEST).exists() and (self.folder / LATEST).stat().st_size:
             self.damaged.add(self.folder / LATEST)
+        # One that never ran gives way to any other of its name.
+        for key, stored in sorted(self._found.values(), key=lambda found: found[1].progress.revision):
+            self.assets[key] = stored
+        self.follow({})
         if reached < record.end and not record.unsaved:
             self.damaged.add(record.folder)
         if (self.damaged or earlier) and not any(stored.progress.bundle for stored in self.assets.values()):
@@ -191,20 +238,26 @@ class Store:
         for saved in found.get(self._checkpoints[1]) or ():
             host = saved.host
             samples, self.record.end = RecentSamples.from_json(host["samples"]), host["position"]
-            progress = Progress(**host["progress"])
-            self.assets[host["asset"]] = Stored(progress, samples, saved._replace(host=None), host["step"])
+            if host.get("format_version", 2) > FORMAT_VERSION:
+                raise BadInput(f"{self.folder} was written by a newer runtime. Upgrade this one.")
+            stored = Stored(Progress(**host["progress"]), samples, saved._replace(host=None), host["step"])
+            if stored.progress.revision >= self._of(stored.progress.origin)[1].progress.revision:
+                self._found[stored.progress.origin] = host["asset"], stored
         return bool(generations)
 
-    def _apply(self, commit: dict[str, Any]) -> None:
-        if commit["end"] >= self.record.end:
-            self.record.end, self.record.shed = commit["end"], commit["shed"]
-            self.sinks.update(commit["sinks"])
-        for entry in map(Entry._make, commit["entries"]):
+    def _apply(self, head: dict[str, Any], entries: Iterable[Entry]) -> None:
+        if head["end"] >= self.record.end:
+            self.record.end, self.record.shed = head["end"], head.get("shed", self.record.shed)
+            self.sinks.update(head.get("sinks", {}))
+        for entry in entries:
             if entry.sample:
-                self.assets[entry.asset].samples.append(Sample(*entry.sample))
-        for name, progress in commit["assets"].items():
-            if progress["revision"] >= self.assets[name].progress.revision:
-                self.assets[name].progress = Progress(**progress)
+                self._of(entry.body["origin"])[1].samples.append(Sample(*entry.sample))
+        for key, progress in head["assets"].items():
+            if progress["revision"] >= (stored := self._of(progress["origin"])[1]).progress.revision:
+                stored.progress, self._found[progress["origin"]] = Progress(**progress), (key, stored)
+
+    def _of(self, origin: str) -> tuple[str, Stored]:
+        return self._found.get(origin) or self._found.setdefault(origin, ("", Stored()))
 
     def _migrate(self) -> None:
         if old := read_agent_state(self.folder):
@@ -214,7 +267,9 @@ class Store:
                 SavedState(bundle, "native", None, {}, state),
             )
             self.assets[""] = Stored(Progress(**old.progress), samples, saved, step)
+            self._found[self.assets[""].progress.origin] = "", self.assets[""]
             self.damaged.update(old.damaged)
             if next(self.record.commits(0), None) is None:
                 self.sinks.update(old.sinks)
-                self.commit([Entry(0, "", kind, body) for kind, body in old.waiting], [""])
+                own = {"origin": self.assets[""].progress.origin, "run": ""}
+                self.commit([Entry(0, "", kind, body | own) for kind, body in old.waiting], [""])

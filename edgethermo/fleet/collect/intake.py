@@ -1,0 +1,180 @@
+"""Hands what one gateway or one file says to the assets that it is about."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from edgethermo.fleet.collect import ranges
+from edgethermo.fleet.collect.collected import Collected
+from edgethermo.fleet.collect.contact import key_of
+from edgethermo.fleet.collect.messages import Batch, Heading
+from edgethermo.fleet.file import Asset, Fleet
+from edgethermo.fleet.gateways.rounds import Outcome
+from edgethermo.fleet.gateways.survey import DeviceStatus, Lineage, Run, Survey
+
+HELD_ROWS = 500_000
+"""Of all assets together, before they are written."""
+MEND = "`edgethermo deploy` mends that."
+SHORT_RECORD_DAYS = 62
+"""A record that holds less could not make up for one monthly round that was missed."""
+
+
+class Intake:
+    """As a context, it keeps what has arrived however the transfer ends.
+
+    A gateway speaks only for its `own` assets, and `with_former` for those that were known to run on it.
+    """
+
+    def __init__(self, fleet: Fleet, own: Sequence[Asset], with_former: bool = False) -> None:
+        self._fleet, self._own, self._with_former = fleet, {asset.name: asset for asset in own}, with_former
+        self._survey, self._after = Survey(), dict[str, int]()
+        self._is_late = True
+        self._runs: dict[str, list[tuple[Lineage, Run]]] = defaultdict(list)
+        self._held: dict[str, list[Batch]] = defaultdict(list)
+        self._rows = 0
+        self._counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self.strangers: set[str] = set()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._flush()
+
+    @property
+    def met(self) -> list[Asset]:
+        return [asset for name, asset in self._own.items() if name in self._counts or name in self._runs]
+
+    def hear(self, survey: Survey) -> None:
+        self._is_late = False
+        self._sort(survey)
+        now = datetime.now(UTC).replace(microsecond=0)
+        for name, asset in self._own.items():
+            with self._collected(name).changing() as contact:
+                contact.hear(survey, survey.status_of(*asset.identities), self._runs_of(name), now)
+        for name in self._runs.keys() - self._own.keys():
+            with self._collected(name).changing() as contact:
+                contact.hear_late(survey, None, self._runs_of(name), now)
+
+    def hear_late(self, heading: Heading) -> None:
+        self._sort(survey := heading.survey)
+        self._after = heading.after
+        then = min(datetime.fromtimestamp(survey.time, UTC), datetime.now(UTC)).replace(microsecond=0)
+        for asset in self.met:
+            with self._collected(asset.name).changing() as contact:
+                contact.hear_late(
+                    survey, survey.status_of(*asset.identities), self._runs_of(asset.name), then
+                )
+
+    def wanted(self) -> dict[str, int]:
+        """For each origin, the number after which the gateway is to send. Empty if it has nothing new."""
+        firsts: dict[str, list[int]] = defaultdict(list)
+        for name, runs in self._runs.items():
+            contact, have = self._collected(name).contact(), self._collected(name).have()
+            for lineage in {lineage.origin: lineage for lineage, _ in runs}.values():
+                own = [run for each, run in runs if each is lineage]
+                firsts[lineage.origin] += contact.wanted(lineage, own, self._survey.runtime, have)
+        if not any(firsts.values()):
+            return {}
+        return {each.origin: min(firsts[each.origin], default=2**62) - 1 for each in self._survey.lineages}
+
+    def take(self, batch: Batch) -> None:
+        lineage = next((each for each in self._survey.lineages if each.origin == batch.origin), None)
+        said = lineage.name_for(batch.asset) if lineage else batch.asset
+        name = self._owner(said, batch.origin)
+        if name:
+            self._held[name].append(batch)
+        else:
+            self.strangers.add(said or "an unnamed asset")
+        # Before 0.3, a gateway that moved went on in the same run.
+        if (
+            lineage
+            and not batch.run
+            and (holder := self._owner(lineage.asset, batch.origin)) not in (None, name)
+        ):
+            assert holder
+            self._collected(holder).add([], passed=[batch])
+        self._rows += len(batch.numbers)
+        if self._rows >= HELD_ROWS:
+            self._flush()
+
+    def settle(self) -> None:
+        """After a whole transfer, what has not come is lost. A stick says so of what it was to hold."""
+        if self._survey.unsaved:
+            return  # The rest may yet reach the gateway's disk.
+        for name in self._runs.keys() | (set() if self._is_late else self._own.keys()):
+            collected, sent = self._collected(name), {}
+            for origin, own in self._runs_of(name):
+                sent[key_of(origin, own.id)] = max(own.first, self._after.get(origin, 0) + 1), own.last
+            with collected.changing() as contact:
+                for key, missing in contact.missing(collected.have()).items():
+                    run, (first, last) = contact.runs[key], sent.get(key, (0, -1))
+                    if self._is_late:
+                        missing = ranges.difference(missing, [(0, first - 1), (last + 1, 2**62)])
+                    elif key in sent:
+                        run.asked = last, self._survey.runtime
+                    self._counts[name]["lost"] += ranges.count(ranges.difference(missing, run.lost))
+                    run.lost = ranges.union(run.lost, missing)
+
+    def fail(self, reason: str) -> None:
+        for name in self._own:
+            with self._collected(name).changing() as contact:
+                contact.failure = reason
+
+    def outcome(self, asset: Asset, host: str) -> Outcome:
+        counts, collected = self._counts[asset.name], self._collected(asset.name)
+        contact = collected.contact()
+        if (
+            not self._is_late
+            and not self._survey.status_of(*asset.identities)
+            and asset.name not in self._runs
+        ):
+            return Outcome(
+                asset.name, host, "failed", "It is not on its gateway. `edgethermo deploy` installs it."
+            )
+        missing = contact.missing(collected.have())
+        awaited = sum(
+            ranges.count(ranges.difference(each, contact.runs[key].lost)) for key, each in missing.items()
+        )
+        sentences = [
+            f"{counts['results']:,} results and {counts['alarms']:,} alarm events are new.",
+            f"{counts['lost']:,} messages were no longer there." * bool(counts["lost"]),
+            f"{awaited:,} messages are still missing." * bool(awaited),
+            f"Its life used is {contact.life_short:,.4g} h short of what was collected. {MEND}"
+            * bool(contact.life_short),
+            *record_warning(contact.status),
+        ]
+        total = sum(map(ranges.count, missing.values()))
+        return Outcome(asset.name, host, "collected", " ".join(filter(None, sentences)), total)
+
+    def _sort(self, survey: Survey) -> None:
+        self._survey = survey
+        for lineage in survey.lineages:
+            for run in lineage.runs:
+                if name := self._owner(lineage.name_for(run.asset), lineage.origin):
+                    self._runs[name].append((lineage, run))
+
+    def _runs_of(self, name: str) -> list[tuple[str, Run]]:
+        return [(lineage.origin, run) for lineage, run in self._runs.get(name, ())]
+
+    def _owner(self, identity: str | None, origin: str) -> str | None:
+        if identity is None:
+            return next(iter(self._own)) if len(self._own) == 1 and not self._is_late else None
+        if (asset := self._fleet.by_identity.get(identity)) is None or asset.name in self._own:
+            return asset.name if asset else None
+        known = self._collected(asset.name).contact().runs if self._with_former else ()
+        return asset.name if any(key.startswith(key_of(origin, "")) for key in known) else None
+
+    def _flush(self) -> None:
+        while self._held:
+            name, batches = self._held.popitem()
+            self._counts[name] += self._collected(name).add(batches, is_replay=self._survey.is_replay)
+        self._rows = 0
+
+    def _collected(self, name: str) -> Collected:
+        return Collected(self._fleet.collected / name)
+
+
+def record_warning(status: DeviceStatus | None) -> list[str]:
+    days = status.record_days if status else None
+    return [f"Its record holds only {days:g} days."] if days is not None and days < SHORT_RECORD_DAYS else []

@@ -1,0 +1,46 @@
+"""The agent as a service."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from edgethermo_runtime import DEFAULT_ROOT
+from edgethermo_runtime.disk import update_durably
+from edgethermo_runtime.errors import BadInput, CheckFailed
+from edgethermo_runtime.install.contents import UNIT
+from edgethermo_runtime.root import LAUNCHER, Root
+
+USER = "edgethermo"
+UNITS = Path("/etc/systemd/system")
+
+
+def add(unit: str, root: Root, units: Path) -> bool:
+    """Says whether the unit is another than before."""
+    _system("systemd-sysusers", "--inline", f'u {USER} - "edgethermo agent"', f"m {USER} dialout")
+    if root.state.stat().st_uid == os.geteuid():
+        _system("chown", "-hR", f"{USER}:", str(root.state))
+    changed = update_durably(units / UNIT, unit.replace(DEFAULT_ROOT, str(root.folder)).encode())
+    _system("systemctl", "daemon-reload")
+    control("enable")
+    return changed
+
+
+def serves(folder: Path, units: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return f"ExecStart={folder / LAUNCHER} " in (units / UNIT).read_text(encoding="utf-8")
+    return False
+
+
+def control(*verb: str) -> None:
+    _system("systemctl", *verb, UNIT)
+
+
+def _system(*command: str) -> None:
+    if shutil.which(command[0]) is None:
+        raise BadInput(f"The service needs {command[0]}, which is not here.")
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        raise CheckFailed(f"`{shlex.join(command)}` failed: {' '.join(result.stderr.split())}")
