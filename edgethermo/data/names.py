@@ -18,7 +18,7 @@ _ENDINGS = [
     ),
     # In `time/s` and `I/A`. A lone letter after a longer name may be a phase, or a step in a tag's path.
     re.compile(r"([^/]+?)\s*/\s*([^/]{2,}|[sVWK])"),
-    re.compile(r"([A-Za-z]|[Tt]ime|[Cc]urrent)\s*/\s*(\w)"),
+    re.compile(r"([A-Za-z]|(?i:time|current))\s*/\s*(\w)"),
     re.compile(r"(.*(?:temp|oil|ambient|winding).*?)[\s_]+([CFK])", re.IGNORECASE),
 ]
 _ELECTRICAL = re.compile(r"current|volt|phase|power|^[iuvp]\b", re.IGNORECASE)

@@ -70,6 +70,11 @@ def test_a_word_is_a_state_only_in_a_tag_that_switches(read):
     assert np.isnan(history.column("oil")[1])
 
 
+def test_a_switch_on_the_last_line_is_no_footer(read):
+    rows = [f"{tag},{second},{value}" for second in range(9) for tag, value in (("oil", 50.5), ("fan", "on"))]
+    assert read("\n".join(["tag,time,value", *rows, ""])).column("fan").tolist() == [1] * 9
+
+
 def test_seconds_that_could_be_a_spreadsheets_days_are_refused():
     with pytest.raises(BadInput, match=r"ambiguous.*--time-format s or"):
         read_history(FILES / "elapsed_seconds.csv")

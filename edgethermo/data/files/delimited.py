@@ -174,7 +174,7 @@ def _separator(lines: list[str]) -> str:
     """
     lines = [_QUOTED.sub("q", line) for line in lines if line.strip()]
     lines = lines[len(lines) // 2 :][:100]
-    marks = {";": ";.", "\t": "[^,]\t[^,]|\t\t", "|": r"\|.", ",": ",", " ": r"\S +[-+]?\d"}
+    marks = {";": ";.", "\t": "[^, ] *\t *[^, ]|\t\t", "|": r"\|.", ",": ",", " ": r"\S +[-+]?\d"}
     found = [mark for mark, form in marks.items() if most(re.search(form, line) for line in lines)]
     return (found or [mark for mark in ";\t" if mark in "".join(lines)] or [","])[0]
 

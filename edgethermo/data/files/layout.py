@@ -13,7 +13,7 @@ from edgethermo.data.names import one_line
 from edgethermo.data.table import PADDING, Cells, Column, ReadLog, Table, mask, most
 from edgethermo.data.time.stamps import looks_like_time, names_time
 from edgethermo.data.units import symbol
-from edgethermo.data.values.numbers import is_missing_word, spell
+from edgethermo.data.values.numbers import SWITCH, is_missing_word, spell
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.units import find_unit
 
@@ -42,7 +42,11 @@ class Body(NamedTuple):
         is_labelled = kinds[0] == "text" and not re.search(r"\d", row[self.numbers[0]])
         if is_labelled or _SUMMARY.fullmatch(next(filter(None, row), "")) or not any(row):
             return False
-        return "text" not in kinds or kinds.count("number") > kinds.count("text")
+        words = sum(
+            kind == "text" and row[at].casefold() not in SWITCH
+            for kind, at in zip(kinds, self.numbers, strict=True)
+        )
+        return not words or kinds.count("number") > words
 
     def opens(self, row: Row) -> bool:
         """Right below the header, a row of dashes gives units, and is no tick without readings."""
@@ -230,7 +234,7 @@ def _names(head: list[Row], header: int, block: list[int], body: Body) -> Row:
     places = [at for at in body.numbers if at or not any(head[row][0] for row in block if row != header)]
     # Where each signal has a time column, the labels of the rows stand above every one of them.
     if len(block) > 1 and 0 not in places:
-        places = [at for at in places if any(head[row][at] != head[row][0] for row in block)]
+        places = [at for at in places if not most(head[row][at] == head[row][0] for row in block)]
     labels = [names[at] for at in places if _has_content(names[at])]
     if len(set(labels)) == len(labels) and not most(map(spell, labels)):
         return names

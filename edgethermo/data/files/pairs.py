@@ -16,7 +16,10 @@ def side_by_side(table: Table) -> list[Table]:
     """A table for each time column and the columns that follow it, or else the table as it is."""
     if len(table.columns) < 4:
         return [table]
-    groups = _groups(table.columns, [_is_stamps(column) for column in table.columns])
+    # Each time may as well follow its reading.
+    is_backwards = _is_stamps(table.columns[-1]) and not _is_stamps(table.columns[0])
+    ordered = table.columns[:: -1 if is_backwards else 1]
+    groups = _groups(ordered, list(map(_is_stamps, ordered)))[:: -1 if is_backwards else 1]
     if not (is_dated := any(map(_is_stamps, table.columns))):
         # Readings may rise steadily too, so those that count time must be alike in more than that.
         first, odd = table.columns[0], {*map(_heading, table.columns[1::2])}

@@ -293,7 +293,8 @@ def _fraction_s(column: Column) -> float:
 def _is_fraction(column: Column) -> bool:
     unit = _fraction_s(column)
     return bool(unit and column.sample) and all(
-        text.isdigit() and int(text) * unit < 1 for text in column.sample
+        (number := re.fullmatch(r"(\d+)([.,]0+)?", text)) and int(number[1]) * unit < 1
+        for text in column.sample
     )
 
 
