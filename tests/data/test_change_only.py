@@ -8,6 +8,7 @@ import pytest
 
 import edgethermo
 from edgethermo.data import ReadOptions, read_history
+from edgethermo.data.sampling import SAMPLES_OF, read_for_training
 from edgethermo.simulation import transformer
 from edgethermo_runtime.interface import Interface
 
@@ -90,6 +91,16 @@ def test_a_models_rule_looks_only_backwards_and_leaves_samples_alone(polled, sto
     assert np.isnan(cut.samples[800:1000]).all()
     samples = read_history(polled[~between(polled, 5, 6)], like=like).samples
     assert np.isnan(samples[720:1008]).all()
+
+
+def test_retraining_on_samples_keeps_the_rule_and_their_gaps(polled, stored):
+    channels, samples = read_history(stored).channels, polled.set_index("time")
+    samples.iloc[500:503, 0] = np.nan
+    samples.attrs[SAMPLES_OF] = channels
+    first, resample = read_for_training(samples, ReadOptions(), (), 0.7)
+    history = resample(first.channels)
+    assert [c.standing for c in history.channels] == [c.standing for c in channels]
+    np.testing.assert_array_equal(history.samples, samples.to_numpy(np.float32))
 
 
 def test_the_model_is_as_good_as_one_from_the_polled_file(polled, stored, tmp_path):

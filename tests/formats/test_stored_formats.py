@@ -1,8 +1,9 @@
 """Files in each stored format, which every later release must open. Never make them again.
 
 The models are tiny, have a nameplate, and were trained on a simulated transformer. The first is an
-arima-lstm-xgboost, so it has every kind of node, and the second has a plan and causes for its alarms. Each
-device ran its model for 60 hours of a steady 90 °C, above its limit, and then lost power.
+arima-lstm-xgboost, so it has every kind of node, and the second has a plan and causes for its alarms. In the
+third, the ambient is stored on change. Each device ran its model for 60 hours of a steady 90 °C, above
+its limit, and then lost power.
 """
 
 import shutil
@@ -32,10 +33,11 @@ from edgethermo_runtime.root import Root
 
 HOUR = 3600
 STOPPED_AT = 1_717_372_800 + 60 * HOUR
+LIFE_USED = {"version-1": 50.4708, "version-2": 50.4708, "version-3": 51.4061}
 READINGS = {"top_oil": 90.0, "load": 900.0, "ambient": 20.0}
 
 
-@pytest.fixture(params=["version-1", "version-2"])
+@pytest.fixture(params=["version-1", "version-2", "version-3"])
 def stored(request):
     return Path(__file__).with_name(request.param)
 
@@ -66,6 +68,8 @@ def test_the_interface_has_roles(stored):
         "ambient": "ambient",
         "top_oil": "predicted",
     }
+    stands_s = {c.name: c.standing.stands_s for c in interface.channels if c.standing}
+    assert stands_s == ({"ambient": 6 * HOUR} if stored.name == "version-3" else {})
     forecast, low, high = interface.outputs[:3]
     assert [forecast.role, low.role, high.role] == ["forecast", "low", "high"]
     assert (high.column, high.horizon_s) == ("top_oil", parse_duration(forecast.name.partition("+")[2]))
@@ -90,7 +94,7 @@ def test_a_saved_state_and_the_agents_state_both_go_on_where_they_stopped(stored
     assert snapshot.restore(stream, device.folder / "saved.state")
     expected = stream.step(STOPPED_AT + HOUR, READINGS)
     assert expected["alarm_limit"] == 1
-    assert expected["life_used"] == pytest.approx(50.4708 + expected["ageing_rate"], abs=1e-3)
+    assert expected["life_used"] == pytest.approx(LIFE_USED[stored.name] + expected["ageing_rate"], abs=1e-3)
 
     site, now = read_site(device.folder / "site.toml")[0], Now(STOPPED_AT + HOUR / 2, 30, "a later boot")
     # The second start finds format 2 alone.
