@@ -10,6 +10,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from edgethermo.report.record import TrainingRecord
 from edgethermo.report.verdict import perfect_plan, standing_imbalance
 from edgethermo.report.wording import (
     DRIFTED,
@@ -27,7 +28,10 @@ FIGURES_WIDTH = 62
 
 
 def summarise(metrics: Mapping[str, Any]) -> RenderableType:
-    return Group(*_parts(metrics))
+    """What an earlier version did not store is left out."""
+    training = TrainingRecord().to_json() | metrics["training"]
+    alarms = {name: {"false": None} | alarm for name, alarm in metrics.get("alarms", {}).items()}
+    return Group(*_parts({**metrics, "training": training, "alarms": alarms}))
 
 
 def _parts(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:

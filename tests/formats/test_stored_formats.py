@@ -13,10 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from rich.console import Console
 
 import edgethermo
 import edgethermo_runtime
 from edgethermo.data.durations import parse_duration
+from edgethermo.inspection.display import display
 from edgethermo_export.program.model import Model
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime import snapshot
@@ -120,3 +122,12 @@ def test_a_saved_state_and_the_agents_state_both_go_on_where_they_stopped(stored
     assert sum(entry.kind == "result" for entry in waiting) == 61
     if stored.name == "version-1":
         assert asset.progress.points["registers values"]["life_used"] == 210
+
+
+def test_inspect_shows_the_scores_of_each_version(stored, tmp_path):
+    model = shutil.copytree(stored / "model", tmp_path / "model")
+    # Version 1's are of a linear model, and were stored later.
+    shutil.copy(next(stored.rglob("metrics.json")), model)
+    with (console := Console(width=100)).capture() as shown:
+        console.print(display(edgethermo.inspect(model)))
+    assert "Scored on" in shown.get()
