@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -150,7 +149,7 @@ def test_an_asset_that_takes_too_long_fails(site):
 
 def test_a_job_carries_its_files_and_never_the_key(site):
     plan = read_fleet(site / "fleet.toml")
-    sent = pickle.dumps(AssetFiles(plan.assets[0], plan.folder).job())
+    sent = pickle.dumps(AssetFiles(plan.assets[0], plan.folder).job(print))
     assert (site / "logs/north.csv").read_bytes() in sent
     assert b"PRIVATE KEY" not in sent
     assert str(site).encode() not in sent
@@ -233,10 +232,10 @@ def cluster(tmp_path):
     commands = [["scheduler", "--port", str(port)]] + [
         ["worker", address, "--no-nanny", "--nthreads", "1"]
     ] * 2
-    dask, environment = Path(sys.executable).with_name("dask"), os.environ | {"TMPDIR": str(tmp_path)}
+    dask, environment = [sys.executable, "-m", "dask"], os.environ | {"TMPDIR": str(tmp_path)}
     processes = [
         subprocess.Popen(
-            [dask, *command, *loopback], cwd=tmp_path, env=environment, stderr=subprocess.DEVNULL
+            [*dask, *command, *loopback], cwd=tmp_path, env=environment, stderr=subprocess.DEVNULL
         )
         for command in commands
     ]

@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import pytest
 
-from edgethermo import train
+from edgethermo import run, train
 from edgethermo.fleet.build.retraining import retrain
 from edgethermo.fleet.file import Asset
 from edgethermo.simulation import transformer
@@ -29,9 +29,9 @@ def retrained(running, tmp_path, monkeypatch):
     shutil.copytree(running, tmp_path / "running")
     monkeypatch.chdir(tmp_path)
 
-    def on(offset, **keys):
-        ROWS.assign(top_oil=ROWS["top_oil"] + offset).to_csv("log.csv", index=False)
-        return retrain(Asset("north", CONFIG | {"history": "log.csv", **keys}), contested=True)
+    def on(offset, trial="must beat", rows=ROWS, **keys):
+        rows.assign(top_oil=rows["top_oil"] + offset).to_csv("log.csv", index=False)
+        return retrain(Asset("north", CONFIG | {"history": "log.csv", **keys}), trial)
 
     return on
 
@@ -56,3 +56,19 @@ def test_a_model_that_does_worse_on_recent_rows_is_not_taken(retrained):
     trained, verdict, _ = retrained(10 * ((DAYS >= 20) & (DAYS < 45)), repaired=date(2024, 1, 21))
     assert trained is None
     assert "no better" in verdict
+
+
+def test_other_settings_are_taken_unless_their_model_is_clearly_worse(retrained):
+    rows = ROWS[DAYS < 20]
+    trained, verdict, _ = retrained(0, "must match", rows, limit=80)
+    assert (trained is None, "recent rows" in verdict) == (False, True)
+    trained, verdict, _ = retrained(8 * (DAYS[DAYS < 20] < 12), "must match", rows)
+    assert (trained, "no better" in verdict) == (None, True)
+
+
+def test_a_retrained_model_reads_the_assets_files_as_the_first_did(retrained):
+    data = {"time_column": ["when"], "time_format": "%Hh on %d~%m~%Y"}
+    rows = ROWS.assign(when=ROWS["time"].dt.strftime(data["time_format"])).drop(columns="time")
+    trained = retrained(0, None, rows, data=data).trained
+    assert trained.model.provenance["reading"] == data
+    assert str(run("model", "log.csv")["time"].iloc[0]).startswith("2024-01-01")

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from edgethermo.fleet.build.folder import RECORD, AssetFolder, AssetOutcome
+from edgethermo.fleet.build.bundling import build
+from edgethermo.fleet.build.folder import RECORD, AssetFolder, AssetOutcome, Trial
 from edgethermo.fleet.build.overview import Overview
 from edgethermo.fleet.collect.collected import Collected
 from edgethermo.fleet.file import SUMMARY, Asset, Fleet, read_fleet
@@ -90,12 +92,13 @@ class _Run:
             if record.get("fingerprint") == fingerprint:
                 return folder.reuse(record, key)
             require_replaceable(folder.path, RECORD)
-            built = self.workers.run(inputs.job(contested=record.get("recipe") == recipe))
+            trial: Trial = "must beat" if record.get("recipe") == recipe else "must match" if record else None
+            built = self.workers.run(inputs.job(partial(build, trial=trial)))
             built = replace(built, log=inputs.localised(built.log))
             if built.failure:
                 return folder.failed(inputs.localised(built.failure), built.log)
             if built.kept:
-                return folder.keep(built, fingerprint, key)
+                return folder.keep(built, fingerprint, trial, key)
             return folder.store(built, fingerprint, recipe, key, asset.placement.formerly)
         except (EdgethermoError, OSError) as error:
             return folder.failed(str(error))

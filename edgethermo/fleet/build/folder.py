@@ -14,6 +14,10 @@ from edgethermo_runtime.errors import BadInput
 
 FORMAT_VERSION = 1
 RECORD = "asset.json"
+NOT_IN_EFFECT = "Its new settings or version are not in effect, since they did worse. `--rebuild` takes them."
+
+Trial = Literal["must beat", "must match", None]
+"""What a new model has to do against the running one. The second follows a change of settings or version."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class AssetOutcome:
     asset: str
     status: Literal["built", "kept", "unchanged", "failed"]
     reason: str | None = None
-    """Why it failed, or why its bundle is not verified."""
+    """Why it failed, or what its bundle lacks."""
     bundle: Path | None = None
     """After a failure, the bundle of an earlier run, if there is one."""
     verified: bool = False
@@ -91,9 +95,10 @@ class AssetFolder:
             self._write(record)
         return replace(self._outcome(record), status="unchanged")
 
-    def keep(self, built: Built, fingerprint: str, key: Path | None) -> AssetOutcome:
+    def keep(self, built: Built, fingerprint: str, trial: Trial, key: Path | None) -> AssetOutcome:
         """The running model stays, and the same data will not be tried again."""
-        self._write(record := self.record() | {"fingerprint": fingerprint, "verdict": built.verdict})
+        tried = {"fingerprint": fingerprint, "verdict": built.verdict, "is_outdated": trial == "must match"}
+        self._write(record := self.record() | tried)
         return replace(self.reuse(record, key), status="kept")
 
     def _write(self, record: Mapping[str, Any]) -> None:
@@ -135,10 +140,11 @@ class AssetFolder:
         return self._outcome(record)
 
     def _outcome(self, record: Mapping[str, Any]) -> AssetOutcome:
+        not_run = record["not_run"] and f"Its check was not run: {record['not_run']}."
         return AssetOutcome(
             self.name,
             "built",
-            reason=record["not_run"] and f"Its check was not run: {record['not_run']}.",
+            reason=" ".join(filter(None, [not_run, record.get("is_outdated") and NOT_IN_EFFECT])) or None,
             bundle=self.bundle,
             verified=record["not_run"] is None,
             signed=record["key"] is not None,

@@ -6,6 +6,7 @@ It runs in a job's folder.
 import json
 import math
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +14,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edgethermo.data import ReadOptions, match_column, read_history
+from edgethermo.data import Data, ReadOptions, match_column, read_history
 from edgethermo.data.durations import DAY_S, format_duration
 from edgethermo.data.history import History
 from edgethermo.data.sampling import SAMPLES_OF
-from edgethermo.fleet.build.folder import RECORD
+from edgethermo.data.saved import options_to_save
+from edgethermo.fleet.build.folder import RECORD, Trial
 from edgethermo.fleet.collect.collected import Collected
 from edgethermo.fleet.file import Asset
 from edgethermo.fleet.jobs.job import COLLECTED, RUNNING
@@ -44,6 +46,8 @@ TRIAL_SHARE, TRIAL_S, LEAST_TRIAL_TICKS = 0.15, 30 * DAY_S, 48
 """The trial takes this share of the usable rows, up to this long, so that little is kept from the fit."""
 ANSWERED = 0.9
 """Of the rows that the running model answers, a new one must answer this share."""
+CLEAR_LOSS = 1.25
+"""Times the running model's error."""
 
 _QUANTITIES = {TEMPERATURE: "temperature", TEMPERATURE_DIFFERENCE: "difference"}
 
@@ -76,15 +80,15 @@ class _Model(NamedTuple):
     def fitted_until(self) -> float:
         return self.training.span[1] if self.training.span else -math.inf
 
-    def replay(self, table: pd.DataFrame, reading: ReadOptions) -> Backtest:
+    def replay(self, table: Data, reading: ReadOptions) -> Backtest:
         interface = self.model.program.interface
         history = read_history(table, reading, like=interface)
         trusted, _ = screen(history, self.training.sensors(history, interface), self.training.excluded)
         return Backtest.run(self.model.program, history, trusted)
 
 
-def retrain(asset: Asset, contested: bool) -> Retrained:
-    """Writes the folder `model`. If it is `contested`, the new model has to beat the running one."""
+def retrain(asset: Asset, demand: Trial) -> Retrained:
+    """Writes the folder `model`."""
     files, config, collected = asset.shipping.history, asset.config, Collected(Path(COLLECTED))
     asked, (running, normal, seen_until) = configure(config, None, {}), _running()
     of_points = any(hasattr(family, "OPERATING_POINTS") for family in asked.families.values())
@@ -97,10 +101,11 @@ def retrain(asset: Asset, contested: bool) -> Retrained:
     since = normal_from(asset.shipping.repaired, timing, frame.index[-1])
     has_grown = running and frame.index[-1] >= seen_until + LEAST_TRIAL_TICKS * timing.period_s
     if not (measured or has_grown or since or normal.faults):
-        return Retrained(train(files, output="model", config=config))
+        trained = train(files, output="model", config=config)
+        return _matched(Retrained(trained), running if demand == "must match" else None, files, asked.reading)
 
     frame = frame.loc[since:]
-    table, reading = _table(frame, history, measured, asked.reading)
+    table, reading = _table(frame, history, measured)
     is_same_normal = since == normal.since
     normal = normal if is_same_normal else Normal(since)
     alarmed = _in_alarm(collected, timing, normal).reindex(frame.index)
@@ -113,7 +118,7 @@ def retrain(asset: Asset, contested: bool) -> Retrained:
     healthy = ~_within(times, normal.faults)
     usable = np.flatnonzero(healthy & frame[[*history.with_role("predicted")]].notna().any(axis=1).to_numpy())
 
-    rival = running if contested and (measured or has_grown or not is_same_normal) else None
+    rival = running if demand == "must beat" and (measured or has_grown or not is_same_normal) else None
     trial = min(round(TRIAL_SHARE * len(usable)), round(TRIAL_S / timing.period_s))
     trial = max(trial, LEAST_TRIAL_TICKS)
     least = max(min(LEAST_TICKS, round(LEAST_S / timing.period_s)), 2 * trial)
@@ -135,12 +140,36 @@ def retrain(asset: Asset, contested: bool) -> Retrained:
         "sensors": config.get("sensors", {}) | {"exclude": [*asked.monitor.sensors.exclude, *exclude]},
         "split": _split(usable, trial, len(frame), asked.options.split),
     }
-    trained = train(table, output="model", config=config, reading=reading)
+    trained = _reading_as(train(table, output="model", config=config, reading=reading), asked.reading)
     left_out = f" {np.sum(~healthy):,} rows in or near an alarm were left out." if exclude else ""
     if not rival:
-        return Retrained(trained, left_out.strip() or None, normal)
-    is_better, verdict = _trial(_Model.load(trained.path), rival, table, reading, normal)
-    return Retrained(trained if is_better else None, verdict + left_out, normal)
+        new = Retrained(trained, left_out.strip() or None, normal)
+        return _matched(new, running if demand == "must match" else None, table, reading)
+    gain, verdict = _trial(_Model.load(trained.path), rival, table, reading, normal)
+    # Only a family that learns nothing can tie, and its new model has the newer sensor checks.
+    return Retrained(trained if gain >= 0 else None, verdict + left_out, normal)
+
+
+def _matched(new: Retrained, running: _Model | None, data: Data, reading: ReadOptions) -> Retrained:
+    """A model of other settings or another version is wanted, so only a clear loss keeps the running one."""
+    if not (running and new.trained):
+        return new
+    gain, verdict = math.nan, "The running model has other ticks or channels, so there was no trial."
+    if running.model.program.interface.timing == new.trained.model.program.interface.timing:
+        with suppress(BadInput):
+            gain, verdict = _trial(_Model.load(new.trained.path), running, data, reading, new.normal)
+    verdict = " ".join(filter(None, [verdict, new.verdict]))
+    return new._replace(trained=None if gain < -math.log(CLEAR_LOSS) else new.trained, verdict=verdict)
+
+
+def _reading_as(trained: Trained, reading: ReadOptions) -> Trained:
+    """The model is for the asset's own files, and not for the table that it was trained on."""
+    model = trained.model
+    provenance = {key: value for key, value in model.provenance.items() if key != "reading"}
+    if saved := options_to_save(reading, [channel.name for channel in model.program.interface.channels]):
+        provenance["reading"] = saved
+    (model := replace(model, provenance=provenance)).save(trained.path, trained.assessment.documents)
+    return replace(trained, model=model)
 
 
 def _running() -> tuple[_Model | None, Normal, float]:
@@ -160,9 +189,7 @@ def _running() -> tuple[_Model | None, Normal, float]:
         return None, Normal(), math.inf
 
 
-def _table(
-    frame: pd.DataFrame, history: History, measured: list[str], given: ReadOptions
-) -> tuple[pd.DataFrame, ReadOptions]:
+def _table(frame: pd.DataFrame, history: History, measured: list[str]) -> tuple[pd.DataFrame, ReadOptions]:
     """Rows as `train` takes them. An input that no device measures would be of no use there."""
     assert history.timing is not None
     channels = [c for c in history.channels if not measured or c.name in measured or c.role != "input"]
@@ -174,10 +201,8 @@ def _table(
     return table, ReadOptions(
         period=format_duration(history.period_s),
         zone=history.timing.zone,
-        # The model keeps these, for a device's readings and for later files.
+        # The model keeps these, for a device's readings.
         missing=tuple(f"{c.name}={code!r}" for c in channels for code in c.rules.codes),
-        date_order=given.date_order,
-        decimal=given.decimal,
         units={c.name: c.unit for c in channels if c.unit},
         quantities={c.name: _QUANTITIES[c.quantity] for c in channels if c.quantity in _QUANTITIES},  # type: ignore[misc]
     )
@@ -232,29 +257,32 @@ def _split(usable: NDArray[Any], trial: int, rows: int, asked: str) -> str:
     return f"{first:.8f}/{second - first:.8f}/{100 - second:.8f}"
 
 
-def _trial(
-    new: _Model, old: _Model, table: pd.DataFrame, reading: ReadOptions, normal: Normal
-) -> tuple[bool, str]:
-    """Whether the new model errs less on the rows that neither was fitted on, each output counting alike."""
+def _trial(new: _Model, old: _Model, table: Data, reading: ReadOptions, normal: Normal) -> tuple[float, str]:
+    """The mean logarithm of how many times less the new model errs, on the rows that neither was fitted on.
+
+    It is NaN if no row can tell.
+    """
     backtests = [one.replay(table, reading) for one in (new, old)]
     times, errors, rows = backtests[0].history.times, {}, 0
     unseen = (times > max(new.fitted_until, old.fitted_until)) & ~_within(times, normal.faults)
-    for goal in goals_of(new.model.program.interface):
+    if not np.array_equal(times, backtests[1].history.times):
+        return math.nan, "The running model reads other rows, so there was no trial."
+    shared = {goal.name for goal in goals_of(old.model.program.interface)}
+    for goal in (goal for goal in goals_of(new.model.program.interface) if goal.name in shared):
         truth = backtests[0].trusted.ahead(goal.column, goal.ticks)
         missed = np.abs([backtest.outputs[goal.name] - truth for backtest in backtests])[:, unseen]
         ours, theirs = np.isfinite(missed).sum(axis=1)
         if ours < ANSWERED * theirs:
-            return False, f"The new model gave {goal.name} for only {ours:,} of {theirs:,} recent rows."
+            return -math.inf, f"The new model gave {goal.name} for only {ours:,} of {theirs:,} recent rows."
         # A model that leaves a row unanswered is charged the other's error there.
         missed = np.where(np.isnan(missed), np.fmax.reduce(missed), missed)
         if (scored := missed[:, np.isfinite(missed[0])]).size:
             errors[goal.name], rows = scored.mean(axis=1, dtype=float) + 1e-9, max(rows, scored.shape[1])
     if not errors:
-        return False, "No recent row could tell the new model from the running one."
-    gain = sum(math.log(theirs / ours) for ours, theirs in errors.values())
+        return math.nan, "No recent row could tell the new model from the running one."
+    gain = sum(math.log(theirs / ours) for ours, theirs in errors.values()) / len(errors)
     shown = ", ".join(f"{name} {e[0]:.3g} against {e[1]:.3g}" for name, e in [*errors.items()][:4])
-    # Only a family that learns nothing can tie, and its new model has the newer sensor checks.
     return (
-        gain >= 0,
+        gain,
         f"The new model did {'better' if gain > 0 else 'no better'} on {rows:,} recent rows: {shown}.",
     )

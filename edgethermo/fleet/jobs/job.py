@@ -3,10 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from edgethermo.config import options_of
 from edgethermo.data.durations import parse_duration
@@ -26,9 +26,10 @@ class Job:
     """Its settings name files by their keys in `files`."""
     files: dict[str, bytes]
     timeout_s: float
-    task: Literal["build", "examine"] = "build"
-    contested: bool = False
-    """Whether a new model has to beat the running one."""
+    task: "Callable[[Asset], Built]"
+    """It runs in a folder that has the files."""
+    wear: float = 1
+    """How much it counts towards a fresh process."""
     version: str = __version__
 
 
@@ -109,9 +110,9 @@ class AssetFiles:
             json.dumps([__version__, self.asset.name, described, contents]).encode()
         ).hexdigest()
 
-    def job(self, task: Literal["build", "examine"] = "build", contested: bool = False) -> Job:
+    def job(self, task: Callable[[Asset], Built], wear: float = 1) -> Job:
         files = {name: path.read_bytes() for name, path in self.paths.items()}
-        return Job(self.asset, files, parse_duration(self.asset.shipping.timeout), task, contested)
+        return Job(self.asset, files, parse_duration(self.asset.shipping.timeout), task, wear)
 
     def localised(self, text: str) -> str:
         """A worker's message, with the files under the names that the user knows."""

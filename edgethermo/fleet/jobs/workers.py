@@ -3,10 +3,8 @@
 Either way an asset is built in a process apart, so a crash or a hang costs that asset alone.
 """
 
-import os
-import pickle
-import subprocess
-import sys
+import multiprocessing
+import re
 import tempfile
 import threading
 import time
@@ -16,15 +14,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+import loky
+
 from edgethermo.data.durations import format_duration
+from edgethermo.fleet.jobs import worker
 from edgethermo.fleet.jobs.job import Built, Job
 from edgethermo_runtime.errors import BadInput
 
 JOBS_PER_PROCESS = 100
-"""Then a fresh process takes over, which bounds whatever the libraries leak. A review counts as a tenth."""
+"""Then a fresh process takes over, which bounds whatever the libraries leak."""
 PATIENCE_S = 60
 """How long a cluster may have no workers."""
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+IDLE_S = 300
+"""Then a process ends, even if its parent was killed."""
+_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ENVIRONMENT |= {"PYTHONIOENCODING": "utf-8", "PYTHONSAFEPATH": "1"}
 
 
 class Workers(Protocol):
@@ -37,91 +41,71 @@ class Workers(Protocol):
 
 
 class _Process:
+    """An executor of one process, since loky gives up all of an executor's jobs when one process dies."""
+
     def __init__(self) -> None:
-        self.jobs = 0.0
-        self.scratch = tempfile.TemporaryDirectory(prefix="edgethermo-")
-        self.log = Path(self.scratch.name) / "log"
-        with self.log.open("ab") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "edgethermo.fleet.worker"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=os.environ | _ONE_THREAD | {"TMPDIR": self.scratch.name, "PYTHONIOENCODING": "utf-8"},
-            )
+        self.wear, self._scratch = 0.0, tempfile.TemporaryDirectory(prefix="edgethermo-")
+        self._log, environment = (
+            Path(self._scratch.name, "log"),
+            _ENVIRONMENT | {"TMPDIR": self._scratch.name},
+        )
+        self._executor = loky.ProcessPoolExecutor(
+            1, timeout=IDLE_S, initializer=worker.start, initargs=[self._log], env=environment
+        )
 
     def run(self, job: Job) -> Built:
-        assert self.process.stdin is not None
-        assert self.process.stdout is not None
-        self.jobs += 1 if job.task == "build" else 0.1
-        os.truncate(self.log, 0)
-        started = time.monotonic()
-        timer = threading.Timer(job.timeout_s, self.process.kill)
-        timer.daemon = True
-        timer.start()
+        self._log.write_bytes(b"")
         try:
-            pickle.dump(job, self.process.stdin)
-            self.process.stdin.flush()
-            built: Built = pickle.load(self.process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            self.process.kill()
-            status = self.process.wait()
-            if time.monotonic() - started >= job.timeout_s:
-                built = Built(f"It took over {format_duration(job.timeout_s)}. Raise its `timeout`.")
-            else:
-                cause = f"signal {-status}" if status < 0 else f"status {status}"
-                built = Built(f"Its worker process ended with {cause}. It may have run out of memory.")
-        finally:
-            timer.cancel()
-        return replace(built, log=self.log.read_text(encoding="utf-8", errors="replace")[-20_000:])
+            built: Built = self._executor.submit(worker.work, job).result(job.timeout_s)
+            self.wear += job.wear
+        except TimeoutError:
+            built, self.wear = (
+                Built(f"It took over {format_duration(job.timeout_s)}. Raise its `timeout`."),
+                JOBS_PER_PROCESS,
+            )
+        except loky.BrokenProcessPool as error:
+            status = int(found[1]) if (found := re.search(r"\((-?\d+)\)", str(error))) else 1
+            cause = f"signal {-status}" if status < 0 else f"status {status}"
+            built, self.wear = (
+                Built(f"Its worker process ended with {cause}. It may have run out of memory."),
+                JOBS_PER_PROCESS,
+            )
+        return replace(built, log=self._log.read_text(encoding="utf-8", errors="replace")[-20_000:])
 
     def close(self) -> None:
-        self.process.kill()
-        with suppress(OSError), self.process:
-            pass
-        self.scratch.cleanup()
+        self._executor.shutdown(kill_workers=True)
+        self._scratch.cleanup()
 
 
 class LocalWorkers:
+    """A process for each thread that calls `run`."""
+
     def __init__(self, width: int) -> None:
-        self.width = width
-        self._idle: list[_Process] = []
-        self._busy: set[_Process] = set()
-        self._lock = threading.Lock()
-        self._is_closed = False
+        self.width, self._is_closed = width, False
+        self._processes: dict[int, _Process] = {}
 
     def run(self, job: Job) -> Built:
-        with self._lock:
-            if self._is_closed:
-                return Built("The run was stopped.")
-            worker = self._idle.pop() if self._idle else _Process()
-            self._busy.add(worker)
-        built = worker.run(job)
-        with self._lock:
-            self._busy.remove(worker)
-            if (
-                is_kept := worker.process.poll() is None
-                and worker.jobs < JOBS_PER_PROCESS
-                and not self._is_closed
-            ):
-                self._idle.append(worker)
-        if not is_kept:
-            worker.close()
+        if self._is_closed:
+            return Built("The run was stopped.")
+        thread = threading.get_ident()
+        process = self._processes.get(thread) or self._processes.setdefault(thread, _Process())
+        built = process.run(job)
+        if process.wear >= JOBS_PER_PROCESS:
+            self._processes.pop(thread).close()
         return built
 
     def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-            for worker in self._busy:
-                worker.process.kill()
-            while self._idle:
-                self._idle.pop().close()
+        self._is_closed = True
+        for process in list(self._processes.values()):
+            process.close()
 
 
 _ON_THIS_WORKER = LocalWorkers(1)
 
 
 def _run_on_cluster(job: Job) -> Built:
+    # Dask makes its workers daemons, which Python would not let start a process.
+    multiprocessing.current_process().daemon = False
     return _ON_THIS_WORKER.run(job)
 
 
@@ -131,7 +115,7 @@ def workers_for(scheduler: str | None, width: int | None, most: int | None = Non
         raise BadInput("--workers must be 1 or more.")
     if scheduler:
         return ClusterWorkers(scheduler, width)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = loky.cpu_count()
     return LocalWorkers(width or min(cores, most or cores))
 
 

@@ -16,9 +16,9 @@ from edgethermo.fleet.collect.contact import Contact
 from edgethermo.fleet.file import Asset, Fleet, read_fleet
 from edgethermo.fleet.gateways.ssh import printable
 from edgethermo.fleet.gateways.survey import DeviceStatus
-from edgethermo.fleet.jobs.job import AssetFiles
+from edgethermo.fleet.jobs.job import AssetFiles, Built
 from edgethermo.fleet.jobs.workers import Workers, workers_for
-from edgethermo.fleet.review.examination import BUNDLE, METRICS, Examination
+from edgethermo.fleet.review.examination import BUNDLE, METRICS, Examination, examine
 from edgethermo.fleet.review.findings import findings_of
 from edgethermo.fleet.review.page import Plot, render
 from edgethermo.fleet.review.sisters import Comparison, compare
@@ -100,6 +100,10 @@ def _urgency(entry: dict[str, Any]) -> tuple[list[float], float]:
     return [one["need"] for one in entry["findings"]], max(entry["over_sisters"].values(), default=0)
 
 
+def _examined(asset: Asset) -> Built:
+    return Built(examination=examine(asset))
+
+
 def _examine(fleet: Fleet, workers: Workers, asset: Asset) -> Examination:
     """With every key of its entry that needs no other asset."""
     collected, built = Collected(fleet.collected / asset.name), AssetFolder(fleet.output, asset.name)
@@ -109,7 +113,7 @@ def _examine(fleet: Fleet, workers: Workers, asset: Asset) -> Examination:
         contact = collected.contact()
         missing = sum(map(ranges.count, contact.missing(collected.have()).values()))
         files = AssetFiles(asset, fleet.folder, collected.files() | model)
-        answer = workers.run(files.job("examine"))
+        answer = workers.run(files.job(_examined, wear=0.1))
         found, unread = answer.examination or found, answer.failure and files.localised(answer.failure)
     except (EdgethermoError, OSError) as error:
         unread = str(error)
