@@ -4,12 +4,15 @@ import re
 import subprocess
 import sys
 import time
+import zipfile
 
 import pandas as pd
 import pytest
 
+from edgethermo.fleet.deploy import installers
 from edgethermo.fleet.deploy.hosts import deploy
 from edgethermo_runtime import BadInput, CheckFailed
+from edgethermo_runtime.bundle.manifest import Hardware
 from edgethermo_runtime.install import installer, runtime
 from edgethermo_runtime.interface import Timing
 from tests.runtime.agent.peers import Process, free_port
@@ -93,7 +96,8 @@ def stick(keys, tmp_path, monkeypatch):
     monkeypatch.setattr(runtime, "_compiled", bytes)
 
     def make(bundle, **options):
-        deploy(bundle, folder=tmp_path / "stick", **{"trust": [f"{keys.trusted}.pub"]} | options)
+        usual = {"trust": [f"{keys.trusted}.pub"]}
+        deploy(bundle, folder=tmp_path / "stick", **usual | options)
         return tmp_path / "stick"
 
     return make
@@ -200,8 +204,49 @@ def test_deploy_brings_a_site_s_libraries_or_says_what_is_missing_and_changes_no
         agent.says("Serving IEC 104")
 
 
-def test_mistakes_are_refused_before_any_host_is_asked(bundle, releases, keys, tmp_path):
+def test_an_installed_device_takes_new_code_from_a_stick_only_under_a_signature(
+    stick, releases, keys, tmp_path, monkeypatch
+):
+    root, other = tmp_path / "root", tmp_path / "other.pyz"
+    installer.set_up(stick(releases[1]), root)
+    with zipfile.ZipFile(other, "w") as archive:
+        archive.writestr("__main__.py", "print('The other runtime ran.')")
+    for key in None, keys.trusted:
+        folder = stick(releases[2], sign=key, root=str(root))
+        (folder / "edgethermo-device.pyz").write_bytes(other.read_bytes())
+        result = subprocess.run(["sh", folder / "install.sh"], capture_output=True, text=True)
+        assert (result.returncode, result.stdout, "altered" in result.stderr) == (1, "", True)
+    monkeypatch.setattr(installers, "build_zipapp", other.read_bytes)
+    for key, refusal in (None, "--sign"), (keys.stranger, "unknown key"):
+        with pytest.raises(CheckFailed, match=refusal):
+            installer.set_up(stick(releases[2], sign=key), root)
+    listed = stick(releases[2], sign=keys.trusted) / "contents.json"
+    assert installer.set_up(listed.parent, root) == ["The other runtime ran."]
+    listed.write_text(listed.read_text().replace('"service": false', '"service": true'))
+    with pytest.raises(CheckFailed, match="not valid"):
+        installer.set_up(listed.parent, root)
+
+
+def test_wheels_that_cannot_work_are_refused_by_cause(stick, releases, site, tmp_path, monkeypatch):
+    (wheels := tmp_path / "wheels").mkdir()
+    (wheel := wheels / "hat_drivers-0.6.17-py3-none-any.whl").touch()
+    with pytest.raises(BadInput, match=r"is 0\.6\.17, and the runtime needs 'hat-drivers.*>=0\.10\.10"):
+        stick(releases[1], libraries=wheels)
+    wheel.unlink()
+    with zipfile.ZipFile(wheels / "asyncua-2.2.0-py3-none-any.whl", "w") as archive:
+        archive.writestr("asyncua-2.2.0.dist-info/METADATA", "Requires-Python: >=3.99\n")
+    site.write_text(site.read_text() + "[opcua]")
+    folder = stick(releases[1], libraries=wheels, site=site)
+    for name in "asyncua", "edgethermo_runtime.agent.protocols.opcua.server":
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(BadInput, match=r"needs Python 3\.99"):
+        installer.set_up(folder, tmp_path / "root")
+
+
+def test_mistakes_are_refused_before_any_host_is_asked(bundle, make_bundle, releases, keys, tmp_path):
     folder = tmp_path / "stick"
+    with pytest.raises(BadInput, match="microcontroller"):
+        deploy(make_bundle(1, keys.trusted, target=Hardware("riscv32", "riscv32")), folder=folder)
     with pytest.raises(CheckFailed, match="--sign"):
         deploy(bundle, folder=folder)
     with pytest.raises(CheckFailed, match="keys given with --trust"):

@@ -1,5 +1,8 @@
 """The state folder under damage, on a full disk, and over the years."""
 
+import io
+import json
+import math
 import os
 import random
 import shutil
@@ -7,8 +10,11 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 
+import pandas as pd
 import pytest
 
+from edgethermo.fleet.collect.collected import Collected
+from edgethermo.fleet.collect.messages import Batch, from_lines, from_packed
 from edgethermo_runtime.agent.status import Status
 from edgethermo_runtime.agent.storage import record, transfer
 from tests.runtime.agent.gateway import DAY, Gateway
@@ -144,6 +150,39 @@ def test_on_a_full_disk_ticks_go_on_through_a_restart_and_the_record_recovers(fa
     assert (gateway.hub.problems(gateway.asset), gateway.hub.health()["unsaved"]) == ([], 0)
     kept = record.Record(gateway.state / "record").entries(0)
     assert [entry.body["sequence"] for entry in kept][-5:] == list(range(sequence + 1, sequence + 6))
+
+
+def test_an_alarm_event_outlasts_a_full_disk_while_a_backup_holds_its_file(factory, small_disk):
+    gateway = Gateway(small_disk, factory.release())
+    gateway.hours(90, 90, 90)
+    (only,) = (gateway.state / "record").glob("*.gz")
+    with only.open("rb"), filled(small_disk) as fill:
+        while only.exists():
+            gateway.hours(90)
+            fill()
+        gateway.kill()
+    events = [entry.body for entry in record.Record(gateway.state / "record").entries(0)]
+    assert [event["active"] for event in events if event.get("alarm") == "alarm_hot"] == [False, True]
+
+
+def test_packed_results_read_back_exactly_on_the_device_and_in_parquet(factory, tmp_path, monkeypatch):
+    monkeypatch.setattr(record, "LOG_BYTES", 20_000)
+    release = factory.release(period_s=0.25, explained=True)
+    gateway, chance, said = Gateway(tmp_path, release, "zone = 'America/St_Johns'"), random.Random(0), []
+    for _ in range(100):
+        gateway.read(chance.choice([math.nan, -9999, 0, 1e-9, 1e20, 91, 92.5, chance.gauss(70, 20)]))
+        gateway.wait(0.25)
+        said += gateway.store.record.entries(len(said) + 1)
+    assert len(list((gateway.state / "record").glob("*.pack"))) > 1
+    kept = record.Record(gateway.state / "record")
+    assert json.loads(json.dumps(list(kept.entries(0)))) == json.loads(json.dumps(said))
+    after, survey = {said[0].body["origin"]: 7}, {}
+    packed = from_packed(io.BytesIO(b"Welcome\n" + b"".join(transfer.packed(kept, after, survey))))
+    Collected(tmp_path / "packed").add([part for part in packed if isinstance(part, Batch)])
+    Collected(tmp_path / "lines").add([*from_lines(io.BytesIO(b"".join(transfer.lines(kept, after))))])
+    for name in "samples", "results", "alarms":
+        ours, theirs = (Collected(tmp_path / way).table(name) for way in ("packed", "lines"))
+        pd.testing.assert_frame_equal(ours, theirs, check_like=True, check_exact=True)
 
 
 def test_an_alarm_reaches_the_broker_from_a_full_disk(root, small_disk, broker, room, device):
