@@ -5,7 +5,7 @@ import typer
 
 
 def command(
-    kind: Annotated[str, typer.Argument(help="transformer, switchgear, relay or valve.")],
+    kind: Annotated[str, typer.Argument(help="transformer, switchgear, relay, valve or motor.")],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -13,10 +13,11 @@ def command(
         ),
     ] = None,
     days: Annotated[
-        float | None, typer.Option(help="The length of the history.", show_default="365; valve 182")
+        float | None,
+        typer.Option(help="The length of the history.", show_default="365; valve 182; motor 1.25"),
     ] = None,
     period: Annotated[
-        str | None, typer.Option(help="The time between rows.", show_default="1h; valve 10min")
+        str | None, typer.Option(help="The time between rows.", show_default="1h; valve 10min; motor 1s")
     ] = None,
     fault_from_day: Annotated[
         float | None, typer.Option(help="From this day on, the temperature rise is 25 % higher.")

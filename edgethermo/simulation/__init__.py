@@ -18,6 +18,8 @@ TRAINING = {
     "relay": "--predict CPU --predict FPGA1 --predict FPGA2 --predict MOS "
     "--ambient ambient --model stacked-forest",
     "valve": "--predict cooling --model graph-lstm --horizon 10min",
+    "motor": "--predict winding --predict tooth --predict yoke --predict magnet "
+    "--load current --speed speed --ambient ambient --run-column run --sensorless",
 }
 """Each kind of asset, with options of `train` that suit it."""
 
