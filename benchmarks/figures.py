@@ -14,7 +14,6 @@ from edgethermo.data import ReadOptions, read_history
 from edgethermo.progress import console
 from edgethermo.running import Replayed
 from edgethermo.training import Trained, train
-from edgethermo_export.build.replay import replay
 
 PAGE = Path(__file__).parents[1] / "docs" / "accuracy.md"
 
@@ -40,7 +39,7 @@ def outputs_of(trained: Trained, data: Any, reading: ReadOptions | None = None) 
     """The model's outputs from its compiled code, beside the samples that it was given, by time."""
     program = trained.model.program
     history = read_history(data, reading or ReadOptions(), like=program.interface)
-    rows = replay(program, history.inputs(program.interface.channels))
+    rows = history.replay(program)
     frame = Replayed(program.interface, history, rows).frame()
     return frame.assign(**dict(zip(history.names, history.samples.T, strict=True))).set_index("time")
 

@@ -45,5 +45,7 @@ def overload(name: str, plant: Plant, seed: int, **options: Any) -> Figure:
     result = (
         f"{-min(errors):.1f} K low to {max(errors):.1f} K high; {np.mean(covered):.0%}; {min(leads):.1f} h"
     )
-    met = min(errors) >= -4 and np.mean(covered) >= 0.9 and min(leads) >= 1.5
-    return Figure(name, "overload: `+3h`; under its bound; least warning", result, "4 K low; 90%; 1.5 h", met)
+    met = max(map(abs, errors)) <= 3 and np.mean(covered) >= 0.9 and min(leads) >= 1.5
+    return Figure(
+        name, "overload: `+3h`; under its bound; least warning", result, "3 K either way; 90%; 1.5 h", met
+    )
