@@ -45,9 +45,11 @@ class Options(BaseModel, frozen=True):
     model: Annotated[Names, Field(min_length=1)] = ("auto",)
     horizon: Names = ()
     virtual: bool = False
+    sensorless: bool = False
     input: Names = ()
     load: Names = ()
     ambient: str | None = None
+    speed: Names = ()
     simulated: Any = None
     cooling: Names = ()
     planned: Names = ()

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgethermo.data.history import History
+from edgethermo.thermal.estimator import Estimator, Plans
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal
-
-Plans = Mapping[str, Mapping[int, Signal]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,10 @@ class Task:
     """The configuration's tables by name. A family reads its own."""
     plans: Plans = field(default_factory=dict)
     """For each planned channel, what it is to read so many ticks from now. NaN while there is no plan."""
+    networks: Mapping[str, Estimator] = field(default_factory=dict)
+    """Each predicted column's thermal network, where it has one."""
+    sensorless: bool = False
+    """Whether the predicted columns are measured only in training."""
 
     @property
     def load(self) -> tuple[str, ...]:
@@ -66,6 +69,6 @@ class Fit:
     filling: Signal | None = None
     """For a model with no fallback: whether it has no answer only because its window is filling."""
     anchored: bool = True
-    """Whether its answers give way to the heat balance or the trend outside the range of training."""
+    """Whether its answers give way to the thermal network or the trend outside the range of training."""
     unplanned: "Fit | None" = None
     """For a fit that reads plans: one that does not, to answer while there is none. Training sets it."""

@@ -39,11 +39,18 @@ def command(
     virtual: Annotated[
         bool, typer.Option("--virtual", help="Estimate the column now, from the other channels alone.")
     ] = False,
+    sensorless: Annotated[
+        bool,
+        typer.Option(
+            "--sensorless", help="The predicted columns are measured only in training. Implies --virtual."
+        ),
+    ] = False,
     inputs: Annotated[
         Repeated, _option("COLUMN", "A column to learn from. Repeats. Default: every other one.", "--input")
     ] = None,
     load: Annotated[Repeated, _option("COLUMN", "The load or current. Repeat it for each phase.")] = None,
     ambient: Annotated[str | None, _option("COLUMN", "The ambient temperature.")] = None,
+    speed: Annotated[Repeated, _option("COLUMN", "A shaft's speed, which both heats and cools.")] = None,
     simulated: Annotated[
         str | None, _option("TABLE", "Simulated operating points, for stacked-forest.")
     ] = None,
@@ -73,7 +80,8 @@ def command(
     ] = None,
 ) -> None:
     """Train a model on a history, and score it beside simple baselines."""
-    arguments: dict[str, Any] = locals() | {"data": data or None, "virtual": virtual or None}
+    arguments: dict[str, Any] = locals() | {"data": data or None}
+    arguments |= {"virtual": virtual or None, "sensorless": sensorless or None}
     import rich
 
     from edgethermo.progress import note

@@ -1,6 +1,6 @@
 """Measurements on the tick grid, as every command sees them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -73,8 +73,13 @@ class History:
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]
 
-    def with_role(self, role: str) -> tuple[str, ...]:
-        return tuple(channel.name for channel in self.channels if channel.role == role)
+    def with_role(self, *roles: str) -> tuple[str, ...]:
+        return tuple(channel.name for channel in self.channels if channel.role in roles)
+
+    def without(self, names: Collection[str]) -> "History":
+        """As if these channels had never given a reading."""
+        samples = np.where([name in names for name in self.names], np.float32("nan"), self.samples)
+        return replace(self, samples=samples) if names else self
 
     def unit(self, name: str) -> str | None:
         return next((channel.unit for channel in self.channels if channel.name == name), None)

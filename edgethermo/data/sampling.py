@@ -60,7 +60,9 @@ def read_history(
         chosen = screened(chosen, channels, readings.overall)
         # The other optional channels are those that the program does not read.
         unread = {output.column for output in like.with_role("estimate")} - {one.name for one in chosen}
-        if absent := [repr(channel.name) for channel in channels if channel.name in unread]:
+        if absent := [
+            repr(channel.name) for channel in channels if channel.name in unread and channel.role != "start"
+        ]:
             readings.overall.warn(
                 f"no column {' or '.join(absent)}, so the estimate is compared with no reading."
             )
@@ -77,16 +79,26 @@ def read_history(
     return history
 
 
+def read_series(sources: Data, options: ReadOptions, like: Interface) -> list[Series]:
+    """A model's channels under its names and in its units, at the times that the sources give them."""
+    zone = like.timing.zone if like.timing else None
+    readings = read_readings(sources, options, Wanted(True, zone, not zone, like.channels))
+    if readings.axis == "rows":
+        raise BadInput(f"{readings.overall.origin} has no time column. Name it with --time-column.")
+    chosen = _choose(readings, like.channels, ())
+    for warning in readings.warnings:
+        note(warning)
+    return chosen
+
+
 def read_for_training(
-    sources: Data, options: ReadOptions, columns: Sequence[str], share: float, *, paused_runs: bool = False
+    sources: Data, options: ReadOptions, columns: Sequence[str], share: float
 ) -> tuple[History, Callable[[Sequence[Channel]], History]]:
     """A first look at a history, and a way to sample it again once its channels' rules are known.
 
     The first look's rules hold the codes for no reading. Only the first `share` of the rows, end to end,
-    decides them and the grid. With `paused_runs`, dated files with clear pauses between them are runs.
+    decides them and the grid.
     """
-    if paused_runs and not options.file_runs:
-        options = options.model_copy(update={"file_runs": "paused"})
     readings = read_readings(sources, options, Wanted())
     sampled = {channel.name: channel.standing for channel in _samples_of(sources)}
     prepare(readings, options, share=share, columns=columns, is_sampled=bool(sampled))

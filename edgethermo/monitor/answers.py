@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edgethermo.monitor.anchors import Anchor, fit_anchors
 from edgethermo.monitor.extrapolation import Faded, fade
 from edgethermo.monitor.screening import Screening
 from edgethermo.monitor.sensors import Sensors
 from edgethermo.task import Fit, Goal
+from edgethermo.thermal.estimator import Estimator
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import (
     Feedback,
@@ -26,6 +27,9 @@ from edgethermo_export.signals import (
 )
 from edgethermo_runtime.interface import STATUSES
 
+# An estimate is warming up while its start may leave it this far off.
+SETTLED_DEGREES = 2.0
+
 
 class Record(NamedTuple):
     """Each is `[rows, goals]`, over training and validation."""
@@ -34,28 +38,37 @@ class Record(NamedTuple):
     """Out of sample where the family can tell."""
     stand_in: Floats
     truth: Floats
+    is_unseen: NDArray[np.bool_]
+    """Where the intervals are calibrated: on validation and, with no sensor to adapt to, on every fold."""
 
 
 class Answers:
     """Signals are vectors with one element per goal, except for `valid`, `unplanned` and `status`."""
 
-    def __init__(self, screening: Screening, fits: Sequence[Fit], also_read: Sequence[str] = ()) -> None:
-        self.screening, sensors = screening, screening.sensors
+    def __init__(
+        self,
+        screening: Screening,
+        networks: Mapping[str, Estimator],
+        fits: Sequence[Fit],
+        also_read: Sequence[str] = (),
+    ) -> None:
+        self.screening, self.networks, sensors = screening, networks, screening.sensors
         fit_of = {goal: fit for fit in fits for goal in fit.predictions}
         self.goals = goals = list(fit_of)
         self.columns = columns = [goal.column for goal in goals]
         self.estimated_from = channels_read(
             screening, [fit_of[g].predictions[g] for g in goals if not g.ticks]
         )
-        sources = {g.column: [n for n in self.estimated_from if n != g.column] for g in goals if not g.ticks}
-        self.anchors = fit_anchors(screening, {column: sources.get(column, []) for column in columns})
+        sources = {goal.column for goal in goals if not goal.ticks}
 
         self.learnt = concat([fit_of[goal].predictions[goal] for goal in goals])
         """What the family says, and NaN while it cannot."""
         present = sensors.pick(sensors.bridged, columns)
         self.fallback = concat(
-            [present[at] if g.ticks else _estimate(self.anchors[g.column]) for at, g in enumerate(goals)]
+            [present[at] if g.ticks else self.physical(g.column) for at, g in enumerate(goals)]
         )
+        self.cooler, self.hotter = (concat(part) for part in zip(*map(self._start_doubt, goals), strict=True))
+        """How far the truth may be from an answer, for what is unknown of a start or a gap."""
         self.record = self._replayed(fit_of) if screening.train_rows else None
         """None for a model that came without a history, and so has nothing to calibrate on."""
         faded = [self._faded(fit, goal) for goal, fit in fit_of.items()]
@@ -65,6 +78,7 @@ class Answers:
         needed = {*channels_read(screening, [self.model]), *also_read}
         # With nothing learnt, a forecast may start from the estimate, and do without the thermometer.
         needed |= {g.column for g in goals if g.ticks and (screening.train_rows or g.column not in sources)}
+        needed -= {*screening.withheld}
         needed |= {name for g in goals if not g.ticks for name in self.main_inputs(g.column)}
         self.required = [name for name in sensors.names if name in needed]
         self.optional = [name for name in sensors.names if name in columns and name not in needed]
@@ -86,7 +100,7 @@ class Answers:
         stand_ins = [
             self.value[estimates[name]]
             if name in estimates
-            else where(self.loose[at], _estimate(self.anchors[name]), math.nan)
+            else where(self.loose[at], self.physical(name), math.nan)
             for at, name in enumerate(columns)
         ]
         self.value = where(lost, fill(concat(stand_ins) + overload, self.value), self.value)
@@ -99,7 +113,7 @@ class Answers:
         self.status = number(STATUSES.index("good"))
         for name, holds in (
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),
-            ("warming_up", any_of(self.degraded | self.settling())),
+            ("warming_up", any_of(self.degraded | self.settling() | (self.hotter > SETTLED_DEGREES))),
             ("held", sensors.any_of(~sensors.sound, self.required) | any_of(lost) | self.unplanned),
             ("invalid", ~self.valid & ~filling),
         ):
@@ -107,8 +121,16 @@ class Answers:
 
     def main_inputs(self, column: str) -> Sequence[str]:
         """Those that an estimate of the column cannot do without."""
-        estimate = self.anchors[column].estimate
-        return estimate.inputs if estimate else self.estimated_from
+        return self.networks[column].channels if column in self.networks else self.estimated_from
+
+    def physical(self, column: str) -> Signal:
+        """The network's estimate, or NaN without one."""
+        return self.networks[column].estimate(column) if column in self.networks else number(math.nan)
+
+    def _start_doubt(self, goal: Goal) -> tuple[Signal, Signal]:
+        if goal.column not in self.networks or (goal.ticks and goal.column not in self.screening.withheld):
+            return number(0), number(0)
+        return self.networks[goal.column].doubt(goal.column)
 
     def settling(self) -> Signal:
         """Whether the model's state still shows how it started, or a gap."""
@@ -125,28 +147,44 @@ class Answers:
         )
 
     def _replayed(self, fits: Mapping[Goal, Fit]) -> Record:
-        history, trusted = self.screening.history, self.screening.trusted
+        history, trusted, withheld = self.screening.history, self.screening.trusted, self.screening.withheld
         second = [
             fit.unplanned.predictions[goal] if fit.unplanned else self.fallback[at]
             for at, (goal, fit) in enumerate(fits.items())
         ]
-        model, stand_in = np.split(history.trace(concat([self.learnt, *second])), 2, axis=1)
+        traced = concat([self.learnt, *second, self.cooler, self.hotter])
+        measured = history.trace(traced)
+        model, stand_in, *_ = np.split(measured.copy(), 4, axis=1)
+        is_unseen = np.broadcast_to(
+            (np.arange(len(history)) >= self.screening.train_rows)[:, None], model.shape
+        ).copy()
         for index, (goal, fit) in enumerate(fits.items()):
             for said, source in ((model, fit), (stand_in, fit.unplanned)):
                 if source and goal in source.held_out:
                     unseen = source.held_out[goal]
                     np.copyto(said[:, index], unseen, where=np.isfinite(unseen))
+                    is_unseen[:, index] |= np.isfinite(unseen) & bool(withheld)
         truth = np.column_stack([trusted.ahead(goal.column, goal.ticks) for goal in fits])
         truth[np.isnan(np.column_stack([trusted.column(column) for column in self.columns]))] = np.nan
-        return Record(model, stand_in, truth)
+        if withheld:
+            # In the field no reading gives the start, and the interval allows for that apart.
+            blind = history.without(withheld).trace(traced)
+            model = model + np.split(blind - measured, 4, axis=1)[0]
+            cooler, hotter = np.split(blind, 4, axis=1)[2:]
+            model = model + np.clip(truth - model, -cooler, hotter)
+        return Record(model, stand_in, truth, is_unseen)
 
     def _faded(self, fit: Fit, goal: Goal) -> Faded:
         learnt = fit.predictions[goal]
         if fit.unplanned:
             learnt = fill(learnt, fit.unplanned.predictions[goal])
-        if fit.anchored and self.record and self.screening.history.timing:
+        # With no sensor, a forecast is the network's already.
+        is_physical = goal.ticks and goal.column in self.screening.withheld
+        if fit.anchored and self.record and self.screening.history.timing and not is_physical:
             said = self.record.model[:, self.goals.index(goal)]
-            return fade(self.screening, goal, learnt, self.anchors[goal.column], self.estimated_from, said)
+            return fade(
+                self.screening, goal, learnt, self.networks.get(goal.column), self.estimated_from, said
+            )
         return Faded(learnt, number(0), number(0))
 
 
@@ -166,13 +204,13 @@ def unsettled(sensors: Sensors, inputs: Sequence[Sequence[str]], memory: Sequenc
     return owed > 0
 
 
-def _estimate(anchor: Anchor) -> Signal:
-    return anchor.estimate.signal if anchor.estimate else number(math.nan)
-
-
 def channels_read(screening: Screening, formulas: Iterable[Signal]) -> list[str]:
     reached = operands_of(formulas, stop=screening.signals.values())
-    return [name for name, signal in screening.signals.items() if signal in reached]
+    return [
+        name
+        for name, signal in screening.signals.items()
+        if signal in reached or screening.readings[name].latest in reached
+    ]
 
 
 def operands_of(formulas: Iterable[Signal], stop: Iterable[Signal] = ()) -> set[Signal]:

@@ -59,17 +59,32 @@ def level_conditions(screening: Screening, answers: Answers) -> Iterator[Conditi
     for column, alarm, name, degrees in level_settings(screening):
         level = setting(name, degrees, f"The temperature above which alarm_{alarm} rises")
         words = "limit" if alarm == "limit" else "warning level"
-        own = [index for index, goal in enumerate(answers.goals) if goal.column == column]
+        own = {
+            goal.ticks: answers.value[at] for at, goal in enumerate(answers.goals) if goal.column == column
+        }
         # With no forecast and perhaps no sensor, the estimate is the only warning.
-        ahead = [answers.value[index] for index in own if answers.goals[index].ticks]
-        peak = reduce(maximum, ahead or [answers.value[index] for index in own] or [number(0)])
+        ahead = [value for ticks, value in own.items() if ticks]
+        peak = reduce(maximum, ahead or [*own.values()] or [number(0)])
         said = f"{column}: {'forecast' if ahead else 'estimate'} above its {words}"
-        if column not in sensors.names:
+        if column in sensors.names:
+            # Even a reading that has jumped counts here, as no doubt may delay this alarm.
+            reading, fresh = (
+                each[sensors.names.index(column)] for each in (sensors.plausible, sensors.fresh)
+            )
+            yield above(screening, alarm, column, f"{column}: above its {words}", reading, level, fresh)
+        elif ahead and 0 in own:
+            yield above(
+                screening,
+                alarm,
+                column,
+                f"{column}: estimate above its {words}",
+                own[0],
+                level,
+                ~isnan(own[0]),
+            )
+        else:
             yield above(screening, alarm, column, said, peak, level, ~isnan(peak))
             continue
-        # Even a reading that has jumped counts here, as no doubt may delay this alarm.
-        reading, fresh = (each[sensors.names.index(column)] for each in (sensors.plausible, sensors.fresh))
-        yield above(screening, alarm, column, f"{column}: above its {words}", reading, level, fresh)
         if own and alarm == "limit":
             yield above(screening, "forecast", column, said, peak, level, all_sound, screening.hour)
 

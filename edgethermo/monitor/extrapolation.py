@@ -1,21 +1,19 @@
-"""Lets what a model has learnt fade as its inputs leave what it has seen, and its anchor take over."""
+"""Lets what a model has learnt fade as its inputs leave what it has seen, and the network take over."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from edgethermo import physics
-from edgethermo.data.durations import DAY_S
-from edgethermo.models.learners.features import waves
-from edgethermo.monitor.anchors import Anchor, Heat
+from edgethermo.filters import smoothed
 from edgethermo.monitor.screening import Screening
 from edgethermo.task import Goal
+from edgethermo.thermal.estimator import Estimator
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import (
     Feedback,
     Signal,
+    channel,
     clip,
     concat,
     fill,
@@ -23,14 +21,11 @@ from edgethermo_export.signals import (
     largest,
     maximum,
     number,
-    total,
     where,
 )
 
 # The anchor has taken over once the load is this far above the highest that training saw.
 LOAD_FADE = 0.1
-# No history shows an overload, and too low an answer costs more than too high a one.
-CAUTION = 0.05
 # The doubt, as a share of the heating still to come, and of an estimate's excess over the hottest reading.
 FORECAST_DOUBT, ESTIMATE_DOUBT = 0.12, 0.2
 
@@ -44,27 +39,30 @@ class Faded(NamedTuple):
 
 
 def fade(
-    screening: Screening, goal: Goal, learnt: Signal, anchor: Anchor, inputs: Sequence[str], said: Floats
+    screening: Screening,
+    goal: Goal,
+    learnt: Signal,
+    network: Estimator | None,
+    inputs: Sequence[str],
+    said: Floats,
 ) -> Faded:
     """`inputs` are the channels that an estimate reads, and `said` is the model's answer at each row."""
     if goal.ticks:
-        return _forecast(screening, goal, learnt, anchor.heat, said)
-    readings = screening.trusted.column(goal.column)
-    if anchor.estimate is None or anchor.plainest is None:
+        return _forecast(screening, goal, learnt, network, said)
+    if network is None:
         return Faded(learnt, number(0), number(0))
-    simple, plainest = anchor.estimate.signal, anchor.plainest
-    low, high = float(np.nanmin(anchor.estimate.values)), float(np.nanmax(anchor.estimate.values))
+    simple, values = network.estimate(goal.column), network.fitted.values[goal.column]
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
     excess = fill(maximum(maximum(simple - high, low - simple), 0), 0)
-    weight = clip(excess * (4 / max(high - low, 1)), 0, 1)
-    if heat := anchor.heat:
-        weight = maximum(weight, _overload(heat, heat.wiring.drive(screening.signals).load))
-    value, doubt = learnt + fill(weight * (simple - learnt), 0), ESTIMATE_DOUBT * excess
+    weight = maximum(clip(excess * (4 / max(high - low, 1)), 0, 1), _overload(network, network.load()))
+    doubt = ESTIMATE_DOUBT * excess
     # An input that has left its range, as a speed does at a stop, says nothing that training has checked.
-    strange = _far_out(screening, [name for name in inputs if name not in plainest.inputs])
-    doubt += strange * float(np.nanquantile(np.abs(plainest.values - readings), 0.9))
-    if heat is None:
-        doubt += _far_out(screening, plainest.inputs) * (ESTIMATE_DOUBT * (high - low))
-    return Faded(value + fill(strange * (plainest.signal - value), 0), doubt, number(0))
+    if others := [name for name in inputs if name not in network.channels]:
+        strange, missed = _far_out(screening, others), np.abs(values - screening.trusted.column(goal.column))
+        weight, doubt = maximum(weight, strange), doubt + strange * float(np.nanquantile(missed, 0.9))
+    if not screening.load:
+        doubt += _far_out(screening, network.channels) * (ESTIMATE_DOUBT * (high - low))
+    return Faded(learnt + fill(weight * (simple - learnt), 0), doubt, number(0))
 
 
 def _far_out(screening: Screening, names: Sequence[str]) -> Signal:
@@ -77,52 +75,22 @@ def _far_out(screening: Screening, names: Sequence[str]) -> Signal:
     return clip(2 * largest(fill(widths, 0)) - 1.5, 0, 1)
 
 
-def heating_ahead(screening: Screening, goal: Goal, heat: Heat) -> tuple[Signal, Signal]:
-    """How far the heat balance moves over the horizon, and the load that does it: as planned, or as now."""
-    balance, period_s, signals = heat.balance, screening.history.period_s, screening.signals
-    plans = {
-        name: {at: fill(each, signals[name]) for at, each in own.items()}
-        for name, own in screening.plans.items()
-    }
-    lag_ticks = balance.time_constant_minutes * 60 / period_s
-    if (ambient := heat.wiring.ambient) and ambient not in plans:
-        # The air counts most towards the end of the horizon, as the earlier hours have faded by then.
-        leads = np.arange(1, goal.ticks + 1)
-        lead = round(np.average(leads, weights=np.exp((leads - goal.ticks) / lag_ticks)))
-        signals = {**signals, ambient: signals[ambient] + _daily_change(screening, ambient, lead)}
-    drive = heat.wiring.drive_ahead(signals, plans, goal.ticks, lag_ticks)
-    # A lagging thermometer will read a weighted mean of the temperatures on the way.
-    kept = math.exp(-period_s / 60 / balance.sensor_lag_minutes) if balance.sensor_lag_minutes else 0.0
-    weights = kept ** np.arange(goal.ticks)[::-1]
-    minutes = float(np.average(np.arange(1, goal.ticks + 1), weights=weights)) * period_s / 60
-    return (1 - kept**goal.ticks) * (balance.forecast(heat.inner, drive, minutes) - heat.estimate), drive.load
-
-
-def _daily_change(screening: Screening, name: str, ticks: int) -> Signal:
-    """How a channel usually changes over these ticks at this time of day, given three days of history."""
-    trusted = screening.trusted
-    changes = trusted.ahead(name, ticks) - trusted.column(name)
-    rows = np.isfinite(changes)
-    if rows.sum() * trusted.period_s < 3 * DAY_S or trusted.period_s > DAY_S / 6:
-        return number(0)
-    angles = 2 * np.pi * (trusted.clock[rows, None] / DAY_S) * [1, 2]
-    design = np.column_stack([np.sin(angles), np.cos(angles)])
-    weights = np.linalg.solve(design.T @ design + 0.01 * len(design) * np.eye(4), design.T @ changes[rows])
-    return total(waves(2) * weights)
-
-
-def _forecast(screening: Screening, goal: Goal, learnt: Signal, heat: Heat | None, said: Floats) -> Faded:
+def _forecast(
+    screening: Screening, goal: Goal, learnt: Signal, network: Estimator | None, said: Floats
+) -> Faded:
     now, readings = screening.signals[goal.column], screening.trusted.column(goal.column).astype(float)
     low, coolest, hottest, high = np.nanquantile(readings, [0, 0.005, 0.995, 1])
     width = max(high - low, 1)
     strange = fill(clip(maximum(now - hottest, coolest - now) * (20 / width), 0, 1), 0)
     beyond = fill(maximum(now - high, low - now) * (1 / width), 0)
     overload = heating = number(0)
-    if heat:
-        change, load = heating_ahead(screening, goal, heat)
-        overload = _overload(heat, load)
+    if network and screening.load:
+        change, load = network.heating(goal.column, goal.ticks, screening.plans)
+        overload = _overload(network, load)
         heating = fill(overload * maximum(change, 0), 0)
-        change = (change + CAUTION * heating) * _borne_out(screening, now, heat, maximum(strange, overload))
+        change = change * _borne_out(
+            screening, now, network.estimate(goal.column), maximum(strange, overload)
+        )
     else:
         change = _trend(screening, goal, now)
     simple = now + fill(change, 0)
@@ -134,8 +102,10 @@ def _forecast(screening: Screening, goal: Goal, learnt: Signal, heat: Heat | Non
     return Faded(learnt + fill(weight * (simple - learnt), 0), FORECAST_DOUBT * heating, heating)
 
 
-def _overload(heat: Heat, load: Signal) -> Signal:
-    return fill(clip((load / heat.highest_load - 1) * (1 / LOAD_FADE), 0, 1), 0)
+def _overload(network: Estimator, load: Signal) -> Signal:
+    if not (highest := network.network.highest_load):
+        return number(0)
+    return fill(clip((load * (1 / highest) - 1) * (1 / LOAD_FADE), 0, 1), 0)
 
 
 def _slope_ticks(screening: Screening) -> float:
@@ -143,28 +113,28 @@ def _slope_ticks(screening: Screening) -> float:
     return min(1800 / screening.history.period_s, 30)
 
 
-def _movement(screening: Screening, value: physics.Series) -> physics.Series:
+def _movement(screening: Screening, value: Signal) -> Signal:
     """How far a value is ahead of its running mean, which is its recent slope times a constant."""
-    period_s = screening.history.period_s
-    return value - physics.relax(value, max(_slope_ticks(screening), 1) * period_s / 60, period_s)
+    return value - smoothed(value, max(_slope_ticks(screening), 1))
 
 
 def _trend(screening: Screening, goal: Goal, now: Signal) -> Signal:
     """As much of the recent movement as carried on in the warmer half of training. It never turns back."""
     readings = screening.trusted.column(goal.column).astype(float)
-    moved, later = _movement(screening, readings), screening.trusted.ahead(goal.column, goal.ticks) - readings
+    moved = screening.trusted.trace(_movement(screening, channel(goal.column))).astype(float)
+    later = screening.trusted.ahead(goal.column, goal.ticks) - readings
     rows = np.isfinite(moved + later) & (readings >= np.nanmedian(readings))
     carried = float(moved[rows] @ later[rows] / (moved[rows] @ moved[rows] + 1e-9))
     return 0.7 * carried * _movement(screening, now) if carried > 0 else number(0)
 
 
-def _borne_out(screening: Screening, now: Signal, heat: Heat, strange: Signal) -> Signal:
+def _borne_out(screening: Screening, now: Signal, estimate: Signal, strange: Signal) -> Signal:
     """The share of the heat balance's movements that the asset has lately made, outside the usual range.
 
     Out there a fan may start. If the two do not move together at all, the share is zero.
     """
     ticks = max(_slope_ticks(screening), 1)
-    said, seen = _movement(screening, heat.estimate), _movement(screening, now)
+    said, seen = _movement(screening, estimate), _movement(screening, now)
     products = _faded_sum(concat([said * said, said * seen, seen * seen]) * strange, 1 / (48 * ticks))
     # Until there is evidence, it is as if they had moved together by a degree for an hour.
     sums = products + 2 * ticks

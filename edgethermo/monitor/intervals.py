@@ -60,13 +60,14 @@ def calibrate(
 
 
 def bounds(answers: Answers, start: Start, coverage: float, distrust: Signal) -> tuple[Signal, Signal]:
-    """The low and the high end of each goal's interval. That of an operating point has a fixed width.
+    """The low and the high end of each goal's interval. With no sensor to check it, its width is fixed.
 
     It learns nothing from a thermometer under `distrust`, or from a reading that is in doubt.
     """
     screening, sensors = answers.screening, answers.screening.sensors
-    if screening.history.timing is None:
-        return answers.value - start.width, answers.value + UPPER_OVER_LOWER * start.width
+    low, high = answers.value - answers.doubt - answers.cooler, answers.value + answers.doubt + answers.hotter
+    if screening.history.timing is None or screening.withheld:
+        return low - start.width, high + UPPER_OVER_LOWER * start.width
     heat = _heat(answers.value, start, _season_ticks(screening.history.period_s))
     usual, hot_factor = Feedback(start.width), Feedback(np.full(heat.shape, HOT_FACTOR_START))
     width = usual * (1 + heat * (hot_factor - 1)) * where(answers.degraded, start.fallback_factor, 1)
@@ -92,7 +93,7 @@ def bounds(answers: Answers, start: Start, coverage: float, distrust: Signal) ->
     # The same miss already moves the other two, so this ramp is gentler, or together they would overshoot.
     upper_step = upper * pace * (clip((above - 1) * (steepness / 5), 0, 1) - allowed / 25) * 0.5
     upper.feed(clip(fill(upper + upper_step, upper), UPPER_OVER_LOWER, UPPER_OVER_LOWER_MOST))
-    return answers.value - width - answers.doubt, answers.value + upper * width + answers.doubt
+    return low - width, high + upper * width
 
 
 def _heat(value: Signal, start: Start, season: int) -> Signal:

@@ -6,7 +6,7 @@ but the final exponential is built from exact operations, which give the same bi
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from operator import add
 from typing import Any
@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import roots_jacobi
 
-from edgethermo.models.learners.heat_balance import Wiring
 from edgethermo.monitor.alarms import Condition
 from edgethermo.monitor.answers import Answers
 from edgethermo.monitor.conditions import above
 from edgethermo.monitor.options import Nameplate
 from edgethermo.monitor.screening import Screening
-from edgethermo.physics import ageing_rate
+from edgethermo.thermal.iec60076 import ageing_rate
+from edgethermo.thermal.solver import settled_rise
 from edgethermo_export.signals import (
     Feedback,
     Signal,
@@ -89,7 +89,9 @@ class Transformer:
             [self.ambient + _power(losses, cooling.x) * self.rated[0] * self.uncooled, winding]
         )
 
-        is_measured = screening.top_oil and (plate.top_oil or screening.top_oil not in answers.optional)
+        is_measured = screening.top_oil in sensors.names and (
+            plate.top_oil or screening.top_oil not in answers.optional
+        )
         read = [*screening.load, str(screening.ambient), *([str(screening.top_oil)] if is_measured else [])]
         # While the states rest on a reading that is in doubt, they are provisional, and so is the ageing.
         used = sensors.jumps.unproven & ~equal(sensors.bridged, sensors.jumps.proven)
@@ -204,19 +206,21 @@ class Transformer:
 
 def _uncooled(screening: Screening, plate: Nameplate, answers: Answers) -> Signal | float:
     """From the rating without cooling if the nameplate has one, or else as the history shows it."""
-    wiring = Wiring.of(screening.trusted[: screening.train_rows], screening.top_oil or "")
-    if not wiring.cooling:
+    if not (fans := screening.history.with_role("cooling")):
         return 1.0
-    heat = next((own.heat for own in answers.anchors.values() if own.heat), None)
-    varies = all(screening.sensors.limits[name].high < FAR for name in wiring.cooling)
-    if heat and varies and not plate.natural_rated_load:
-        gains = np.expm1(np.maximum(heat.balance.without_cooling[::2], 0))
+    column, limits = screening.top_oil or answers.columns[0], screening.sensors.limits
+    network = answers.networks.get(column)
+    if network and all(limits[name].high < FAR for name in fans) and not plate.natural_rated_load:
+        rise = partial(settled_rise, network.network, column, network.network.wiring.rated_load)
+        gains = np.array([max(rise([name]) / rise() - 1, 0) for name in fans])
     else:
         share = (plate.natural_rated_load or NATURAL_SHARE * plate.rated_load) / plate.rated_load
         factor = ((1 + plate.loss_ratio) / (1 + plate.loss_ratio * share**2)) ** plate.constants.x
-        gains = np.full(len(wiring.cooling), (factor - 1) / len(wiring.cooling))
+        gains = np.full(len(fans), (factor - 1) / len(fans))
     # A fan that does not report is taken to be off.
-    return 1 + total((1 - fill(concat(wiring.drive(screening.signals).cooling), 0)) * gains)
+    most = np.array([max(-limits[name].usual_low, limits[name].usual_high) or 1.0 for name in fans])
+    running = minimum(abs(screening.sensors.pick(screening.sensors.bridged, fans)) / most, 1)
+    return 1 + total((1 - fill(running, 0)) * gains)
 
 
 def _hot_spot(states: Signal | Sequence[Signal]) -> Signal:

@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, Field, FiniteFloat
 
 from edgethermo.config import Options, section
-from edgethermo.models.learners.heating import ThermalOptions
-from edgethermo.physics import COOLING, Cooling
+from edgethermo.data.history import History
+from edgethermo.thermal.iec60076 import COOLING, Constants, Cooling
+from edgethermo.thermal.network import Network, Wiring
+from edgethermo.thermal.options import ThermalOptions
 
 Amount = Annotated[FiniteFloat, Field(ge=0)]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
@@ -95,6 +97,13 @@ class Nameplate(BaseModel):
         return COOLING[self.cooling]._replace(
             **self.model_dump(include={*Cooling._fields}, exclude_none=True)
         )
+
+    def network(self, top_oil: str, history: History) -> Network:
+        """The top oil's equation, on this history's load and ambient."""
+        (ambient,), cooling = history.with_role("ambient"), self.constants
+        wiring = Wiring(history.with_role("load"), self.rated_load, {ambient: (1, 0)}, ambient=ambient)
+        oil = Constants(self.top_oil_rise, self.loss_ratio, cooling.x, cooling.k11 * cooling.oil_minutes)
+        return oil.network("top-oil", top_oil, wiring, history.period_s)
 
 
 class MonitorOptions(NamedTuple):

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from edgethermo import physics
+from edgethermo.filters import smoothed
 from edgethermo.monitor import levels
 from edgethermo.monitor.alarms import Cause, Condition, delays
 from edgethermo.monitor.answers import unsettled
 from edgethermo.monitor.screening import Screening
+from edgethermo.regression import Ridge
 from edgethermo_export.signals import Signal, concat, fill, isnan, largest, setting, total, where
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Durable
@@ -24,16 +25,14 @@ TOLERATED_SHARE = 0.0005
 def phase_conditions(screening: Screening) -> list[Condition]:
     """One for each phase: it stands further from the others than its current and their heat explain."""
     sensors, names, hour = screening.sensors, screening.phases, screening.hour
-    period_s, others = screening.history.period_s, len(screening.phases) - 1
+    others = len(screening.phases) - 1
     temperatures = sensors.pick(where(sensors.sound, sensors.bridged, np.nan), names)
     mean = total(temperatures) / len(names)
     apart = (temperatures - mean) * (len(names) / others)
     causes = [mean, mean * mean, *([screening.signals[screening.ambient]] if screening.ambient else [])]
     if screening.load:
         currents = sensors.pick(sensors.bridged, screening.load)
-        causes += [
-            physics.relax(currents * currents, lag * hour * period_s / 60, period_s) for lag in (0.25, 1, 3)
-        ]
+        causes += [smoothed(currents * currents, lag * hour) for lag in (0.25, 1, 3)]
     features = concat(causes)
 
     traced = screening.history.trace(concat([apart, features])).astype(float)
@@ -42,16 +41,11 @@ def phase_conditions(screening: Screening) -> list[Condition]:
     rows = np.isfinite(traced).all(axis=1)
     if rows.sum() < MIN_ROWS:
         raise BadInput("Too few rows have every --phase column together with the load. Give more history.")
-    centre, usual = given[rows].mean(axis=0), wanted[rows].mean(axis=0)
-    scale = np.where(np.ptp(given[rows], axis=0) > 0, given[rows].std(axis=0), np.inf)
-    design = (given[rows] - centre) / scale
-    ridge = design.T @ design + RIDGE * len(design) * np.eye(len(centre))
-    weights = np.linalg.solve(ridge, design.T @ (wanted[rows] - usual)) / scale[:, None]
-
-    def smoothed(values: physics.Series) -> physics.Series:
-        return physics.relax(values, 0.75 * hour * period_s / 60, period_s)
-
-    errors = [smoothed(each).astype(np.float32) for each in (wanted - usual - (given - centre) @ weights).T]
+    plane = Ridge(given[rows]).fit(wanted[rows], RIDGE)
+    excess = smoothed(
+        apart - plane.offset - total((features - plane.centre)[:, None] * plane.weights), 0.75 * hour
+    )
+    errors = np.where(rows[:, None], screening.history.trace(excess), np.nan).T
     spells = np.concatenate([levels.sustained(np.abs(each), DELAY_HOURS * hour) for each in errors])
     learnt = round(
         max(SMALLEST_LEVEL, float(np.quantile(spells, 1 - TOLERATED_SHARE)) if len(spells) else 0), 2
@@ -59,7 +53,6 @@ def phase_conditions(screening: Screening) -> list[Condition]:
     configured = screening.options.alarms.phase_level
     level = setting("phase_level", learnt if configured is None else configured, "How far a phase may stray")
 
-    excess = smoothed(apart - usual - total((features - centre)[:, None] * weights))
     excess = where(unsettled(sensors, [screening.load], [hour]), np.nan, excess)
     # A hot phase makes the others look cool, so only the furthest is blamed, and of two the hotter.
     blame = fill(abs(excess) + 0.01 * excess, 0)

@@ -1,8 +1,10 @@
 """Puts the fits, the sensor checks, the intervals and the alarms together into the program that ships."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from edgethermo.data.history import History
 from edgethermo.monitor.alarms import alarm_outputs, latch
@@ -14,6 +16,7 @@ from edgethermo.monitor.phases import imbalance, phase_conditions
 from edgethermo.monitor.residuals import residuals
 from edgethermo.monitor.screening import Screening
 from edgethermo.task import Fit, Goal
+from edgethermo.thermal.estimator import Estimator
 from edgethermo_export.assembly import build
 from edgethermo_export.program import Program
 from edgethermo_export.signals import Signal, concat, fill, maximum, number, where
@@ -26,11 +29,11 @@ class Monitor(NamedTuple):
     """JSON of what was learnt on the way, for the report and for what-if."""
 
 
-def build_monitor(screening: Screening, fits: Sequence[Fit]) -> Monitor:
+def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits: Sequence[Fit]) -> Monitor:
     """The whole step, with its intervals and its alarms calibrated on the validation rows."""
     history, options = screening.history, screening.options
     period_s, plate = history.timing and history.timing.period_s, options.nameplate
-    answers = Answers(screening, fits, Transformer.channels(screening) if plate else ())
+    answers = Answers(screening, networks, fits, Transformer.channels(screening) if plate else ())
     record = answers.record
     is_watched = record is not None or plate is not None
 
@@ -50,8 +53,12 @@ def build_monitor(screening: Screening, fits: Sequence[Fit]) -> Monitor:
     ends = {"": answers.value}
     checks = len(history) - screening.train_rows
     if record and options.intervals.enabled and (period_s or checks >= MIN_POINTS):
-        model, fallback, truth = (each[-checks:] for each in record)
-        start = calibrate(answers.goals, model, fallback, truth, options.intervals.coverage, period_s)
+        rows, coverage = record.is_unseen.any(axis=1), options.intervals.coverage
+        if screening.withheld:
+            # Errors differ from run to run, and the few that were held out will not hold the worst.
+            coverage += (1 - coverage) / math.sqrt(1 + len(set(history.run_of_row[rows])))
+        truth = np.where(record.is_unseen, record.truth, np.nan)[rows]
+        start = calibrate(answers.goals, record.model[rows], record.stand_in[rows], truth, coverage, period_s)
         ends["low"], ends["high"] = bounds(answers, start, options.intervals.coverage, distrust)
     outputs = [
         (_output(history, goal, end), vector[index])
@@ -59,9 +66,7 @@ def build_monitor(screening: Screening, fits: Sequence[Fit]) -> Monitor:
         for end, vector in ends.items()
     ]
 
-    settling = max(
-        [*answers.memories, *(own.estimate.memory for own in answers.anchors.values() if own.estimate)]
-    )
+    settling = max([*answers.memories, *(network.memory for network in networks.values())])
     if plate:
         shortfall: Signal = number(0)
         if own := thermometers.get(screening.top_oil or ""):
@@ -94,9 +99,13 @@ def build_monitor(screening: Screening, fits: Sequence[Fit]) -> Monitor:
         )
     outputs.append((Output("status", "status", role="status"), answers.status))
 
-    limits = screening.sensors.limits
+    limits = screening.training_sensors.limits
     channels = [
-        c._replace(optional=c.name not in required, rules=limits[c.name].rules)
+        c._replace(
+            optional=c.name not in required,
+            rules=limits[c.name].rules,
+            role="start" if c.name in screening.withheld else c.role,
+        )
         for c in history.channels
         if c.name in limits
     ]
@@ -104,9 +113,10 @@ def build_monitor(screening: Screening, fits: Sequence[Fit]) -> Monitor:
         # Windows fill with NaN only once the hold has run out, and the sensor alarm's delay starts then too.
         settling += screening.sensors.hold + 1 + math.ceil(options.alarms.sensor_delay_s / period_s)
     program = build([*channels, *history.plans], outputs, history.timing, settling)
-    heats = {name: own.heat for name, own in answers.anchors.items() if own.heat}
+    distinct = dict.fromkeys(network.fitted for network in networks.values())
     findings = {
-        "heat_balance": {name: own.to_json() for name, own in heats.items()},
+        "networks": tuple(fitted.network for fitted in distinct),
+        "remarks": [*dict.fromkeys(fitted.remark for fitted in distinct if fitted.remark)],
         "imbalance": imbalance(screening) if screening.phases else {},
         "levels": [entry[:3] for entry in level_settings(screening)]
         + (

@@ -52,7 +52,7 @@ def residuals(screening: Screening, answers: Answers) -> Iterator[Residual]:
     errors = answers.record.truth - answers.record.model if answers.record else None
     estimates = {goal.column: index for index, goal in enumerate(answers.goals) if not goal.ticks}
     calibrations = {}
-    for column in (name for name in answers.anchors if name in screening.sensors.names):
+    for column in (name for name in dict.fromkeys(answers.columns) if name in screening.sensors.names):
         own = errors[:, estimates[column]] if errors is not None and column in estimates else None
         if calibration := _calibrate(screening, answers, column, own, column in estimates):
             calibrations[column] = calibration
@@ -67,9 +67,11 @@ def residuals(screening: Screening, answers: Answers) -> Iterator[Residual]:
 def _calibrate(
     screening: Screening, answers: Answers, column: str, errors: Floats | None, is_estimated: bool
 ) -> _Calibration | None:
-    options, hour, anchor = screening.options.alarms, screening.hour, answers.anchors[column].estimate
+    options, hour, network = screening.options.alarms, screening.hour, answers.networks.get(column)
     validation = slice(screening.train_rows, None)
-    rough = (screening.trusted.column(column) - anchor.values).astype(np.float32) if anchor else errors
+    rough = errors
+    if network and screening.train_rows:
+        rough = (screening.trusted.column(column) - network.fitted.values[column]).astype(np.float32)
     if (own := rough if errors is None else errors) is None or rough is None:
         high, low = (
             level or NAMEPLATE_LEVEL for level in (options.residual_level, options.residual_low_level)
@@ -103,8 +105,8 @@ def _residual(
     calibration: _Calibration,
     suffix: str,
 ) -> Residual:
-    sensors, anchor, main = screening.sensors, answers.anchors[column], answers.main_inputs(column)
-    simple = anchor.estimate.signal if anchor.estimate else number(math.nan)
+    sensors, network, main = screening.sensors, answers.networks.get(column), answers.main_inputs(column)
+    simple = answers.physical(column)
 
     def unsound(names: list[str], memory: int) -> Signal:
         pause = min(memory, LONGEST_PAUSE_HOURS * screening.hour)
@@ -112,7 +114,7 @@ def _residual(
 
     if index is None:
         expected, doubt, is_rough = simple, number(0), number(0) > 0
-        memory = anchor.estimate.memory if anchor.estimate else 0
+        memory = 0
     else:
         # The anchor does without the minor inputs, so losing one of them does not blind the alarm.
         memory, minor = answers.memories[index], [name for name in answers.estimated_from if name not in main]
@@ -121,6 +123,7 @@ def _residual(
         )
         expected = where(is_rough, simple, answers.model[index])
         doubt = answers.doubt[index] + where(is_rough, calibration.margin, 0)
+    doubt += network.doubt(column)[1] if network else 0
     reading = sensors.pick(where(sensors.fresh, sensors.raw, math.nan), [column])[0]
     excess = where(unsound([*main], memory), math.nan, reading - expected)
     clear_ticks = CLEAR_HOURS * screening.hour
@@ -155,9 +158,9 @@ def _residual(
         f"residual_low_level{suffix}", calibration.low, f"How far {column} may read under its estimate"
     )
     believable = ~sensors.any_of(sensors.unusual, [name for name in main if name != screening.ambient])
-    if heat := anchor.heat:
+    if network and screening.load:
         # An asset that is switched off loses its no-load loss too, and rightly cools below its estimate.
-        believable &= heat.wiring.drive(screening.signals).load > 0.02 * heat.highest_load
+        believable &= network.load() > 0.02 * network.network.highest_load
     conditions.append(condition("residual_low", "far below", low, 0.4 * low, -1, believable))
     # One low reading may be noise, so it takes two.
     earlier = Feedback(0.0)

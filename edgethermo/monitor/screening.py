@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from edgethermo.data.durations import DAY_S, parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.names import match_column
-from edgethermo.monitor.agreement import require_agreement
 from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits, off_hours
 from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate
 from edgethermo.monitor.sensors import Sensors
 from edgethermo.progress import note
+from edgethermo.thermal.estimator import Reading
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, concat, fill, where
 from edgethermo_export.signals import channel as raw
@@ -26,6 +26,8 @@ from edgethermo_runtime.interface import FAR
 @dataclass(frozen=True)
 class Screening:
     sensors: Sensors
+    training_sensors: Sensors
+    """The same, and those that a sensorless model has only in training."""
     history: History
     """The raw training rows and then the validation rows."""
     trusted: History
@@ -33,6 +35,8 @@ class Screening:
     train_rows: int
     signals: Mapping[str, Signal]
     """Each channel for a family to read: checked, with short gaps bridged and NaN in long ones."""
+    readings: Mapping[str, Reading]
+    """The same channels, for a thermal network."""
     excluded: tuple[tuple[float, float], ...]
     """The user's periods, as `History.times` counts them."""
     options: MonitorOptions
@@ -52,6 +56,22 @@ class Screening:
     @property
     def ambient(self) -> str | None:
         return next(iter(self.history.with_role("ambient")), None)
+
+    @property
+    def estimate_inputs(self) -> list[str]:
+        """A temperature with an alarm of its own would follow a fault, and so hide it from an estimate."""
+        asked = {match_column(typed, self.history.names) for typed in self.options.asked.input}
+        watched = {*self.phases, *self.limits, *self.warnings} - asked
+        hidden = {
+            *self.history.with_role("predicted"),
+            *watched.intersection(self.history.with_role("input")),
+        }
+        return [name for name in self.signals if name not in hidden]
+
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        """The columns that have no sensor in the field."""
+        return self.history.with_role("predicted") * self.options.asked.sensorless
 
     @property
     def hour(self) -> int:
@@ -121,22 +141,29 @@ def check_sensors(
     if left_out:
         rows = (np.isfinite(history.samples) & np.isnan(trusted.samples)).any(axis=1).sum()
         note(f"Left out readings in {rows:,} of {len(history):,} rows: {_summary(left_out)}.")
+    training_sensors = sensors
+    if options.asked.sensorless and history.timing:
+        sensors = sensors.without(history.with_role("predicted"))
     signals = {name: sensors.bridged[index] for index, name in enumerate(sensors.names)}
+    readings = {
+        name: Reading(sensors.latest[index], sensors.overdue[index], sensors.stale[index])
+        for index, name in enumerate(sensors.names)
+    }
     limits, warnings = (
         _levels(given, history, predicted) for given in (options.asked.limit, options.asked.warning)
     )
     for name in limits.keys() & warnings.keys():
         if warnings[name][0] >= limits[name][0]:
             raise BadInput(f"The --warning for {name!r} must be below its --limit, {limits[name][0]:g}.")
-    if options.nameplate:
-        require_agreement(options.nameplate, trusted, top_oil)
     phases, plans = _phases(history, options), _plans(history, sensors)
     return Screening(
         sensors,
+        training_sensors,
         history,
         trusted,
         train_rows,
         signals,
+        readings,
         excluded,
         options,
         top_oil,

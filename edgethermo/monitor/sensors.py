@@ -24,6 +24,7 @@ from edgethermo_export.signals import (
     total,
     where,
 )
+from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import FAR
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -45,6 +46,7 @@ class Sensors:
 
     def __init__(self, limits: Mapping[str, Limits], hold: int | None, roles: Sequence[str] = ()) -> None:
         self.names, self.limits = list(limits), limits
+        self._hold, self._roles = hold, roles
         self._state = _NoPast if hold is None else Feedback
         cadence = self.each("cadence")
         self.holds = (hold or 0) + cadence - 1
@@ -65,12 +67,12 @@ class Sensors:
         if hold and roles and (self.each("jump") < FAR).any():
             self.jumps = judge_jumps(self.plausible, age > self.holds, limits, roles, 2 * hold)
         accepted = self.jumps.followed
-        latest = last.feed(where(accepted, raw, last))
+        self.latest = latest = last.feed(where(accepted, raw, last))
         self.missed = missed = age.feed(where(accepted, 0, minimum(age + 1, self.holds + 1)))
 
         self.frozen = self._frozen(accepted, latest, last)
         """A frozen reading is flagged but still used, since a steady asset looks the same."""
-        self.stale = missed > self.holds
+        self.overdue, self.stale = missed >= cadence, missed > self.holds
         self.bridged = where(self.stale, math.nan, latest)
         self.fresh = accepted & ~self.frozen
         """Whether this very tick has a reading for the models."""
@@ -90,6 +92,13 @@ class Sensors:
         self.unusual = (latest < self.each("usual_low") - margin) | (
             latest > self.each("usual_high") + margin
         )
+
+    def without(self, names: Sequence[str]) -> "Sensors":
+        kept = [at for at, name in enumerate(self.names) if name not in names]
+        if not kept:
+            raise BadInput("A virtual sensor needs another column to estimate from, and there is none.")
+        limits = {self.names[at]: self.limits[self.names[at]] for at in kept}
+        return Sensors(limits, self._hold, [self._roles[at] for at in kept])
 
     def pick(self, vector: Signal, names: Sequence[str], absent: float = math.nan) -> Signal:
         """The elements of these channels, and `absent` for a name that is none."""

@@ -102,26 +102,31 @@ def injected_faults(
 
 
 def _detection(backtest: Backtest, column: str, extra: Floats, timing: Timing) -> dict[str, Any]:
-    """All trials go through one replay, each after enough healthy rows to forget the one before."""
+    """All trials go through one replay, each after enough healthy rows to warm the program up."""
     interface, history = backtest.program.interface, backtest.history
     length = min(max(math.ceil(DAY_S / timing.period_s), 8), (len(history) - backtest.first) // 4 + 1)
+    length = min(length, max(span.stop - span.start for span in history.spans) // 2 + 1)
     lead = interface.memory + 400
     inputs = history.inputs(interface.channels)
     position = 1 + [channel.name for channel in interface.channels].index(column)
     readable = backtest.first + np.flatnonzero(
         np.isfinite(backtest.trusted.column(column))[backtest.first :] & (backtest.outputs["status"] == 0)
     )
-    candidates = readable[(readable > 0) & (readable + length <= len(history))]
+    runs = np.append(history.run_of_row, np.full(length, -1))
+    candidates = readable[(readable > 0) & (runs[readable - 1] == runs[readable + length - 1])]
     trials = []
     for onset in (part[0] for part in np.array_split(candidates, FAULT_TRIALS) if len(part)):
-        trial = inputs[max(onset - lead, 0) : onset + length].copy()
+        trial = inputs[max(onset - lead, history.starts[runs[onset]]) : onset + length].copy()
         trial[-length:, position] += extra[onset : onset + length]
         trials.append(trial)
     delays = []
     if trials:
         names = [output.name for output in interface.outputs]
-        alarm = replay(backtest.program, np.concatenate(trials))[:, names.index(RESIDUAL)]
-        for end in np.cumsum([len(trial) for trial in trials]):
+        ends = np.cumsum([len(trial) for trial in trials]).tolist()
+        alarm = replay(backtest.program, np.concatenate(trials), starts=[0, *ends[:-1]])[
+            :, names.index(RESIDUAL)
+        ]
+        for end in ends:
             before, *during = alarm[end - length - 1 : end]
             if not before:
                 delays.append((during.index(1) + 1) * timing.period_s if 1 in during else math.inf)

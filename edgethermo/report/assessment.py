@@ -84,17 +84,17 @@ def assess(
     program, findings = monitor
     if not screening.train_rows:
         return unscored(family, _merged(fits), findings)
-    span = (float(seen.times[0]), float(seen.times[-1])) if seen.timing else None
+    span = (float(seen.times[0]), float(seen.times[-1])) if seen.timing and not seen.runs else None
     training = TrainingRecord(
         moments_of(training_rows),
-        dict(screening.sensors.limits),
+        dict(screening.training_sensors.limits),
         screening.excluded,
         span,
         screening.ambient,
         **findings,
     )
     tested = len(history) > len(seen)
-    trusted, left_out = screen(history, screening.sensors, screening.excluded)
+    trusted, left_out = screen(history, screening.training_sensors, screening.excluded)
     backtest = Backtest.run(program, history, trusted, len(seen) if tested else screening.train_rows)
     outcomes = []
     for fit in fits:
@@ -133,7 +133,7 @@ def evaluate(
     Of `config`, only the `[data]` table counts.
     """
     loaded = Model.load(Path(model))
-    training, earlier = read_record(Path(model))
+    training, earlier = read_record(Path(model), loaded.program.interface)
     if output is not None:
         if (Path(output) / INDEX).exists():
             raise BadInput(f"{output} is a model, whose own report must stay. Name another folder.")
@@ -194,6 +194,7 @@ def _behaviour(backtest: Backtest, training: TrainingRecord) -> dict[str, Any]:
     if timing := interface.timing:
         goals, clock = goals_of(interface), Clock(timing)
         behaviour["start"], behaviour["end"] = clock.stamp(scored.times[0]), clock.stamp(scored.times[-1])
+        behaviour |= {"runs": [name for name, _ in scored.runs]} if scored.runs else {}
         behaviour["alarms"] = alarm_counts(backtest, goals, timing)
         behaviour["warnings"] = lead_times(backtest, goals, timing)
         behaviour["nameplate"] = _nameplate_figures(backtest)
@@ -205,7 +206,7 @@ def _nameplate_rows(backtest: Backtest) -> dict[str, Values]:
     outputs = {
         o.name: backtest.outputs[o.name] for o in backtest.program.interface.with_role(*NAMEPLATE_ROLES)
     }
-    return {"time": backtest.history.times[backtest.first :], **outputs} if outputs else {}
+    return {"time": backtest.times, **outputs} if outputs else {}
 
 
 def _nameplate_figures(backtest: Backtest) -> dict[str, Any]:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgethermo.data.durations import DAY_S
 from edgethermo.data.history import History
 from edgethermo.report.record import TrainingRecord
 from edgethermo.report.scores import Outcome
 from edgethermo.task import Goal
-from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats, Program
 from edgethermo_runtime.interface import STATUSES, Interface
 
@@ -28,9 +28,17 @@ class Backtest:
 
     @staticmethod
     def run(program: Program, history: History, trusted: History, first: int = 0) -> "Backtest":
-        rows = replay(program, history.inputs(program.interface.channels))[first:]
+        # A model that has no sensor in the field is scored without its readings.
+        withheld = [channel.name for channel in program.interface.channels if channel.role == "start"]
+        rows = history.without(withheld).replay(program)[first:]
         names = [output.name for output in program.interface.outputs]
         return Backtest(program, history, trusted, first, dict(zip(names, rows.T, strict=True)))
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        """Of the scored rows. Runs are laid end to end from zero."""
+        times = self.history.times[self.first :]
+        return np.arange(len(times), dtype=float) * self.history.period_s if self.history.runs else times
 
     def outcome(self, goal: Goal, training: TrainingRecord) -> Outcome:
         readings, timing = self.trusted.column(goal.column), self.history.timing
@@ -38,7 +46,7 @@ class Backtest:
         if goal.ticks and timing:
             baselines["persistence"] = readings
             day = DAY_S / timing.period_s
-            if day.is_integer() and goal.ticks % day and len(readings) > 3 * day:
+            if not self.history.runs and day.is_integer() and goal.ticks % day and len(readings) > 3 * day:
                 earlier = self.trusted.ahead(goal.column, goal.ticks - math.ceil(goal.ticks / day) * int(day))
                 baselines["same time of day"] = np.where(np.isnan(earlier), readings, earlier)
         elif goal.column in training.moments:
@@ -59,8 +67,9 @@ class Backtest:
             {name: values[self.first :] for name, values in baselines.items()},
             own.unit,
             (ends[0], ends[1]) if ends else None,
-            self.history.times[self.first :] + goal.ticks * timing.period_s if timing else None,
+            self.times + goal.ticks * timing.period_s if timing else None,
             goal.column,
+            bool(self.history.runs),
         )
 
     def statuses(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Puts a model through an overload that its own heat balance simulates."""
+"""Puts a model through an overload that its own thermal network simulates."""
 
 import math
 from collections.abc import Sequence
@@ -17,21 +17,21 @@ TIMES_HIGHEST, HOURS = 1.4, 12
 def overload_test(backtest: Backtest, training: TrainingRecord) -> tuple[dict[str, Any], Sequence[Outcome]]:
     """How far each output falls short from an hour in, and the outcomes to plot. Empty without a load."""
     program, timing = backtest.program, backtest.program.interface.timing
-    if not (training.heat_balance and timing):
+    if not (training.loaded and timing):
         return {}, []
-    heat = next(iter(training.heat_balance.values()))
-    driven = np.isfinite(
-        [backtest.trusted.column(name) for name in (*heat["wiring"]["load"], *training.heat_balance)]
-    )
+    network, columns = training.loaded[0], [name for each in training.loaded for name in each.columns]
+    needed = [*columns, *(name for each in training.loaded for name in each.channels)]
+    driven = np.isfinite([backtest.trusted.column(name) for name in needed])
     if not (rows := np.flatnonzero(driven.all(axis=0))).size:
         return {}, []
     hour, goals = min(math.ceil(3600 / timing.period_s), 60), goals_of(program.interface)
-    goals = [goal for goal in goals if goal.column in training.heat_balance and goal.ticks <= 6 * hour]
+    goals = [goal for goal in goals if goal.column in columns and goal.ticks <= 6 * hour]
     goals.sort(key=lambda goal: -goal.ticks)
     before = backtest.trusted[max(rows[-1] - program.interface.memory - 24 * hour, 0) : rows[-1] + 1]
-    ticks, load = HOURS * hour, TIMES_HIGHEST * heat["highest_load"]
-    given = dict.fromkeys(heat["wiring"]["load"], np.full(ticks, load))
-    history = continued(before, timing, ticks, given, training.heat_balance)
+    before = before[before.starts[-1] :]
+    ticks, load = HOURS * hour, TIMES_HIGHEST * network.highest_load
+    given = dict.fromkeys(network.wiring.load, np.full(ticks, load))
+    history = continued(before, timing, ticks, given, training.loaded)
     first = max(len(before) - ticks, 0)
     trial = Backtest.run(program, history, history, first)
     outcomes, during = (
@@ -48,6 +48,6 @@ def overload_test(backtest: Backtest, training: TrainingRecord) -> tuple[dict[st
                 "highest": float(errors.max()),
                 "under_bound": under,
             }
-    peaks = {name: float(np.nanmax(history.column(name)[-ticks:])) for name in training.heat_balance}
+    peaks = {name: float(np.nanmax(history.column(name)[-ticks:])) for name in columns}
     test = {"load": load, "lasting_s": ticks * timing.period_s, "peaks": peaks, "outputs": results}
     return test, [outcome for outcome in outcomes if outcome.name in results]

@@ -11,8 +11,10 @@ import pandas as pd
 
 from edgethermo.data.history import History
 from edgethermo.report import wording
+from edgethermo.report.diagram import diagram
 from edgethermo.report.scores import Outcome, Values
 from edgethermo.report.verdict import verdict
+from edgethermo.thermal.network import Network
 
 PLOTTED_OUTPUTS, CORRELATED_CHANNELS, CORRELATED_ROWS = 12, 14, 20_000
 DRAWN_DETAILS = ("importance", "attention", "candidates", "chosen")
@@ -39,6 +41,9 @@ def render_report(
         plots=[(outcome, plot_outcome(outcome)) for outcome in scored[:PLOTTED_OUTPUTS]],
         correlations=_correlations(readings, outcomes) if readings else None,
         attention=_attention(**details["attention"]) if "attention" in details else None,
+        networks=[
+            diagram(Network.from_json(each)) for each in metrics["training"]["networks"][:PLOTTED_OUTPUTS]
+        ],
         facts={key: value for key, value in details.items() if key not in DRAWN_DETAILS},
     )
 

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -45,8 +46,7 @@ def plot_outcome(outcome: Outcome) -> str:
     else:
         _close_up(above, outcome, outcome.times, known[outcome.truth[known].argmax()])
         style(above, "Around the hottest reading")
-        below.plot(dates(outcome.times[drawn]), errors[drawn], ".", color=PREDICTED, markersize=2)
-        show_dates(below)
+        below.plot(_when(below, outcome, drawn), errors[drawn], ".", color=PREDICTED, markersize=2)
     below.axhline(0, color=MEASURED, linewidth=0.6)
     style(below, "Predicted minus measured")
     spread.hist(
@@ -103,9 +103,10 @@ def style(axes: Axes, title: str) -> None:
 def _close_up(
     axes: Axes, outcome: Outcome, times: NDArray[np.float64], hottest: int, truth: str = "measured"
 ) -> None:
-    first = max(min(hottest - CLOSE_UP_ROWS // 2, len(times) - CLOSE_UP_ROWS), 0)
-    rows = slice(first, first + CLOSE_UP_ROWS)
-    when = dates(times[rows])
+    length = CLOSE_UP_ROWS * (10 if outcome.of_runs else 1)
+    first = max(min(hottest - length // 2, len(times) - length), 0)
+    rows = slice(first, first + length)
+    when = _when(axes, outcome, rows)
     axes.plot(when, outcome.truth[rows], color=MEASURED, linewidth=1.2, label=truth)
     axes.plot(when, outcome.predicted[rows], color=PREDICTED, linewidth=1.2, label="predicted")
     if outcome.interval:
@@ -114,7 +115,16 @@ def _close_up(
             when, low[rows], high[rows], color=PREDICTED, alpha=0.15, linewidth=0, label="interval"
         )
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False, fontsize=9)
-    show_dates(axes)
+
+
+def _when(axes: Axes, outcome: Outcome, rows: slice | list[int]) -> NDArray[Any]:
+    """The times of these rows, with the axis set up for them."""
+    assert outcome.times is not None
+    if not outcome.of_runs:
+        show_dates(axes)
+        return dates(outcome.times[rows])
+    axes.xaxis.set_major_formatter("{x:g} min")
+    return outcome.times[rows] / 60
 
 
 def _against_truth(axes: Axes, outcome: Outcome, rows: list[int]) -> None:

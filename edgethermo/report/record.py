@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ from edgethermo.data.history import History
 from edgethermo.monitor.jumps import WILD_READINGS
 from edgethermo.monitor.limits import Limits
 from edgethermo.monitor.sensors import Sensors
+from edgethermo.report.migration import networks_of_format_1
+from edgethermo.thermal.network import Network
 from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Interface
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METRICS, REPORT = "metrics.json", "report.html"
 
 
@@ -31,8 +33,9 @@ class TrainingRecord:
     span: tuple[float, float] | None = None
     """The first and last time that a fit or a choice saw."""
     ambient: str | None = None
-    heat_balance: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By predicted column, for a model with a load."""
+    networks: Sequence[Network] = ()
+    remarks: Sequence[str] = ()
+    """Why a network is simpler than it might be."""
     imbalance: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """How far each phase usually stands above the coolest."""
     unused: Sequence[str] = ()
@@ -44,7 +47,7 @@ class TrainingRecord:
 
     def sensors(self, history: History, interface: Interface) -> Sensors:
         """Training's checks, for a later history."""
-        roles = {channel.name: channel.role for channel in interface.channels}
+        roles = {c.name: "predicted" if c.role == "start" else c.role for c in interface.channels}
         limits = {
             name: self.limits.get(name, Limits()) for name in history.names if roles.get(name) != "plan"
         }
@@ -53,7 +56,12 @@ class TrainingRecord:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(replace(self, networks=())) | {"networks": [each.to_json() for each in self.networks]}
+
+    @property
+    def loaded(self) -> list[Network]:
+        """The networks that can work a load out."""
+        return [network for network in self.networks if network.wiring.load]
 
     def drift(self, trusted: History) -> dict[str, dict[str, float | None]]:
         """How each channel has moved: its mean, in training's standard deviations, and beyond its range."""
@@ -83,17 +91,21 @@ def moments_of(history: History) -> dict[str, tuple[float, float]]:
     return {name: (float(c.mean()), float(c.std())) for name, c in known.items() if len(c)}
 
 
-def read_record(model: Path) -> tuple[TrainingRecord, dict[str, float | None]]:
+def read_record(model: Path, interface: Interface) -> tuple[TrainingRecord, dict[str, float | None]]:
     """A model's record, and the MAE that each output scored when it was made."""
     path = model / METRICS
     if not path.is_file():
         raise BadInput(f"{model} has no {METRICS}, which holds what training saw. Restore it or train again.")
     try:
         metrics = json.loads(path.read_bytes())
-        if metrics["format_version"] != FORMAT_VERSION:
+        if metrics["format_version"] not in (1, FORMAT_VERSION):
             raise BadInput(f"{path} has format {metrics['format_version']}, which needs a newer edgethermo.")
         stored = metrics["training"]
         limits = {name: Limits(**fields) for name, fields in stored["limits"].items()}
+        if metrics["format_version"] == 1:
+            stored["networks"] = networks_of_format_1(stored.pop("heat_balance", {}), interface)
+        else:
+            stored["networks"] = [*map(Network.from_json, stored["networks"])]
         errors = {name: scores["mae"] for name, scores in metrics["outputs"].items()}
         return TrainingRecord(**{**stored, "limits": limits}), errors
     except (ValueError, LookupError, TypeError, AttributeError) as error:

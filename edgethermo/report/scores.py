@@ -24,6 +24,8 @@ class Outcome:
     times: NDArray[np.float64] | None = None
     """When each truth was measured, in seconds after 1970. None for operating points."""
     column: str | None = None
+    of_runs: bool = False
+    """Whether the times count through independent runs, end to end."""
 
 
 def score(outcome: Outcome) -> dict[str, Any]:

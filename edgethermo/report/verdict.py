@@ -41,13 +41,13 @@ def perfect_plan(planned: Sequence[str]) -> str:
 
 
 def _beyond(training: Mapping[str, Any]) -> str:
-    if heat := next(iter(training["heat_balance"].values()), None):
+    if highest := max((network["highest_load"] for network in training["networks"]), default=0):
         return (
-            f"Above a load of {heat['highest_load']:.4g}, the answers follow a fitted heat balance and "
+            f"Above a load of {highest:.4g}, the answers follow the fitted thermal network and "
             "take the load to last. No measurement has checked that."
         )
     return (
-        "Beyond that, forecasts follow the present reading and its trend, and estimates a regression. "
+        "Beyond that, forecasts follow the present reading and its trend, and estimates the thermal network. "
         "It cannot foresee an overload unless you name the load with --load."
     )
 

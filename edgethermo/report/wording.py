@@ -27,6 +27,8 @@ def scope(metrics: Mapping[str, Any]) -> str:
     if metrics["part"] == "left-out measurements":
         return f"Scored on {metrics['part']}."
     span = f", {metrics['start']} to {metrics['end']}" if "start" in metrics else ""
+    if runs := metrics.get("runs"):
+        span = f" of run{'s' * (len(runs) > 1)} {listed(runs)}"
     return f"Scored on {metrics['rows']:,} {metrics['part']} rows{span}."
 
 
@@ -48,6 +50,7 @@ def cautions(metrics: Mapping[str, Any]) -> Iterator[str]:
             yield f"{name} has an answer for only {percent(scores['answered'])} of the rows."
         if scores.get("earlier_mae") and scores["mae"] > 1.5 * scores["earlier_mae"]:
             yield f"{name} has an MAE of {mae}, up from {figure(scores['earlier_mae'])} when it was made."
+    yield from metrics.get("training", {}).get("remarks", ())
     if unused := metrics.get("training", {}).get("unused"):
         yield f"No output uses {listed(unused)}. If one is a fan or pump, name it with --cooling."
     if moved := [f"{name} ({shift:+.1f} σ)" for name, shift in drifted(metrics).items()]:

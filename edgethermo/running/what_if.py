@@ -14,17 +14,21 @@ from edgethermo.config import Config, reading_of
 from edgethermo.data import Data, ReadOptions, read_history
 from edgethermo.data.durations import format_duration, parse_duration
 from edgethermo.data.history import History
-from edgethermo.models.learners.heat_balance import Doubles
+from edgethermo.data.sampling import read_series
+from edgethermo.data.time.stamps import SECOND
 from edgethermo.report.plots import ALARM, MEASURED, show_dates, style
 from edgethermo.report.record import TrainingRecord, read_record
 from edgethermo.report.scenario import continued
 from edgethermo.running import Replayed, setting_values
+from edgethermo.thermal.network import Doubles
 from edgethermo_export.atomic import atomic_folder, require_apart
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program.model import Model
 from edgethermo_export.signals import where
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Interface, Rules
+from edgethermo_runtime.stepping.clock import SLACK_S
+from edgethermo_runtime.stepping.plan import value_at
 from edgethermo_runtime.stepping.rows import text_cell
 
 TABLE, PICTURE = "what-if.csv", "what-if.png"
@@ -67,23 +71,26 @@ def what_if(
 ) -> WhatIf:
     """Goes on from the end of `history` with a steady `load` for a `duration`, or with a `plan`.
 
-    A plan is a table of times and any of the model's inputs, each of which holds until its next row. An input
-    that is not proposed repeats its last day. `output` is a folder for a table and a plot.
+    A plan is a table of times and any of the model's inputs, each of which runs straight from one row to
+    the next. An input that is not proposed repeats its last day.
+    `output` is a folder for a table and a plot.
     """
     if (load is None) == (plan is None) or (load is None) != (duration is None):
         raise BadInput("Propose either a steady --load with --for DURATION, or a --plan.")
     require_apart(output, model)
-    loaded, training = Model.load(Path(model)), read_record(Path(model))[0]
-    interface, balances = loaded.program.interface, training.heat_balance
-    if not (balances and interface.timing):
-        raise BadInput(f"{model} has no heat balance to work a load out with. Train it again with --load.")
+    loaded = Model.load(Path(model))
+    interface = loaded.program.interface
+    training = read_record(Path(model), interface)[0]
+    if not (training.loaded and interface.timing):
+        raise BadInput(f"{model} has no thermal network to work a load out with. Train it again with --load.")
     levels = setting_values(interface, settings or {})
     options = reading_of(config, reading).for_model(loaded.provenance)
     measured = tuple(channel for channel in interface.channels if channel.role != "plan")
     past = read_history(history, options, like=interface._replace(channels=measured))
+    past = replace(past[past.starts[-1] :], runs=())
     sensors = training.sensors(past, interface)
     past = replace(past, samples=past.trace(where(sensors.jumps.followed, sensors.raw, math.nan)))
-    phases = next(iter(balances.values()))["wiring"]["load"]
+    phases = list(training.loaded[0].wiring.load)
     if plan is None:
         ticks = _within_limit(math.ceil(parse_duration(str(duration)) / interface.timing.period_s - 1e-9))
         given = dict.fromkeys(phases, np.full(ticks, load, float))
@@ -100,13 +107,15 @@ def what_if(
                 f"The proposed {channel.name!r} is beyond anything that it can read. Check its unit."
             )
 
-    whole = continued(past, interface.timing, ticks, given, balances)
+    whole = continued(past, interface.timing, ticks, given, training.loaded)
     outputs = replay(
         loaded.program, whole.inputs(interface.channels), np.array([*levels.values()], np.float32)
     )
     answers = Replayed(interface, whole, outputs).frame()
     temperatures = {
-        name: whole.column(name) if name in whole.names else answers[f"{name}_estimate"] for name in balances
+        name: whole.column(name) if name in whole.names else answers[f"{name}_estimate"]
+        for network in training.loaded
+        for name in network.columns
     }
     temperatures |= {output.name: answers[output.name] for output in interface.with_role("hot_spot")}
     lives = {output.name: answers[output.name] for output in interface.with_role("life_used")}
@@ -147,21 +156,31 @@ def what_if(
 
 
 def _planned(plan: Data, options: ReadOptions, interface: Interface, past: History) -> dict[str, Doubles]:
-    """Each proposed channel at every tick after the history. Until its first row it stays as it was."""
+    """Each proposed channel at every tick after the history, as a device would read the plan.
+
+    Outside its own points, a channel stays as it was.
+    """
     inputs = [
         c._replace(optional=True, rules=Rules())
         for c in interface.channels
-        if c.role not in ("predicted", "plan")
+        if c.role not in ("predicted", "start", "plan")
     ]
-    proposed = read_history(plan, options, like=Interface(tuple(inputs), (), timing=interface.timing))
-    offsets = np.round((proposed.times - past.times[-1]) / past.period_s).astype(int)
-    if offsets[-1] < 1:
+    proposed = read_series(plan, options, Interface(tuple(inputs), (), timing=interface.timing))
+    points = {
+        one.name: (one.times[known] / SECOND, one.values[known])
+        for one in proposed
+        if (known := np.isfinite(one.values)).any()
+    }
+    end = max((times[-1] for times, _ in points.values()), default=-math.inf)
+    if not end - past.times[-1] >= past.period_s - SLACK_S:
         raise BadInput("The plan ends before the history does. Give it later times, or an earlier --end.")
-    ticks = range(min(offsets[0], 0), _within_limit(int(offsets[-1])) + 1)
+    ticks = _within_limit(int((end - past.times[-1] + SLACK_S) // past.period_s))
+    ahead = past.times[-1] + past.period_s * np.arange(1, ticks + 1)
     given = {}
-    for name in set(proposed.names) & set(past.names):
-        values = pd.Series(proposed.column(name), offsets, float).reindex(ticks).ffill()
-        given[name] = values.loc[1:].fillna(pd.Series(past.column(name)).ffill().iloc[-1]).to_numpy()
+    for name in points.keys() & past.names:
+        times, values = (part.tolist() for part in points[name])
+        planned = [value_at([times, values], time) for time in ahead.tolist()]
+        given[name] = pd.Series([*past.column(name), *planned], dtype=float).ffill().to_numpy()[-ticks:]
     return given
 
 
@@ -180,7 +199,7 @@ def _minutes_to(values: Doubles, level: float, period_s: float) -> float | None:
 
 
 def _cautions(training: TrainingRecord, loads: Doubles) -> tuple[str, ...]:
-    highest = next(iter(training.heat_balance.values()))["highest_load"]
+    highest = training.loaded[0].highest_load
     if not training.moments:
         return ("These figures rest on the nameplate alone.",)
     if loads.max() > highest:

@@ -14,10 +14,11 @@ from edgethermo.data import Data, ReadOptions
 from edgethermo.monitor.answers import operands_of
 from edgethermo.monitor.program import build_monitor
 from edgethermo.progress import note
-from edgethermo.task import Fit, Plans, Task
+from edgethermo.task import Fit, Task
+from edgethermo.thermal.estimator import Plans
 from edgethermo.training.budget import ever_smaller
 from edgethermo.training.configuration import configure
-from edgethermo.training.dataset import read_dataset
+from edgethermo.training.dataset import Dataset, read_dataset
 from edgethermo.training.nameplate import from_nameplate
 from edgethermo.training.points import read_points
 from edgethermo.training.saving import Trained, save
@@ -57,7 +58,9 @@ def train(
         family, fits = _best_family(
             families, dataset.tasks(asked.options.seed, tables), dataset.screening.plans
         )
-        monitor = build_monitor(dataset.screening, fits)
+        if dataset.screening.withheld:
+            fits = [_ahead_of_estimates(dataset, fit) for fit in fits]
+        monitor = build_monitor(dataset.screening, dataset.networks, fits)
         if not target or (used := footprint(monitor.program, target)).fits(target):
             break
         note(excess := f"The model is too large for {target.name}: it needs {used.describe(target)}.")
@@ -69,6 +72,20 @@ def train(
         )
     kept = asked.options.model_dump(mode="json", exclude={"simulated", "model", "target"}, exclude_none=True)
     return save(Path(output), monitor, dataset, fits, asked.reading, {"family": family, "options": kept})
+
+
+def _ahead_of_estimates(dataset: Dataset, fit: Fit) -> Fit:
+    """With no sensor, a forecast is the estimate and what the network adds to it."""
+    estimates = {goal.column: goal for goal in fit.predictions}
+    predictions = {}
+    for goal in dataset.goals:
+        predictions[goal] = fit.predictions[estimates[goal.column]]
+        if goal.ticks:
+            if goal.column not in dataset.networks:
+                raise BadInput(f"Too few rows have {goal.column!r} together with the load to forecast it.")
+            network = dataset.networks[goal.column]
+            predictions[goal] += network.heating(goal.column, goal.ticks, dataset.screening.plans)[0]
+    return replace(fit, predictions=predictions)
 
 
 def _best_family(

@@ -31,9 +31,13 @@ def configure(config: Config | None, reading: ReadOptions | None, given: Mapping
         raise BadInput("Name the column to predict with --predict, or as `predict` in the configuration.")
     if options.simulated is not None and options.model == ("auto",):
         options = options.model_copy(update={"model": ("stacked-forest",)})
+    if options.sensorless:
+        options = options.model_copy(update={"virtual": True})
     families = {family_name(name): load_family(name) for name in options.model}
     tables = tables_of(stored, ["data", "features", *TABLES, *families, *built_in()])
     reading = section(tables, "data", ReadOptions).overridden_by(reading)
+    if options.sensorless and not reading.file_runs:
+        reading = reading.overridden_by(ReadOptions(file_runs="paused"))
     if options.period:
         reading = reading.overridden_by(ReadOptions(period=options.period))
     typed = tables | {"features": section(tables, "features", FeatureOptions)}

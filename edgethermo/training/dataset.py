@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from edgethermo.data.history import History
 from edgethermo.data.sampling import read_for_training
 from edgethermo.data.units import is_temperature
 from edgethermo.models.learners.features import plan_leads
+from edgethermo.monitor.agreement import require_agreement
+from edgethermo.monitor.networks import fit_columns, fit_networks
 from edgethermo.monitor.screening import Screening, check_sensors, learn_sensors
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
+from edgethermo.thermal.estimator import Estimator
 from edgethermo.training.configuration import Configuration
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import TEMPERATURE, Channel, Rules
@@ -25,6 +29,8 @@ MAX_TICKS = 2_000_000
 MAX_GOALS = 200
 MAX_HORIZON_TICKS = 50_000
 MIN_TRAINING_ROWS, MIN_VALIDATION_ROWS = 40, 8
+# A part is short of readings if it has less than this much of its share.
+LEAST_PART = 0.7
 
 
 @dataclass(frozen=True)
@@ -34,23 +40,29 @@ class Dataset:
     screening: Screening
     goals: tuple[Goal, ...]
 
+    @cached_property
+    def networks(self) -> dict[str, Estimator]:
+        screening, plate = self.screening, self.screening.options.nameplate
+        networks = fit_networks(screening)
+        if plate:
+            oil = screening.top_oil
+            fitted = networks[oil].fitted if oil in networks else oil and fit_columns(screening, [oil])
+            require_agreement(plate, screening.trusted, oil, fitted.network if fitted else None)
+        return networks
+
     def tasks(self, seed: int, tables: Mapping[str, Any]) -> list[Task]:
-        """One for the forecasts and one for the estimates, which get no signal of a watched column."""
-        screening = self.screening
-        # A temperature that has an alarm of its own would follow a fault, and so hide it from an estimate.
-        asked = {match_column(typed, self.history.names) for typed in screening.options.asked.input}
-        watched = {*screening.phases, *screening.limits, *screening.warnings} - asked
-        hidden = {
-            *self.history.with_role("predicted"),
-            *watched.intersection(self.history.with_role("input")),
-        }
-        inputs = {name: signal for name, signal in screening.signals.items() if name not in hidden}
+        """One for the forecasts and one for the estimates, which get no signal of a watched column.
+
+        With no sensor to start from, a forecast is not learnt.
+        """
+        screening, sensorless = self.screening, bool(self.screening.withheld)
+        inputs = {name: screening.signals[name] for name in screening.estimate_inputs}
         if not inputs and not all(goal.ticks for goal in self.goals):
             raise BadInput("A virtual sensor needs another column to estimate from, and there is none.")
         tasks = [
             Task(goals, signals, screening.history, screening.trusted, screening.train_rows, seed, tables)
             for goals, signals in (
-                (tuple(goal for goal in self.goals if goal.ticks), screening.signals),
+                (tuple(goal for goal in self.goals if goal.ticks and not sensorless), screening.signals),
                 (tuple(goal for goal in self.goals if not goal.ticks), inputs),
             )
             if goals
@@ -58,7 +70,7 @@ class Dataset:
         for task in tasks if self.history.timing else ():
             for goal in task.goals:
                 _require_examples(task, goal)
-        return tasks
+        return [replace(task, networks=self.networks, sensorless=sensorless) for task in tasks]
 
 
 def read_dataset(data: Data, asked: Configuration) -> Dataset:
@@ -68,7 +80,7 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     train_share, seen_share = split_shares(options.split)
     horizons = {typed.strip(): parse_duration(typed) for typed in options.horizon}
     named = [*options.predict, *options.input, *options.load, *filter(None, [options.ambient])]
-    named += [*options.cooling, *options.planned, *options.phase]
+    named += [*options.cooling, *options.speed, *options.planned, *options.phase]
     named += filter(None, [*(options.limit or ()), *(options.warning or ())])
     history, resample = read_for_training(data, asked.reading, named if options.input else (), train_share)
     if len(history) > MAX_TICKS:
@@ -76,17 +88,26 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
             f"The history spans {len(history):,} ticks, and training takes at most {MAX_TICKS:,}. "
             "Give a longer --period, or a later --start."
         )
-    train_rows, seen_rows = (int(len(history) * share + 1e-6) for share in (train_share, seen_share))
     history = with_roles(history, options)
+    train_rows, seen_rows = split_rows(history, train_share, seen_share)
     if options.cooling and not options.load:
-        raise BadInput("--cooling changes the heat balance, which needs the load too. Name it with --load.")
+        raise BadInput(
+            "--cooling changes the thermal network, which needs the load too. Name it with --load."
+        )
     history = _without_empty(history, train_rows, [match_column(name, history.names) for name in named])
     predict = list(dict.fromkeys(match_column(name, history.names) for name in options.predict))
     goals = goals_for(predict, horizons, history.period_s, options.virtual)
-    if options.virtual:
+    if options.sensorless and {match_column(name, history.names) for name in options.phase} & {*predict}:
+        raise BadInput(
+            "--phase compares sensors, and --sensorless has none on what it predicts. Leave one out."
+        )
+    if options.sensorless and horizons and not options.load:
+        raise BadInput("With --sensorless, a forecast comes from the load. Name it with --load.")
+    if options.virtual and not options.sensorless:
         _note_twins(history[:train_rows], predict, history.with_role("ambient"))
+    runs = f" in {len(history.runs):,} runs" * bool(history.runs)
     note(
-        f"Read {len(history):,} rows, {format_duration(history.period_s)} apart: {train_rows:,} to "
+        f"Read {len(history):,} rows{runs}, {format_duration(history.period_s)} apart: {train_rows:,} to "
         f"train on, {seen_rows - train_rows:,} to validate and {len(history) - seen_rows:,} to test."
     )
     sensors = learn_sensors(history[:train_rows], asked.monitor)
@@ -128,12 +149,15 @@ def with_roles(history: History, options: Options) -> History:
         "load": options.load,
         "ambient": [*filter(None, [options.ambient])],
         "cooling": options.cooling,
+        "speed": options.speed,
     }
     roles: dict[str, Any] = {}
     for role, names in given.items():
         for name in (match_column(typed, history.names) for typed in names):
             if roles.setdefault(name, role) != role:
-                raise BadInput(f"{name!r} can be only one of --predict, --load, --ambient and --cooling.")
+                raise BadInput(
+                    f"{name!r} can be only one of --predict, --load, --ambient, --speed and --cooling."
+                )
     return replace(history, channels=tuple(_in_role(c, roles.get(c.name, c.role)) for c in history.channels))
 
 
@@ -163,6 +187,28 @@ def split_shares(split: str) -> tuple[float, float]:
             "calibrate its intervals. For a final fit with no test part, use 82/18/0."
         )
     return train / 100, (train + validation) / 100
+
+
+def split_rows(history: History, train_share: float, seen_share: float) -> tuple[int, int]:
+    """The rows at which training and validation end.
+
+    The parts are shares of the time or, where that leaves one short of readings, of the rows that have them.
+    Each takes whole runs, if there are enough to go round.
+    """
+    read = np.array([np.isfinite(history.column(name)) for name in history.with_role("predicted")])
+    # Of several columns, the one that ends first decides, or its validation would be empty.
+    last = min(np.flatnonzero(own).max(initial=0) for own in read)
+    rows, shares = np.flatnonzero(read[:, : last + 1].any(axis=0)), np.array([0, train_share, seen_share, 1])
+    edges = (len(history) * shares + 1e-6).astype(int)
+    if last and (np.diff(np.searchsorted(rows, edges)) < LEAST_PART * len(rows) * np.diff(shares)).any():
+        edges = np.append(rows, len(history))[(len(rows) * shares + 1e-6).astype(int)]
+    train, seen = edges[1:3].tolist()
+    starts, is_tested = [start for start in history.starts[1:] if start <= last], seen < len(history)
+    if len(starts) > is_tested:
+        train = min(starts[: len(starts) - is_tested], key=lambda start: abs(start - train))
+        if is_tested:
+            seen = min((start for start in starts if start > train), key=lambda start: abs(start - seen))
+    return train, seen
 
 
 def _without_empty(history: History, train_rows: int, named: Sequence[str]) -> History:

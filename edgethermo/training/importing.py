@@ -160,7 +160,7 @@ def import_model(
         filling=filling,
         anchored=False,
     )
-    built = build_monitor(dataset.screening, [fit])
+    built = build_monitor(dataset.screening, dataset.networks, [fit])
     optional = [one._replace(optional=True) for one in built.program.interface.channels]
     probes = _made_up(opened, read).inputs(optional)[:, 1:] if is_probed else None
     provenance: dict[str, Any] = {"family": "imported", "library": opened.library}

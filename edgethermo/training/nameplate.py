@@ -7,13 +7,15 @@ import numpy as np
 
 from edgethermo.data.durations import parse_duration
 from edgethermo.data.history import History
-from edgethermo.models.learners.heat_balance import HeatBalance, Wiring
-from edgethermo.monitor.anchors import Heat
-from edgethermo.monitor.extrapolation import heating_ahead
+from edgethermo.monitor.agreement import require_agreement
 from edgethermo.monitor.limits import Limits, learn_limits
+from edgethermo.monitor.networks import running
 from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import check_sensors, learn_sensors
 from edgethermo.task import Fit
+from edgethermo.thermal.fit import Fitted
+from edgethermo.thermal.network import AMBIENT, Start
+from edgethermo.thermal.solver import follow, settled_rise
 from edgethermo.training.configuration import Configuration
 from edgethermo.training.dataset import Dataset, goals_for, plan_channels, with_roles
 from edgethermo.training.saving import Trained, save
@@ -23,7 +25,7 @@ from edgethermo_runtime.interface import FAR, TEMPERATURE, Channel, Timing
 from edgethermo_runtime.stepping.clock import find_zone
 
 # In °C. These stand in for the range of a history.
-AMBIENT, TOP_OIL = (-30, 45), (-30, 115)
+AIR, TOP_OIL = (-30, 45), (-30, 115)
 
 
 def from_nameplate(folder: Path, asked: Configuration) -> Trained:
@@ -34,11 +36,21 @@ def from_nameplate(folder: Path, asked: Configuration) -> Trained:
             "Give a history to train on. A transformer that has none needs a --config with a [nameplate], "
             "a --period, and names for its --load, its --ambient and the top oil to --predict."
         )
-    if options.model != ("auto",) or options.input or options.phase or options.cooling:
-        raise BadInput("--model, --input, --phase and --cooling learn from a history, and there is none.")
+    if (
+        options.model != ("auto",)
+        or options.input
+        or options.phase
+        or options.cooling
+        or options.speed
+        or options.sensorless
+    ):
+        raise BadInput(
+            "--model, --input, --phase, --cooling, --speed and --sensorless learn from a history, "
+            "and there is none."
+        )
     (oil,) = options.predict
     ranges = {oil: TOP_OIL, **dict.fromkeys(options.load, (0, plate.load_limit * plate.rated_load))}
-    ranges |= dict.fromkeys(filter(None, [options.ambient]), AMBIENT)
+    ranges |= dict.fromkeys(filter(None, [options.ambient]), AIR)
     channels = [
         Channel(name, reading.units.get(name))
         if name in options.load
@@ -59,30 +71,28 @@ def from_nameplate(folder: Path, asked: Configuration) -> Trained:
     monitoring = asked.monitor._replace(nameplate=plate)
     known = {name: _limits(*ends, temperature=name not in options.load) for name, ends in ranges.items()}
     screening = check_sensors(history, 0, monitoring, learn_sensors(history, monitoring, known))
-    cooling = plate.constants
-    balance = HeatBalance(
-        "top-oil",
-        plate.rated_load,
-        plate.top_oil_rise,
-        plate.loss_ratio,
-        cooling.x,
-        cooling.k11 * cooling.oil_minutes,
-    )
-    heat = Heat.of(balance, Wiring.of(history, oil), screening, plate.rated_load)
-    now = fill(screening.sensors.pick(screening.sensors.bridged, [oil])[0], heat.estimate)
+    require_agreement(plate, history, oil, None)
+    # It is in service, so it starts about as warm as at half its load.
+    network = plate.network(oil, history)
+    idle, half, full = (settled_rise(network, oil, share * plate.rated_load) for share in (0, 0.5, 1))
+    start = Start({AMBIENT: 1.0}, half, half - idle, full - half)
+    network = replace(network, starts={oil: start}, highest_load=plate.rated_load)
+    estimator = running(screening, Fitted(network, {}))
+    estimate = estimator.estimate(oil)
+    now = fill(screening.sensors.pick(screening.sensors.bridged, [oil])[0], estimate)
     answers = {
-        goal: now + heating_ahead(screening, goal, heat)[0] if goal.ticks else heat.estimate for goal in goals
+        goal: now + estimator.heating(oil, goal.ticks, screening.plans)[0] if goal.ticks else estimate
+        for goal in goals
     }
-    fits = [Fit(answers, balance.memory(timing.period_s))]
-    monitor = build_monitor(screening, fits)
-    monitor.findings["heat_balance"] = {oil: heat.to_json()}
+    fits = [Fit(answers)]
+    monitor = build_monitor(screening, {oil: estimator}, fits)
 
     # A day's swing of load and weather, for the golden trace to resemble.
     wave = np.sin(np.arange(2000) * 2 * np.pi / max(86400 / timing.period_s, 24))
     made_up = dict.fromkeys(options.load, plate.rated_load * (0.7 + 0.3 * wave)) | {
         str(options.ambient): 15 + 8 * wave
     }
-    made_up[oil] = balance.follow(heat.wiring.drive(made_up), timing.period_s)[1]
+    made_up |= follow(network, made_up)
     examples = History.of(history.channels, np.column_stack([made_up[name] for name in ranges]), timing)
     samples = examples.inputs(monitor.program.interface.channels)[:, 1:]
     return save(

@@ -83,7 +83,8 @@ class Channel(NamedTuple):
     unit: str | None = None
     optional: bool = False
     """A host may leave it out altogether, and then passes NaN."""
-    role: Literal["input", "predicted", "load", "ambient", "cooling", "plan"] = "input"
+    role: Literal["input", "predicted", "load", "ambient", "cooling", "speed", "plan", "start"] = "input"
+    """A "start" has no sensor. A value at the first tick, or the first after a gap, sets that temperature."""
     quantity: str | None = None
     """What it measures, such as `TEMPERATURE`, `TEMPERATURE_DIFFERENCE` or "current". None if unknown."""
     rules: Rules = Rules()

@@ -92,7 +92,7 @@ def test_dated_files_are_runs_on_request(read):
     assert not read(*runs).runs
     assert read(*runs, file_runs=True, start="2024-03-15").runs == (("b", 0), ("c", 30))
     files = [runs[0][:20], runs[0][20:], *runs[1:]]
-    assert read_for_training(files, ReadOptions(), (), 0.7, paused_runs=True)[0].starts == [0, 60, 90]
+    assert read_for_training(files, ReadOptions(file_runs="paused"), (), 0.7)[0].starts == [0, 60, 90]
 
 
 def test_training_learns_from_the_first_rows_end_to_end():

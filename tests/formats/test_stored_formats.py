@@ -19,6 +19,7 @@ import edgethermo
 import edgethermo_runtime
 from edgethermo.data.durations import parse_duration
 from edgethermo.inspection.display import display
+from edgethermo.simulation import transformer
 from edgethermo_export.program.model import Model
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime import snapshot
@@ -61,6 +62,15 @@ def test_the_model_keeps_its_meaning_and_still_exports(stored, tmp_path):
         # That format kept real readings in the golden trace.
         shipped = np.reshape(Bundle(tmp_path / "again.etb").golden()[0], (-1, model.golden.inputs.shape[1]))
         assert np.isin(shipped[:, 1:], model.golden.inputs[:, 1:]).mean() < 0.01
+
+
+def test_the_heat_balance_of_format_2_still_answers_a_what_if():
+    history = transformer.history(5, dropouts=False)
+    model = Path(__file__).with_name("version-2") / "model"
+    # What the release that wrote it answers.
+    assert edgethermo.what_if(model, history, load=1300, duration="8h").peaks["top_oil"] == pytest.approx(
+        76.6, abs=1
+    )
 
 
 def test_the_interface_has_roles(stored):

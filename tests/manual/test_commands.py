@@ -25,7 +25,8 @@ RUN = re.compile(r"edgethermo|mkdir|echo|cd |cc |arm-none|qemu|unzip|native/")
 # These need a gateway, a broker or a cluster, or take long. Their own tests provide that, so here only
 # their options are checked.
 ELSEWHERE = re.compile(
-    r"edgethermo (deploy|fleet|collect|review|demo)|.* (serve|probe) |.*(stacked-forest|relay[-/])"
+    r"edgethermo (deploy|fleet|collect|review|demo)|.* (serve|probe) "
+    r"|.*(stacked-forest|relay[-/]|\bcell\b)"
 )
 
 
@@ -81,8 +82,12 @@ def test_a_pages_commands_work(page, given, tmp_path, monkeypatch, installed):
         elif program == "cd":
             monkeypatch.chdir(*arguments)
         elif program == "edgethermo" and not re.search(r"[$<>*]", command):
-            # `auto` takes four times as long, so only the tutorial trains it.
-            if arguments[0] == "train" and "--model" not in arguments and page != "tutorial.md":
+            # `auto` takes four times as long, so only two pages train it.
+            if (
+                arguments[0] == "train"
+                and "--model" not in arguments
+                and page not in ("tutorial.md", "sensorless.md")
+            ):
                 arguments += ["--model", "linear"]
             result = CliRunner().invoke(app, arguments, catch_exceptions=False)
             assert result.exit_code == 0, (command, result.output)

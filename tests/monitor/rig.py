@@ -1,4 +1,4 @@
-"""A monitor around the simulated transformer's own equation, so that no test here waits for a fit."""
+"""A monitor around the simulated transformer's own equation, so that no test here waits for a family."""
 
 from dataclasses import dataclass, replace
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from edgethermo.config import Options
 from edgethermo.data import read_history
+from edgethermo.filters import smoothed
 from edgethermo.monitor.options import MonitorOptions
 from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import Screening, check_sensors
-from edgethermo.physics import oil_rise, relax
 from edgethermo.running import Replayed
 from edgethermo.simulation import transformer
 from edgethermo.task import Fit, Goal
-from edgethermo.training.dataset import with_roles
+from edgethermo.training.dataset import Dataset, with_roles
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Program
 from edgethermo_export.signals import lag
@@ -55,7 +55,13 @@ def rig(history, *, forecast=True, virtual=True, limit=None, **config):
     """The first 70 % trains and the next 15 % validates."""
     rows = len(history)
     screening = screened(
-        history[: rows * 85 // 100], rows * 70 // 100, config, load=["load"], ambient="ambient", limit=limit
+        history[: rows * 85 // 100],
+        rows * 70 // 100,
+        config,
+        load=["load"],
+        ambient="ambient",
+        limit=limit,
+        virtual=virtual,
     )
     oil, load, ambient = (screening.signals[name] for name in ("top_oil", "load", "ambient"))
     fits = []
@@ -63,6 +69,15 @@ def rig(history, *, forecast=True, virtual=True, limit=None, **config):
         goals = [Goal(f"top_oil+{ticks}h", "top_oil", ticks) for ticks in (1, 6)]
         fits.append(Fit({goal: oil + lag(oil, 24 - goal.ticks) - lag(oil, 24) for goal in goals}))
     if virtual:
-        estimate = relax(ambient + oil_rise(load / 1000, 52, 6, 0.8), 75, history.timing.period_s)
+        estimate = true_estimate(load, ambient, history.timing.period_s)
         fits.append(Fit({Goal("top_oil_estimate", "top_oil", 0): estimate}, memory=4))
-    return Rig(build_monitor(screening, fits).program, screening, fits)
+    return around(screening, fits)
+
+
+def true_estimate(load, ambient, period_s):
+    return smoothed(ambient + 52 * ((1 + 6e-6 * load * load) / 7) ** 0.8, 4500 / period_s)
+
+
+def around(screening, fits):
+    networks = Dataset(screening.history, screening, ()).networks
+    return Rig(build_monitor(screening, networks, fits).program, screening, fits)

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from edgethermo.monitor.program import build_monitor
 from edgethermo.task import Fit, Goal
 from edgethermo_runtime.errors import BadInput
-from tests.monitor.rig import PLATE, Rig, changed, rig, screened
+from tests.monitor.rig import PLATE, around, changed, rig, screened
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +92,7 @@ def test_a_transformer_that_is_switched_off_has_no_loose_probe(full, days):
 )
 def test_a_nameplate_that_the_history_contradicts_is_refused_by_key(year, key, value):
     with pytest.raises(BadInput, match=key):
-        screened(year[:2000], 1500, {"nameplate": PLATE | {key: value}}, load=["load"], ambient="ambient")
+        rig(year[:2000], nameplate=PLATE | {key: value})
 
 
 def test_a_tap_position_may_rest_and_an_asset_may_be_off_at_night(year):
@@ -110,7 +109,7 @@ def test_a_tap_position_may_rest_and_an_asset_may_be_off_at_night(year):
             }
         )
     ]
-    monitor, days = Rig(build_monitor(screening, fits).program, screening, fits), history[2400:2640]
+    monitor, days = around(screening, fits), history[2400:2640]
     assert not monitor.run(changed(days, "ambient", slice(20, None), 8)).alarm_sensor.any()
     dead = monitor.run(changed(days, "top_oil", slice(95, None), np.nan))
     assert not dead.alarm_sensor[:96].any()

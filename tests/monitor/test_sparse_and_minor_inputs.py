@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 from edgethermo.monitor.limits import learn_limits
-from edgethermo.monitor.program import build_monitor
-from edgethermo.physics import oil_rise, relax
 from edgethermo.task import Fit, Goal
 from edgethermo_runtime.interface import Channel
-from tests.monitor.rig import Rig, changed, screened
+from tests.monitor.rig import around, changed, screened, true_estimate
 
 DAYS = slice(2400, 2640)
 
@@ -24,9 +22,9 @@ def with_extra(year, every):
     )
     screening = screened(history[:7400], 6100, load=["load"], ambient="ambient")
     load, ambient, extra = (screening.signals[name] for name in ("load", "ambient", "extra"))
-    estimate = relax(ambient + oil_rise(load / 1000, 52, 6, 0.8), 75, 3600) + extra / 1000
+    estimate = true_estimate(load, ambient, 3600) + extra / 1000
     fits = [Fit({Goal("top_oil_estimate", "top_oil", 0): estimate}, memory=4)]
-    return Rig(build_monitor(screening, fits).program, screening, fits), history[DAYS]
+    return around(screening, fits), history[DAYS]
 
 
 def overheated(history, rows):

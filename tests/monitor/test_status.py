@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from edgethermo.monitor.program import build_monitor
 from edgethermo.task import Fit, Goal
 from edgethermo_export.program.reference import Reference
 from edgethermo_export.signals import lag
-from tests.monitor.rig import PLATE, Rig, changed, rig, screened
+from tests.monitor.rig import PLATE, around, changed, rig, screened
 
 
 def test_persistence_answers_while_the_window_fills(forecaster, days):
@@ -45,10 +44,8 @@ def test_the_estimate_stands_in_for_a_lost_sensor(full, days):
 def test_a_virtual_sensor_needs_no_sensor(virtual, days):
     without = replace(days, channels=days.channels[:2], samples=days.samples[:, :2])
     absent, present = virtual.run(without), virtual.run(days)
-    pd.testing.assert_frame_equal(
-        absent[["top_oil_estimate", "status"]], present[["top_oil_estimate", "status"]]
-    )
-    assert set(absent.status[4:]) == {"good"}
+    pd.testing.assert_series_equal(absent.top_oil_estimate, present.top_oil_estimate)
+    assert set(absent.status[6:]) == {"good"}
     assert not absent.filter(like="alarm").any(axis=None)
     assert absent.loc[:, :"alarm_sensor"].notna().all(axis=None)
 
@@ -63,7 +60,7 @@ def test_an_estimate_falls_back_on_its_inputs_and_never_on_the_sensor(virtual, d
     screening = virtual.screening
     slow = screening.signals["ambient"] + lag(screening.signals["load"], 10) / 20
     fits = [Fit({Goal("top_oil_estimate", "top_oil", 0): slow})]
-    monitor = Rig(build_monitor(screening, fits).program, screening, fits)
+    monitor = around(screening, fits)
     outputs = monitor.run(changed(days, "top_oil", slice(None), np.nan))
     assert outputs.status[:11].tolist() == ["warming_up"] * 10 + ["good"]
     assert np.abs(outputs.top_oil_estimate - days.column("top_oil"))[:10].mean() < 4
@@ -72,7 +69,7 @@ def test_an_estimate_falls_back_on_its_inputs_and_never_on_the_sensor(virtual, d
 def test_a_channel_that_no_fit_reads_is_not_needed(year, days):
     screening, goal = screened(year[:7400], 6100), Goal("top_oil+1h", "top_oil", 1)
     fits = [Fit({goal: screening.signals["top_oil"]})]
-    forecaster = Rig(build_monitor(screening, fits).program, screening, fits)
+    forecaster = around(screening, fits)
     optional = {channel.name: channel.optional for channel in forecaster.program.interface.channels}
     assert optional == {"load": True, "ambient": True, "top_oil": False}
     pd.testing.assert_frame_equal(

@@ -10,6 +10,7 @@ import edgethermo
 from benchmarks.extremes.plants import PLANTS
 from benchmarks.figures import outputs_of
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.stepping.plan import value_at
 from tests.training.rig import task_of, unit
 
 PLANT = PLANTS["heavy tank, 30 min"]
@@ -37,9 +38,9 @@ def test_forecasts_and_estimates_follow_an_overload(trained, history, times):
     rows = PLANT.overloaded(history, len(history) - 100, times * history.load.max())
     outputs = outputs_of(trained, rows)[-30:]
     later = outputs.oil.shift(-6)[1:-6]
-    assert (outputs["oil+3h"] - later).dropna().between(-4, 12).all()
+    assert (outputs["oil+3h"] - later).dropna().between(-3, 3).all()
     assert (outputs["oil+3h_high"][1:-6] >= later).all()
-    assert (outputs.oil_estimate - outputs.oil)[1:].abs().max() < 0.12 * outputs.oil.max()
+    assert (outputs.oil_estimate - outputs.oil)[1:].abs().max() < 4
     assert not outputs[["alarm_residual", "alarm_sensor"]].any(axis=None)
     if times > 1.5:
         assert outputs.alarm_limit.argmax() - outputs.alarm_forecast.argmax() >= 3
@@ -87,7 +88,7 @@ def test_a_what_if_comes_true(trained, history, tmp_path):
     load = 1.5 * history.load.max()
     truth = PLANT.overloaded(history, len(history) - 100, load, hours=8)
     result = edgethermo.what_if(trained.path, truth[:-16], load=load, duration="8h", output=tmp_path / "w")
-    np.testing.assert_allclose(result.rows.oil, truth.oil[-16:], atol=8)
+    np.testing.assert_allclose(result.rows.oil, truth.oil[-16:], atol=4)
     assert result.minutes_to["oil limit 85"] == pytest.approx(30 * (truth.oil[-16:] > 85).argmax(), abs=75)
     assert result.life_spent_h == pytest.approx((2 ** ((result.rows.hot_spot - 98) / 6)).sum() / 2, rel=1e-3)
     assert len(pd.read_csv(tmp_path / "w/what-if.csv")) == 16
@@ -97,6 +98,18 @@ def test_a_what_if_comes_true(trained, history, tmp_path):
     assert planned.peaks == pytest.approx(result.peaks)
     with pytest.raises(BadInput, match="ends before the history"):
         edgethermo.what_if(trained.path, truth, plan=schedule)
+
+
+def test_a_what_if_reads_a_plan_as_a_device_does(trained, history):
+    times = history.time.iloc[-1] + pd.to_timedelta([20, 130, 245], "min")
+    proposed = edgethermo.what_if(
+        trained.path, history, plan=pd.DataFrame({"time": times, "load": [600, 1200, 900]})
+    )
+    points = [[time.timestamp() for time in times], [600, 1200, 900]]
+    assert proposed.rows.load.tolist() == pytest.approx(
+        [value_at(points, t.timestamp()) for t in proposed.rows.time]
+    )
+    assert len(proposed.rows) == 8
 
 
 def test_a_plan_sharpens_a_forecast_and_its_absence_is_said(tmp_path):
@@ -116,7 +129,7 @@ def test_a_plan_sharpens_a_forecast_and_its_absence_is_said(tmp_path):
     assert outputs_of(trained, coming)["oil+6h"].iloc[890] == pytest.approx(coming.oil[896], abs=5)
 
 
-def test_fans_change_the_heat_balance_and_the_rating(tmp_path):
+def test_fans_change_the_network_and_the_rating(tmp_path):
     fan = np.repeat(np.random.default_rng(1).integers(0, 2, 45), 20)
     frame = unit().assign(fan=fan)
     oil = (
@@ -131,7 +144,8 @@ def test_fans_change_the_heat_balance_and_the_rating(tmp_path):
     assert trained.metrics["outputs"]["oil_estimate"]["mae"] < 0.1
     on, off = (outputs_of(trained, frame[:50].assign(fan=state)).iloc[-1] for state in (1, 0))
     assert off.permissible_load_2h < 0.9 * on.permissible_load_2h
-    assert "No output uses fan" in edgethermo.train(frame, **options).assessment.documents["report.html"]
+    standard = edgethermo.train(frame, config={"thermal": {"form": "top-oil"}}, **options)
+    assert "No output uses fan" in standard.assessment.documents["report.html"]
 
 
 def test_one_hot_phase_is_named_and_a_standing_imbalance_is_reported(tmp_path):

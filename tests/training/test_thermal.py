@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+import edgethermo
 from edgethermo.models.families import auto, thermal, xgboost
-from edgethermo.models.learners.candidates import Problem
-from edgethermo.models.learners.features import Features
-from edgethermo.models.learners.heating import Heating
 from tests.training.rig import answers, task_of, unit
 
 PHYSICS = {"load": "load", "ambient": "ambient"}
@@ -60,7 +58,7 @@ def test_a_heater_with_a_slow_sensor_and_no_ambient_is_fitted_from_a_cold_start(
         rise = lfilter([1 - np.exp(-1 / ticks)], [1, -np.exp(-1 / ticks)], rise)
     task, history = task_of(unit(period="1s", load=load).assign(oil=22 + rise), virtual=True, load="load")
     fit = thermal.fit(task)
-    assert fit.details["thermal"]["oil_estimate"]["offset"] == pytest.approx(22, abs=0.5)
+    assert task.networks["oil"].network.time_constants()[0] == pytest.approx(60, rel=0.02)
     assert late_error(fit, history) < 0.05
 
 
@@ -69,15 +67,62 @@ def test_the_fit_and_the_program_agree_across_gaps_and_keep_given_parameters():
     frame.loc[[*range(100, 110), *range(300, 302), *range(500, 560)], "load"] = np.nan
     given = {"form": "switchgear", "exponent": 1.8, "sensor_lag_minutes": 20}
     task, _ = task_of(frame, {"thermal": given}, virtual=True, **PHYSICS)
-    predictor = Heating(task).candidate(Problem(task, task.goals[0], Features(task, "oil"), 1)).refit()
-    assert given.items() <= predictor.facts["thermal"].items()
-    assert np.isnan(predictor.values[510])
-    np.testing.assert_allclose(task.history.trace(predictor.signal)[50:], predictor.values[50:], atol=1e-3)
+    network = task.networks["oil"]
+    assert given.items() <= thermal.fit(task).details["thermal"]["oil_estimate"].items()
+    assert np.isnan(network.fitted.values["oil"][510])
+    np.testing.assert_allclose(
+        task.history.trace(network.estimate("oil")), network.fitted.values["oil"], atol=1e-3
+    )
+
+
+def test_fixed_constants_give_the_standards_equation_exactly():
+    frame = unit(noise=0)
+    given = {
+        "rated_load": 1,
+        "rated_rise": 50,
+        "loss_ratio": 6,
+        "exponent": 0.8,
+        "time_constant_minutes": 180,
+    }
+    fixed = given | {"form": "top-oil", "offset": 0, "sensor_lag_minutes": 0}
+    task, history = task_of(frame, {"thermal": fixed}, virtual=True, **PHYSICS)
+    np.testing.assert_allclose(answers(thermal.fit(task), history)[:, 0], frame["oil"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("frame", "remark"),
+    [
+        (unit(load=np.full(900, 0.7)), "load hardly varied"),
+        (unit(200, "1s").assign(oil=lambda rows: 20 + np.cumsum(rows.load**2) / 10), "too short"),
+    ],
+)
+def test_a_history_that_shows_little_gets_a_simple_network_and_says_so(frame, remark, tmp_path):
+    trained = edgethermo.train(
+        frame,
+        predict="oil",
+        virtual=True,
+        model="thermal",
+        config={"alarms": {"residual": False}},
+        output=tmp_path / "m",
+        **PHYSICS,
+    )
+    assert remark in (trained.path / "report.html").read_text()
+    assert trained.metrics["outputs"]["oil_estimate"]["mae"] < 0.3
+    (network,) = trained.metrics["training"]["networks"]
+    assert len(network["nodes"]) == 1
+
+
+def test_the_parts_are_shares_of_the_rows_that_have_readings():
+    frame = unit(2000)
+    frame.loc[1000:, "oil"] = np.nan
+    task, _ = task_of(frame, virtual=True, **PHYSICS)
+    assert (task.train_rows, len(task.history)) == (700, 850)
 
 
 def test_a_correction_learns_what_the_physics_leaves_out():
     frame = unit().assign(fan=np.random.default_rng(6).integers(0, 2, 900))
-    task, history = task_of(frame.assign(oil=frame["oil"] - 3 * frame["fan"]), virtual=True, **PHYSICS)
+    frame["oil"] -= 3 * frame["fan"]
+    task, history = task_of(frame, {"thermal": {"form": "top-oil"}}, virtual=True, **PHYSICS)
     for correction in ("linear", "xgboost"):
         config = {"thermal": {"correction": correction}, "xgboost": {"trees": 40, "learning_rate": 0.3}}
         fit = thermal.fit(replace(task, config=config))

@@ -59,12 +59,14 @@ def test_the_test_part_changes_nothing_in_the_program(trained, tmp_path):
     assert again.metrics["outputs"] != trained.metrics["outputs"]
 
 
-def test_an_estimate_never_depends_on_the_column_that_it_estimates(trained):
+def test_an_estimate_reads_its_column_only_to_start_from(trained):
     program = trained.model.program
     estimate = [output.name for output in program.interface.outputs].index("oil_estimate")
     inputs = trained.model.golden.inputs
     without = inputs.copy()
-    without[:, 1 + [channel.name for channel in program.interface.channels].index("oil")] = np.nan
+    has_drive = np.isfinite(inputs[:, 1:]).any(axis=1)
+    starts = has_drive & ~np.append(False, has_drive[:-1])
+    without[~starts, 1 + [channel.name for channel in program.interface.channels].index("oil")] = np.nan
     assert np.isfinite(replay(program, without)[:, estimate]).mean() > 0.9
     np.testing.assert_array_equal(replay(program, without)[:, estimate], replay(program, inputs)[:, estimate])
 
@@ -127,7 +129,7 @@ def test_run_refuses_bad_input_and_keeps_the_earlier_output(bundle, tmp_path):
         (FRAME, {"model": "persistence", "config": {"xgboost": {"dept": 3}}}, "Did you mean 'depth'"),
         (FRAME[:20], {}, "Too few rows"),
         (FRAME[["time", "oil"]], {"virtual": True}, "another column"),
-        (FRAME.assign(oil=FRAME["oil"][300:]), {}, "no readings in the training rows"),
+        (FRAME.assign(load=FRAME["load"][300:]), {"load": "load"}, "no readings in the training rows"),
     ],
 )
 def test_bad_input_is_named_and_leaves_the_earlier_model_whole(trained, frame, options, message):

@@ -74,7 +74,8 @@ class _Model(NamedTuple):
 
     @staticmethod
     def load(folder: Path) -> "_Model":
-        return _Model(Model.load(folder), read_record(folder)[0])
+        model = Model.load(folder)
+        return _Model(model, read_record(folder, model.program.interface)[0])
 
     @property
     def fitted_until(self) -> float:

@@ -17,6 +17,9 @@ SHARES = (0.25, 0.5, 0.75)
 # Errors come in spells, so their spread is judged between long stretches and not between rows.
 STRETCHES = 12
 HOT_SLACK = 1.2
+# In degrees. With no sensor in the field, a learner's errors there go unseen, and it has no cold start. So it
+# must gain this much on the network, which is about what the bench's own thermocouples can tell.
+WORTH_CORRECTING = 0.25
 
 
 class AutoOptions(BaseModel, frozen=True):
@@ -30,13 +33,15 @@ OPTIONS = AutoOptions
 
 def fit(task: Task) -> Fit:
     options = section(task.config, "auto", AutoOptions)
-    heating = Heating(task) if task.load and "thermal" in options.consider else None
+    heating = Heating(task) if "thermal" in options.consider else None
 
     def rank(problem: Problem) -> list[Candidate]:
-        problem.allow_for_drift(rough_line)
-        smooth = [problem.floor]
-        if heating and heating.has_rows_for(problem):
-            smooth.append(heating.candidate(problem))
+        if not task.history.runs:
+            problem.allow_for_drift(rough_line)
+        physical = heating.candidate(problem) if heating else None
+        smooth = [problem.floor, *filter(None, [physical])]
+        if physical and task.sensorless and problem.error(physical) <= WORTH_CORRECTING:
+            return [physical, problem.floor]
         if "linear" in options.consider:
             smooth += [linear(problem, base) for base in smooth]
         wooded = []
@@ -46,7 +51,13 @@ def fit(task: Task) -> Fit:
         # No blend holds two forests, which keeps the default model small enough for a microcontroller.
         pairs = [*combinations(smooth, 2), *((one, other) for one in wooded for other in smooth)]
         blends = [problem.best([blend(*pair, share) for share in SHARES]) for pair in pairs]
-        return _ranked(problem, [*smooth, *wooded], blends, options.tie)
+        ranked = _ranked(problem, [*smooth, *wooded], blends, options.tie)
+        if physical and task.sensorless:
+            gain = problem.error(physical) - problem.error(ranked[0])
+            return (
+                ranked if gain > max(WORTH_CORRECTING, problem.error(physical) / 4) else [physical, *ranked]
+            )
+        return ranked
 
     return fit_goals(task, rank, options.folds)
 

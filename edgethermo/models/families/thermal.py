@@ -1,14 +1,15 @@
-"""The heat balance of a transformer's top oil or of switchgear, with an optional learned correction.
+"""The thermal network, with an optional learned correction.
 
-It follows the physics beyond the loads that it was fitted on, where trees stay flat. A forecast holds the
-load and the ambient at their present values.
+It follows the physics beyond the loads that it was fitted on, where trees stay flat.
 """
 
+from edgethermo.config import section
 from edgethermo.models.learners.candidates import Candidate, Problem, fit_goals
-from edgethermo.models.learners.heating import Heating, ThermalOptions
+from edgethermo.models.learners.heating import Heating
 from edgethermo.models.learners.ridge import linear, rough_line
 from edgethermo.models.learners.trees import trees
 from edgethermo.task import Fit, Task
+from edgethermo.thermal.options import ThermalOptions
 from edgethermo_runtime.errors import BadInput
 
 OPTIONS = ThermalOptions
@@ -17,17 +18,17 @@ OPTIONS = ThermalOptions
 def fit(task: Task) -> Fit:
     if not task.load:
         raise BadInput("The thermal model needs the load. Name its column with --load, once for each phase.")
-    heating = Heating(task)
+    heating, options = Heating(task), section(task.config, "thermal", ThermalOptions)
 
     def rank(problem: Problem) -> list[Candidate]:
-        if not heating.has_rows_for(problem):
+        if not task.history.runs:
+            problem.allow_for_drift(rough_line)
+        if (physical := heating.candidate(problem)) is None:
             raise BadInput(
                 f"Too few rows have {problem.goal.column!r} together with the load and the ambient, in "
                 "training or in validation. Give more history, or another --split."
             )
-        problem.allow_for_drift(rough_line)
-        physical = heating.candidate(problem)
-        match heating.options.correction:
+        match options.correction:
             case "linear":
                 return [linear(problem, physical), physical, problem.floor]
             case "xgboost":

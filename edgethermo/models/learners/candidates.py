@@ -74,6 +74,8 @@ class Problem:
             )
         # The earlier folds share out the later half of the training rows.
         starts = training[(np.linspace(0.5, 1, folds)[:-1] * len(training)).astype(int)]
+        if len(runs := [row for row in task.history.starts if 0 < row < task.train_rows]) >= folds - 1 > 0:
+            starts = np.unique([min(runs, key=lambda run: abs(run - row)) for row in starts])
         edges = [*starts, task.train_rows, len(self.truth)]
         *earlier, last = (
             Fold(_thinned(rows[rows + goal.ticks < start]), rows[(start <= rows) & (rows < end)])
@@ -101,6 +103,13 @@ class Problem:
         """How much each row counts in a fit: the first, `oldest_weight` of the last."""
         weights = np.geomspace(self.oldest_weight, 1, len(rows))
         return np.asarray(weights / weights.mean(), np.float32)
+
+    def spanned(self, fold: Fold) -> NDArray[np.bool_]:
+        """Every row that the fold may learn from, whether or not it has this goal's truth."""
+        rows = np.arange(len(self.truth))
+        if fold.check[0] > fold.fit[-1]:
+            return np.asarray(rows < fold.check[0])
+        return ~np.isin(rows, fold.check)
 
     def errors(self, candidate: Candidate) -> list[Floats]:
         """Absolute errors on the check rows of each fold in time order."""
@@ -137,14 +146,16 @@ class Problem:
         """Holds back the hottest and most heavily loaded stretches, to see a fit beyond its range."""
         history = self.task.trusted
         length = max(min(round(86400 / history.period_s), len(rows) // 40), 4 * self.goal.ticks, 1)
-        stretches, own = np.unique(rows // length, return_inverse=True)
+        every = np.arange(len(history))
+        stretch = history.run_of_row if len(history.runs) >= 1 / HOT_SHARE else every // length
+        stretches, own = np.unique(stretch[rows], return_inverse=True)
         loads = [np.abs(history.column(name)) for name in self.task.load]
         held = np.zeros(len(stretches), bool)
         for heat in [self.truth, *([sum(loads[1:], loads[0])] if loads else [])]:
             peaks = np.full(len(stretches), -np.inf)
             np.fmax.at(peaks, own, heat[rows])
             held[np.argsort(-peaks, kind="stable")[: int(HOT_SHARE * len(stretches))]] = True
-        is_near = np.isin((rows + self.goal.ticks) // length, stretches[held]) | held[own]
+        is_near = np.isin(stretch[rows + self.goal.ticks], stretches[held]) | held[own]
         fold = Fold(_thinned(rows[~is_near]), rows[held[own]])
         return fold if len(fold.fit) >= MIN_FIT_ROWS and len(fold.check) else None
 

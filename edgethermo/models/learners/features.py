@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 
 from edgethermo.config import section
 from edgethermo.data.durations import DAY_S, format_duration
+from edgethermo.filters import waves
 from edgethermo.task import Goal, Task
 from edgethermo_export import signals as sg
 from edgethermo_export.program import Floats
@@ -119,8 +120,10 @@ class Spans:
 
     def __init__(self, task: Task, options: FeatureOptions) -> None:
         self.period_s = task.history.period_s
-        longest = max(min(options.window - 1, task.train_rows // 4), 1)
-        history_days = task.train_rows * self.period_s / DAY_S
+        # Nothing reaches from one run into the next.
+        rows = task.train_rows // len(task.history[: task.train_rows].starts)
+        longest = max(min(options.window - 1, rows // 4), 1)
+        history_days = rows * self.period_s / DAY_S
         self.day = round(DAY_S / self.period_s)
         self.hours = options.calendar and self.day >= 4 and history_days >= 3
         """Whether the history can show what the time of day means, and `weekdays` the day of the week."""
@@ -128,7 +131,9 @@ class Spans:
         self.days = min(longest // self.day, MAX_DAYS) if options.calendar and self.day >= 1 else 0
         self.reach = min(longest, self.day if self.days and self.day >= 4 else 96)
         self.lags = _spread(self.reach, 1.5)
-        self.time_constants = _spread(min(max(self.day // 2, 4), max(task.train_rows // 30, 1), 512), 2.5)
+        self.time_constants = _spread(
+            min(max(self.day // 2, 4), max(min(task.train_rows // 30, rows // 4), 1), 512), 2.5
+        )
 
     def text(self, ticks: int) -> str:
         return format_duration(ticks * self.period_s)
@@ -262,13 +267,6 @@ def _calendar(spans: Spans) -> Iterator[Block]:
         yield Block(Kind.DATE, ["day of the week"], weekday)
 
 
-def waves(harmonics: int) -> Signal:
-    """The sines and then the cosines of the time of day."""
-    days = sg.clock() / DAY_S
-    angles = (days - sg.floor(days)) * (2 * math.pi * np.arange(1, harmonics + 1))
-    return sg.concat([sg.sin(angles), sg.cos(angles)])
-
-
 def _kinds_of_day(spans: Spans) -> Iterator[tuple[str, slice]]:
     yield "yesterday", slice(1)
     for days in dict.fromkeys((min(spans.days, 7), spans.days)):
@@ -329,7 +327,7 @@ def _best_inputs(task: Task, goal: Goal, limit: int) -> list[str]:
         likeness = _likeness(reading, truth) + _likeness(np.diff(reading), np.diff(truth))
         return (
             math.inf
-            if name in (*task.load, task.ambient, *task.history.with_role("cooling"))
+            if name in (*task.load, task.ambient, *task.history.with_role("cooling", "speed"))
             else likeness * _coverage(task, name, goal.column)
         )
 

@@ -1,116 +1,86 @@
-"""The heat balance as a candidate for one goal."""
+"""The thermal network as a candidate for one goal."""
 
-from collections.abc import Mapping
-from functools import cache
-from typing import Literal, get_args
+from functools import cache, partial
 
 import numpy as np
-from pydantic import BaseModel, Field
 
-from edgethermo.config import section
-from edgethermo.models.learners.candidates import MIN_FIT_ROWS, Candidate, Predictor, Problem, Rows
-from edgethermo.models.learners.heat_balance import Doubles, Drive, Fitting, Form, HeatBalance, Wiring, latest
-from edgethermo.physics import Series
+from edgethermo.models.learners.candidates import (
+    MIN_FIT_ROWS,
+    OLDEST_WEIGHTS,
+    Candidate,
+    Predictor,
+    Problem,
+    Rows,
+)
+from edgethermo.models.learners.features import Matrix
+from edgethermo.models.learners.ridge import PENALTIES, lines
 from edgethermo.task import Task
-from edgethermo_export.program import Floats
+from edgethermo.thermal.network import Doubles
+from edgethermo_export.signals import concat, fill, lag
 
-# A plan is weighed as by an asset with this time constant, since the fit has yet to find the true one.
-USUAL_LAG_S = 7200
-
-
-class ThermalOptions(BaseModel, frozen=True, allow_inf_nan=False):
-    form: Form | None = None
-    correction: Literal["none", "linear", "xgboost"] = "none"
-    rated_load: float | None = Field(None, gt=0)
-    rated_rise: float | None = Field(None, gt=0)
-    loss_ratio: float | None = Field(None, gt=0)
-    exponent: float | None = Field(None, gt=0, le=4)
-    time_constant_minutes: float | None = Field(None, gt=0, le=100_000)
-    sensor_lag_minutes: float | None = Field(None, ge=0, le=100_000)
-    offset: float | None = None
+NAME = "thermal"
 
 
 class Heating:
-    """A task's load, ambient and cooling, and their plans: as signals, and traced over its history."""
+    """What a task's networks say of each forecast, traced once over its history."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.options = task, section(task.config, "thermal", ThermalOptions)
-        self.period_s = task.history.period_s
-        self.wirings = {
-            goal.column: Wiring.of(task.trusted[: task.train_rows], goal.column) for goal in task.goals
-        }
-        wired = self.wirings[task.goals[0].column].channels
-        self.readings = task.history.trace_each({name: task.signals[name] for name in wired})
-        self.plans = {name: task.history.trace_each(task.plans[name]) for name in wired if name in task.plans}
-
-    def has_rows_for(self, problem: Problem) -> bool:
-        driven = self._drive(problem, self.readings, self.plans).known()
-        return all(driven[fit].sum() >= MIN_FIT_ROWS and driven[check].any() for fit, check in problem.folds)
-
-    def candidate(self, problem: Problem) -> Candidate:
-        """In whichever form did better on the folds, and with a lagging sensor if that did clearly better."""
-        forms = [self.options.form] if self.options.form else get_args(Form)
-        prompt = problem.best([self._validate(problem, form, lagging=False) for form in forms])
-        if problem.goal.ticks or self.options.sensor_lag_minutes is not None:
-            return prompt
-        lagging = problem.best([self._validate(problem, form, lagging=True) for form in forms])
-        return lagging if problem.error(lagging) < 0.95 * problem.error(prompt) else prompt
-
-    def _drive(
-        self, problem: Problem, readings: Mapping[str, Series], plans: Mapping[str, Mapping[int, Series]]
-    ) -> Drive[Series]:
-        wiring, ticks = self.wirings[problem.goal.column], problem.goal.ticks
-        return wiring.drive_ahead(readings, plans, ticks, min(USUAL_LAG_S / self.period_s, 120))
-
-    def _validate(self, problem: Problem, form: Form, lagging: bool) -> Candidate:
-        drive, train_rows = self._drive(problem, self.readings, self.plans), self.task.train_rows
-        fixed = {"self_heating": 0} | ({} if lagging else {"sensor_lag_minutes": 0})
-
-        def fit(rows: Rows) -> Predictor:
-            rows, span = latest(rows[drive.known()[rows]], MIN_FIT_ROWS)
-            rises = (problem.truth - drive.ambient)[rows]
-            fitting = Fitting.of(
-                form, drive.rows(slice(train_rows)), rises, self.period_s, problem.goal.ticks
-            )
-            fitting = fitting.fixing(**fixed | self.options.model_dump(exclude_none=True))
-
-            def missed(balance: HeatBalance) -> Doubles:
-                # A history may begin far from steady state, as on warming up, so a fit starts as measured.
-                said = self._predict(
-                    problem,
-                    balance,
-                    drive.rows(span),
-                    problem.features.now[span].astype(float),
-                    problem.truth[span],
-                )
-                return np.asarray(said[rows - rows[0]] - problem.truth[rows])
-
-            return self._predictor(problem, fitting.solve(missed, problem.recency(rows)), drive)
-
-        predictions = [fit(fold.fit).values for fold in problem.folds]
-        return Candidate("thermal", 1, predictions, cache(lambda: fit(problem.rows)))
-
-    def _predict(
-        self,
-        problem: Problem,
-        balance: HeatBalance,
-        drive: Drive[Series],
-        now: Series,
-        start: Floats | None = None,
-    ) -> Series:
-        if problem.goal.ticks:
-            return balance.forecast(now, drive, problem.goal.ticks * self.period_s / 60)
-        return balance.follow(drive, self.period_s, start)[1]
-
-    def _predictor(self, problem: Problem, balance: HeatBalance, drive: Drive[Doubles]) -> Predictor:
-        signals = self._drive(problem, self.task.signals, self.task.plans)
-        # A device runs for long before its answers count, so it is not judged by how this history begins.
-        opening = np.where(np.arange(len(problem.truth)) <= problem.rows[0], problem.truth, np.float32("nan"))
-        values = self._predict(problem, balance, drive, problem.features.now.astype(float), opening)
-        unused = {"self_heating", *["loss_ratio"] * (balance.form == "switchgear")}
-        return Predictor(
-            self._predict(problem, balance, signals, problem.features.anchor),
-            values.astype(np.float32),
-            0 if problem.goal.ticks else balance.memory(self.period_s),
-            facts={"thermal": {k: v for k, v in balance._asdict().items() if k not in unused and v != []}},
+        self.task, causes = task, {}
+        for goal in (goal for goal in task.goals if goal.ticks and goal.column in task.networks):
+            network = task.networks[goal.column]
+            surplus = task.signals[goal.column] - network.estimate(goal.column)
+            heating = network.heating(goal.column, goal.ticks, task.plans)[0]
+            rise = task.signals[goal.column] - (task.signals[task.ambient] if task.ambient else 0)
+            gaining = surplus - lag(surplus, goal.ticks)
+            causes[goal] = fill(concat([heating, surplus, gaining, rise, network.load()]), 0)
+        traced = (
+            np.split(task.history.trace(concat([*causes.values()])), len(causes), axis=1) if causes else []
         )
+        self._causes = dict(zip(causes, zip(causes.values(), traced, strict=True), strict=True))
+
+    def candidate(self, problem: Problem) -> Candidate | None:
+        """None if too few rows have the column together with what drives the network."""
+        if (network := self.task.networks.get(problem.goal.column)) is None:
+            return None
+        driven = np.isfinite(network.fitted.values[problem.goal.column])
+        if not all(driven[fit].sum() >= MIN_FIT_ROWS and driven[check].any() for fit, check in problem.folds):
+            return None
+        return self._forecast(problem) if problem.goal.ticks else self._estimate(problem)
+
+    def _forecast(self, problem: Problem) -> Candidate:
+        """A load seldom lasts, so the history says how much of the network's heating comes true."""
+        column = problem.goal.column
+        names = ["heating at this load", f"{column} above the network", f"{column} gaining on the network"]
+        names += [f"{column} rise", "load"]
+        matrix = Matrix(names, *self._causes[problem.goal], memory=0)
+        return lines(problem, problem.floor, matrix, PENALTIES[:1], NAME, 1)[0]
+
+    def _estimate(self, problem: Problem) -> Candidate:
+        """The law comes from all rows alike, since only they span the loads. What drifts is the offset."""
+        column, network = problem.goal.column, self.task.networks[problem.goal.column]
+        fitted = network.fitted
+        assert fitted.refits
+
+        def drift(values: Doubles, rows: Rows, oldest_weight: float | None) -> float:
+            missed = (problem.truth - values)[rows[np.isfinite(values[rows])]]
+            weights = np.geomspace(oldest_weight or 1, 1, len(missed))
+            return (
+                float(np.quantile(missed, 0.5, weights=weights, method="inverted_cdf"))
+                if oldest_weight
+                else 0
+            )
+
+        def refit(oldest_weight: float | None) -> Predictor:
+            offset = drift(fitted.values[column], problem.rows, oldest_weight)
+            signal = network.estimate(column) + offset if offset else network.estimate(column)
+            values = (fitted.values[column] + offset).astype(np.float32)
+            return Predictor(signal, values, facts={NAME: fitted.constants})
+
+        def candidate(oldest_weight: float | None) -> Candidate:
+            moved = [(own + drift(own, fold.fit, oldest_weight)).astype(np.float32) for fold, own in said]
+            return Candidate(NAME, 1, moved, cache(partial(refit, oldest_weight)))
+
+        said = [(fold, fitted.refits.on(problem.spanned(fold))[column]) for fold in problem.folds]
+        # On a bench, an offset would spoil the cold start.
+        is_bench = self.task.sensorless or self.task.history.runs
+        return problem.best([candidate(weight) for weight in (None, *(() if is_bench else OLDEST_WEIGHTS))])

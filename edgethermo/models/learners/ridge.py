@@ -18,6 +18,7 @@ from edgethermo.models.learners.candidates import (
     importance,
 )
 from edgethermo.models.learners.features import Kind, Matrix
+from edgethermo.regression import Ridge
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal
 
@@ -62,7 +63,14 @@ def rough_line(problem: Problem) -> Candidate:
 
 
 def _validate(problem: Problem, base: Candidate, kinds: Kind, penalties: Sequence[float]) -> list[Candidate]:
-    matrix = problem.features.matrix(problem.goal, kinds & ~Kind.DATE)
+    name = "linear" if base is problem.floor else f"{base.name} + linear"
+    return lines(problem, base, problem.features.matrix(problem.goal, kinds & ~Kind.DATE), penalties, name, 2)
+
+
+def lines(
+    problem: Problem, base: Candidate, matrix: Matrix, penalties: Sequence[float], name: str, cost: float
+) -> list[Candidate]:
+    """A candidate for each penalty."""
     predictions = [
         [
             start + line.predict(matrix.values)
@@ -70,9 +78,8 @@ def _validate(problem: Problem, base: Candidate, kinds: Kind, penalties: Sequenc
         ]
         for fold, start in zip(problem.folds, base.predictions, strict=True)
     ]
-    name = "linear" if base is problem.floor else f"{base.name} + linear"
     return [
-        Candidate(name, base.cost + 2, own, cache(partial(_refit, problem, base, matrix, penalty)))
+        Candidate(name, base.cost + cost, own, cache(partial(_refit, problem, base, matrix, penalty)))
         for penalty, *own in zip(penalties, *predictions, strict=True)
     ]
 
@@ -92,22 +99,14 @@ def _fit_lines(
     """By least squares, again and again, each time with less weight on the rows that were missed by most."""
     rows = answered(rows, start)
     values, truth, recency = matrix.values[rows], (problem.truth - start)[rows], problem.recency(rows)
-    centre = values.mean(axis=0, dtype=float).astype(np.float32)
-    centred = (values - centre).astype(float)
-    reach = 2 * np.abs(centred).max(axis=0)
-    scale = np.where(np.ptp(values, axis=0) > 0, centred.std(axis=0), np.inf)
-    design = np.column_stack([centred / scale, np.ones(len(values))])
-    penalised = np.diag(np.append(np.ones(len(scale)), 0))
-    trust = recency.astype(float)
-    lines: list[Line] = []
+    ridge, trust = Ridge(values), recency.astype(float)
+    reach = 2 * np.abs(values - ridge.centre).max(axis=0)
+    fitted: list[Line] = []
     for penalty in penalties:
         # Each penalty starts from the last one's weights, and so needs fewer rounds.
-        for _ in range(2 if lines else REWEIGHTINGS):
-            weighted = design * np.sqrt(trust)[:, None]
-            gram = weighted.T @ weighted + penalty * trust.sum() * penalised
-            solution = np.linalg.solve(gram, design.T @ (trust * truth))
-            missed = np.abs(truth - design @ solution)
+        for _ in range(2 if fitted else REWEIGHTINGS):
+            plane = ridge.fit(truth, penalty, trust)
+            missed = np.abs(truth - ridge.fitted(plane))
             trust = recency / np.maximum(missed, 0.2 * missed.mean() + 1e-12)
-        weights = (solution[:-1] / scale).astype(np.float32)
-        lines.append(Line(centre, reach.astype(np.float32), weights, float(solution[-1])))
-    return lines
+        fitted.append(Line(plane.centre, reach, plane.weights.astype(np.float32), float(plane.offset)))
+    return fitted

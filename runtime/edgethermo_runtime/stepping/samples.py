@@ -54,6 +54,7 @@ class Row(NamedTuple):
 def headings(interface: Interface) -> list[Heading]:
     """One per channel. Channels that differ only in their units go by their own names alone."""
     estimated = {output.column for output in interface.with_role("estimate")}
+    estimated -= {channel.name for channel in interface.channels if channel.role == "start"}
     found = []
     for name, unit, optional, *_ in interface.channels:
         endings = _endings(unit)

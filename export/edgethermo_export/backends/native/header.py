@@ -61,6 +61,8 @@ def _labels(interface: Interface, prefix: str) -> Iterator[str]:
 
 def _about(channel: Channel) -> str:
     about = _quoted(channel.name, channel.unit)
+    if channel.role == "start":
+        return f"{about}: no sensor. Pass NaN, or at the first tick the temperature to start from"
     if channel.role != "plan":
         return about
     when = f"{channel.horizon_s:.10g} s from now"

@@ -1,0 +1,318 @@
+"""Finds a network's structure: it starts with a node for each column, and grows while validation gains."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgethermo.data.units import is_temperature
+from edgethermo.thermal import solver
+from edgethermo.thermal.evidence import Evidence
+from edgethermo.thermal.network import AMBIENT, LOAD, Doubles, Factor, Network, Term
+from edgethermo.thermal.solver import Solution
+from edgethermo_runtime.units import find_unit
+
+SEARCH_ROWS, FIRST_ROUNDS = 20_000, 5
+# What a step of the search must take off the validation error. Another channel is one more that can fail.
+GAIN, CHANNEL_GAIN = 0.02, 0.05
+# Below this gain, in degrees, no thermometer can tell.
+SMALLEST_GAIN = 0.002
+MOST_OTHER_CHANNELS, MOST_HIDDEN, MOST_TERMS_PER_COLUMN = 8, 2, 12
+SLOWEST_S = 2 * 86400
+COPPER_PER_KELVIN = 0.00393
+SQUARE = Factor("square")
+
+
+class Search:
+    """Over the training rows, for columns that may touch each other."""
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        columns: Sequence[str],
+        others: Sequence[str] = (),
+        touching: Collection[frozenset[str]] = (),
+    ) -> None:
+        """`others` are the channels without a role that it may read. `touching` limits the links."""
+        self.evidence, self.columns, self.touching = evidence, columns, touching
+        history, wiring = evidence.trusted, evidence.wiring
+        self.speeds, self.fans = (
+            [name for name in history.with_role(role) if name in wiring.scales]
+            for role in ("speed", "cooling")
+        )
+        named = [
+            name for name in others if name not in wiring.sources and any(name in pair for pair in touching)
+        ]
+        self.boundaries = [AMBIENT, *named]
+        needed = [*self.speeds, *self.fans, *self.boundaries]
+        read = evidence.known(needed) & np.isfinite(history.column(columns[0]))
+        # A channel that is often missing would take the answer with it.
+        whole = [n for n in others if n not in named and evidence.known([n])[read].sum() > 0.95 * read.sum()]
+        self.others = sorted(whole, key=self._promise, reverse=True)[:MOST_OTHER_CHANNELS]
+        self.data = evidence.stretches(columns, [*needed, *self.others], SEARCH_ROWS / len(columns) ** 0.5)
+        # Validation may be all of one kind, as a rest is, so a part in five of the training rows joins it.
+        runs, rows = history.run_of_row, self.data.rows
+        piece = (
+            runs[rows]
+            if runs[evidence.train_rows - 1] >= 9
+            else np.arange(len(rows)) * 24 // max(len(rows), 1)
+        )
+        self.training = (rows < evidence.train_rows) & (piece % 5 != 2)
+        lengths = np.diff(np.flatnonzero(self.data.first), append=len(self.training))
+        self.longest_s = float(lengths.max(initial=0)) * self.data.ticks * history.period_s
+        self.slowest_s = max(min(SLOWEST_S, 5 * self.longest_s), 20 * history.period_s)
+
+    def simplest(self, law: bool = False) -> Solution:
+        """A node for each column, alone with its surroundings. With `law`, its losses are those of IEC."""
+        wiring, losses = self.evidence.wiring, [SQUARE] * bool(self.evidence.wiring.load)
+        if law:
+            losses = [Factor("law", LOAD, (0.15, 0.8))]
+        losses += [Factor(shape, name) for name in self.speeds for shape in ("size", "square")]
+        # With a steady load nothing tells its heat from an offset, and heat is the likelier.
+        is_offset_known = self.load_varies or not wiring.load
+        period_s = self.evidence.trusted.period_s
+
+        def tried(time_constant_s: float) -> Solution:
+            terms = [
+                term
+                for node in self.columns
+                for term in (
+                    Term(node, AMBIENT, (), period_s / time_constant_s),
+                    *(Term(node, None, (factor,)) for factor in losses),
+                    *[Term(node, None)] * is_offset_known,
+                )
+            ]
+            network = Network(wiring, {name: name for name in self.columns}, tuple(terms), period_s)
+            return self._fit(network, rounds=2)
+
+        guesses = map(tried, np.geomspace(period_s * self.data.ticks, self.slowest_s / 5, 4).tolist())
+        return self._fit(min(guesses, key=lambda guess: self._errors(guess, self.training).mean()).network)
+
+    @property
+    def load_varies(self) -> bool:
+        load = np.abs(self.data.drive.get(LOAD, np.zeros(len(self.training))))[self.training]
+        return bool(load.std() > 0.03 * load.mean())
+
+    def grown(self, best: Solution, hidden: bool = True, curves: bool = True) -> Solution:
+        """Each step is kept if validation gains by it."""
+        sources = [name for name in self.others if name in best.network.wiring.sources]
+        if self.touching:
+            best = self._fit(self._linked(best.network, [*self.boundaries, *self.columns]))
+        elif self.fans or self.speeds:
+            best = self._better(best, self._linked(best.network, self.boundaries), 0)
+        best = self._with_boundaries(best)
+        if self.columns[1:]:
+            # A boundary that touches one part may show only once the parts touch each other.
+            best = self._with_boundaries(self._better(best, self._linked(best.network, self.columns), 0))
+        for name in sources:
+            best = self._better(best, self._heated_by(best.network, name), CHANNEL_GAIN)
+        curved = self._curved if curves else lambda network: network
+        # These hardly show in ordinary hours and decide an overload, so they need only do no harm.
+        best = self._better(best, curved(best.network), -GAIN)
+        for column in self.columns if hidden else ():
+            for growth in (self._lagging, self._massive):
+                if len(best.network.nodes) < len(self.columns) + MOST_HIDDEN:
+                    best = self._better(best, curved(growth(_live(best.network), column)), GAIN)
+        if curves and self.error(best) > 2 * self._noise():
+            best = self._better(best, self._bent(_live(best.network)), 2 * CHANNEL_GAIN)
+        return self._pruned(best)
+
+    def _with_boundaries(self, best: Solution) -> Solution:
+        for name in self.others:
+            if name not in (*best.network.wiring.sources, *best.network.boundaries):
+                best = self._better(best, self._bounded_by(best.network, name), CHANNEL_GAIN)
+        return best
+
+    def error(self, solution: Solution) -> float:
+        """On validation, or on the training rows if it has no readings."""
+        errors = self._errors(solution, ~self.training)
+        return float((errors if len(errors) else self._errors(solution, self.training)).mean())
+
+    def _errors(self, solution: Solution, rows: solver.Mask) -> Doubles:
+        errors = np.abs(solution.errors[rows])
+        return np.asarray(errors[np.isfinite(errors)])
+
+    def _noise(self) -> float:
+        """The error that noise alone would leave, by how a reading differs from its neighbours."""
+        readings = np.array([self.evidence.trusted.column(name) for name in self.columns])
+        bends = np.abs(np.diff(readings, 2))
+        return float(np.nanmedian(bends)) / 2 if np.isfinite(bends).any() else 0.0
+
+    def _fit(self, network: Network, rounds: int = 15) -> Solution:
+        return solver.descend(solver.every_rate(network, self.slowest_s), self.data, self.training, rounds)
+
+    def _better(self, best: Solution, network: Network, gain: float) -> Solution:
+        tried = self._fit(network, rounds=FIRST_ROUNDS)
+        if self.error(tried) < (1 + GAIN) * self.error(best):
+            tried = self._fit(tried.network)
+        needed = max(gain * self.error(best), SMALLEST_GAIN) if gain > 0 else gain * self.error(best)
+        return tried if self._is_sound(tried) and self.error(best) - self.error(tried) > needed else best
+
+    def _is_sound(self, solution: Solution) -> bool:
+        return bool(solution.network.time_constants(running=False)[0] <= 4 * self.slowest_s)
+
+    def _pruned(self, solution: Solution) -> Solution:
+        """Without the terms that chance could explain, and then the least useful ones of too many."""
+        errors = np.nan_to_num(solution.errors[self.training])
+        # Errors come in spells, so there are fewer independent ones than rows.
+        alike = min(float(np.sum(errors[1:] * errors[:-1]) / (np.sum(errors**2) + 1e-30)), 0.95)
+        chance = 8 * (1 + alike) / (1 - alike) / errors.size
+        needed: set[tuple[object, ...]] = set()
+        at_once = len(solution.network.terms)
+        while True:
+            terms, costs = list(solution.network.terms), solver.worth(solution)
+            surplus = sum(term.rate != 0 for term in terms) - MOST_TERMS_PER_COLUMN * len(self.columns)
+            dropped: dict[str, Term] = {}
+            allowed = 0.0
+            for cost, term in sorted(zip(costs, terms, strict=True), key=lambda pair: pair[0]):
+                # Two terms of one node can stand in for each other, so a node loses one at a time.
+                may_go = term.node not in dropped and len(dropped) < at_once and term[:3] not in needed
+                is_cheap = cost <= chance or len(dropped) < surplus / 2
+                if (not term.rate or (may_go and is_cheap)) and _is_spare(term, terms):
+                    terms.remove(term)
+                    dropped |= {term.node: term} if term.rate else {}
+                    allowed += (cost + chance) * bool(term.rate)
+            if len(terms) == len(costs):
+                return solution
+            smaller = self._fit(_connected(solution.network, terms), FIRST_ROUNDS)
+            before, after = (self._errors(each, self.training).mean() for each in (solution, smaller))
+            # `worth` is a local view, and a hidden node's links can look free when they are not.
+            if not dropped or (self._is_sound(smaller) and after <= before * (1 + allowed)):
+                solution, at_once = smaller, len(terms)
+            elif len(dropped) > 1:
+                at_once = 1
+            else:
+                needed |= {term[:3] for term in dropped.values()}
+
+    def _promise(self, name: str) -> tuple[bool, float]:
+        """Boundaries first, and then whatever moves most like a column."""
+        pairs = np.array([self.evidence.drive[name], self.evidence.trusted.column(self.columns[0])])
+        pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
+        likeness = abs(np.corrcoef(pairs)[0, 1]) if pairs.size and np.ptp(pairs, axis=1).all() else 0.0
+        return name not in self.evidence.wiring.sources, likeness
+
+    def _may_touch(self, one: str, other: str) -> bool:
+        """A place that the user has not mentioned may touch anything."""
+        are_named = all(any(name in pair for pair in self.touching) for name in (one, other))
+        return one != other and (not are_named or frozenset((one, other)) in self.touching)
+
+    def _links(self, network: Network, node: str, others: Sequence[str]) -> Iterator[Term]:
+        """Plain ones, and ones that grow with a speed or a fan."""
+        draughts = [Factor(shape, name) for name in self.speeds for shape in ("size", "root")]
+        for other in others:
+            if self._may_touch(network.nodes[node], network.nodes.get(other, other)):
+                fans = [] if other in network.nodes else [Factor("size", name) for name in self.fans]
+                yield from (Term(node, other, factors) for factors in [(), *zip([*draughts, *fans])])
+
+    def _losses(self, node: str) -> Iterator[Term]:
+        load = [(SQUARE,)] * bool(self.evidence.wiring.load)
+        turning = [(Factor(shape, name),) for name in self.speeds for shape in ("size", "square")]
+        yield from (Term(node, None, (*a, *b)) for a in [(), *load] for b in [(), *turning] if a or b)
+
+    def _linked(self, network: Network, places: Sequence[str]) -> Network:
+        terms = [term for node in self.columns for term in self._links(network, node, places)]
+        if self.speeds:
+            terms += [term for node in self.columns for term in self._losses(node)]
+        allowed = [t for t in network.terms if not t.toward or self._may_touch(t.node, t.toward)]
+        return _joined(replace(network, terms=tuple(allowed)), terms)
+
+    def _bounded_by(self, network: Network, name: str) -> Network:
+        """A temperature on the way to the ambient also measures the heat that flows that way."""
+        flows = [
+            Term(node, None, (Factor("rise", name),)) for node in self.columns if self._may_touch(node, name)
+        ]
+        return _joined(self._linked(network, [name]), flows * bool(network.wiring.ambient))
+
+    def _heated_by(self, network: Network, name: str) -> Network:
+        """By itself or together with the load, as a voltage does."""
+        curves = [(Factor("line", name),), (Factor("square", name),), ()]
+        if network.wiring.load:
+            curves += [(Factor("line", name), Factor("line")), (Factor("line"),)]
+        return _joined(network, [Term(node, None, factors) for node in self.columns for factors in curves])
+
+    def _curved(self, network: Network) -> Network:
+        """Copper's resistance grows with its temperature, and still air or oil cools better the hotter."""
+        terms = []
+        for term in network.terms:
+            if term.toward is None and term.factors == (SQUARE,):
+                terms += [
+                    term._replace(factors=(SQUARE, self._copper()), rate=0),
+                    term._replace(factors=(Factor("size"),), rate=0),
+                ]
+            elif term.toward == AMBIENT and not term.factors and not self._has_law(network):
+                rises = self.data.readings[network.nodes[term.node]] - self.data.drive[AMBIENT]
+                usual = (max(float(np.nanmean(np.abs(rises))), 1),)
+                terms.append(term._replace(factors=(Factor("convection", AMBIENT, usual),), rate=0))
+        return _joined(network, terms)
+
+    def _copper(self) -> Factor:
+        spelling = self.evidence.trusted.unit(self.columns[0])
+        unit = find_unit(spelling if is_temperature(spelling) else "°C")
+        assert unit
+        at_zero = 1 + COPPER_PER_KELVIN * (-unit.zero * unit.scale - 20)
+        return Factor("copper", AMBIENT, (at_zero, COPPER_PER_KELVIN * unit.scale))
+
+    def _has_law(self, network: Network) -> bool:
+        return any(factor.shape == "law" for term in network.terms for factor in term.factors)
+
+    def _lagging(self, network: Network, column: str) -> Network:
+        """The column is a thermometer in a pocket, and a hidden node takes its place."""
+        hidden = f"{column} (inside)"
+        conductance = sum(network.conductances()[column].values())
+        terms = [
+            Term(hidden if t.node == column else t.node, hidden if t.toward == column else t.toward, *t[2:])
+            for t in network.terms
+        ]
+        nodes = {hidden if node == column else node: own for node, own in network.nodes.items()}
+        pocket = Term(column, hidden, (), 10 * conductance)
+        return replace(network, nodes=nodes | {column: column}, terms=(*terms, pocket))
+
+    def _massive(self, network: Network, column: str) -> Network:
+        """A slow mass with no sensor, such as a tank or a housing."""
+        hidden, host = f"{column} (mass)", next(n for n, own in network.nodes.items() if own == column)
+        links = network.conductances()[host]
+        conductance = sum(links.values())
+        terms = [Term(hidden, host, (), conductance / 5), Term(host, hidden, (), conductance / 10)]
+        terms += [Term(hidden, other) for other in links] + [Term(column, hidden)] * (host != column)
+        terms += [Term(other, hidden) for other in links if other in network.nodes]
+        terms += [Term(hidden, None, t.factors) for t in network.terms if t.node == host and not t.toward]
+        return _joined(replace(network, nodes={hidden: column, **network.nodes}), terms)
+
+    def _bent(self, network: Network) -> Network:
+        """A net of one layer of rectifiers, for losses and cooling that follow no simple law."""
+        sources = [*[LOAD] * bool(network.wiring.load), *self.speeds]
+        knots = [(name, knot) for name in sources for knot in (0.0, 0.25, 0.5, 0.75)]
+        curves: dict[str | None, list[Factor]] = {
+            None: [Factor("above", name, (knot,)) for name, knot in knots if knot],
+            # Beyond what training saw, cooling is not taken to go on growing.
+            AMBIENT: [Factor("step", name, (knot, 0.25)) for name, knot in knots],
+        }
+        idle = [Factor("below", name, (0.05,)) for name in sources]
+        heated = dict.fromkeys(term.node for term in network.terms if term.factors and not term.toward)
+        terms = [Term(node, to, (f,)) for node in heated for to, own in curves.items() for f in own + idle]
+        return _joined(network, terms)
+
+
+def _joined(network: Network, terms: Sequence[Term]) -> Network:
+    """With those of the terms that it lacks."""
+    every = {term[:3]: term for term in terms} | {term[:3]: term for term in network.terms}
+    return replace(network, terms=tuple(every.values()))
+
+
+def _live(network: Network) -> Network:
+    """Without the curves that came to nothing. Plain terms stay, since the next growth may need them."""
+    terms = (t for t in network.terms if t.rate or t.factors in ((), (SQUARE,)))
+    return replace(network, terms=tuple(terms))
+
+
+def _is_spare(term: Term, terms: Sequence[Term]) -> bool:
+    """A node must keep a link that holds while the asset is off."""
+    others = (other for other in terms if other != term and other.node == term.node and other.rate)
+    return not term.toward or any(t.toward and all(f.is_thermal for f in t.factors) for t in others)
+
+
+def _connected(network: Network, terms: Sequence[Term]) -> Network:
+    """With these terms, and without the hidden nodes that no longer reach a column."""
+    linked = {*network.columns, *(term.toward for term in terms)}
+    nodes = {node: column for node, column in network.nodes.items() if node in linked}
+    return replace(network, nodes=nodes, terms=tuple(term for term in terms if term.node in nodes))
