@@ -117,7 +117,7 @@ def run(folder, count, poll_s):
 
 
 if __name__ == "__main__":
-    assets, every_s = (int(sys.argv[at]) if sys.argv[at:] else usual for at, usual in ((1, 200), (2, 10)))
+    assets, every_s = (int(sys.argv[at]) if sys.argv[at:] else usual for at, usual in ((1, 200), (2, 1)))
     with tempfile.TemporaryDirectory() as name:
         mebibytes, percent, per_tick = run(Path(name), assets, every_s)
     print(
