@@ -17,7 +17,8 @@ from edgethermo_runtime.agent.uptime import Now, read_clocks, uptime
 from edgethermo_runtime.version import __version__
 
 INBOX_SIZE = 2000
-LONGEST_WAIT_S = 0.25
+LONGEST_WAIT_S = 0.25, 1.0
+"""For up to 50 assets, and from 200 on, since each round costs something for each. No tick waits for it."""
 MAX_ENTRIES_PER_CHECKPOINT = 10_000
 """For each asset. It bounds the work of a restart."""
 
@@ -92,7 +93,8 @@ class Hub:
     def collect(self) -> tuple[list[Reading], Now]:
         """Waits for something to do. Gives the time, and every reading that came before it."""
         now = read_clocks()
-        wait_s = min([LONGEST_WAIT_S, *(asset.timekeeper.wait_s(now) for asset in self.running)])
+        longest_s = min(LONGEST_WAIT_S[0] * max(1, len(self.assets) / 50), LONGEST_WAIT_S[1])
+        wait_s = min([longest_s, *(asset.timekeeper.wait_s(now) for asset in self.running)])
         self._woken.wait(max(wait_s, 1e-3))
         self._woken.clear()
         now = read_clocks()

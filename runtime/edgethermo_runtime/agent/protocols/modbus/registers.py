@@ -1,7 +1,10 @@
 """Numbers in Modbus registers: types, byte orders and "no sensor" codes."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from operator import itemgetter
+from typing import Any
 
 FORMATS = {
     "int16": "h",
@@ -34,9 +37,14 @@ def no_sensor(kind: str) -> tuple[int, ...]:
 
 
 def decode(words: Sequence[int], kind: str, order: str) -> float:
-    wire = struct.pack(f">{len(words)}H", *words)
-    ordered = bytes(wire[order.index(letter)] for letter in sorted(order))
-    return float(struct.unpack(">" + FORMATS[kind], ordered)[0])
+    wire, in_order, number = _decoder(kind, order)
+    return float(number.unpack(bytes(in_order(wire.pack(*words))))[0])
+
+
+@cache
+def _decoder(kind: str, order: str) -> tuple[struct.Struct, Callable[[bytes], Any], struct.Struct]:
+    in_order = itemgetter(*map(order.index, sorted(order)))
+    return struct.Struct(f">{len(order) // 2}H"), in_order, struct.Struct(">" + FORMATS[kind])
 
 
 def encode(value: float, kind: str, order: str) -> tuple[int, ...]:
