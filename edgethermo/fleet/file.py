@@ -4,11 +4,11 @@ import glob
 import hashlib
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,7 +25,7 @@ from edgethermo_runtime.errors import BadInput, unknown
 
 PLACEHOLDER = "{asset}"
 MAX_ASSETS = 100_000
-OVERVIEW, SUMMARY = "index.html", "fleet.json"
+OVERVIEW, SUMMARY, CONTACT = "index.html", "fleet.json", "device.json"
 _NAME = re.compile(r"\w([\w .+()-]{0,78}[\w)])?")
 
 
@@ -150,18 +150,17 @@ class Fleet:
 
     def follow_renames(self) -> None:
         """Gives each renamed asset the folders that it had, of its bundle and of what was collected."""
-        for asset in self.assets:
-            for name in _formerly(asset):
-                for folder, sign in (self.output, "model"), (self.collected, "results"):
-                    old, new = folder / name, folder / asset.name
-                    if not old.is_dir() or (new.exists() and old.samefile(new)):
-                        continue
-                    if not (new / sign).exists():
-                        shutil.rmtree(new, ignore_errors=True)
-                        old.rename(new)
-                    elif folder == self.collected and (old / sign).exists():
-                        advice = f"Move {new} away, and `collect` fetches its messages again."
-                        raise self.error(asset, "formerly", f"Both names have collected data. {advice}")
+        for asset, folder in product(self.assets, (self.output, self.collected)):
+            for old, new in ((folder / name, folder / asset.name) for name in _formerly(asset)):
+                if not old.is_dir() or (new.exists() and old.samefile(new)):
+                    continue
+                # A deployment that was refused under the new name has left only its contact.
+                if not any(path.name != CONTACT for path in new.glob("*")):
+                    (new / CONTACT).unlink(missing_ok=True)
+                    old.rename(new)
+                elif (old / "results").exists():
+                    advice = f"Move {new} away, and `collect` fetches its messages again."
+                    raise self.error(asset, "formerly", f"Both names have collected data. {advice}")
 
     def check(self) -> None:
         """Raises BadInput for the first wrong key of any asset."""

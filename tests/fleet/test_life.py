@@ -161,3 +161,16 @@ def test_a_release_that_was_rolled_back_on_the_gateway_is_neither_advised_nor_pu
     assert ("Release 2 was rolled back" in findings, "edgethermo deploy" in findings) == (True, False)
     assert (world.again()["north"].status, Root(world.box.root).slots().current.release) == ("rolled back", 1)
     assert world.again(assets=["north"])["north"].status == "installed"
+
+
+def test_a_gateway_that_moves_to_another_asset_still_gives_the_first_its_messages(world):
+    world.collect()
+    world.hours(50)
+    del world.box.assets["north"]
+    world.add("south", "gateway")
+    world.build()
+    world.fleet.write_text(world.fleet.read_text() + "[assets.north]")
+    assert world.again(allow_other_asset=True)["south"].status == "installed"
+    world.hours(50)
+    assert world.collect()["south"].missing == 0
+    assert [world.table(name)["life"].tolist() for name in ("north", "south")] == [[1, 2, 3, 4], [1]]

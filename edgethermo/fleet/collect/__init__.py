@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
-from edgethermo.fleet.collect.intake import Intake
-from edgethermo.fleet.collect.messages import Batch, End, Heading, from_lines, from_packed, heading_of
+from edgethermo.fleet.collect.messages import Batch, End, Preamble, from_lines, from_packed, preamble_of
+from edgethermo.fleet.collect.receiver import Receiver
 from edgethermo.fleet.file import Fleet
 from edgethermo.fleet.gateways.devices import Device, by_gateway, devices_of
 from edgethermo.fleet.gateways.rounds import Outcome, Outcomes, failure, open_fleet, side_by_side
@@ -48,24 +48,26 @@ def collect(
 def _fetch(fleet: Fleet, timeout_s: float, takes_all: bool, devices: Sequence[Device]) -> list[Outcome]:
     """One pass over a gateway's record serves all its assets."""
     gateway, own = devices[0].gateway, [device.asset for device in devices]
-    intake = Intake(fleet, own, with_former=takes_all)
+    receiver = Receiver(fleet, own, with_former=takes_all)
     try:
         try:
-            intake.hear(survey := gateway.survey())
+            receiver.hear(survey := gateway.survey())
             if survey.is_old and any(each.release and not each.identity for each in survey.assets.values()):
                 raise CheckFailed("Its runtime keeps no record. `edgethermo deploy` upgrades it.")
-            if after := intake.wanted():
+            if after := receiver.wanted():
                 script = gateway.script("record", *gateway.replay, *_options(survey, after))
-                with intake, gateway.stream(script, timeout_s) as stream:
-                    is_whole = _take_lines(intake, stream) if survey.is_old else _take_packed(intake, stream)
+                with receiver, gateway.stream(script, timeout_s) as stream:
+                    is_whole = (
+                        _take_lines(receiver, stream) if survey.is_old else _take_packed(receiver, stream)
+                    )
                 _require(is_whole)
-            intake.settle()
+            receiver.settle()
         except CheckFailed as error:
-            intake.fail(str(error))
+            receiver.fail(str(error))
             raise
     except (EdgethermoError, OSError) as error:
         return [failure(asset.name, gateway.host, error) for asset in own]
-    return [intake.outcome(asset, gateway.host) for asset in own]
+    return [receiver.outcome(asset, gateway.host) for asset in own]
 
 
 def _options(survey: Survey, after: dict[str, int]) -> list[str]:
@@ -74,32 +76,32 @@ def _options(survey: Survey, after: dict[str, int]) -> list[str]:
     return [f"--after={key}={after[own.origin]}" for key, own in survey.assets.items() if own.origin in after]
 
 
-def _take_lines(intake: Intake, stream: IO[bytes]) -> bool:
+def _take_lines(receiver: Receiver, stream: IO[bytes]) -> bool:
     for batch in from_lines(stream):
-        intake.take(batch)
+        receiver.take(batch)
     return True
 
 
-def _take_packed(intake: Intake, stream: IO[bytes], is_late: bool = False) -> bool:
+def _take_packed(receiver: Receiver, stream: IO[bytes], is_late: bool = False) -> bool:
     """Says whether it came to its end."""
     part = None
     for part in from_packed(stream):
         if isinstance(part, Batch):
-            intake.take(part)
-        elif isinstance(part, Heading) and is_late:
-            intake.hear_late(part)
+            receiver.take(part)
+        elif isinstance(part, Preamble) and is_late:
+            receiver.hear_late(part)
     return isinstance(part, End)
 
 
-def _take_file(intake: Intake, path: Path) -> None:
+def _take_file(receiver: Receiver, path: Path) -> None:
     if path.suffix == PACKED:
         with path.open("rb") as stream:
-            _require(_take_packed(intake, stream, is_late=True))
+            _require(_take_packed(receiver, stream, is_late=True))
         return
-    if heading := heading_of(path):
-        intake.hear_late(heading)
+    if preamble := preamble_of(path):
+        receiver.hear_late(preamble)
     with gzip.open(path) as text:
-        _take_lines(intake, cast(IO[bytes], text))
+        _take_lines(receiver, cast(IO[bytes], text))
 
 
 def _require(is_whole: bool) -> None:
@@ -114,16 +116,16 @@ def _from_folder(fleet: Fleet, folder: Path) -> list[Outcome]:
     fleet.follow_renames()
     outcomes = []
     for path in track(paths, "Collecting"):
-        intake = Intake(fleet, fleet.assets)
+        receiver = Receiver(fleet, fleet.assets)
         try:
-            with intake:
-                _take_file(intake, path)
-            intake.settle()
-            if intake.strangers:
+            with receiver:
+                _take_file(receiver, path)
+            receiver.settle()
+            if receiver.strangers:
                 raise CheckFailed(
-                    f"It holds messages of {min(intake.strangers):.80}, which is not in this fleet."
+                    f"It holds messages of {min(receiver.strangers):.80}, which is not in this fleet."
                 )
         except (EdgethermoError, OSError, EOFError, zlib.error) as error:
             outcomes.append(Outcome(printable(path.name), str(folder), "failed", str(error)))
-        outcomes += [intake.outcome(asset, str(path)) for asset in intake.met]
+        outcomes += [receiver.outcome(asset, str(path)) for asset in receiver.met]
     return outcomes

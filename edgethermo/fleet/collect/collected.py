@@ -27,14 +27,14 @@ from edgethermo.fleet.collect import ranges
 from edgethermo.fleet.collect.contact import Contact, key_of
 from edgethermo.fleet.collect.messages import COLUMNS, KEYS, TEXT, Batch, Table
 from edgethermo.fleet.collect.ranges import Ranges
-from edgethermo.fleet.gateways.survey import Run
+from edgethermo.fleet.file import CONTACT
+from edgethermo.fleet.gateways.survey import Epoch
 from edgethermo.fleet.jobs.job import COLLECTED
 from edgethermo_runtime import disk
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import FAR, Timing
 
 FORMAT_VERSION = 3
-CONTACT = "device.json"
 FILE_ROWS = 10_000
 """A file takes messages until it has this many, so that daily rounds do not leave a file each."""
 MAX_TICKS = 999_999
@@ -73,7 +73,7 @@ class Collected:
         return {f"{COLLECTED}/{path.parent.name}/{path.name}": path for path in paths}
 
     def have(self) -> dict[str, Ranges]:
-        """The numbers that have been collected of each run."""
+        """The numbers that have been collected of each epoch."""
         return {key: ranges.union(each) for key, each in self._ledger()["have"].items()}
 
     def add(
@@ -195,7 +195,7 @@ def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
 
 def _unseen(batch: Batch, have: dict[str, Ranges]) -> dict[Table, pa.Table]:
     """The rows that `have` lacks, which it is given."""
-    key, (numbers, places) = key_of(batch.origin, batch.run), np.unique(batch.numbers, return_index=True)
+    key, (numbers, places) = key_of(batch.origin, batch.epoch), np.unique(batch.numbers, return_index=True)
     if not (is_new := ~ranges.holds(have.get(key, []), numbers)).any():
         return {}
     numbers, places = numbers[is_new], places[is_new]
@@ -203,7 +203,7 @@ def _unseen(batch: Batch, have: dict[str, Ranges]) -> dict[Table, pa.Table]:
     others = ranges.union(
         *(each for other, each in have.items() if other.startswith(key_of(batch.origin, "")))
     )
-    names = pa.array([batch.origin, f"{batch.origin}_{batch.run}"], TEXT)
+    names = pa.array([batch.origin, f"{batch.origin}_{batch.epoch}"], TEXT)
     origins = names.take(ranges.holds(others, numbers).astype(np.int8))
     have[key] = ranges.union(have.get(key, []), ranges.of(numbers))
     return {
@@ -218,11 +218,11 @@ def _note_in(contact: Contact, batch: Batch, is_replay: bool) -> None:
     if results and "life_used" in results.column_names:
         life = results["life_used"][int(numbers.argmax())].as_py()
     life = life if isinstance(life, float) and abs(life) < FAR else None
-    known = contact.runs.get(key_of(batch.origin, batch.run))
+    known = contact.epochs.get(key_of(batch.origin, batch.epoch))
     if known is None or not known.first <= numbers.min() <= numbers.max() <= known.last:
-        first = int(numbers.min()) if batch.run else 1
-        run = Run(id=batch.run, first=first, last=int(numbers.max()), life_from=life, life_to=life)
-        contact.learn(batch.origin, run, known.is_replay if known else is_replay)
+        first = int(numbers.min()) if batch.epoch else 1
+        epoch = Epoch(id=batch.epoch, first=first, last=int(numbers.max()), life_from=life, life_to=life)
+        contact.learn(batch.origin, epoch, known.is_replay if known else is_replay)
 
 
 def _joined(name: Table, tables: Sequence[pa.Table]) -> pa.Table:

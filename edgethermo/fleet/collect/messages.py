@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from edgethermo.fleet.gateways.ssh import printable
-from edgethermo.fleet.gateways.survey import Count, Origin, RunId, Survey, Text
+from edgethermo.fleet.gateways.survey import Count, EpochId, Origin, Survey, Text
 from edgethermo_runtime.agent.storage.members import FORMAT_VERSION, GZIP, START
 from edgethermo_runtime.agent.storage.tables import COUNTERS
 from edgethermo_runtime.agent.storage.transfer import COMMENTED
@@ -40,11 +40,11 @@ _EARLIEST, _LATEST = datetime(2, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=
 
 
 class Batch(NamedTuple):
-    """Messages of one run: `samples` and `results` row for row, or `alarms`."""
+    """Messages of one epoch: `samples` and `results` row for row, or `alarms`."""
 
     asset: str | None
     origin: str
-    run: str
+    epoch: str
     tables: dict[Table, pa.Table]
 
     @property
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
         return np.asarray(next(iter(self.tables.values()))["sequence"])
 
 
-class Heading(BaseModel):
+class Preamble(BaseModel):
     """What a packed record starts with."""
 
     survey: Survey
@@ -66,7 +66,7 @@ class End(BaseModel):
 class _Said(BaseModel):
     asset: Text | None = None
     origin: Origin
-    run: RunId = ""
+    epoch: EpochId = ""
 
 
 class _Result(BaseModel):
@@ -110,7 +110,7 @@ class _Head(_Said):
     templates: list[_Template]
 
 
-def heading_of(path: Path) -> Heading | None:
+def preamble_of(path: Path) -> Preamble | None:
     """From the comment of a file of lines. Before 0.3 there was none."""
     with path.open("rb") as file:
         if file.read(len(COMMENTED)) != COMMENTED:
@@ -119,7 +119,7 @@ def heading_of(path: Path) -> Heading | None:
     try:
         if checksum != b"%08x" % zlib.crc32(line):
             raise ValueError("its start is damaged")
-        return Heading.model_validate_json(line)
+        return Preamble.model_validate_json(line)
     except ValueError as error:
         raise _unreadable(error) from None
 
@@ -140,7 +140,7 @@ def from_lines(stream: IO[bytes]) -> Iterator[Batch]:
         raise _unreadable(error) from None
 
 
-def from_packed(stream: IO[bytes]) -> Iterator[Heading | Batch | End]:
+def from_packed(stream: IO[bytes]) -> Iterator[Preamble | Batch | End]:
     try:
         for member in _members(stream):
             line, _, payload = member.partition(b"\n")
@@ -152,7 +152,7 @@ def from_packed(stream: IO[bytes]) -> Iterator[Heading | Batch | End]:
             elif "messages" in head:
                 yield from batches_of(list(map(Message.model_validate, head["messages"])))
             else:
-                yield (Heading if "survey" in head else End).model_validate(head)
+                yield (Preamble if "survey" in head else End).model_validate(head)
     except (ValueError, LookupError, TypeError, RecursionError, zlib.error) as error:
         raise _unreadable(error) from None
 
@@ -160,8 +160,8 @@ def from_packed(stream: IO[bytes]) -> Iterator[Heading | Batch | End]:
 def batches_of(messages: Sequence[Message]) -> Iterator[Batch]:
     groups: dict[tuple[str | None, str, str, bool], list[Message]] = defaultdict(list)
     for message in messages:
-        groups[message.asset, message.origin, message.run, message.kind == "result"].append(message)
-    for (asset, origin, run, is_result), some in groups.items():
+        groups[message.asset, message.origin, message.epoch, message.kind == "result"].append(message)
+    for (asset, origin, epoch, is_result), some in groups.items():
         named: dict[Table, list[Mapping[str, Any]]] = {"alarms": []}
         if is_result:
             named = {
@@ -173,7 +173,7 @@ def batches_of(messages: Sequence[Message]) -> Iterator[Batch]:
             key: pa.array([getattr(message, key) for message in some], kind) for key, kind in own.items()
         }
         yield Batch(
-            asset, origin, run, {name: _table(name, columns, _named(rows)) for name, rows in named.items()}
+            asset, origin, epoch, {name: _table(name, columns, _named(rows)) for name, rows in named.items()}
         )
 
 
@@ -214,8 +214,8 @@ def _unpacked(head: _Head, payload: bytes) -> Batch:
     texts = _named([{**template.outputs, **template.alarms} for template in templates])
     if len(texts) * head.rows > MAX_CELLS:
         raise ValueError("it is too large")
-    epochs = [datetime.fromisoformat(f"1970-01-01T00:00:00{template.time}") for template in templates]
-    shifts_us = np.array([round(epoch.timestamp() * 1e6) for epoch in epochs])
+    zeros = [datetime.fromisoformat(f"1970-01-01T00:00:00{template.time}") for template in templates]
+    shifts_us = np.array([round(zero.timestamp() * 1e6) for zero in zeros])
     of_templates = {
         "utc_offset_s": [-int(shift // 1_000_000) for shift in shifts_us],
         "origin": [head.origin] * len(templates),
@@ -237,7 +237,7 @@ def _unpacked(head: _Head, payload: bytes) -> Batch:
         "samples": _table("samples", own, samples),
         "results": _table("results", own, outputs),
     }
-    return Batch(head.asset, head.origin, head.run, tables)
+    return Batch(head.asset, head.origin, head.epoch, tables)
 
 
 def _columns(planes: bytes, size: int, count: int, rows: int) -> NDArray[Any]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from edgethermo.data.durations import parse_duration
 from edgethermo.fleet.build.folder import AssetFolder
 from edgethermo.fleet.collect.collected import Collected
-from edgethermo.fleet.collect.intake import Intake, record_warning
-from edgethermo.fleet.deploy.installers import Installer, Release, signers_of
-from edgethermo.fleet.deploy.rollout import Rollout, Step, Verdict, require_service_root, surveyed
+from edgethermo.fleet.collect.receiver import Receiver, record_warning
+from edgethermo.fleet.deploy.installers import Installer, Shipment, signers_of
+from edgethermo.fleet.deploy.rollout import Rollout, Stage, Verdict, require_service_root, surveyed
 from edgethermo.fleet.deploy.zipapp import libraries_for
 from edgethermo.fleet.file import Fleet
 from edgethermo.fleet.gateways.devices import Device, by_gateway, devices_of
@@ -53,12 +53,15 @@ def deploy_fleet(
     planner = _Planner(
         plan, usual, {device.asset.identity: device for device in devices}, is_named=bool(assets)
     )
-    steps = [step for own in side_by_side(planner.steps, by_gateway(devices), jobs, "Asking") for step in own]
+    stages = [
+        stage for own in side_by_side(planner.stages, by_gateway(devices), jobs, "Asking") for stage in own
+    ]
     rollout = Rollout(jobs, timeout_s, is_staged=True, on_verdict=planner.remember)
     if planner.is_canary_ailing:
         rollout.stopped.set()
     outcomes = [
-        planner.outcomes_of(step, verdict) for step, verdict in zip(steps, rollout.run(steps), strict=True)
+        planner.outcomes_of(stage, verdict)
+        for stage, verdict in zip(stages, rollout.run(stages), strict=True)
     ]
     return Outcomes.in_order([planner.settled, *outcomes], devices)
 
@@ -74,16 +77,16 @@ class _Planner:
     """Of the assets that get no install."""
     is_canary_ailing: bool = False
 
-    def steps(self, devices: Sequence[Device]) -> list[Step]:
+    def stages(self, devices: Sequence[Device]) -> list[Stage]:
         """What one gateway needs. Its canaries go ahead, unless all its assets share the change."""
         gateway, keys, site = devices[0].gateway, devices[0].keys, devices[0].site
-        intake = Intake(self.fleet, [device.asset for device in devices])
+        receiver = Receiver(self.fleet, [device.asset for device in devices])
         try:
             if isinstance(before := surveyed(gateway), Unreachable):
-                intake.fail(str(before))
+                receiver.fail(str(before))
                 raise before
             if before:
-                intake.hear(before)
+                receiver.hear(before)
             digest = site and hashlib.sha256(site.encode()).hexdigest()
             is_shared = not before or before.runtime != __version__ or digest not in (None, before.site)
             due = [
@@ -106,7 +109,7 @@ class _Planner:
             else [[each for each in due if each[0].keys.canary == way] for way in (True, False)]
         )
         return [
-            Step(
+            Stage(
                 gateway,
                 replace(installer, releases=[release for _, release in group]),
                 before,
@@ -118,24 +121,24 @@ class _Planner:
             if group
         ]
 
-    def remember(self, step: Step, verdict: Verdict) -> None:
-        devices = self._devices(step)
+    def remember(self, stage: Stage, verdict: Verdict) -> None:
+        devices = self._devices(stage)
         with suppress(EdgethermoError, OSError):
             if verdict.after:
-                Intake(self.fleet, [device.asset for device in devices]).hear(verdict.after)
-                for device, release in zip(devices, step.installer.releases, strict=True):
+                Receiver(self.fleet, [device.asset for device in devices]).hear(verdict.after)
+                for device, release in zip(devices, stage.installer.releases, strict=True):
                     with self._collected(device).changing() as contact:
                         is_back = (
                             verdict.status == "rolled back"
-                            and step.status(verdict.after, release).identity != release.identity
+                            and stage.status(verdict.after, release).identity != release.identity
                         )
                         contact.undone = release.number if is_back else None
         note(f"{', '.join(device.asset.name for device in devices)}: {verdict.status}")
 
-    def outcomes_of(self, step: Step, verdict: Verdict) -> list[Outcome]:
+    def outcomes_of(self, stage: Stage, verdict: Verdict) -> list[Outcome]:
         outcomes = []
-        for device, release in zip(self._devices(step), step.installer.releases, strict=True):
-            status, sentences = step.status(verdict.after, release), [verdict.message]
+        for device, release in zip(self._devices(stage), stage.installer.releases, strict=True):
+            status, sentences = stage.status(verdict.after, release), [verdict.message]
             if verdict.status == "installed":
                 state = "running." if status.healthy else "installed. Start its agent."
                 is_carried = release.life_used is not None and "Life used goes on" in verdict.message
@@ -151,13 +154,13 @@ class _Planner:
             outcomes.append(_outcome(device, verdict.status, " ".join(sentences)))
         return outcomes
 
-    def _due(self, device: Device, before: Survey | None, is_shared: bool) -> Release | None:
+    def _due(self, device: Device, before: Survey | None, is_shared: bool) -> Shipment | None:
         """The release to install. Without one, the asset is settled."""
         asset, path = device.asset, AssetFolder(self.fleet.output, device.asset.name).bundle
         try:
             if not path.is_file():
                 raise BadInput("It has no bundle. `edgethermo fleet` builds one.")
-            release, contact = Release.checked(path, b""), self._collected(device).contact()
+            release, contact = Shipment.checked(path, b""), self._collected(device).contact()
             if release.asset not in (None, asset.identity):
                 raise BadInput(f"Its bundle is for {release.asset!r}. `edgethermo fleet` builds its own.")
         except (EdgethermoError, OSError) as error:
@@ -191,14 +194,14 @@ class _Planner:
         self.settled.append(outcome)
         return None
 
-    def _devices(self, step: Step) -> list[Device]:
-        return [self.devices[release.asset or ""] for release in step.installer.releases]
+    def _devices(self, stage: Stage) -> list[Device]:
+        return [self.devices[release.asset or ""] for release in stage.installer.releases]
 
     def _collected(self, device: Device) -> Collected:
         return Collected(self.fleet.collected / device.asset.name)
 
 
-def _is_there(release: Release, survey: Survey | None) -> bool:
+def _is_there(release: Shipment, survey: Survey | None) -> bool:
     status = survey and survey.status_of(release.asset)
     return bool(status and status.identity == release.identity and release.life_used is None)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgethermo.data.durations import parse_duration
-from edgethermo.fleet.deploy.installers import SCRIPT, Installer, Release, priming_rows, signers_of
-from edgethermo.fleet.deploy.rollout import Rollout, Step, Verdict, require_service_root, surveyed
+from edgethermo.fleet.deploy.installers import SCRIPT, Installer, Shipment, priming_rows, signers_of
+from edgethermo.fleet.deploy.rollout import Rollout, Stage, Verdict, require_service_root, surveyed
 from edgethermo.fleet.deploy.zipapp import libraries_for
 from edgethermo.fleet.gateways.gateway import Gateway, Unreachable
 from edgethermo.fleet.gateways.rounds import require_jobs, side_by_side
@@ -74,7 +74,7 @@ def deploy(
     if service:
         require_service_root(root)
     patience_s = parse_duration(patience) if patience else None
-    release = Release.checked(Path(bundle), signers := signers_of(trust))
+    release = Shipment.checked(Path(bundle), signers := signers_of(trust))
     if history is not None:
         release = replace(release, history=priming_rows(Bundle(bundle).manifest, history, reading))
     keys = read_toml(Path(site)) if site else None
@@ -99,7 +99,7 @@ def deploy(
         outcomes.append(HostOutcome(str(folder), True, advice + unsigned))
     ssh, is_replay = Ssh(ssh_config, ssh_options), bool(keys and keys.flag("replay", False))
     gateways = [Gateway(host, root, ssh, sudo, python, is_replay) for host in dict.fromkeys(hosts)]
-    steps, verdicts = [], {}
+    stages, verdicts = [], {}
     for gateway, before in zip(gateways, side_by_side(surveyed, gateways, jobs, "Asking"), strict=True):
         if isinstance(before, Unreachable):
             verdicts[gateway] = Verdict("unreachable", str(before))
@@ -107,8 +107,8 @@ def deploy(
             own = installer.site and installer.site.replace(
                 HOST_FIELD.encode(), host_name(gateway.host).encode()
             )
-            steps.append(Step(gateway, replace(installer, site=own), before, patience_s))
-    verdicts |= zip([step.gateway for step in steps], Rollout(jobs, timeout_s).run(steps), strict=True)
+            stages.append(Stage(gateway, replace(installer, site=own), before, patience_s))
+    verdicts |= zip([stage.gateway for stage in stages], Rollout(jobs, timeout_s).run(stages), strict=True)
     return outcomes + [_outcome(gateway.host, verdicts[gateway]) for gateway in gateways]
 
 

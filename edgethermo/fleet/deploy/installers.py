@@ -35,7 +35,7 @@ _PUBLIC_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+ [A-Za-z0-9+/=]+)(?: (.*))?
 
 
 @dataclass(frozen=True)
-class Release:
+class Shipment:
     """A bundle that a gateway can take, and what goes with it."""
 
     path: Path
@@ -47,7 +47,7 @@ class Release:
     life_used: float | None = None
 
     @staticmethod
-    def checked(path: Path, signers: bytes) -> "Release":
+    def checked(path: Path, signers: bytes) -> "Shipment":
         bundle = Bundle(path)
         if bundle.signature is None:
             raise CheckFailed(
@@ -59,12 +59,12 @@ class Release:
             with tempfile.NamedTemporaryFile(buffering=0) as file:
                 file.write(signers)
                 require_trusted(bundle, Path(file.name), described="the keys given with --trust")
-        return Release(path, bundle.identity, bundle.manifest.release, bundle.manifest.asset)
+        return Shipment(path, bundle.identity, bundle.manifest.release, bundle.manifest.asset)
 
 
 @dataclass(frozen=True)
 class Installer:
-    releases: Sequence[Release]
+    releases: Sequence[Shipment]
     signers: bytes = b""
     site: bytes | None = None
     libraries: Mapping[str, bytes] = field(default_factory=dict)

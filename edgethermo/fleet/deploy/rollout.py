@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from edgethermo.fleet.deploy.installers import Installer, Release
+from edgethermo.fleet.deploy.installers import Installer, Shipment
 from edgethermo.fleet.gateways.gateway import Gateway, Unreachable
 from edgethermo.fleet.gateways.rounds import Status, side_by_side
 from edgethermo.fleet.gateways.survey import DeviceStatus, Survey
@@ -18,7 +18,7 @@ POLL_S = 1.0
 PATIENCE_S = 120
 
 
-class Step(NamedTuple):
+class Stage(NamedTuple):
     """One change of one gateway."""
 
     gateway: Gateway
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     is_sent: bool = False
     """An earlier run was stopped while it waited for the agent."""
 
-    def status(self, survey: Survey | None, release: Release) -> DeviceStatus:
+    def status(self, survey: Survey | None, release: Shipment) -> DeviceStatus:
         names = (
             self.installer.choices.asset or release.asset,
             *release.formerly,
@@ -38,7 +38,7 @@ class Step(NamedTuple):
         )
         return (survey and (survey.assets.get("") or survey.status_of(*names))) or DeviceStatus()
 
-    def was_working(self, release: Release) -> bool:
+    def was_working(self, release: Shipment) -> bool:
         """Or it may have been, since version 0.1 does not say."""
         before = self.status(self.before, release)
         return self.before is None or before.healthy or (before.release is not None and not before.identity)
@@ -58,48 +58,48 @@ class Rollout:
     timeout_s: float
     is_staged: bool = False
     """Whether a failure stops the rest, and every release needs proof. If not, what worked must go on."""
-    on_verdict: Callable[[Step, Verdict], None] = lambda step, verdict: None
+    on_verdict: Callable[[Stage, Verdict], None] = lambda stage, verdict: None
     stopped: threading.Event = field(default_factory=threading.Event)
 
-    def run(self, steps: Sequence[Step]) -> list[Verdict]:
+    def run(self, stages: Sequence[Stage]) -> list[Verdict]:
         """If it is staged, one at a time until every canary has had its turn and some install is proven."""
         due, verdicts = (
-            sorted(range(len(steps)), key=lambda at: not steps[at].is_canary),
+            sorted(range(len(stages)), key=lambda at: not stages[at].is_canary),
             dict[int, Verdict](),
         )
         is_proven = not self.is_staged
-        while due and (steps[due[0]].is_canary or not is_proven):
-            verdict = verdicts[due[0]] = self._take(steps[due[0]], is_alone=True)
+        while due and (stages[due[0]].is_canary or not is_proven):
+            verdict = verdicts[due[0]] = self._take(stages[due[0]], is_alone=True)
             due.pop(0)
-            is_idle = verdict.status == "installed" and not any(_is_live(steps[at].before) for at in due)
+            is_idle = verdict.status == "installed" and not any(_is_live(stages[at].before) for at in due)
             is_proven |= verdict.is_proven or is_idle
-        rest = side_by_side(self._take, [steps[at] for at in due], self.jobs, "Deploying")
+        rest = side_by_side(self._take, [stages[at] for at in due], self.jobs, "Deploying")
         verdicts.update(zip(due, rest, strict=True))
-        return [verdicts[at] for at in range(len(steps))]
+        return [verdicts[at] for at in range(len(stages))]
 
-    def _take(self, step: Step, is_alone: bool = False) -> Verdict:
+    def _take(self, stage: Stage, is_alone: bool = False) -> Verdict:
         if self.stopped.is_set():
             return Verdict("waiting", "The rollout was stopped before its turn.")
         try:
-            verdict = self._install(step)
+            verdict = self._install(stage)
         except (EdgethermoError, OSError) as error:
             verdict = Verdict("unreachable" if isinstance(error, Unreachable) else "failed", str(error))
         # An asset that was blind before says nothing against the other gateways' releases.
-        is_news = is_alone or any(map(step.was_working, step.installer.releases))
+        is_news = is_alone or any(map(stage.was_working, stage.installer.releases))
         if self.is_staged and (
             (verdict.status == "rolled back" and is_news) or (verdict.status == "failed" and is_alone)
         ):
             self.stopped.set()
-        self.on_verdict(step, verdict)
+        self.on_verdict(stage, verdict)
         return verdict
 
-    def _install(self, step: Step) -> Verdict:
-        gateway = step.gateway
-        said = "" if step.is_sent else step.installer.send(gateway, self.timeout_s)
-        after, trouble, is_proven = self._await(step)
-        had_release = step.before is None or any(
-            status.previous_release if step.is_sent else status.release is not None
-            for status in step.before.assets.values()
+    def _install(self, stage: Stage) -> Verdict:
+        gateway = stage.gateway
+        said = "" if stage.is_sent else stage.installer.send(gateway, self.timeout_s)
+        after, trouble, is_proven = self._await(stage)
+        had_release = stage.before is None or any(
+            status.previous_release if stage.is_sent else status.release is not None
+            for status in stage.before.assets.values()
         )
         gateway.ask(gateway.script("end-trial", "undo" if trouble and had_release else "keep"))
         if not trouble:
@@ -109,7 +109,7 @@ class Rollout:
             return Verdict("rolled back", trouble, gateway.survey())
         return Verdict("failed", f"{trouble} There is no release to go back to.", after)
 
-    def _await(self, step: Step) -> tuple[Survey | None, str | None, bool]:
+    def _await(self, stage: Stage) -> tuple[Survey | None, str | None, bool]:
         """The last survey, what is wrong if anything is, and whether a new release has proven itself.
 
         Healthy counts only if it is so twice running, since an agent may start and then fall over.
@@ -117,38 +117,38 @@ class Rollout:
         started, was_healthy, survey = time.monotonic(), False, None
         while True:
             try:
-                watched = self._watched(step, survey := step.gateway.survey())
+                watched = self._watched(stage, survey := stage.gateway.survey())
             except EdgethermoError as error:
                 watched = {"": DeviceStatus(problems=[str(error)])}
-            for release in step.installer.releases:
-                if (status := step.status(survey, release)).identity not in (None, release.identity):
+            for release in stage.installer.releases:
+                if (status := stage.status(survey, release)).identity not in (None, release.identity):
                     return survey, " ".join(["The agent refused it.", *status.problems]), False
             ailing = {name: status for name, status in watched.items() if not status.healthy}
             if not ailing and (was_healthy or not watched):
                 return survey, None, bool(watched)
             awaited_s = max([0, *(status.awaited_s for status in ailing.values())])
-            if ailing and time.monotonic() - started > (step.patience_s or PATIENCE_S + awaited_s):
+            if ailing and time.monotonic() - started > (stage.patience_s or PATIENCE_S + awaited_s):
                 name, status = next(iter(ailing.items()))
                 return survey, f"{name}: " * bool(name) + status.trouble, False
             was_healthy = not ailing
             time.sleep(POLL_S)
 
-    def _watched(self, step: Step, survey: Survey) -> Mapping[str, DeviceStatus]:
+    def _watched(self, stage: Stage, survey: Survey) -> Mapping[str, DeviceStatus]:
         """The new releases that need proof, and the gateway's other assets that were healthy."""
-        healthy = [key for key, status in (step.before or Survey()).assets.items() if status.healthy]
-        names = {key or step.before.assets[key].asset for key in healthy if step.before}
+        healthy = [key for key, status in (stage.before or Survey()).assets.items() if status.healthy]
+        names = {key or stage.before.assets[key].asset for key in healthy if stage.before}
         watched = {key: status for key, status in survey.assets.items() if key in healthy or key in names}
-        for release in step.installer.releases:
-            before, status = step.status(step.before, release), step.status(survey, release)
+        for release in stage.installer.releases:
+            before, status = stage.status(stage.before, release), stage.status(survey, release)
             if self.is_staged:
                 is_upgrade = (
-                    step.before is None
-                    or (before.previous_release if step.is_sent else before.release) is not None
+                    stage.before is None
+                    or (before.previous_release if stage.is_sent else before.release) is not None
                 )
-                is_awaited = is_upgrade and (step.is_canary or status.last_tick or before.running)
-                is_needed = is_awaited or step.installer.service or status.running is not False
+                is_awaited = is_upgrade and (stage.is_canary or status.last_tick or before.running)
+                is_needed = is_awaited or stage.installer.service or status.running is not False
             else:
-                is_needed = step.was_working(release) and status.running is not False
+                is_needed = stage.was_working(release) and status.running is not False
             if is_needed:
                 watched[next((key for key, own in survey.assets.items() if own is status), "")] = status
         return watched

@@ -9,7 +9,7 @@ from edgethermo.fleet.gateways.ssh import printable
 Text = Annotated[str, AfterValidator(printable)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 Origin = Annotated[str, Field(pattern=r"^\w{1,64}$")]
-RunId = Annotated[str, Field(pattern=r"^\w{0,64}$")]
+EpochId = Annotated[str, Field(pattern=r"^\w{0,64}$")]
 
 
 class ActiveAlarm(BaseModel):
@@ -46,10 +46,10 @@ class DeviceStatus(BaseModel):
         return " ".join(self.problems) or "The agent has not taken up the installed release."
 
 
-class Run(BaseModel):
-    """As the runtime's `Run`. All that a runtime before 0.3 said is one, whose `id` is empty."""
+class Epoch(BaseModel):
+    """As the runtime's `Epoch`. All that a runtime before 0.3 said is one, whose `id` is empty."""
 
-    id: RunId = ""
+    id: EpochId = ""
     asset: Text | None = None
     first: Count = 1
     last: Count = 0
@@ -60,15 +60,15 @@ class Run(BaseModel):
 
 
 class Lineage(BaseModel):
-    """The runs that have led to one state of a gateway, in order."""
+    """The epochs that have led to one state of a gateway, in order."""
 
     origin: Origin
     asset: Text | None = None
     formerly: list[Text] = []
-    runs: list[Run] = Field(default=[], max_length=10_000)
+    epochs: list[Epoch] = Field(default=[], max_length=10_000)
 
     def name_for(self, said: str | None) -> str | None:
-        """The present name of the asset that a message or a run named. A gateway may have had others."""
+        """The present name of the asset that a message or an epoch named. A gateway may have had others."""
         return self.asset if said is None or said in self.formerly else said
 
 
@@ -95,8 +95,8 @@ class Survey(BaseModel):
         )
         for key, own in survey.assets.items():
             if own.origin:
-                runs = [Run(last=own.sequence, life_to=own.life_used)]
-                survey.lineages.append(Lineage(origin=own.origin, asset=key or own.asset, runs=runs))
+                epochs = [Epoch(last=own.sequence, life_to=own.life_used)]
+                survey.lineages.append(Lineage(origin=own.origin, asset=key or own.asset, epochs=epochs))
         return survey
 
     def status_of(self, *names: str | None) -> DeviceStatus | None:

@@ -79,7 +79,7 @@ class Asset:
         unless it was `formerly` called as before.
         """
         progress, stored, clock = self.settle(), self.stored, release.clock
-        runs, is_first = progress.runs_so_far(), not self.running
+        epochs, is_first = progress.epochs_so_far(), not self.running
         renamed = progress.asset in formerly or name in progress.formerly
         moved = progress.asset and name not in (None, progress.asset) and not renamed
         durable = progress.shelved.get(name or "", []) if moved else progress.durable
@@ -94,7 +94,7 @@ class Asset:
         if earlier and not moved:
             progress.call(earlier)
         if is_first or earlier != progress.asset:
-            progress.begin_run(runs, now.wall)
+            progress.begin_epoch(epochs, now.wall)
         self._answered_until, self._has_answered = -math.inf, False
         grid = clock.period_s, clock.phase_s
         state = ClockState.from_json(progress.timekeeping) if progress.timekeeping else ClockState(*grid)
@@ -136,7 +136,9 @@ class Asset:
         """Takes readings, and steps every tick that is over."""
         while self.plans.offered:
             self._revise_plan(self.plans.take_offered)
-        self.outcomes.update([reading.fault for reading in batch if reading.fault])
+        for reading in batch:
+            if reading.fault:
+                self.outcomes[reading.fault] += 1
         if not self._has_answered or len(self._heard) < len(self.site.sources):
             self._hear(batch)
         for sample in self.timekeeper.advance(batch, now):
@@ -174,7 +176,7 @@ class Asset:
     def correct_life_used(self, request: dict[str, Any], now: Now) -> None:
         """A request that is `carried` over from the fleet's records only ever raises it."""
         before, self.progress.correction = self.settle().life_used, request["id"]
-        runs, is_carried = self.progress.runs_so_far(), request.get("carried", False)
+        epochs, is_carried = self.progress.epochs_so_far(), request.get("carried", False)
         if is_carried and request["life_used"] <= (before or 0):
             return
         try:
@@ -183,7 +185,7 @@ class Asset:
             self.report("life used", str(error))
             return
         self.report("life used", None)
-        self.settle().begin_run(runs, now.wall, is_corrected=not is_carried)
+        self.settle().begin_epoch(epochs, now.wall, is_corrected=not is_carried)
         change = {"life_used": request["life_used"], "before": before, "reason": request["reason"]}
         self._say("life_used", {"time": self.release.clock.stamp(now.wall), **change})
         self.log.warning("Life used is set to %g h, from %g h. The reason: %r.", *change.values())
@@ -328,7 +330,7 @@ class Asset:
     def _say(self, kind: str, body: dict[str, Any], sample: Any = None) -> dict[str, Any]:
         progress = self.progress
         progress.sequence += 1
-        identity = {"sequence": progress.sequence, "origin": progress.origin, "run": progress.runs[-1][0]}
+        identity = {"sequence": progress.sequence, "origin": progress.origin, "epoch": progress.epochs[-1][0]}
         body = identity | ({"asset": progress.asset} if progress.asset else {}) | body
         self.entries.append(Entry(0, self.name, kind, body, sample))
         return body

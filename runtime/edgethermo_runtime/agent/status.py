@@ -15,7 +15,7 @@ from edgethermo_runtime.agent.results import Present
 from edgethermo_runtime.agent.storage.members import encode, first_head
 from edgethermo_runtime.agent.storage.progress import Progress, keys_for, origins_by_name
 from edgethermo_runtime.agent.storage.record import Record
-from edgethermo_runtime.agent.storage.store import LATEST, RECORD, every_run, lock
+from edgethermo_runtime.agent.storage.store import LATEST, RECORD, every_epoch, lock
 from edgethermo_runtime.agent.uptime import read_clocks
 from edgethermo_runtime.errors import BadInput, EdgethermoError
 from edgethermo_runtime.root import Root, change
@@ -53,6 +53,9 @@ class Status:
         self._kept = {key: Progress(**progress) for key, progress in self._latest.get("assets", {}).items()}
         if not self.running:
             self._catch_up()
+        # After a change of key, an origin can be there twice.
+        by_age = sorted(self._kept.items(), key=lambda item: item[1].revision)
+        self._kept = dict({progress.origin: (key, progress) for key, progress in by_age}.values())
 
     @property
     def is_outdated(self) -> bool:
@@ -108,9 +111,9 @@ class Status:
 
     def survey(self, root: Root) -> dict[str, Any]:
         """All that `edgethermo deploy` and `collect` ask of a gateway."""
-        site, runs = (
+        site, epochs = (
             change.read(root.folder, root.folder / "site.toml"),
-            every_run(self._state, self._kept.values()),
+            every_epoch(self._state, self._kept.values()),
         )
         assets, vitals = self.of_each(root), self._health.get("assets", {})
         for key, facts in assets.items():
@@ -129,7 +132,7 @@ class Status:
                     "origin": progress.origin,
                     "asset": progress.asset or key or names.get(progress.origin),
                     "formerly": progress.formerly,
-                    "runs": [run._asdict() for run in runs[progress.origin]],
+                    "epochs": [epoch._asdict() for epoch in epochs[progress.origin]],
                 }
                 for key, progress in self._kept.items()
                 if progress.bundle

@@ -48,7 +48,7 @@ def test_each_flipped_bit_and_cut_file_is_made_good_or_reported_and_never_change
         gateway.now = now
         gateway.start()
         gateway.hours(75)
-        said = [entry.body | {"run": ""} for entry in record.Record(gateway.state / "record").entries(0)]
+        said = [entry.body | {"epoch": ""} for entry in record.Record(gateway.state / "record").entries(0)]
         list(gateway.store.record.entries(0))
         gateway.kill()
         return said

@@ -9,10 +9,10 @@ from edgethermo_runtime.snapshot import durable_from_json
 from edgethermo_runtime.stepping.stream import LIFE_USED
 
 
-class Run(NamedTuple):
+class Epoch(NamedTuple):
     """A stretch of an asset's messages that one agent numbered without a break.
 
-    A state that is restored from a backup gives out its numbers again, but never in the same run.
+    A state that is restored from a backup gives out its numbers again, but never in the same epoch.
     """
 
     id: str
@@ -20,7 +20,7 @@ class Run(NamedTuple):
     first: int
     last: int
     began: float
-    """In Unix seconds, and later than the run before even if the clock is wrong."""
+    """In Unix seconds, and later than the epoch before even if the clock is wrong."""
     life_from: float | None
     life_to: float | None
     is_corrected: bool = False
@@ -45,8 +45,8 @@ class Progress:
     """The last step that the model took."""
     sequence: int = 0
     """The number of the last message."""
-    runs: list[Sequence[Any]] = field(default_factory=list)
-    """The present run, after those that are not in the file of runs yet."""
+    epochs: list[Sequence[Any]] = field(default_factory=list)
+    """The present epoch, after those that are not in the file of epochs yet."""
     durable: list[Any] = field(default_factory=list)
     """Life used and alarm latches, those that the running release lacks included."""
     shelved: dict[str, list[Any]] = field(default_factory=dict)
@@ -66,18 +66,22 @@ class Progress:
         hours = durable_from_json(self.durable).get(LIFE_USED)
         return float(f"{hours[0]:.7g}") if hours else None
 
-    def runs_so_far(self) -> list[Run]:
-        """All that an earlier runtime said is one run."""
-        runs = list(map(Run._make, self.runs)) or [Run("", self.asset, 1, 0, 0, 0, 0)] * bool(self.sequence)
-        return runs[:-1] + [run._replace(last=self.sequence, life_to=self.life_used) for run in runs[-1:]]
+    def epochs_so_far(self) -> list[Epoch]:
+        """All that an earlier runtime said is one epoch."""
+        epochs = list(map(Epoch._make, self.epochs)) or [Epoch("", self.asset, 1, 0, 0, 0, 0)] * bool(
+            self.sequence
+        )
+        return epochs[:-1] + [
+            epoch._replace(last=self.sequence, life_to=self.life_used) for epoch in epochs[-1:]
+        ]
 
-    def begin_run(self, earlier: list[Run], wall: float, is_corrected: bool = False) -> None:
-        """`earlier` is `runs_so_far`, from before any change of the asset's name or its life used."""
-        began, life = round(max([wall, *(run.began + 0.01 for run in earlier)]), 2), self.life_used
-        run = Run(
+    def begin_epoch(self, earlier: list[Epoch], wall: float, is_corrected: bool = False) -> None:
+        """`earlier` is `epochs_so_far`, from before any change of the asset's name or its life used."""
+        began, life = round(max([wall, *(epoch.began + 0.01 for epoch in earlier)]), 2), self.life_used
+        epoch = Epoch(
             os.urandom(4).hex(), self.asset, self.sequence + 1, self.sequence, began, life, life, is_corrected
         )
-        self.runs = [*(each for each in earlier if each.last >= each.first or each.is_corrected), run]
+        self.epochs = [*(each for each in earlier if each.last >= each.first or each.is_corrected), epoch]
 
     def call(self, name: str) -> None:
         """Notes another name of the same asset."""

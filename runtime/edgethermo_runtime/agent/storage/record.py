@@ -49,7 +49,7 @@ class Commit(NamedTuple):
 
     head: dict[str, Any]
     """`after` and `end` are positions. A log's has the progress of `assets`, and a pack's has none."""
-    loose: list[Entry]
+    others: list[Entry]
     """The entries that are in no table."""
     tables: list[Member]
 
@@ -60,7 +60,7 @@ class Commit(NamedTuple):
         return self.head.get("sequences") or {each["origin"]: each["sequence"] for each in progress}
 
     def entries(self) -> Iterator[Entry]:
-        return heapq.merge(self.loose, *map(entries_of, self.tables)) if self.tables else iter(self.loose)
+        return heapq.merge(self.others, *map(entries_of, self.tables)) if self.tables else iter(self.others)
 
 
 class Record:
@@ -108,7 +108,7 @@ class Record:
                 last, reached = first or last, max(reached, commit.head["end"])
                 if first == EVENTS and self.whole_from:
                     # A cut can come between saving a file's events and removing the file.
-                    commit.loose[:] = [entry for entry in commit.loose if entry.position < self.whole_from]
+                    commit.others[:] = [entry for entry in commit.others if entry.position < self.whole_from]
                 yield commit
 
     def commits_in(self, first: int) -> Iterator[Commit]:
@@ -120,7 +120,7 @@ class Record:
                 continue
             whole = self._whole(members(content, path), path)
             if path.suffix == LOG:
-                yield from (Commit(member.head, self._loose(member.head), []) for member in whole)
+                yield from (Commit(member.head, self._others(member.head), []) for member in whole)
             else:
                 yield self._pack_of(list(whole), path)
             return
@@ -233,7 +233,7 @@ class Record:
         for commit in self.commits_in(first):
             head = head or {"after": commit.head["after"], "sequences": commit.sequences, "assets": {}}
             head["end"] = commit.head["end"]
-            for entry in commit.loose:
+            for entry in commit.others:
                 packer.add(entry)
                 yield
         parts = [encode(head | {"entries": packer.others, "tables": len(packer.tables)})]
@@ -259,8 +259,8 @@ class Record:
         """Removes the oldest results and gives their bytes. Raises OSError if their events cannot be kept."""
         first, events, results, size = self.whole_from, list[Entry](), 0, 0
         for commit in self.commits_in(first):
-            events += [entry for entry in commit.loose if entry.kind != "result"]
-            results += sum(entry.kind == "result" for entry in commit.loose)
+            events += [entry for entry in commit.others if entry.kind != "result"]
+            results += sum(entry.kind == "result" for entry in commit.others)
             results += sum(table.head["rows"] for table in commit.tables)
         if events:
             self._keep_events(events)
@@ -287,7 +287,7 @@ class Record:
         self.firsts = sorted({EVENTS, *self.firsts})
         # An event takes more than 10 bytes, so a smaller file need not be read.
         if path.stat().st_size > min(10 * most, self._retention.bytes // 4):
-            kept = [entry for commit in self.commits_in(EVENTS) for entry in commit.loose]
+            kept = [entry for commit in self.commits_in(EVENTS) for entry in commit.others]
             if len(kept) > most or path.stat().st_size > self._retention.bytes // 4:
                 with suppress(OSError):
                     disk.write_durably(path, member(kept[len(kept) // 4 :]))
@@ -307,15 +307,15 @@ class Record:
         )
         if head.get("tables") != len(tables):
             self.damaged.add(path)
-        return Commit(head, self._loose(head), tables)
+        return Commit(head, self._others(head), tables)
 
-    def _loose(self, head: dict[str, Any]) -> list[Entry]:
-        """Messages of format 2 are given their origin, and the run that all of them share."""
+    def _others(self, head: dict[str, Any]) -> list[Entry]:
+        """Messages of format 2 are given their origin, and the epoch that all of them share."""
         entries = list(map(Entry._make, head["entries"]))
         for _, key, _, body, _ in entries:
             if "origin" not in body:
                 named = self.origins.get(key) or self.origins.get(body.get("asset", ""), "unknown")
-                body |= {"origin": head["assets"].get(key, {}).get("origin", named), "run": ""}
+                body |= {"origin": head["assets"].get(key, {}).get("origin", named), "epoch": ""}
         return entries
 
 

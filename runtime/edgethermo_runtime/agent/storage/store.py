@@ -5,7 +5,7 @@
   record has all that came after, so either gives the same state.
 - `latest` is the newest progress, written over in place after each commit. It shows when the record's end
   has been lost, it needs no room when the disk is full, and `status` reads it.
-- `runs` has each asset's earlier runs, which would make every commit long.
+- `epochs` has each asset's earlier epochs, which would make every commit long.
 """
 
 import fcntl
@@ -23,7 +23,7 @@ from edgethermo_runtime import disk, snapshot
 from edgethermo_runtime.agent.sampling import RecentSamples, Sample
 from edgethermo_runtime.agent.site import Retention
 from edgethermo_runtime.agent.storage.members import FORMAT_VERSION, encode, first_head
-from edgethermo_runtime.agent.storage.progress import Progress, Run, keys_for, origins_by_name
+from edgethermo_runtime.agent.storage.progress import Epoch, Progress, keys_for, origins_by_name
 from edgethermo_runtime.agent.storage.record import Entry, Record
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.migrations.state import files_in, read_agent_state
@@ -31,8 +31,8 @@ from edgethermo_runtime.stepping.stream import SavedState
 
 log = logging.getLogger(__name__)
 
-LATEST, RECORD, RUNS = "latest", "record", "runs"
-MAX_RUNS = 1000
+LATEST, RECORD, EPOCHS = "latest", "record", "epochs"
+MAX_EPOCHS = 1000
 """Of each asset."""
 PRIMING_FILES = 12
 """Without a checkpoint, this many of the record's files give the recent samples."""
@@ -60,16 +60,16 @@ def lock(folder: Path, how: int) -> int | None:
     return descriptor
 
 
-def every_run(folder: Path, kept: Iterable[Progress]) -> dict[str, list[Run]]:
+def every_epoch(folder: Path, kept: Iterable[Progress]) -> dict[str, list[Epoch]]:
     """By origin, in order."""
-    earlier, runs = (first_head(folder / RUNS) or {}).get("runs", {}), {}
+    earlier, epochs = (first_head(folder / EPOCHS) or {}).get("epochs", {}), {}
     for progress in kept:
         own = {
-            run.id: run
-            for run in (*map(Run._make, earlier.get(progress.origin, ())), *progress.runs_so_far())
+            epoch.id: epoch
+            for epoch in (*map(Epoch._make, earlier.get(progress.origin, ())), *progress.epochs_so_far())
         }
-        runs[progress.origin] = list(own.values())[-MAX_RUNS:]
-    return runs
+        epochs[progress.origin] = list(own.values())[-MAX_EPOCHS:]
+    return epochs
 
 
 class Store:
@@ -168,16 +168,16 @@ class Store:
             for path in [] if self.record.unsaved else files_in(self.folder):
                 path.unlink()
 
-        if any(stored.progress.runs[1:] for stored in self.assets.values()):
-            self._attempt(RUNS, self._write_runs)
+        if any(stored.progress.epochs[1:] for stored in self.assets.values()):
+            self._attempt(EPOCHS, self._write_epochs)
         self._attempt("checkpoint", write)
 
-    def _write_runs(self) -> None:
+    def _write_epochs(self) -> None:
         kept = self._kept().values()
-        earlier = {origin: runs[:-1] for origin, runs in every_run(self.folder, kept).items()}
-        disk.write_durably(self.folder / RUNS, encode({"runs": earlier}))
+        earlier = {origin: epochs[:-1] for origin, epochs in every_epoch(self.folder, kept).items()}
+        disk.write_durably(self.folder / EPOCHS, encode({"epochs": earlier}))
         for progress in kept:
-            progress.runs = progress.runs[-1:]
+            progress.epochs = progress.epochs[-1:]
 
     def _kept(self) -> dict[str, Progress]:
         return {key: stored.progress for key, stored in self.assets.items()}
@@ -206,8 +206,8 @@ class Store:
         for commit in record.commits(start):
             self._apply(commit.head, commit.entries())
             reached = max(reached, commit.head["end"])
-        if (self.folder / RUNS).exists() and not first_head(self.folder / RUNS):
-            self.damaged.add(self.folder / RUNS)
+        if (self.folder / EPOCHS).exists() and not first_head(self.folder / EPOCHS):
+            self.damaged.add(self.folder / EPOCHS)
         if latest := first_head(self.folder / LATEST):
             self._apply(latest, ())
         elif (self.folder / LATEST).exists() and (self.folder / LATEST).stat().st_size:
@@ -271,5 +271,5 @@ class Store:
             self.damaged.update(old.damaged)
             if next(self.record.commits(0), None) is None:
                 self.sinks.update(old.sinks)
-                own = {"origin": self.assets[""].progress.origin, "run": ""}
+                own = {"origin": self.assets[""].progress.origin, "epoch": ""}
                 self.commit([Entry(0, "", kind, body | own) for kind, body in old.waiting], [""])

@@ -20,7 +20,7 @@ from edgethermo_runtime.stepping.rows import number_cells
 COUNTERS = ("position", "sequence", "seconds", "template", "step", "tick")
 """`seconds` counts from 1970 on the stamp's own clock. The template's `time` is the rest of the stamp."""
 
-_EPOCH, _SECOND, _WHOLE_SECONDS = datetime(1970, 1, 1), timedelta(seconds=1), len("1970-01-01T00:00:00")
+_1970, _SECOND, _WHOLE_SECONDS = datetime(1970, 1, 1), timedelta(seconds=1), len("1970-01-01T00:00:00")
 
 
 class Entry(NamedTuple):
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
 
 class Packer:
-    """Sorts entries into tables, one for each run of an asset with the same columns."""
+    """Sorts entries into tables, one for each epoch of an asset with the same columns."""
 
     def __init__(self) -> None:
         self.others: list[Entry] = []
@@ -47,7 +47,7 @@ class Packer:
         if not entry.sample:
             self.others.append(entry)
             return
-        key = entry.asset, body["origin"], body["run"], body.get("asset"), *map(tuple, _columns(body))
+        key = entry.asset, body["origin"], body["epoch"], body.get("asset"), *map(tuple, _columns(body))
         if key not in self.tables:
             self.tables[key] = _Table(entry)
         self.tables[key].add(entry)
@@ -63,7 +63,7 @@ def _columns(body: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 class _Table:
     def __init__(self, first: Entry) -> None:
         body = first.body
-        self._head = {"key": first.asset, **{key: body.get(key) for key in ("asset", "origin", "run")}}
+        self._head = {"key": first.asset, **{key: body.get(key) for key in ("asset", "origin", "epoch")}}
         self._head |= {
             "first": body["sequence"],
             "outputs": [*body["outputs"]],
@@ -81,7 +81,7 @@ class _Table:
         if template != self._template:
             known = self._templates
             self._number, self._template = known.setdefault(repr(template), (len(known), template))
-        seconds = (datetime.fromisoformat(stamp[:_WHOLE_SECONDS]) - _EPOCH) // _SECOND
+        seconds = (datetime.fromisoformat(stamp[:_WHOLE_SECONDS]) - _1970) // _SECOND
         self._counters.extend((entry.position, body["sequence"], seconds, self._number, step, tick))
         self._numbers.extend([value if type(value) is float else nan for value in outputs.values()])
         self._numbers.extend([values.get(name, nan) for name in body["samples"]])
@@ -106,7 +106,7 @@ def entries_of(table: Member) -> Iterator[Entry]:
     for row in range(rows):
         position, sequence, seconds, number, step, tick = counters[row::rows]
         cells = [float(cell) if cell else None for cell in number_cells(numbers[row::rows])]
-        template, stamp = head["templates"][number], (_EPOCH + seconds * _SECOND).isoformat()
+        template, stamp = head["templates"][number], (_1970 + seconds * _SECOND).isoformat()
         samples = dict(zip(head["samples"], cells[len(head["outputs"]) :], strict=True))
         body = template | {
             "sequence": sequence,

@@ -54,7 +54,7 @@ def packed(record: Record, after: Mapping[str, float], survey: dict[str, Any]) -
     yield encode({"survey": survey, "after": after})
     packer, rows = Packer(), 0
     for commit in _commits(record, after):
-        entries = list(commit.loose)
+        entries = list(commit.others)
         for table in commit.tables:
             if wanted(table.head["origin"], table.head["first"]):
                 yield table.packed
@@ -81,8 +81,8 @@ def write_file(
         if is_packed:
             file.writelines(packed(record, after, survey))
         else:
-            heading = line_of({"survey": survey, "after": after})
-            file.write(COMMENTED + b"%08x" % zlib.crc32(heading) + heading + EMPTY)
+            preamble = line_of({"survey": survey, "after": after})
+            file.write(COMMENTED + b"%08x" % zlib.crc32(preamble) + preamble + EMPTY)
             with gzip.GzipFile("", "wb", 6, file) as text:
                 text.writelines(lines(record, after))
         disk.commit(file, path := folder / (name + (PACKED if is_packed else LINES)))

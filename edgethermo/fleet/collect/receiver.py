@@ -2,24 +2,26 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from edgethermo.fleet.collect import ranges
 from edgethermo.fleet.collect.collected import Collected
 from edgethermo.fleet.collect.contact import key_of
-from edgethermo.fleet.collect.messages import Batch, Heading
+from edgethermo.fleet.collect.messages import Batch, Preamble
 from edgethermo.fleet.file import Asset, Fleet
 from edgethermo.fleet.gateways.rounds import Outcome
-from edgethermo.fleet.gateways.survey import DeviceStatus, Lineage, Run, Survey
+from edgethermo.fleet.gateways.survey import DeviceStatus, Epoch, Lineage, Survey
 
 HELD_ROWS = 500_000
 """Of all assets together, before they are written."""
+WRITERS = 4
 MEND = "`edgethermo deploy` mends that."
 SHORT_RECORD_DAYS = 62
 """A record that holds less could not make up for one monthly round that was missed."""
 
 
-class Intake:
+class Receiver:
     """As a context, it keeps what has arrived however the transfer ends.
 
     A gateway speaks only for its `own` assets, and `with_former` for those that were known to run on it.
@@ -29,7 +31,7 @@ class Intake:
         self._fleet, self._own, self._with_former = fleet, {asset.name: asset for asset in own}, with_former
         self._survey, self._after = Survey(), dict[str, int]()
         self._is_late = True
-        self._runs: dict[str, list[tuple[Lineage, Run]]] = defaultdict(list)
+        self._epochs: dict[str, list[tuple[Lineage, Epoch]]] = defaultdict(list)
         self._held: dict[str, list[Batch]] = defaultdict(list)
         self._rows = 0
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -43,7 +45,7 @@ class Intake:
 
     @property
     def met(self) -> list[Asset]:
-        return [asset for name, asset in self._own.items() if name in self._counts or name in self._runs]
+        return [asset for name, asset in self._own.items() if name in self._counts or name in self._epochs]
 
     def hear(self, survey: Survey) -> None:
         self._is_late = False
@@ -51,28 +53,28 @@ class Intake:
         now = datetime.now(UTC).replace(microsecond=0)
         for name, asset in self._own.items():
             with self._collected(name).changing() as contact:
-                contact.hear(survey, survey.status_of(*asset.identities), self._runs_of(name), now)
-        for name in self._runs.keys() - self._own.keys():
+                contact.hear(survey, survey.status_of(*asset.identities), self._epochs_of(name), now)
+        for name in self._epochs.keys() - self._own.keys():
             with self._collected(name).changing() as contact:
-                contact.hear_late(survey, None, self._runs_of(name), now)
+                contact.hear_late(survey, None, self._epochs_of(name), now)
 
-    def hear_late(self, heading: Heading) -> None:
-        self._sort(survey := heading.survey)
-        self._after = heading.after
+    def hear_late(self, preamble: Preamble) -> None:
+        self._sort(survey := preamble.survey)
+        self._after = preamble.after
         then = min(datetime.fromtimestamp(survey.time, UTC), datetime.now(UTC)).replace(microsecond=0)
         for asset in self.met:
             with self._collected(asset.name).changing() as contact:
                 contact.hear_late(
-                    survey, survey.status_of(*asset.identities), self._runs_of(asset.name), then
+                    survey, survey.status_of(*asset.identities), self._epochs_of(asset.name), then
                 )
 
     def wanted(self) -> dict[str, int]:
         """For each origin, the number after which the gateway is to send. Empty if it has nothing new."""
         firsts: dict[str, list[int]] = defaultdict(list)
-        for name, runs in self._runs.items():
+        for name, epochs in self._epochs.items():
             contact, have = self._collected(name).contact(), self._collected(name).have()
-            for lineage in {lineage.origin: lineage for lineage, _ in runs}.values():
-                own = [run for each, run in runs if each is lineage]
+            for lineage in {lineage.origin: lineage for lineage, _ in epochs}.values():
+                own = [epoch for each, epoch in epochs if each is lineage]
                 firsts[lineage.origin] += contact.wanted(lineage, own, self._survey.runtime, have)
         if not any(firsts.values()):
             return {}
@@ -86,10 +88,10 @@ class Intake:
             self._held[name].append(batch)
         else:
             self.strangers.add(said or "an unnamed asset")
-        # Before 0.3, a gateway that moved went on in the same run.
+        # Before 0.3, a gateway that moved went on in the same epoch.
         if (
             lineage
-            and not batch.run
+            and not batch.epoch
             and (holder := self._owner(lineage.asset, batch.origin)) not in (None, name)
         ):
             assert holder
@@ -102,19 +104,19 @@ class Intake:
         """After a whole transfer, what has not come is lost. A stick says so of what it was to hold."""
         if self._survey.unsaved:
             return  # The rest may yet reach the gateway's disk.
-        for name in self._runs.keys() | (set() if self._is_late else self._own.keys()):
+        for name in self._epochs.keys() | (set() if self._is_late else self._own.keys()):
             collected, sent = self._collected(name), {}
-            for origin, own in self._runs_of(name):
+            for origin, own in self._epochs_of(name):
                 sent[key_of(origin, own.id)] = max(own.first, self._after.get(origin, 0) + 1), own.last
             with collected.changing() as contact:
                 for key, missing in contact.missing(collected.have()).items():
-                    run, (first, last) = contact.runs[key], sent.get(key, (0, -1))
+                    epoch, (first, last) = contact.epochs[key], sent.get(key, (0, -1))
                     if self._is_late:
                         missing = ranges.difference(missing, [(0, first - 1), (last + 1, 2**62)])
                     elif key in sent:
-                        run.asked = last, self._survey.runtime
-                    self._counts[name]["lost"] += ranges.count(ranges.difference(missing, run.lost))
-                    run.lost = ranges.union(run.lost, missing)
+                        epoch.asked = last, self._survey.runtime
+                    self._counts[name]["lost"] += ranges.count(ranges.difference(missing, epoch.lost))
+                    epoch.lost = ranges.union(epoch.lost, missing)
 
     def fail(self, reason: str) -> None:
         for name in self._own:
@@ -127,14 +129,14 @@ class Intake:
         if (
             not self._is_late
             and not self._survey.status_of(*asset.identities)
-            and asset.name not in self._runs
+            and asset.name not in self._epochs
         ):
             return Outcome(
                 asset.name, host, "failed", "It is not on its gateway. `edgethermo deploy` installs it."
             )
         missing = contact.missing(collected.have())
         awaited = sum(
-            ranges.count(ranges.difference(each, contact.runs[key].lost)) for key, each in missing.items()
+            ranges.count(ranges.difference(each, contact.epochs[key].lost)) for key, each in missing.items()
         )
         sentences = [
             f"{counts['results']:,} results and {counts['alarms']:,} alarm events are new.",
@@ -150,26 +152,30 @@ class Intake:
     def _sort(self, survey: Survey) -> None:
         self._survey = survey
         for lineage in survey.lineages:
-            for run in lineage.runs:
-                if name := self._owner(lineage.name_for(run.asset), lineage.origin):
-                    self._runs[name].append((lineage, run))
+            for epoch in lineage.epochs:
+                if name := self._owner(lineage.name_for(epoch.asset), lineage.origin):
+                    self._epochs[name].append((lineage, epoch))
 
-    def _runs_of(self, name: str) -> list[tuple[str, Run]]:
-        return [(lineage.origin, run) for lineage, run in self._runs.get(name, ())]
+    def _epochs_of(self, name: str) -> list[tuple[str, Epoch]]:
+        return [(lineage.origin, epoch) for lineage, epoch in self._epochs.get(name, ())]
 
     def _owner(self, identity: str | None, origin: str) -> str | None:
         if identity is None:
             return next(iter(self._own)) if len(self._own) == 1 and not self._is_late else None
         if (asset := self._fleet.by_identity.get(identity)) is None or asset.name in self._own:
             return asset.name if asset else None
-        known = self._collected(asset.name).contact().runs if self._with_former else ()
+        known = self._collected(asset.name).contact().epochs if self._with_former else ()
         return asset.name if any(key.startswith(key_of(origin, "")) for key in known) else None
 
     def _flush(self) -> None:
-        while self._held:
-            name, batches = self._held.popitem()
-            self._counts[name] += self._collected(name).add(batches, is_replay=self._survey.is_replay)
-        self._rows = 0
+        def add(name: str) -> Counter[str]:
+            return self._collected(name).add(held[name], is_replay=self._survey.is_replay)
+
+        held, self._held, self._rows = self._held, defaultdict(list), 0
+        # Most of the time goes to Arrow and to the disk.
+        with ThreadPoolExecutor(WRITERS) as threads:
+            for name, counts in zip(held, threads.map(add, held), strict=True):
+                self._counts[name] += counts
 
     def _collected(self, name: str) -> Collected:
         return Collected(self._fleet.collected / name)
