@@ -90,7 +90,6 @@ class Mqtt(Protocol):
     def publish(self, ticked: list[Asset], now: Now) -> None:
         self._publisher.send()
         self._publisher.beat(ticked, now)
-        self._ask_for_births()
 
     def probe(self) -> Iterator[Probed]:
         from edgethermo_runtime.agent.protocols.mqtt.broker import Broker
@@ -115,7 +114,6 @@ class Mqtt(Protocol):
                     s in heard and heard[s][0].fault != "retained" for s in sources
                 ):
                     break
-                self._ask_for_births()
                 time.sleep(0.02)
             if not broker.ready.is_set():
                 raise CheckFailed(f"The broker at {address} {broker.fault or 'does not answer'}.")
@@ -136,8 +134,3 @@ class Mqtt(Protocol):
     def _read(self, topic: str, payload: bytes, retained: bool) -> list[Reading]:
         message = payload, retained, uptime()
         return read_payload(self.sources.get(topic, []), *message) + self.nodes.read(topic, *message)
-
-    def _ask_for_births(self) -> None:
-        if self.settings.rebirth and self._broker.ready.is_set():
-            for node in self.nodes.values():
-                node.ask_for_birth(self._broker.beat, uptime())

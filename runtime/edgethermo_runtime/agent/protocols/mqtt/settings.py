@@ -19,7 +19,6 @@ class Settings:
     password: str | None = field(repr=False)
     heartbeat_s: float
     queue: int
-    rebirth: bool
 
 
 def read_topic(keys: Section, key: str = "topic") -> str:
@@ -32,7 +31,7 @@ def read_topic(keys: Section, key: str = "topic") -> str:
 def read_settings(keys: Section) -> Settings:
     keys.allow(
         "host port topic client_id tls ca_file cert_file key_file username password_file heartbeat_s queue",
-        "plan_topic rebirth",
+        "plan_topic",
     )
     keys.needs(key_file="cert_file", password_file="username")
     certificates = [key for key in ("ca_file", "cert_file", "key_file") if key in keys]
@@ -52,5 +51,4 @@ def read_settings(keys: Section) -> Settings:
         password=keys.secret("password_file"),
         heartbeat_s=keys.number("heartbeat_s", 10, 0.05, 3600),
         queue=keys.integer("queue", 100_000, 1, 10_000_000),
-        rebirth=keys.flag("rebirth", False),
     )

@@ -3,8 +3,6 @@
 import logging
 import math
 import re
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +16,6 @@ log = logging.getLogger(__name__)
 
 TOPIC = re.compile(r"spBv1\.0/(?P<group>[^/]+)/(?P<kind>[ND][A-Z]+)/(?P<node>[^/]+)(/(?P<device>[^/]+))?")
 UNTIL_DEATH_S = 1e10
-REBIRTH_EVERY_S = 10
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,11 +59,10 @@ class EdgeNode:
     def __init__(self, group: str, name: str) -> None:
         self.title, self.metrics = f"{group}/{name}", list[Metric]()
         self.topics = f"spBv1.0/{group}/+/{name}", f"spBv1.0/{group}/+/{name}/+"
-        self._command_topic = f"spBv1.0/{group}/NCMD/{name}"
         self._births: dict[str | None, Birth] = {}
         self._sequence: int | None = None
         self._session: int | None = None
-        self._lacks_birth, self._ask_at, self._warned = True, -math.inf, False
+        self._warned = False
 
     def read(self, kind: str, device: str | None, payload: bytes, arrived: float) -> list[Reading]:
         from edgethermo_runtime.agent.protocols.mqtt.sparkplug_payload import decode
@@ -81,7 +77,7 @@ class EdgeNode:
         if kind == "NDEATH":
             # The will of an earlier connection can come after the birth of the next.
             is_late = len({self._session, _session_of(message)} - {None}) > 1
-            return [] if is_late else self.forget(arrived, lacks_birth=False)
+            return [] if is_late else self.forget(arrived)
         readings = self._follow_sequence(kind, message, arrived)
         if kind[1:] != "DATA":
             self._births.pop(device, None)
@@ -90,22 +86,15 @@ class EdgeNode:
             readings += self._values(own, message, arrived, is_birth=kind[1:] == "BIRTH")
         return readings
 
-    def forget(self, arrived: float, lacks_birth: bool = True) -> list[Reading]:
+    def forget(self, arrived: float) -> list[Reading]:
         """Until the next birth no alias can be trusted, and no value stands."""
-        self._births, self._sequence, self._session, self._lacks_birth = {}, None, None, lacks_birth
+        self._births, self._sequence, self._session = {}, None, None
         return _ended(self.metrics, arrived)
-
-    def ask_for_birth(self, send: Callable[[str, bytes], None], now: float) -> None:
-        from edgethermo_runtime.agent.protocols.mqtt.sparkplug_payload import rebirth_request
-
-        if self._lacks_birth and now >= self._ask_at:
-            self._ask_at = now + REBIRTH_EVERY_S
-            send(self._command_topic, rebirth_request(time.time()))
 
     def _follow_sequence(self, kind: str, message: Any, arrived: float) -> list[Reading]:
         before, readings = self._sequence, []
         if kind == "NBIRTH":
-            self.forget(arrived, lacks_birth=False)
+            self.forget(arrived)
             self._session, self._warned = _session_of(message), False
             readings = _ended([metric for metric in self.metrics if metric.device], arrived)
         elif before is not None and message.HasField("seq") and (message.seq - before) % 256 > 1:
@@ -129,10 +118,8 @@ class EdgeNode:
                 readings += _ended([channel], arrived)
         elif device not in self._births:
             if not self._warned:
-                log.warning(
-                    "Sparkplug node %s sends data, but its birth went unheard. See mqtt.rebirth.", self.title
-                )
-            self._lacks_birth = self._warned = True
+                log.warning("Sparkplug node %s sends data, but its birth went unheard.", self.title)
+            self._warned = True
         for name, metric in found:
             for channel in (channel for channel in own if channel.metric == name):
                 try:

@@ -10,7 +10,7 @@ MAX_BYTES = 8 << 20
 """A birth lists every metric of its node."""
 SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}
 """By data type. A signed number travels as its two's complement."""
-BOOLEAN, GOOD = 11, 192
+GOOD = 192
 VALUES = "int_value", "long_value", "float_value", "double_value", "boolean_value", "string_value"
 _MESSAGES = {
     "Payload": [("timestamp", 1, "uint64"), ("metrics", 2, "[Metric]"), ("seq", 3, "uint64")],
@@ -83,9 +83,3 @@ def raw_value(metric: Any, datatype: int) -> Any:
     if field in VALUES[:2] and (bits := SIGNED_BITS.get(datatype)):
         return (raw + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
     return raw
-
-
-def rebirth_request(time: float) -> bytes:
-    request = Payload(timestamp=(stamp := round(time * 1000)))
-    request.metrics.add(name="Node Control/Rebirth", timestamp=stamp, datatype=BOOLEAN, boolean_value=True)
-    return bytes(request.SerializeToString())

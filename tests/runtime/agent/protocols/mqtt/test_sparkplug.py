@@ -116,24 +116,20 @@ def test_no_payload_breaks_the_reader(payload, kind):
         assert all(math.isnan(r.value) for r in nodes.read(DATA.replace("DDATA", kind), content, False, 0))
 
 
-def test_a_value_stands_from_the_birth_that_the_agent_asked_for_until_the_death(root, broker, room):
+def test_a_value_stands_from_the_birth_until_the_death_and_the_agent_commands_nothing(root, broker, room):
     def send(*parts):
         room.client.publish(*message(*parts))
 
-    def on_command(_client, _data, command):
-        commands.append(command.payload)
+    commands = []
+    room.client.message_callback_add("spBv1.0/plant/NCMD/gate", lambda *given: commands.append(given))
+    room.client.subscribe("spBv1.0/plant/NCMD/gate")
+    with Agent(root, mqtt(broker) + f"[channels.oil]\ntopic = '{DATA}'\nmetric = 'Oil'"):
+        room.next("result", lambda result: result["status"] == "invalid")
         send("NBIRTH", 0, session(0))
         send("DBIRTH", 1, {NAME: "Oil", ALIAS: 9, TYPE: 9, FLOAT: 52.25})
-
-    commands = []
-    room.client.message_callback_add("spBv1.0/plant/NCMD/gate", on_command)
-    room.client.subscribe("spBv1.0/plant/NCMD/gate")
-    with Agent(root, mqtt(broker, "rebirth = true") + f"[channels.oil]\ntopic = '{DATA}'\nmetric = 'Oil'"):
         until(lambda: sum(result["outputs"]["mean_of_3"] == 52.25 for result in room.on("result")) > 2)
         send("DDATA", 2, {ALIAS: 9, FLOAT: 61.5})
         room.next("result", lambda result: result["outputs"]["mean_of_3"] == 61.5)
         send("NDEATH", None, session(0))
         room.next("result", lambda result: result["status"] == "invalid")
-    assert len(commands) == 1
-    assert b"\x0a\x14Node Control/Rebirth" in commands[0]
-    assert commands[0].endswith(encoded({TYPE: 11, BOOL: 1}))
+    assert not commands
