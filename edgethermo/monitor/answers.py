@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo.monitor.extrapolation import Faded, fade
+from edgethermo.monitor.extrapolation import Faded, faded_estimate, faded_forecast
 from edgethermo.monitor.screening import Screening
 from edgethermo.monitor.sensors import Sensors
 from edgethermo.task import Fit, Goal
@@ -178,13 +178,13 @@ class Answers:
         learnt = fit.predictions[goal]
         if fit.unplanned:
             learnt = fill(learnt, fit.unplanned.predictions[goal])
-        # With no sensor, a forecast is the network's already.
-        is_physical = goal.ticks and goal.column in self.screening.withheld
-        if fit.anchored and self.record and self.screening.history.timing and not is_physical:
-            said = self.record.model[:, self.goals.index(goal)]
-            return fade(
-                self.screening, goal, learnt, self.networks.get(goal.column), self.estimated_from, said
-            )
+        screening, network = self.screening, self.networks.get(goal.column)
+        if fit.anchored and self.record and screening.history.timing:
+            if network and not goal.ticks:
+                return faded_estimate(screening, goal.column, learnt, network, self.estimated_from)
+            # With no sensor, a forecast is the network's already.
+            if goal.ticks and goal.column not in screening.withheld:
+                return faded_forecast(screening, goal, learnt, network)
         return Faded(learnt, number(0), number(0))
 
 

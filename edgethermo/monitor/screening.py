@@ -74,6 +74,10 @@ class Screening:
         return self.history.with_role("predicted") * self.options.asked.sensorless
 
     @property
+    def pace_s(self) -> float:
+        return self.hour * self.history.period_s
+
+    @property
     def hour(self) -> int:
         """An hour in whole ticks, and 60 at most, as a fast asset is sampled fast."""
         return min(math.ceil(3600 / timing.period_s), 60) if (timing := self.history.timing) else 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -45,6 +46,8 @@ AT_REST = 12
 NUDGE = 4.0
 MOST_CHANGE = 1000.0
 MOST_LEGS = 4
+# The share of a load within which it wavers, and has not changed.
+WAVER = 0.01
 
 
 class Reading(NamedTuple):
@@ -174,9 +177,21 @@ class Estimator:
             where(stale, before + self.network.changes(drive, {name: before}, ticks)[name], drive[name])
         )
 
+    @cached_property
+    def _steady_load(self) -> dict[str, Signal]:
+        """Each phase without its waver, which would otherwise be taken to last."""
+        steady = {}
+        for name in self.network.wiring.load:
+            before, now = Feedback(math.nan), self._latest[name]
+            apart = fill(before - now, 0)
+            # From a step of twice the waver, nothing is held back.
+            most = maximum(2 * WAVER * abs(now) - abs(apart), 0)
+            steady[name] = before.feed(now + clip(0.7 * apart, -most, most))
+        return steady
+
     def _readings_between(self, first: int, last: int, plans: Plans) -> dict[str, Signal]:
         """The steady readings that heat as the plans do between these ticks from now."""
-        readings, ambient = dict(self._latest), self.network.wiring.ambient
+        readings, ambient = self._latest | self._steady_load, self.network.wiring.ambient
         if ambient and ambient not in plans:
             # The end of a stretch counts for more than its start, which has faded by then.
             readings[ambient] = readings[ambient] + self._daily_change(

@@ -17,6 +17,8 @@ SEARCH_ROWS, FIRST_ROUNDS = 20_000, 5
 GAIN, CHANNEL_GAIN = 0.02, 0.05
 # Below this gain, in degrees, no thermometer can tell.
 SMALLEST_GAIN = 0.002
+# A term must lower the squared error by this many times what an idle one would.
+CHANCE = 3
 MOST_OTHER_CHANNELS, MOST_HIDDEN, MOST_TERMS_PER_COLUMN = 8, 2, 12
 SLOWEST_S = 2 * 86400
 COPPER_PER_KELVIN = 0.00393
@@ -24,7 +26,7 @@ SQUARE = Factor("square")
 
 
 class Search:
-    """Over the training rows, for columns that may touch each other."""
+    """For columns that may touch each other."""
 
     def __init__(
         self,
@@ -50,14 +52,12 @@ class Search:
         whole = [n for n in others if n not in named and evidence.known([n])[read].sum() > 0.95 * read.sum()]
         self.others = sorted(whole, key=self._promise, reverse=True)[:MOST_OTHER_CHANNELS]
         self.data = evidence.stretches(columns, [*needed, *self.others], SEARCH_ROWS / len(columns) ** 0.5)
-        # Validation may be all of one kind, as a rest is, so a part in five of the training rows joins it.
+        # Validation may be all of one kind, as a rest is, so every fourth run or piece is held out.
         runs, rows = history.run_of_row, self.data.rows
         piece = (
-            runs[rows]
-            if runs[evidence.train_rows - 1] >= 9
-            else np.arange(len(rows)) * 24 // max(len(rows), 1)
+            runs[-1] - runs[rows] if runs[-1] >= 7 else np.arange(len(rows))[::-1] * 24 // max(len(rows), 1)
         )
-        self.training = (rows < evidence.train_rows) & (piece % 5 != 2)
+        self.training = piece % 4 > 0
         lengths = np.diff(np.flatnonzero(self.data.first), append=len(self.training))
         self.longest_s = float(lengths.max(initial=0)) * self.data.ticks * history.period_s
         self.slowest_s = max(min(SLOWEST_S, 5 * self.longest_s), 20 * history.period_s)
@@ -87,6 +87,11 @@ class Search:
 
         guesses = map(tried, np.geomspace(period_s * self.data.ticks, self.slowest_s / 5, 4).tolist())
         return self._fit(min(guesses, key=lambda guess: self._errors(guess, self.training).mean()).network)
+
+    @property
+    def _is_two_way(self) -> bool:
+        load = self.data.drive.get(LOAD, np.zeros(1))
+        return bool(min(load.max(), -load.min()) > 0.2)
 
     @property
     def load_varies(self) -> bool:
@@ -124,7 +129,7 @@ class Search:
         return best
 
     def error(self, solution: Solution) -> float:
-        """On validation, or on the training rows if it has no readings."""
+        """On the rows that are held out, or on the others if those have no readings."""
         errors = self._errors(solution, ~self.training)
         return float((errors if len(errors) else self._errors(solution, self.training)).mean())
 
@@ -149,14 +154,19 @@ class Search:
         return tried if self._is_sound(tried) and self.error(best) - self.error(tried) > needed else best
 
     def _is_sound(self, solution: Solution) -> bool:
-        return bool(solution.network.time_constants(running=False)[0] <= 4 * self.slowest_s)
+        """It comes to rest, and its hidden nodes are temperatures, not vast numbers that cancel."""
+        network = solution.network
+        known = [*self.data.readings.values(), *(self.data.drive[name] for name in network.boundaries)]
+        low, high = min(map(np.nanmin, known)), max(map(np.nanmax, known))
+        are_near = np.abs(solution.temperatures - (low + high) / 2).max() <= 1.5 * (high - low)
+        return bool(are_near and network.time_constants(running=False)[0] <= 4 * self.slowest_s)
 
     def _pruned(self, solution: Solution) -> Solution:
         """Without the terms that chance could explain, and then the least useful ones of too many."""
         errors = np.nan_to_num(solution.errors[self.training])
         # Errors come in spells, so there are fewer independent ones than rows.
         alike = min(float(np.sum(errors[1:] * errors[:-1]) / (np.sum(errors**2) + 1e-30)), 0.95)
-        chance = 8 * (1 + alike) / (1 - alike) / errors.size
+        chance = CHANCE * (1 + alike) / (1 - alike) / errors.size
         needed: set[tuple[object, ...]] = set()
         at_once = len(solution.network.terms)
         while True:
@@ -224,9 +234,9 @@ class Search:
         return _joined(self._linked(network, [name]), flows * bool(network.wiring.ambient))
 
     def _heated_by(self, network: Network, name: str) -> Network:
-        """By itself or together with the load, as a voltage does."""
+        """By itself, or as a cell's voltage does with the current that charges or drains it."""
         curves = [(Factor("line", name),), (Factor("square", name),), ()]
-        if network.wiring.load:
+        if self._is_two_way:
             curves += [(Factor("line", name), Factor("line")), (Factor("line"),)]
         return _joined(network, [Term(node, None, factors) for node in self.columns for factors in curves])
 

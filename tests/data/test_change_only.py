@@ -71,6 +71,13 @@ def test_polled_signals_with_holes_are_not_mistaken(polled):
     assert taken(dusk, change_only="load") == {"load"}
 
 
+def test_a_logger_that_sleeps_at_night_is_not_mistaken(polled):
+    hours = polled["time"].dt.hour + polled["time"].dt.minute / 60
+    power = np.maximum(np.sin((hours - 7) * np.pi / 10), 0) * polled["load"]
+    awake = polled.assign(load=power.round(1))[hours.between(7, 17)].drop(columns="ambient")
+    assert not any(channel.standing for channel in read_history(awake).channels)
+
+
 def test_a_source_that_has_died_is_missing(stored):
     dead = stored[~between(stored, 5, 5) & ~(between(stored, 10, 13) & (stored["tag"] == "load"))].copy()
     dead["quality"] = np.where(between(dead, 20, 20) & (dead["tag"] == "ambient"), "Bad", "Good")

@@ -29,6 +29,8 @@ class Steps(NamedTuple):
     """The value that each begins with."""
     silent: Mask
     """Clearly longer than its short steps."""
+    times: Integers
+    """At which each begins."""
 
     @staticmethod
     def of(one: Series, until: int | None = None) -> "Steps":
@@ -39,7 +41,9 @@ class Steps(NamedTuple):
         lengths, changes = lengths[kept], changes[kept]
         moves = lengths[changes != 0]
         short = np.quantile(moves, 0.25, method="lower") if len(moves) else np.inf
-        return Steps(lengths, changes, values[:count][:-1][kept], lengths > 1.5 * short)
+        return Steps(
+            lengths, changes, values[:count][:-1][kept], lengths > 1.5 * short, times[:count][:-1][kept]
+        )
 
     @property
     def usual(self) -> float:
@@ -87,24 +91,35 @@ class Steps(NamedTuple):
         )
         return bool((is_scattered and len(self.lengths) >= 10) or len(np.unique(self.starts)) == 2)
 
-    def is_plain(self, quickest: float) -> bool:
+    def pauses_with(self, other: "Steps") -> bool:
+        """Whether nearly all of its silences are the other's too."""
+        return bool(
+            self.silent.any() and np.isin(self.times[self.silent], other.times[other.silent]).mean() >= 0.9
+        )
+
+    def is_plain(self, quickest: float, others: Sequence["Steps"]) -> bool:
         # A count or a ramp never repeats itself, however it is stored.
         if self.repeats or not ((self.changes > 0).any() and (self.changes < 0).any()):
             return False
-        return self.rests or self.lags(quickest) or (self.silent.sum() >= 10 and self.has_deadband)
+        # An inverter's power rests at night, but so does its temperature: it is the logger that has stopped.
+        rests = self.rests and not any(
+            self.pauses_with(o) and not (o.rests or o.has_deadband) for o in others
+        )
+        return rests or self.lags(quickest) or (self.silent.sum() >= 10 and self.has_deadband)
 
 
 def recognise(series: Sequence[Series], until: int | None = None) -> tuple[list[str], list[str]]:
     """The signals that are stored on change, and those that may well be, by the readings up to a time."""
     steps = {one.name: Steps.of(one, until) for one in series if not np.isnan(one.values).all()}
     quickest = min((own.usual for own in steps.values()), default=np.inf)
-    if not any(own.is_plain(quickest) for own in steps.values()):
+    plain = [name for name, own in steps.items() if own.is_plain(quickest, [*steps.values()])]
+    if not plain:
         return [], [name for name, own in steps.items() if _is_doubtful(own)]
     # Beside one that plainly is, a signal needs only to show no sign of polling.
     return [
         name
         for name, own in steps.items()
-        if own.is_plain(quickest) or (not own.repeats and (not own.is_regular or own.has_deadband))
+        if name in plain or (not own.repeats and (not own.is_regular or own.has_deadband))
     ], []
 
 
