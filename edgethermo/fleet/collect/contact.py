@@ -141,7 +141,7 @@ class Contact(BaseModel):
         if not (present := self.epochs.get(self.present or "")) or present.life_to is None:
             return 0
         short = (self.life_used(present.is_replay) or 0) - present.life_to
-        return short if short > 0.001 + 1e-5 * present.life_to else 0
+        return short if short > 1e-4 + 1e-6 * present.life_to else 0
 
     def _show(self, status: DeviceStatus, epochs: Sequence[tuple[str, Epoch]]) -> None:
         own = [key_of(origin, epoch.id) for origin, epoch in epochs if origin == status.origin]

@@ -66,6 +66,8 @@ def examine(asset: Asset) -> Examination:
         found.facts["drift"] = _drift(frame.loc[frame.index[-1] - RECENT_S :], metrics.get("training", {}))
         if measured:
             results = collected.on_ticks("results", timing)
+            # A restored gateway answers again, without readings, for the ticks since its backup.
+            results = results.sort_values("status", key=lambda each: each == "good", kind="stable")
             results = results[~results.index.duplicated(keep="last")].reindex(frame.index)
             _judge_results(found, results, frame, interface, metrics.get("outputs", {}), timing)
     return found

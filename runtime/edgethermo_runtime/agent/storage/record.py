@@ -141,8 +141,10 @@ class Record:
         """How many the record has room for, to judge by its newest packs. None before the first is made."""
         size = entries = 0
         for first, end in list(zip(self.firsts, self.firsts[1:], strict=False))[-8:]:
-            with suppress(OSError):
-                size, entries = size + _size(self.path(first, PACK)), entries + end - first
+            # A log that a restart has cut short says little.
+            if end - first >= LOG_TICKS // 4 * self._assets:
+                with suppress(OSError):
+                    size, entries = size + _size(self.path(first, PACK)), entries + end - first
         with suppress(OSError, ZeroDivisionError):
             total, _, free = shutil.disk_usage(self.folder)
             room = min(self._retention.bytes, self._used() + free - min(FREE_BYTES, total // 4))
