@@ -174,3 +174,14 @@ def test_a_gateway_that_moves_to_another_asset_still_gives_the_first_its_message
     world.hours(50)
     assert world.collect()["south"].missing == 0
     assert [world.table(name)["life"].tolist() for name in ("north", "south")] == [[1, 2, 3, 4], [1]]
+
+
+def test_a_sensor_that_was_dead_before_does_not_hold_its_gateway_back(world):
+    world.add("south", "gateway")
+    world.deploy()
+    world.box.dead.add("south")
+    world.hours(50, 50, 50, 50)
+    world.release += 1
+    north, south = world.deploy().values()
+    assert (north.status, south.status, "no reading of oil" in south.message) == ("installed", "failed", True)
+    assert world.box.status("south")["running_release"] == 2

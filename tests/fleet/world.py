@@ -36,7 +36,7 @@ from edgethermo_runtime.root import Root
 
 HOUR = 3600
 SITE = 'zone = "UTC"\nrecord.megabytes = 0.1\nmodbus.relay.host = "127.0.0.1"\n'
-SITE += 'channels.oil = { modbus = "relay", register = 0, type = "int16" }\n'
+OIL = 'channels.oil = { modbus = "relay", register = 0, type = "int16" }\n'
 
 
 class Box:
@@ -46,6 +46,8 @@ class Box:
         self.world, self.host, self.assets = world, host, {}
         self.disk = world.folder / host
         self.root, self.agent, self.is_blind = self.disk / "root", None, False
+        self.dead = set()
+        """The assets whose own sensor gives nothing."""
         self.disk.mkdir()
         if subprocess.run(
             ["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", self.disk], capture_output=True
@@ -90,8 +92,11 @@ class Box:
     def read(self, oil):
         if self.agent:
             hub, now = self.agent._hub, uptime.read_clocks()
-            sources = {source for asset in hub.assets.values() for source in asset.site.sources.values()}
-            hub.advance([Reading(source, oil, now.uptime) for source in sources if not self.is_blind], now)
+            seeing = [
+                asset for asset in hub.assets.values() if not self.is_blind and asset.name not in self.dead
+            ]
+            sources = {source for asset in seeing for source in asset.site.sources.values()}
+            hub.advance([Reading(source, oil, now.uptime) for source in sources], now)
 
     def fill(self):
         with (self.disk / "filler").open("ab", buffering=0) as file, suppress(OSError):
@@ -167,8 +172,8 @@ class World(ExitStack):
         """The fleet's file, its site files, and the bundles as `edgethermo fleet` would leave them."""
         text = f'sign = "{self.factory.key}"\n[defaults]\npatience = "20ms"\nhistory = "none.csv"\n'
         for host, box in self.boxes.items():
-            tables = [f"[assets.{name}]\n" for name in box.assets.values()] * (len(box.assets) > 1)
-            (self.folder / f"{host}.toml").write_text(SITE + "".join(tables))
+            tables = [f"[assets.{name}]\n{OIL}" for name in box.assets.values()] * (len(box.assets) > 1)
+            (self.folder / f"{host}.toml").write_text(SITE + ("".join(tables) or OIL))
             for first, name in box.assets.items():
                 text += f'[assets.{name}]\nhost = "{host}"\nroot = "{box.root}"\nsite = "{host}.toml"\n'
                 text += f"formerly = {json.dumps(self.names[first][1:])}\n{self.keys.get(first, '')}\n"

@@ -114,7 +114,7 @@ class _Planner:
                 replace(installer, releases=[release for _, release in group]),
                 before,
                 max((parse_duration(d.keys.patience) for d, _ in group if d.keys.patience), default=None),
-                any(device.keys.canary for device, _ in group),
+                [release.asset for device, release in group if device.keys.canary],
                 is_sent,
             )
             for group in groups
@@ -139,7 +139,10 @@ class _Planner:
         outcomes = []
         for device, release in zip(self._devices(stage), stage.installer.releases, strict=True):
             status, sentences = stage.status(verdict.after, release), [verdict.message]
-            if verdict.status == "installed":
+            ending = verdict.status
+            if verdict.status == "installed" and status.running and not status.healthy:
+                ending, sentences = "failed", [f"Release {status.release} is installed.", status.trouble]
+            elif verdict.status == "installed":
                 state = "running." if status.healthy else "installed. Start its agent."
                 is_carried = release.life_used is not None and "Life used goes on" in verdict.message
                 sentences = [f"Release {status.release} is {state}", *record_warning(status)]
@@ -151,7 +154,7 @@ class _Planner:
                 )
             elif verdict.status == "rolled back":
                 sentences += [f"It is back on release {status.release}."] * (status.release is not None)
-            outcomes.append(_outcome(device, verdict.status, " ".join(sentences)))
+            outcomes.append(_outcome(device, ending, " ".join(sentences)))
         return outcomes
 
     def _due(self, device: Device, before: Survey | None, is_shared: bool) -> Shipment | None:

@@ -79,6 +79,7 @@ class Installer:
             "trap 'rm -rf \"$here\"' EXIT",
             'cat > "$here/installer.zip"',
             f'{python} -I -m zipfile -e "$here/installer.zip" "$here"',
+            'rm "$here/installer.zip"',
             "umask 022",
             _set_up(_own_runtime(gateway.python), gateway.root, options),
         )

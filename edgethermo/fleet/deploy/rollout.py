@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,9 +26,13 @@ class Stage(NamedTuple):
     before: Survey | None
     """None if the gateway's status cannot be read, which an install may mend."""
     patience_s: float | None = None
-    is_canary: bool = False
+    canaries: Collection[str | None] = ()
     is_sent: bool = False
     """An earlier run was stopped while it waited for the agent."""
+
+    @property
+    def is_canary(self) -> bool:
+        return bool(self.canaries)
 
     def status(self, survey: Survey | None, release: Shipment) -> DeviceStatus:
         names = (
@@ -63,11 +67,8 @@ class Rollout:
 
     def run(self, stages: Sequence[Stage]) -> list[Verdict]:
         """If it is staged, one at a time until every canary has had its turn and some install is proven."""
-        due, verdicts = (
-            sorted(range(len(stages)), key=lambda at: not stages[at].is_canary),
-            dict[int, Verdict](),
-        )
-        is_proven = not self.is_staged
+        due = sorted(range(len(stages)), key=lambda at: not stages[at].is_canary)
+        is_proven, verdicts = not self.is_staged, dict[int, Verdict]()
         while due and (stages[due[0]].is_canary or not is_proven):
             verdict = verdicts[due[0]] = self._take(stages[due[0]], is_alone=True)
             due.pop(0)
@@ -85,7 +86,7 @@ class Rollout:
         except (EdgethermoError, OSError) as error:
             verdict = Verdict("unreachable" if isinstance(error, Unreachable) else "failed", str(error))
         # An asset that was blind before says nothing against the other gateways' releases.
-        is_news = is_alone or any(map(stage.was_working, stage.installer.releases))
+        is_news = stage.is_canary or any(map(stage.was_working, stage.installer.releases))
         if self.is_staged and (
             (verdict.status == "rolled back" and is_news) or (verdict.status == "failed" and is_alone)
         ):
@@ -97,15 +98,13 @@ class Rollout:
         gateway = stage.gateway
         said = "" if stage.is_sent else stage.installer.send(gateway, self.timeout_s)
         after, trouble, is_proven = self._await(stage)
-        had_release = stage.before is None or any(
-            status.previous_release if stage.is_sent else status.release is not None
-            for status in stage.before.assets.values()
-        )
-        gateway.ask(gateway.script("end-trial", "undo" if trouble and had_release else "keep"))
+        # A first install is not on trial, since there is nothing to go back to.
+        if is_on_trial := after is None or after.is_on_trial:
+            gateway.ask(gateway.script("end-trial", "undo" if trouble else "keep"))
         if not trouble:
             return Verdict("installed", said, after, is_proven)
         trouble = f"Its agent did not become healthy. {trouble}"
-        if had_release:
+        if is_on_trial:
             return Verdict("rolled back", trouble, gateway.survey())
         return Verdict("failed", f"{trouble} There is no release to go back to.", after)
 
@@ -134,24 +133,31 @@ class Rollout:
             time.sleep(POLL_S)
 
     def _watched(self, stage: Stage, survey: Survey) -> Mapping[str, DeviceStatus]:
-        """The new releases that need proof, and the gateway's other assets that were healthy."""
-        healthy = [key for key, status in (stage.before or Survey()).assets.items() if status.healthy]
-        names = {key or stage.before.assets[key].asset for key in healthy if stage.before}
-        watched = {key: status for key, status in survey.assets.items() if key in healthy or key in names}
+        """The new releases that need proof, and the gateway's other assets that were healthy.
+
+        One dead sensor must not hold a whole gateway back for good. So an asset that is no canary and was
+        unhealthy before is left out, if another is there to give proof.
+        """
+        earlier = stage.before.assets if stage.before else {}
+        healthy = {name for key, status in earlier.items() if status.healthy for name in (key, status.asset)}
+        watched = {key: own for key, own in survey.assets.items() if key in healthy}
+        ailing: dict[str, DeviceStatus] = {}
         for release in stage.installer.releases:
             before, status = stage.status(stage.before, release), stage.status(survey, release)
-            if self.is_staged:
-                is_upgrade = (
-                    stage.before is None
-                    or (before.previous_release if stage.is_sent else before.release) is not None
-                )
-                is_awaited = is_upgrade and (stage.is_canary or status.last_tick or before.running)
-                is_needed = is_awaited or stage.installer.service or status.running is not False
-            else:
-                is_needed = stage.was_working(release) and status.running is not False
-            if is_needed:
-                watched[next((key for key, own in survey.assets.items() if own is status), "")] = status
-        return watched
+            if self._needs_proof(stage, release, status):
+                key = next((key for key, own in survey.assets.items() if own is status), "")
+                was_ailing = before.running and before.release is not None and not before.healthy
+                is_excused = was_ailing and not stage.is_sent and release.asset not in stage.canaries
+                (ailing if is_excused else watched)[key] = status
+        return watched or {key: own for key, own in ailing.items() if own.healthy} or ailing
+
+    def _needs_proof(self, stage: Stage, release: Shipment, status: DeviceStatus) -> bool:
+        """An agent that is not running is waited for only in a staged rollout, if it ought to run."""
+        if not self.is_staged:
+            return stage.was_working(release) and status.running is not False
+        is_upgrade = stage.before is None or stage.status(stage.before, release).release is not None
+        has_run = status.last_tick or release.asset in stage.canaries
+        return bool(status.running is not False or stage.installer.service or (is_upgrade and has_run))
 
 
 def _is_live(survey: Survey | None) -> bool:

@@ -31,6 +31,7 @@ class DeviceStatus(BaseModel):
     runtime: Text | None = None
     healthy: bool = False
     running: bool | None = False
+    status: Text | None = None
     last_tick: Text | None = None
     alarms: list[ActiveAlarm] = Field(default=[], max_length=1000)
     life_used: FiniteFloat | None = None
@@ -94,6 +95,8 @@ class Survey(BaseModel):
             runtime="0.1.0", assets=status.get("assets", {"": status}), is_replay=is_replay, is_old=True
         )
         for key, own in survey.assets.items():
+            # Such a runtime asked only for ticks on time.
+            own.healthy &= own.status not in ("invalid", "held")
             if own.origin:
                 epochs = [Epoch(last=own.sequence, life_to=own.life_used)]
                 survey.lineages.append(Lineage(origin=own.origin, asset=key or own.asset, epochs=epochs))

@@ -47,7 +47,7 @@ class Contents(NamedTuple):
 
 
 def copy_checked(source: Path, copy: Path, allowed_signers: Path | None) -> tuple[Contents, bool]:
-    """Copies the files that belong to an installer, so that none can change after its check.
+    """Copies an installer's files, so that none can change after its check. `copy` may be `source`.
 
     Also says whether a key in `allowed_signers` has signed them. A signature that is wrong is refused.
     """
@@ -55,7 +55,7 @@ def copy_checked(source: Path, copy: Path, allowed_signers: Path | None) -> tupl
         raise BadInput(
             f"{source} has no {CONTENTS}. Make it with this version's `edgethermo deploy --folder`."
         )
-    (copy / CONTENTS).write_bytes(listed := (source / CONTENTS).read_bytes())
+    _keep(listed := (source / CONTENTS).read_bytes(), copy / CONTENTS)
     if is_signed := bool(allowed_signers and (source / SIGNATURE).exists()):
         assert allowed_signers
         signer_of(listed, (source / SIGNATURE).read_bytes(), allowed_signers, "the installer")
@@ -65,8 +65,13 @@ def copy_checked(source: Path, copy: Path, allowed_signers: Path | None) -> tupl
         content = (source / name).read_bytes() if (source / name).is_file() else None
         if content is None or hashlib.sha256(content).hexdigest() != contents.files.get(name):
             raise CheckFailed(f"{source / name} was altered or damaged. Make the folder again with `deploy`.")
-        (copy / name).write_bytes(content)
+        _keep(content, copy / name)
     return contents, is_signed
+
+
+def _keep(content: bytes, path: Path) -> None:
+    if not path.exists():
+        path.write_bytes(content)
 
 
 def _parse(listed: bytes, path: Path) -> Contents:

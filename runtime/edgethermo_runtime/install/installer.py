@@ -7,6 +7,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,13 +45,13 @@ USUAL = Choices()
 def set_up(source: Path, folder: Path, choices: Choices = USUAL, units: Path = systemd.UNITS) -> list[str]:
     """Gives a sentence for each thing done. If a bundle or the site is refused, what ran before runs on."""
     folder, is_trusting = folder.absolute(), (folder / SIGNERS).exists()
-    with tempfile.TemporaryDirectory() as name:
-        contents, is_signed = copy_checked(
-            source, copy := Path(name), folder / SIGNERS if is_trusting else None
-        )
+    # The runtime that came with the folder can vouch for nothing, and so needs no copy either.
+    is_vouching = is_trusting and not Path(__file__).resolve().is_relative_to((source / RUNTIME).resolve())
+    with tempfile.TemporaryDirectory() if is_vouching else nullcontext(source) as name:
+        signers = folder / SIGNERS if is_trusting else None
+        contents, is_signed = copy_checked(source, copy := Path(name), signers)
         is_other_runtime = not runtime.path_for((copy / RUNTIME).read_bytes(), folder).exists()
-        # The runtime that came with the folder can vouch for nothing.
-        if is_trusting and not Path(__file__).resolve().is_relative_to((source / RUNTIME).resolve()):
+        if is_vouching:
             is_new_code = is_other_runtime or libraries.unknown(copy, folder)
             if is_new_code and not is_signed and _is_installed(Root(folder)):
                 raise CheckFailed(
@@ -112,7 +113,7 @@ def _set_up(source: Path, contents: Contents, folder: Path, choices: Choices, un
                 raise type(error)(f"The release is installed. {error}") from error
             root.undo()
             raise type(error)(f"{error} The releases and the site file are as they were.") from error
-        if not choices.on_trial:
+        if not (choices.on_trial and had_release):
             root.keep()
     return report
 
