@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import roots_jacobi
 
+from edgethermo.data.durations import DAY_S
 from edgethermo.monitor.alarms import Condition
 from edgethermo.monitor.answers import Answers
 from edgethermo.monitor.conditions import above
@@ -29,9 +30,11 @@ from edgethermo_export.signals import (
     concat,
     equal,
     fill,
+    floor,
     isnan,
     maximum,
     minimum,
+    number,
     setting,
     total,
     where,
@@ -40,12 +43,16 @@ from edgethermo_runtime.interface import FAR, Output
 
 Table = NDArray[np.floating[Any]]
 
-LOOK_AHEAD_MINUTES = np.concatenate([[0], np.geomspace(2, 1440, 32)])
+LOOK_AHEAD_MINUTES = np.concatenate([[0], np.geomspace(1, 1440, 48)])
 # The hot spot can peak before an overload ends, so it is checked on the way. The oil only rises or falls.
 HOT_SPOT_CHECKS, TOP_OIL_CHECKS = [10, 20, 30, 45, 70, 120], [30, 120]
 LOAD_STEPS = 16
 # Paper has failed by here, and a wild reading must not take the sum to infinity.
 HOTTEST_AGEING = 200.0
+# The oil's pace is taken over this share of its time constant. Less would amplify its noise, and more lag.
+TRAIL_SHARE = 0.25
+# The standard allows no emergency load above this many times the rated one.
+HIGHEST_LOAD = 2.0
 # Without its fans, a transformer is commonly rated at 60 to 80 % of its full load.
 NATURAL_SHARE = 0.6
 
@@ -74,42 +81,35 @@ class Transformer:
         )
         """How far each state rises at rated load."""
         self.load_unit = screening.history.unit(screening.load[0])
-        # While a jump of load waits for the next reading, the asset goes on ageing at the load before it.
-        read_or_waiting = sensors.jumps.followed | sensors.sound | sensors.jumps.unproven
-        self.load_read = ~sensors.any_of(~read_or_waiting, screening.load)
         self.ambient = screening.signals[str(screening.ambient)]
-
-        phases = sensors.pick(sensors.bridged, screening.load) / plate.rated_load
-        load_squared = total(phases * phases) / len(screening.load)
-        losses = (1 + plate.loss_ratio * load_squared) / (1 + plate.loss_ratio)
-        winding = _power(load_squared, cooling.y / 2) * self.rated[1:]
         self.uncooled = _uncooled(screening, plate, answers)
         """What the oil's rise is multiplied by, for the fans and pumps that are off."""
-        self.targets = concat(
-            [self.ambient + _power(losses, cooling.x) * self.rated[0] * self.uncooled, winding]
-        )
-
         is_measured = screening.top_oil in sensors.names and (
             plate.top_oil or screening.top_oil not in answers.optional
         )
-        read = [*screening.load, str(screening.ambient), *([str(screening.top_oil)] if is_measured else [])]
-        # While the states rest on a reading that is in doubt, they are provisional, and so is the ageing.
-        used = sensors.jumps.unproven & ~equal(sensors.bridged, sensors.jumps.proven)
-        self.in_doubt, self.borne_out = (
-            sensors.any_of(used, read),
-            sensors.any_of(sensors.jumps.borne_out, read),
+        self.oil = [str(screening.top_oil)] if is_measured else []
+        read = [*screening.load, str(screening.ambient), *self.oil]
+
+        # The outputs follow a reading that is in doubt. The ageing does without it, until it is borne out.
+        doubted = sensors.jumps.unproven & ~sensors.stale & ~equal(sensors.bridged, sensors.jumps.proven)
+        in_doubt, self.borne_out = (sensors.any_of(each, read) for each in (doubted, sensors.jumps.borne_out))
+        trusted = where(doubted, math.nan, sensors.bridged)
+        self.usual_ambient = self._usual_ambient(sensors.pick(trusted, [str(screening.ambient)])[0])
+        provisional, proven = Feedback(np.full(4, math.nan)), Feedback(np.full(4, math.nan))
+        self.targets, states = self._step(
+            where(in_doubt | self.borne_out, provisional, proven), sensors.bridged, shortfall
         )
-        provisional, proven = Feedback(np.full(3, math.nan)), Feedback(np.full(3, math.nan))
-        before = where(self.in_doubt | self.borne_out, provisional, proven)
-        states = fill(
-            before + self._closed([self.period_s / 60])[:, 0] * (self.targets - before), self.targets
+        _, without = self._step(proven, trusted, shortfall)
+        self.states, self.proven = provisional.feed(states)[:3], where(in_doubt, without, states)
+        proven.feed(where(in_doubt, fill(without, proven), states))
+
+        # While a jump of load waits for the next reading, the asset goes on ageing at the load before it.
+        is_heard = sensors.sound | ~isnan(sensors.plausible)
+        self.is_known = sensors.any_of(is_heard & ~doubted, screening.load) | sensors.any_of(
+            sensors.sound, self.oil
         )
-        if is_measured:
-            index = sensors.names.index(str(screening.top_oil))
-            oil = where(sensors.fresh[index], sensors.raw[index] + shortfall, states[0])
-            states = concat([oil, states[1:]])
-        self.states = provisional.feed(states)
-        proven.feed(where(self.in_doubt, proven, states))
+        """Whether the load or the oil shows that the transformer is in service, and how hard."""
+        self.in_doubt, self.is_estimated = in_doubt, sensors.any_of(~sensors.sound, read)
         self.limits = (
             setting(
                 "hot_spot_limit",
@@ -139,14 +139,20 @@ class Transformer:
         return math.ceil(5 * float(self.time_constants.max()) * 60 / self.period_s)
 
     def outputs(self) -> list[tuple[Output, Signal]]:
-        hot_spot = _hot_spot(self.states)
-        rate = ageing_rate(minimum(hot_spot, HOTTEST_AGEING), self.plate.paper == "upgraded")
-        half_hour, two_hours = self._permissible_loads()
+        sensors = self.screening.sensors
+        rate = self._rate(self.states)
+        used, estimated = self._life(rate)
+        # A stand-in will do for the past, but is nothing to load a transformer by.
+        is_blind = isnan(self.ambient) | sensors.any_of(sensors.stale, self.screening.load)
+        minutes, half_hour, two_hours = (
+            where(is_blind, math.nan, each) for each in (self._time_to_limit(), *self._permissible_loads())
+        )
         outputs = [
-            (Output("hot_spot", unit="°C"), hot_spot),
+            (Output("hot_spot", unit="°C"), _hot_spot(self.states)),
             (Output("ageing_rate"), rate),
-            (Output("life_used", unit="h"), self._life_used(rate)),
-            (Output("time_to_limit", unit="min"), self._time_to_limit()),
+            (Output("life_used", unit="h"), used),
+            (Output("life_estimated", unit="h"), estimated),
+            (Output("time_to_limit", unit="min"), minutes),
             (Output("permissible_load_30min", unit=self.load_unit), half_hour),
             (Output("permissible_load_2h", unit=self.load_unit), two_hours),
         ]
@@ -157,26 +163,63 @@ class Transformer:
         closed: Table = -np.expm1(-np.asarray(minutes) / self.time_constants[:, None])
         return closed
 
-    def _life_used(self, rate: Signal) -> Signal:
-        """Kahan's sum, as a plain float32 one stops growing. Only ticks with a real load reading count."""
-        before = Feedback(np.zeros(2), durable="life_used")
-        hours, pending = rate * (self.period_s / 3600), Feedback(0.0)
-        pending.feed(where(self.in_doubt, pending + fill(hours, 0), 0))
-        step = hours + where(self.borne_out, pending, 0) - before[1]
-        used = before[0] + step
-        counted = self.load_read & ~isnan(rate) & ~self.in_doubt
-        return before.feed(where(counted, concat([used, used - before[0] - step]), before))[0]
+    def _step(self, before: Signal, readings: Signal, shortfall: Signal) -> tuple[Signal, Signal]:
+        """The three targets, and the next states from these readings, with stand-ins for those that are NaN.
+
+        A fourth state trails the oil's readings, and so tells how fast they move.
+        """
+        sensors, plate, cooling = self.screening.sensors, self.plate, self.plate.constants
+        ambient = fill(sensors.pick(readings, [str(self.screening.ambient)])[0], self.usual_ambient)
+        closed, rise = self._closed([self.period_s / 60])[:, 0], self.rated[0] * self.uncooled
+        phases = sensors.pick(readings, self.screening.load) / plate.rated_load
+        count = total(number(~isnan(phases)))
+        load_squared = where(count > 0, total(fill(phases * phases, 0)) / maximum(count, 1), math.nan)
+        oil = trailing = number(math.nan)
+        if self.oil:
+            # The oil's own equation, backwards: where it is heading, and the load that would take it there.
+            oil = sensors.pick(readings, self.oil)[0] + shortfall
+            last = fill(before[3], oil)
+            moved = (oil - last) * -math.expm1(-self.period_s / 60 / (TRAIL_SHARE * self.time_constants[0]))
+            trailing, heading = last + moved, last + moved / closed[0]
+            losses = _power(maximum((heading - ambient) / rise, 0), 1 / cooling.x)
+            implied = (losses * (1 + plate.loss_ratio) - 1) / plate.loss_ratio
+            load_squared = fill(load_squared, clip(implied, 0, HIGHEST_LOAD**2))
+        losses = (1 + plate.loss_ratio * load_squared) / (1 + plate.loss_ratio)
+        targets = concat(
+            [ambient + _power(losses, cooling.x) * rise, _power(load_squared, cooling.y / 2) * self.rated[1:]]
+        )
+        states = fill(before[:3] + closed * (targets - before[:3]), targets)
+        top = where(sensors.any_of(sensors.fresh, self.oil), fill(oil, states[0]), states[0])
+        return targets, concat([top, states[1:], trailing])
+
+    def _usual_ambient(self, ambient: Signal) -> Signal:
+        """The mean of about the last day that had readings, and before any the middle of the history's."""
+        limits, before = self.screening.sensors.limits[str(self.screening.ambient)], Feedback(math.nan)
+        moved = before + (ambient - before) * -math.expm1(-self.period_s / DAY_S)
+        mean = before.feed(fill(moved, fill(before, ambient)))
+        return fill(mean, (limits.usual_low + limits.usual_high) / 2)
+
+    def _rate(self, states: Signal) -> Signal:
+        return ageing_rate(minimum(_hot_spot(states), HOTTEST_AGEING), self.plate.paper == "upgraded")
+
+    def _life(self, rate: Signal) -> tuple[Signal, Signal]:
+        """The hours used, and those of them that were counted while a reading was missing or in doubt."""
+        tick = self.period_s / 3600
+        hours, pending = where(self.is_known, fill(self._rate(self.proven), 0), 0) * tick, Feedback(0.0)
+        pending.feed(where(self.in_doubt, pending + fill(rate * tick - hours, 0), 0))
+        return (
+            _sum("life_used", maximum(hours + where(self.borne_out, pending, 0), 0)),
+            _sum("life_estimated", where(self.is_estimated, hours, 0)),
+        )
 
     def _time_to_limit(self) -> Signal:
-        """Minutes until either limit is reached if load and ambient stay as they are, and a day at most."""
-        times = LOOK_AHEAD_MINUTES
+        """Whole minutes until either limit is reached if load and ambient stay as they are; a day at most."""
         to_go = self.targets - self.states
-        ahead = [self.states[i] + to_go[i] * closed for i, closed in enumerate(self._closed(times))]
-        over = maximum(_hot_spot(ahead) - self.limits[0], ahead[0] - self.limits[1])
-        under, then = maximum(-over[:-1], 0), over[1:]
-        crossing = times[:-1] + np.diff(times) * under / maximum(under + then, 1e-9)
-        first = _least(where(then < 0, times[-1], crossing))
-        return where(over[0] >= 0, 0, first)
+        ahead = [
+            self.states[i] + to_go[i] * closed for i, closed in enumerate(self._closed(LOOK_AHEAD_MINUTES))
+        ]
+        hot_spot, oil = _crossings(_hot_spot(ahead) - self.limits[0]), _crossings(ahead[0] - self.limits[1])
+        return floor(_least(minimum(hot_spot, oil)))
 
     def _permissible_loads(self) -> tuple[Signal, Signal]:
         """The largest steady loads that keep within both limits for 30 minutes and 2 hours.
@@ -221,6 +264,25 @@ def _uncooled(screening: Screening, plate: Nameplate, answers: Answers) -> Signa
     most = np.array([max(-limits[name].usual_low, limits[name].usual_high) or 1.0 for name in fans])
     running = minimum(abs(screening.sensors.pick(screening.sensors.bridged, fans)) / most, 1)
     return 1 + total((1 - fill(running, 0)) * gains)
+
+
+def _sum(role: str, hours: Signal) -> Signal:
+    """Kahan's sum, as a plain float32 one stops growing. It outlives a release."""
+    before = Feedback(np.zeros(2), durable=role)
+    step = hours - before[1]
+    after = before[0] + step
+    return before.feed(where(hours > 0, concat([after, after - before[0] - step]), before))[0]
+
+
+def _crossings(over: Signal) -> Signal:
+    """For each step of the look-ahead, a time by which a curve has not passed zero, or else the last time.
+
+    A curve that bends up stays under its chord, and one that bends down under the chord before it.
+    """
+    times, lengths = LOOK_AHEAD_MINUTES, np.diff(LOOK_AHEAD_MINUTES)
+    under, slopes = -over[:-1], (over[1:] - over[:-1]) * (1 / lengths)
+    wait = maximum(under, 0) / maximum(maximum(slopes, concat([slopes[0], slopes[:-1]])), 1e-9)
+    return where(wait > lengths, times[-1], times[:-1] + wait)
 
 
 def _hot_spot(states: Signal | Sequence[Signal]) -> Signal:

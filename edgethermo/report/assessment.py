@@ -38,7 +38,8 @@ from edgethermo_runtime.interface import Channel
 from edgethermo_runtime.stepping.clock import Clock
 
 NAMEPLATE_ROLES = (
-    "hot_spot", "ageing_rate", "life_used", "time_to_limit", "permissible_load_30min", "permissible_load_2h",
+    "hot_spot", "ageing_rate", "life_used", "life_estimated", "time_to_limit", "permissible_load_30min",
+    "permissible_load_2h",
 )  # fmt: skip
 
 

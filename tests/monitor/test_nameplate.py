@@ -87,12 +87,18 @@ def test_back_ends_agree_to_the_bit_in_a_severe_overload(onaf):
         )
 
 
-@pytest.mark.parametrize("load", [1.25, 1.4, 2])
-def test_the_time_to_the_limit_comes_true(of, load):
-    outputs = run(of, [0.6] + [load] * 600, 25)
-    reached = int(np.argmax(outputs.hot_spot >= 120))
-    assert outputs.time_to_limit[1] == pytest.approx(reached - 1, rel=0.02, abs=1)
-    assert outputs.time_to_limit[[0, reached]].tolist() == [1440, 0]
+@pytest.mark.parametrize("plate", ["of", "onaf"])
+def test_the_time_to_the_limit_is_never_late_and_little_early(plate, request):
+    program = request.getfixturevalue(plate)
+    for load in np.arange(1.2, 2.2, 0.08):
+        outputs = run(program, [0.6] + [load] * 600, 25)
+        if reached := int(np.argmax(outputs.hot_spot >= 120)):
+            hot = outputs.hot_spot[reached - 1 : reached + 1]
+            left = np.interp(120, hot, hot.index) - np.arange(1, reached)
+            said = outputs.time_to_limit[1:reached]
+            assert (said <= left + 0.01).all()
+            assert (said >= 0.94 * left - 1).all()
+            assert outputs.time_to_limit[[0, reached]].tolist() == [1440, 0]
 
 
 @pytest.mark.parametrize(("name", "duration"), [("permissible_load_30min", 30), ("permissible_load_2h", 120)])
@@ -107,6 +113,59 @@ def test_an_outage_uses_no_life_and_loses_none(of):
     assert outputs.life_used[9:70].nunique() == 1
     assert outputs.loc[70:109, :"permissible_load_2h"].isna().all(axis=None)
     assert outputs.life_used[110] == pytest.approx(1.1 * outputs.life_used[9])
+
+
+@pytest.fixture(scope="module")
+def cycling(minutes, of):
+    """A program that reads the top oil, and two days of daily overloads that obey its nameplate."""
+    turns = 2 * np.pi * np.arange(2880) / 1440
+    load, ambient = 0.8 - 0.45 * np.cos(turns), 20 - 3 * np.cos(turns - 1)
+    settled = ambient + 52 * ((1 + 6 * load**2) / 7) ** 0.8
+    oil = pd.Series(settled).ewm(alpha=-np.expm1(-1 / 75), adjust=False).mean().to_numpy()
+    noise = np.random.default_rng(0).normal(size=(3, 2880)) * [[0.005], [0.1], [0.1]]
+    readings = dict(zip(["loads", "ambient", "oil"], noise + np.array([load, ambient, oil]), strict=True))
+    return rig(minutes, nameplate=PLATE).program, readings
+
+
+@pytest.mark.parametrize(
+    ("bad", "within"),
+    [
+        ({"loads": np.nan}, 0.05),
+        ({"loads": 6}, 0.05),
+        ({"ambient": np.nan}, 0.001),
+        ({"oil": np.nan}, 0.02),
+        ({"loads": np.nan, "ambient": np.nan}, 0.25),
+        ({"oil": np.nan, "ambient": np.nan}, 0.25),
+    ],
+    ids=str,
+)
+def test_ageing_goes_on_from_what_is_known_and_is_counted_as_estimated(cycling, bad, within):
+    program, readings = cycling
+    is_bad = (np.arange(2880) >= 1440) & (np.arange(2880) < 2800)
+    clean = run(program, **readings)
+    outputs = run(program, **readings | {name: np.where(is_bad, bad[name], readings[name]) for name in bad})
+    assert clean.life_estimated.iloc[-1] == 0
+    right = clean.life_used.iloc[-1] - clean.life_used[1439]
+    assert right > 50
+    assert outputs.life_used.iloc[-1] - outputs.life_used[1439] == pytest.approx(right, rel=within)
+    assert outputs.life_estimated.iloc[-1] == pytest.approx(right, rel=within + 0.001)
+
+
+@pytest.mark.parametrize("last_load", [1.2, 6])
+def test_a_power_cut_ages_nothing_and_comes_to_rest(cycling, last_load):
+    program, readings = cycling
+    rows = np.column_stack([np.zeros(2880), 1000 * readings["loads"], readings["ambient"], readings["oil"]])
+    rows[710:720, 1] = 1000 * last_load
+    runner, gap = compiled(program, load_target()), np.float32([[0, np.nan, np.nan, np.nan]])
+    runner.replay(rows[:720].astype(np.float32))
+    lives = [runner.durable()[Durable(role)] for role in ("life_used", "life_estimated")]
+    ends = []
+    for ticks in (program.interface.memory, 3 * program.interface.memory):
+        runner.reset()
+        runner.replay(np.vstack([rows[:720], gap.repeat(ticks, 0)]).astype(np.float32))
+        assert [runner.durable()[Durable(role)] for role in ("life_used", "life_estimated")] == lives
+        ends.append(np.array(runner.replay(rows[720:900].astype(np.float32))))
+    np.testing.assert_array_equal(*ends)
 
 
 def test_life_keeps_counting_after_forty_years(of):

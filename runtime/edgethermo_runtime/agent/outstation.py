@@ -44,7 +44,7 @@ def image(asset: Asset) -> Image:
         active = result.alarms.get(output.name)
         number = result.number(output) if output.kind != "alarm" else math.nan if active is None else active
         # An alarm, its cause and life used do not rest on this tick's sensors, which may be what it is about.
-        certain = output.kind == "alarm" or output.alarm or output.role == "life_used"
+        certain = output.kind == "alarm" or output.alarm or output.role in ("life_used", "life_estimated")
         quality = (
             "stale" if stale else "invalid" if math.isnan(number) else "good" if certain else result.status
         )
