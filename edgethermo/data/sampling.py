@@ -93,7 +93,7 @@ def read_series(sources: Data, options: ReadOptions, like: Interface) -> list[Se
 
 def read_for_training(
     sources: Data, options: ReadOptions, columns: Sequence[str], share: float
-) -> tuple[History, Callable[[Sequence[Channel]], History]]:
+) -> tuple[History, Callable[..., History]]:
     """A first look at a history, and a way to sample it again once its channels' rules are known.
 
     The first look's rules hold the codes for no reading. Only the first `share` of the rows, end to end,
@@ -110,8 +110,14 @@ def read_for_training(
     for warning in readings.warnings:
         note(warning)
 
-    def resample(channels: Sequence[Channel]) -> History:
-        again = sample(readings, screened(chosen, channels), ticks, REJECTED)
+    def resample(channels: Sequence[Channel], has_rules: bool = True) -> History:
+        """Without `has_rules`, it is the first look again, with each channel averaged as it says."""
+        kinds = {channel.name: channel.average for channel in channels}
+        own = [replace(one, average=kinds.get(one.name, one.average)) for one in chosen]
+        if has_rules:
+            again = sample(readings, screened(own, channels), ticks, REJECTED)
+        else:
+            again = sample(readings, own, ticks) if "rms" in kinds.values() else history
         if not sampled and any(channel.standing for channel in channels):
             # A device hears only these channels, and may have no sensor for a predicted one.
             inputs = {channel.name for channel in channels if channel.role != "predicted"}
@@ -210,7 +216,7 @@ def _end_of(times: Integers, share: float) -> int:
 
 def _samples(one: Series, slots: Integers, length: int, rejected: float) -> Floats:
     """A tick with only rejected readings is one for the program to reject, so it alarms as on a device."""
-    samples = average(one.values, slots, length)
+    samples = average(one.average, one.values, slots, length)
     if one.raw is not None:
         filled = slots[~np.isnan(one.raw)]
         empty = np.isnan(samples)
@@ -292,4 +298,5 @@ def _as_channel(found: Series, channel: Channel, log: ReadLog) -> Series:
     if found.prior:
         prior = replace(found, values=np.array(found.prior[1:]))
         found = replace(found, prior=(found.prior[0], float(in_unit_of(channel, prior, log.origin)[0])))
-    return replace(found, name=channel.name, unit=channel.unit, values=values, quantity=channel.quantity)
+    found = replace(found, quantity=channel.quantity, average=channel.average)
+    return replace(found, name=channel.name, unit=channel.unit, values=values)

@@ -29,6 +29,8 @@ class Series:
     """The time and value of the last reading before those that were kept."""
     standing: Standing | None = None
     """Set if it is stored only on change."""
+    average: str = "mean"
+    """As its `Channel` has it."""
 
     def spoken(self) -> tuple[Integers, Doubles]:
         """Times and values without the blank cells."""

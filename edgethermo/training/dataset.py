@@ -110,6 +110,7 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
         f"Read {len(history):,} rows{runs}, {format_duration(history.period_s)} apart: {train_rows:,} to "
         f"train on, {seen_rows - train_rows:,} to validate and {len(history) - seen_rows:,} to test."
     )
+    history = resample(history.channels, has_rules=False)
     sensors = learn_sensors(history[:train_rows], asked.monitor)
     history = resample([c._replace(rules=sensors.limits[c.name].rules) for c in history.channels])
     history = replace(history, plans=plan_channels(history, options.planned, goals))
@@ -170,7 +171,7 @@ def _in_role(channel: Channel, role: Any) -> Channel:
         and not is_temperature(channel.unit)
     ):
         channel = channel._replace(unit=None, quantity=TEMPERATURE)
-    return channel._replace(role=role)
+    return channel._replace(role=role, average="rms" if role == "load" else "mean")
 
 
 def split_shares(split: str) -> tuple[float, float]:

@@ -93,6 +93,16 @@ class Channel(NamedTuple):
     """A plan has no sensor: it is what the channel `column` is expected to read `horizon_s` from now."""
     standing: Standing | None = None
     """None for a polled channel, which is missing in a tick without readings."""
+    average: Literal["mean", "rms"] = "mean"
+    """How a tick's readings become its sample. A load takes "rms", as losses grow with its square."""
+
+
+def averaged(average: str, total: Any, squares: Any, weight: Any) -> Any:
+    """A sample from the sums of its readings, their squares and their weights: floats, or arrays of them.
+
+    A root mean square has the sign of the mean. Of one reading, it is that reading.
+    """
+    return (squares / weight) ** 0.5 * (1 - 2 * (total < 0)) if average == "rms" else total / weight
 
 
 class Output(NamedTuple):

@@ -80,6 +80,9 @@ def test_the_interface_has_roles(stored):
         "ambient": "ambient",
         "top_oil": "predicted",
     }
+    assert [c.name for c in interface.channels if c.average == "rms"] == ["load"] * (
+        stored.name == "version-3"
+    )
     stands_s = {c.name: c.standing.stands_s for c in interface.channels if c.standing}
     assert stands_s == ({"ambient": 6 * HOUR} if stored.name == "version-3" else {})
     forecast, low, high = interface.outputs[:3]

@@ -5,6 +5,7 @@ import numpy as np
 from edgethermo.data.series import Series
 from edgethermo.data.table import Doubles, Integers
 from edgethermo.data.ticks import Ticks
+from edgethermo.data.time.grid import weighted
 from edgethermo.data.time.stamps import SECOND
 from edgethermo_runtime.interface import SCAN_SHARE, Standing
 
@@ -23,7 +24,7 @@ def standing_means(one: Series, heard: Integers, ticks: Ticks, hindsight: bool) 
         times, values = np.append(one.prior[0], times), np.append(one.prior[1], values)
         heard = np.append(ticks.spans[0].edges[0], heard)
     means = [
-        _means(own, values[cut], alive, span.edges, one.standing, hindsight)
+        _means(own, values[cut], alive, span.edges, one.standing, hindsight, one.average)
         if len(own)
         else np.full(span.length, np.nan)
         for (span, cut, own), (_, _, alive) in zip(ticks.by_run(times), ticks.by_run(heard), strict=True)
@@ -43,13 +44,18 @@ def mean_over_time(one: Series, heard: Integers, ticks: Ticks) -> float:
 
 
 def _means(
-    times: Integers, values: Doubles, heard: Integers, ticks: Integers, rule: Standing, hindsight: bool
+    times: Integers,
+    values: Doubles,
+    heard: Integers,
+    ticks: Integers,
+    rule: Standing,
+    hindsight: bool,
+    kind: str,
 ) -> Doubles:
     """`ticks` starts with the one before the first."""
     starts, lengths, stood = _pieces(times, values, heard, ticks, rule, hindsight)
     slots, count = np.searchsorted(ticks, starts, "right") - 1, len(ticks) - 1
-    with np.errstate(invalid="ignore"):
-        means = np.bincount(slots, lengths * stood, count) / np.bincount(slots, lengths, count)
+    means = weighted(kind, stood, slots, count, lengths)
     if rule.scanned:
         scan = round(SCAN_SHARE * (ticks[1] - ticks[0]))
         means[np.searchsorted(times, ticks[1:] - scan) < np.searchsorted(times, ticks[1:], "right")] = np.nan

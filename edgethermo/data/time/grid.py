@@ -7,7 +7,7 @@ from edgethermo.data.table import Doubles, Integers
 from edgethermo.data.time.stamps import DAY, HOUR, SECOND
 from edgethermo.data.time.zones import to_wall
 from edgethermo_export.program import Floats
-from edgethermo_runtime.interface import Timing
+from edgethermo_runtime.interface import Timing, averaged
 from edgethermo_runtime.stepping.clock import MONDAY_TO_EPOCH_S, WEEK_S
 
 _ROUND_PERIODS = np.array(
@@ -97,17 +97,28 @@ def ticks_of(times: Integers, timing: Timing) -> Integers:
     return -((round(timing.phase_s * SECOND) - times) // round(timing.period_s * SECOND))
 
 
-def average(values: Doubles, slots: Integers, length: int) -> Floats:
-    """The mean of each slot's readings, summed in float64 as a device does, or NaN."""
+def weighted(
+    kind: str, values: Doubles, slots: Integers, length: int, weights: Integers | None = None
+) -> Doubles:
+    """Each slot's mean or root mean square, or NaN. The values hold no NaN."""
+    terms = values if weights is None else values * weights
+    squares = np.bincount(slots, terms * values, length) if kind == "rms" else None
+    with np.errstate(invalid="ignore"):
+        found: Doubles = averaged(
+            kind, np.bincount(slots, terms, length), squares, np.bincount(slots, weights, length)
+        )
+    return found
+
+
+def average(kind: str, values: Doubles, slots: Integers, length: int) -> Floats:
+    """The sample of each slot's readings, summed in float64 as a device does, or NaN."""
     if len(slots) == length and (slots[1:] > slots[:-1]).all():
         # Adding zero turns -0 into 0, as a sum does.
         return values.astype(np.float32) + np.float32(0)
     present = ~np.isnan(values)
     if not present.all():
         values, slots = values[present], slots[present]
-    with np.errstate(invalid="ignore"):
-        means = np.bincount(slots, values, length) / np.bincount(slots, minlength=length)
-    return means.astype(np.float32)
+    return weighted(kind, values, slots, length).astype(np.float32)
 
 
 def clock_input(times: Doubles, zone: str | None) -> Floats:

@@ -19,6 +19,7 @@ class Intake(NamedTuple):
     """From the source's unit to the model's."""
     is_used: bool = False
     """Whether the model has the channel. The others are only recorded."""
+    average: str = "mean"
 
 
 def intakes(site: AssetSite, interface: Interface) -> dict[str, Intake]:
@@ -44,7 +45,9 @@ def intakes(site: AssetSite, interface: Interface) -> dict[str, Intake]:
                 f"{key}.unit cannot be converted to the model's, {channel.unit or 'which has none'}. "
                 "Correct it, or use `scale` in its place."
             )
-        found[name] = Intake(channel.rules, standing, factors[0], factors[1], name in channels)
+        found[name] = Intake(
+            channel.rules, standing, factors[0], factors[1], name in channels, channel.average
+        )
     return found
 
 

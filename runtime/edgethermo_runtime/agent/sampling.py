@@ -1,4 +1,4 @@
-"""Forms samples from readings, by the rule that training uses: tick t is the mean of `(t - period, t]`."""
+"""Forms samples from readings, by the rule that training uses: tick t averages `(t - period, t]`."""
 
 import base64
 import math

@@ -32,7 +32,7 @@ class StandingState:
     heard: float = -math.inf
     """When any channel last had a reading."""
     sums: dict[int, dict[str, list[float]]] = field(default_factory=dict)
-    """For each open step and channel: the total, the time covered, and 1 if the plain mean is to serve."""
+    """For each open step and channel: the total, the squares, the time covered, and 1 for a plain average."""
 
     def to_json(self) -> list[Any]:
         return [
@@ -63,7 +63,7 @@ class StandingValues:
         if not (last := self.state.values.get(name)) or time >= last.since:
             self.state.values[name] = Value(value, time, max(time, last.counted) if last else time)
         if self.rules[name].scanned and step - time <= SCAN_SHARE + _SLACK:
-            self._sums(step, name)[2] = 1
+            self._sums(step, name)[3] = 1
 
     def recall(self, name: str, value: float, since: float | None, now: float) -> None:
         """A value that a broker has kept, which stands from now on. Hearing it again makes it no younger."""
@@ -84,14 +84,10 @@ class StandingValues:
         for name in self.state.values:
             self._count(name, time)
 
-    def means(self, step: int) -> dict[str, float]:
-        """Of a step that has been counted to its end, and is now over."""
+    def close(self, step: int) -> dict[str, list[float]]:
+        """The totals, squares and weights of a step that has been counted to its end, and is now over."""
         sums = self.state.sums.pop(step, {})
-        return {
-            name: total / length
-            for name, (total, length, plain) in sums.items()
-            if length > _SLACK and not plain
-        }
+        return {name: own[:3] for name, own in sums.items() if own[2] > _SLACK and not own[3]}
 
     def _hear(self, time: float) -> None:
         if time - self.state.heard > self._quiet:
@@ -108,7 +104,8 @@ class StandingValues:
             for step in range(math.floor(start) + 1, math.ceil(end) + 1):
                 sums, length = self._sums(step, name), min(end, step) - max(start, step - 1)
                 sums[0] += own.value * length
-                sums[1] += length
+                sums[1] += own.value * own.value * length
+                sums[2] += length
 
     def _sums(self, step: int, name: str) -> list[float]:
-        return self.state.sums.setdefault(step, {}).setdefault(name, [0.0, 0.0, 0])
+        return self.state.sums.setdefault(step, {}).setdefault(name, [0.0, 0.0, 0.0, 0])

@@ -18,7 +18,7 @@ from edgethermo_runtime.agent.sampling import Reading, Sample
 from edgethermo_runtime.agent.standing import StandingState, StandingValues
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Rules
+from edgethermo_runtime.interface import Rules, averaged
 from edgethermo_runtime.stepping.clock import Clock
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class ClockState:
     closed: int = 0
     shift: int = 0
     sums: dict[int, dict[str, list[float]]] = field(default_factory=dict)
-    """For each open step and channel, the accepted readings' total and count, and the last rejected one."""
+    """For each open step and channel, its readings' total and count, the last rejected, and the squares."""
     accepted: dict[str, float] = field(default_factory=dict)
     """Each channel's latest."""
     boot: str | None = None
@@ -61,7 +61,13 @@ class ClockState:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "ClockState":
         standing = StandingState.from_json(stored["standing"]) if "standing" in stored else StandingState()
-        return replace(ClockState(**stored), sums=dict(stored["sums"]), standing=standing)
+        sums = {step: {name: _with_squares(*own[name]) for name in own} for step, own in stored["sums"]}
+        return replace(ClockState(**stored), sums=sums, standing=standing)
+
+
+def _with_squares(total: float, count: float, rejected: float = 0, squares: float = -1) -> list[float]:
+    """Earlier formats stored none, so the readings that came before an upgrade count as equal."""
+    return [total, count, rejected, total * total / max(count, 1) if squares < 0 else squares]
 
 
 class Timekeeper:
@@ -118,11 +124,12 @@ class Timekeeper:
         if step <= state.closed or math.isnan(value):
             self._outcomes["late" if step <= state.closed else "missing"] += 1
             return
-        entry = state.sums.setdefault(step, {}).setdefault(name, [0.0, 0])
+        entry = state.sums.setdefault(step, {}).setdefault(name, [0.0, 0, 0.0, 0.0])
         if accepted:
             state.accepted[name], entry[0], entry[1] = value, entry[0] + value, entry[1] + 1
+            entry[3] += value * value
         else:
-            entry[2:] = [value]
+            entry[2] = value
         self._outcomes["used" if accepted else "rejected"] += 1
 
     def _judged(self, reading: Reading) -> tuple[float, bool]:
@@ -143,8 +150,11 @@ class Timekeeper:
                 state.standing.sums.pop(last, None)
             for step in range(max(state.closed + 1, last - EMPTY_TICKS), last + 1):
                 state.closed, sums = step, state.sums.pop(step, {})
-                means = {name: total / count for name, (total, count, *_) in sums.items() if count}
-                means |= self.standing.means(step)
+                read = {name: [own[0], own[3], own[1]] for name, own in sums.items() if own[1]}
+                means = {
+                    name: averaged(self._intakes.get(name, Intake()).average, *own)
+                    for name, own in (read | self.standing.close(step)).items()
+                }
                 rejected = {name: entry[2] for name, entry in sums.items() if name not in means}
                 # A program with rules of its own rejects the reading too, and can then say what it was.
                 marks = {

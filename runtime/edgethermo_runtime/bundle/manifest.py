@@ -134,6 +134,7 @@ def _soundness(manifest: Manifest) -> dict[str, bool]:
         "channels": all(
             _texts(c.name, c.unit or "", c.role, c.quantity or "", c.column or "")
             and _numbers(c.horizon_s, *c.rules[:-2], *c.rules.codes, *c.rules.doubtful)
+            and c.average in ("mean", "rms")
             and (c.standing is None or (_numbers(*c.standing) and min(c.standing[:2]) > 0))
             for c in channels
         ),

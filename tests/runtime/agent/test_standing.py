@@ -27,15 +27,16 @@ def test_the_agent_samples_as_a_file_is_sampled(seed, scanned):
     rng, timing = np.random.default_rng(seed), Timing(60, 0, "UTC")
     rules = {"a": Standing(500, 300, scanned), "b": Standing(900, 300, scanned), "c": None}
     times = START + np.cumsum(np.ceil(rng.pareto(1.5, 500) * 12)) * 5
-    values = np.where(rng.random(500) < 0.05, math.nan, rng.uniform(1, 99, 500))
+    values = np.where(rng.random(500) < 0.05, math.nan, rng.uniform(-60, 99, 500))
     table = pd.DataFrame(
         {"tag": rng.choice([*rules], 500), "time": pd.to_datetime(times, unit="s", utc=True), "value": values}
     )
-    channels = tuple(Channel(name, standing=rule) for name, rule in rules.items())
+    kinds = {"a": "rms", "b": "mean", "c": "rms" if seed else "mean"}
+    channels = tuple(Channel(name, standing=rule, average=kinds[name]) for name, rule in rules.items())
     expected = read_history(table, like=Interface(channels, (), timing=timing))
 
     sources = {name: Source(name=name, scaling=Scaling()) for name in rules}
-    intakes = {name: Intake(standing=rule, is_used=True) for name, rule in rules.items()}
+    intakes = {name: Intake(standing=rule, is_used=True, average=kinds[name]) for name, rule in rules.items()}
     keeper = ReplayTime(Clock(timing), ClockState(60, 0), intakes, Counter(), 0)
     readings = [
         Reading(sources[tag], value, 0, time)
@@ -46,6 +47,17 @@ def test_the_agent_samples_as_a_file_is_sampled(seed, scanned):
     samples = [[found.get(time, {}).get(name, math.nan) for name in rules] for time in expected.times[over]]
     assert 0.1 < np.isnan(samples)[:, 0].mean() < 0.9
     np.testing.assert_allclose(samples, expected.samples[over], rtol=1e-6)
+
+
+def test_a_tick_that_an_earlier_format_left_open_goes_on():
+    stored = ClockState(60, 0, started=True).to_json() | {
+        "sums": [[1, {"load": [-6.0, 2], "oil": [0, 0, 9e9]}]]
+    }
+    intakes = {"load": Intake(average="rms"), "oil": Intake()}
+    keeper = ReplayTime(Clock(Timing(60)), ClockState.from_json(stored), intakes, Counter(), 0)
+    load = Source(name="load", scaling=Scaling())
+    (sample,) = keeper.advance([Reading(load, 0, 0, 50), Reading(load, 0, 0, 70)], Now(2e9, 0, "boot"))
+    assert (sample.values["load"], sample.rejected) == (pytest.approx(-(6**0.5)), {"oil": 9e9})
 
 
 def test_a_value_stands_for_its_time_and_not_through_a_restart(factory, tmp_path):

@@ -63,6 +63,8 @@ def _about(channel: Channel) -> str:
     about = _quoted(channel.name, channel.unit)
     if channel.role == "start":
         return f"{about}: no sensor. Pass NaN, or at the first tick the temperature to start from"
+    if channel.average == "rms":
+        return f"{about}: the root mean square of the period's readings, with the sign of their mean"
     if channel.role != "plan":
         return about
     when = f"{channel.horizon_s:.10g} s from now"
