@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from edgethermo.data import ReadOptions
-from edgethermo.fleet.deploy.installer import _priming_rows
+from edgethermo.fleet.deploy.installers import priming_rows
 from edgethermo.report.assessment import evaluate
 from edgethermo.running import run
 from edgethermo.training import train
@@ -66,7 +66,7 @@ def test_a_model_reads_a_later_file_as_it_read_its_history(trained, bundle, tmp_
         pd.testing.assert_frame_equal(run(model, later), expected, atol=1e-3)
     assert evaluate(trained.path, later).metrics["outputs"]["oil (°F)_estimate"]["mae"] < 3
     manifest = Bundle(bundle).manifest
-    assert _priming_rows(manifest, later, None) == _priming_rows(manifest, day, None)
+    assert priming_rows(manifest, later, None) == priming_rows(manifest, day, None)
     assert set(trained.model.provenance["reading"]) == {"decimal", "date_order", "units", "missing"}
 
 
