@@ -67,7 +67,7 @@ class Fit:
     baselines: Mapping[Goal, Mapping[str, Floats]] = field(default_factory=dict)
     """Per row, simpler answers of the family's own for the report, by name."""
     filling: Signal | None = None
-    """For a model with no fallback: whether it has no answer only because its window is filling."""
+    """For an imported model: whether its window is filling or its state settling."""
     anchored: bool = True
     """Whether its answers give way to the thermal network or the trend outside the range of training."""
     unplanned: "Fit | None" = None

@@ -113,7 +113,10 @@ class Answers:
         self.status = number(STATUSES.index("good"))
         for name, holds in (
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),
-            ("warming_up", any_of(self.degraded | self.settling() | (self.hotter > SETTLED_DEGREES))),
+            (
+                "warming_up",
+                any_of(self.degraded | self.settling() | (self.hotter > SETTLED_DEGREES)) | filling,
+            ),
             ("held", sensors.any_of(~sensors.sound, self.required) | any_of(lost) | self.unplanned),
             ("invalid", ~self.valid & ~filling),
         ):

@@ -26,7 +26,8 @@ from edgethermo.models.imported.inputs import (
     declared_inputs,
     measured,
 )
-from edgethermo.models.imported.source import Layout, Source, as_written
+from edgethermo.models.imported.settling import LONGEST, settling_ticks
+from edgethermo.models.imported.source import Doubles, Layout, Source, as_written
 from edgethermo.monitor.options import TABLES
 from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import check_sensors, learn_sensors
@@ -146,6 +147,8 @@ def import_model(
             f"The model reads {min(own)!r}, which it predicts, so it is a forecast. Give its --horizon."
         )
 
+    if opened.memory:
+        opened = replace(opened, settling=settling_ticks(opened, _features(read, dataset.history[-LONGEST:])))
     answers, filling = _answers(opened, read, dataset)
     # A tree's thresholds are worth probing whatever the data, but made-up samples may not suit a net.
     is_probed = bool(opened.ties) or not len(dataset.history)
@@ -155,7 +158,7 @@ def import_model(
     checked = {"rows": parity.rows, "largest_difference": parity.largest_error} if parity else "not run"
     fit = Fit(
         {goal: answers[at] for at, goal in enumerate(dataset.goals)},
-        memory=opened.memory if monitor is not None else 0,
+        memory=opened.settling,
         details={"library": opened.library, "window": opened.window, "check_against_library": checked},
         filling=filling,
         anchored=False,
@@ -227,13 +230,21 @@ def _without_history(names: list[str], data: History | None, asked: Configuratio
     )
 
 
+def _features(inputs: Sequence[Feature], history: History) -> Doubles:
+    """As the source's own library would be given them."""
+    columns = {name: history.column(name) for name in columns_of(inputs)}
+    readings = {
+        name: as_written(np.where(np.abs(own) < REJECTED, own, np.nan)) for name, own in columns.items()
+    }
+    return by_pandas(inputs, readings, history.clock.astype(float))
+
+
 def _note_misfit(source: Source, inputs: Sequence[Feature], history: History, goals: Sequence[Goal]) -> None:
     """Agreeing with its library does not show that the model has the right inputs, order, units or link."""
     if source.predict is None:
         return
     recent = history[-(DATA_TICKS + source.window + max(one.reach for one in measured(inputs))) :]
-    readings = {name: as_written(recent.column(name)) for name in columns_of(inputs)}
-    answers = source.predict(by_pandas(inputs, readings, recent.clock.astype(float)))
+    answers = source.predict(_features(inputs, recent))
     for goal, answer in zip(goals, answers.T, strict=True):
         if len(found := namesakes(goal.column, history.names)) != 1:
             continue

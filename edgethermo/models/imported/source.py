@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgethermo_export.program import Floats
-from edgethermo_export.signals import Feedback, Signal, any_of, isnan, minimum, where
+from edgethermo_export.signals import Feedback, Signal, any_of, isnan, maximum, minimum, where, window
 
 MAX_BYTES = 256 << 20
 
@@ -42,7 +42,9 @@ class Source:
     """Whether the library can answer when a feature is NaN."""
     feature_names: Sequence[str] = ()
     memory: int = 0
-    """The ticks that a stateful net remembers."""
+    """The missing ticks after which a stateful net's state is cleared."""
+    settling: int = 0
+    """The ticks for which its answers then show that."""
     ties: int = 0
     """For trees, 1 if a value on a threshold goes with the larger ones, and otherwise -1."""
     splits_on_rounded: bool = False
@@ -51,7 +53,7 @@ class Source:
     """Whether rows that it was fitted on are part of it."""
 
     def answers(self, features: Signal) -> tuple[Signal, Signal | None]:
-        """The model's answers, NaN unless all of them hold, and whether its window is filling."""
+        """The model's answers, NaN unless all of them hold, and whether it is warming up."""
         missing, answers = any_of(isnan(features)), self.formula(features)
         empty, filling = any_of(isnan(answers - answers)), None
         if not self.takes_missing:
@@ -61,6 +63,14 @@ class Source:
             filled = before.feed(where(missing, 0, minimum(before + 1, self.window)))
             empty |= filled < self.window
             filling = ~missing & (filled < self.window)
+        if self.settling:
+            # A state that has stood still is out of date, and is given twice as long to catch up.
+            is_cleared = ~any_of(window(missing, self.memory) < 0.5)
+            owed = Feedback(float(self.settling))
+            after_gap = where(is_cleared, self.settling, minimum(owed + 2, self.settling))
+            owed.feed(where(missing, after_gap, where(empty, self.settling, maximum(owed - 1, 0))))
+            is_settling = ~empty & (owed > 0)
+            filling = is_settling if filling is None else filling | is_settling
         return where(empty, np.nan, answers), filling
 
 

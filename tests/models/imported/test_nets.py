@@ -265,8 +265,42 @@ def test_state_is_kept_through_a_short_gap_and_cleared_by_a_long_one(imported, e
         expected[run] = net(torch.tensor(SAMPLES[None, run]), zeros, zeros)[0].detach().ravel()
     outputs = everywhere(program, samples)
     np.testing.assert_allclose(outputs[..., 0], [expected] * 3, atol=1e-4)
-    assert statuses(outputs) == ["invalid" if np.isnan(value) else "good" for value in expected]
+    assert [status == "invalid" for status in statuses(outputs)] == np.isnan(expected).tolist()
+    assert [statuses(outputs)[at] for at in (0, 14, 29, 35, 59)] == [
+        "warming_up",
+        "warming_up",
+        "good",
+        "warming_up",
+        "good",
+    ]
     assert program.interface.memory >= 5
+
+
+class Lagging(torch.nn.Module):
+    def __init__(self, ticks):
+        super().__init__()
+        self.ticks = ticks
+
+    def forward(self, sample, rise):
+        rise = rise + (0.1 * sample[:, :1] - rise) / self.ticks
+        return sample[:, 1:2] + rise, rise
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("ticks", "with_data"), [(3, False), (60, False), (60, True)])
+def test_a_stateful_net_is_good_only_once_it_has_settled(imported, everywhere, ticks, with_data):
+    names = {"input_names": ["x", "rise"], "output_names": ["y", "next_rise"]}
+    samples = np.tile(np.float32([1170, 20, 1]), (900, 1))
+    data = pd.DataFrame(samples, pd.date_range("2024", periods=900, freq="h"), ["load", "ambient", "flow"])
+    source = saved(Lagging(ticks), torch.zeros(1, 3), torch.zeros(1, 1), **names)
+    program = imported(source, data=data if with_data else None)
+    samples[400:424] = np.nan
+    outputs = everywhere(program, samples)
+    good = np.array(statuses(outputs)) == "good"
+    assert np.abs(outputs[0, good, 0] - 137).max() < 1
+    assert good[6 * ticks : 400].all()
+    assert good[424 + 6 * ticks :].all()
+    assert program.interface.memory >= good.argmax()
 
 
 @pytest.mark.filterwarnings("ignore")
