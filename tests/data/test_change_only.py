@@ -78,6 +78,32 @@ def test_a_logger_that_sleeps_at_night_is_not_mistaken(polled):
     assert not any(channel.standing for channel in read_history(awake).channels)
 
 
+def solar(days, seed):
+    """Whole kilowatts every quarter of an hour, from a logger that runs only by daylight."""
+    rng, times = np.random.default_rng(seed), pd.date_range("2024-05-01", periods=96 * days, freq="15min")
+    height = np.sin((times.hour + times.minute / 60 - 6) * np.pi / 12).to_numpy()
+    power = 900 * height**2 * rng.uniform(0.5, 1, len(times)) + rng.uniform(0, 0.7, len(times))
+    return pd.DataFrame({"time": times, "power": power.round()})[height > -0.01]
+
+
+@pytest.mark.parametrize("days", [3, 8, 40])
+def test_power_alone_from_a_logger_that_sleeps_is_not_mistaken(days):
+    assert not any(read_history(solar(days, seed)).channels[0].standing for seed in range(8))
+
+
+def test_power_that_fades_out_is_recognised_once_it_has_rested_often():
+    table = solar(20, 0)
+    table.loc[table["power"] < 2, "power"] = 0
+    assert taken(table[table["power"].diff() != 0]) == {"power"}
+
+
+def test_a_polled_signal_that_seldom_gets_through_is_not_mistaken(polled):
+    arrives = np.random.default_rng(0).random(len(polled)) < 0.1
+    assert not taken(
+        polled.assign(top_oil=polled["top_oil"].where(arrives)).melt("time", var_name="tag").dropna()
+    )
+
+
 def test_a_source_that_has_died_is_missing(stored):
     dead = stored[~between(stored, 5, 5) & ~(between(stored, 10, 13) & (stored["tag"] == "load"))].copy()
     dead["quality"] = np.where(between(dead, 20, 20) & (dead["tag"] == "ambient"), "Bad", "Good")

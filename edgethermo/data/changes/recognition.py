@@ -52,8 +52,11 @@ class Steps(NamedTuple):
     @property
     def repeats(self) -> bool:
         """After a silence it may: many systems store a steady value again now and then."""
-        brief = self.changes[~self.silent]
-        return bool(np.count_nonzero(brief == 0) > len(brief) / 50 and (self.changes != 0).any())
+        brief = np.abs(self.changes[~self.silent])
+        count, moves = np.count_nonzero(brief == 0), brief[brief > 0]
+        # A lively signal seldom repeats, but if polled it does so once in four of its least moves.
+        least = np.count_nonzero(moves <= 2.01 * moves.min(initial=np.inf))
+        return bool(count > min(len(brief) / 50, max(least / 12, 1)) and (self.changes != 0).any())
 
     @property
     def is_regular(self) -> bool:
@@ -66,8 +69,10 @@ class Steps(NamedTuple):
         if not (self.silent & moved).any():
             return False
         brief, excused = np.sort(sizes[~self.silent]), len(sizes) // 200
+        resolution = np.diff(np.unique(self.starts)).min(initial=sizes[moved].min())
         is_crowded = any(
-            np.count_nonzero((brief[k] <= sizes) & (sizes <= 2 * brief[k])) >= 15 + 6 * k
+            np.count_nonzero((brief[k] <= sizes) & (sizes <= 2 * brief[k])) * _evidence(brief[k] / resolution)
+            >= 15 + 6 * k
             for k in (0, excused)
             if k < len(brief) and brief[k] > 0
         )
@@ -79,7 +84,21 @@ class Steps(NamedTuple):
         is_off = self.starts == (0 if (self.starts == 0).any() else self.starts.min(initial=np.inf))
         rests, repeats = is_off & self.silent, is_off & ~self.silent & (self.changes == 0)
         least = max(0.2 * self.lengths.sum(), 0.7 * self.lengths[self.silent].sum())
-        return bool(rests.sum() > max(1, 20 * repeats.sum()) and self.lengths[rests].sum() > least)
+        if not (rests.sum() > max(1, 20 * repeats.sum()) and self.lengths[rests].sum() > least):
+            return False
+        # One that fades out, as sunlight does, may only have sent its logger to sleep. That takes more proof.
+        drops, levels = self.changes[:-1][rests[1:]], self.starts[~is_off] - self.starts[is_off][0]
+        is_switched = np.median(np.abs(drops)) > 0.2 * np.median(np.abs(levels))
+        return bool(
+            is_switched
+            or (rests.sum() >= 10 and self.lengths[rests].sum() > 0.95 * self.lengths[self.silent].sum())
+        )
+
+    @property
+    def drifts(self) -> bool:
+        """It moves further in a long silence than in a short one, so it was moving unseen."""
+        sizes, third = np.abs(self.changes[np.argsort(self.lengths, kind="stable")]), len(self.lengths) // 3
+        return bool(np.median(sizes[-third:]) > 1.3 * np.median(sizes[:third]))
 
     def lags(self, quickest: float) -> bool:
         """It speaks far more rarely than another signal, and at no set times or only to switch."""
@@ -89,7 +108,9 @@ class Steps(NamedTuple):
         is_scattered = high >= 3 * low and np.unique(self.lengths, return_counts=True)[1].max() < 0.3 * len(
             self.lengths
         )
-        return bool((is_scattered and len(self.lengths) >= 10) or len(np.unique(self.starts)) == 2)
+        return bool(
+            (is_scattered and len(self.lengths) >= 10 and not self.drifts) or len(np.unique(self.starts)) == 2
+        )
 
     def pauses_with(self, other: "Steps") -> bool:
         """Whether nearly all of its silences are the other's too."""
@@ -106,6 +127,14 @@ class Steps(NamedTuple):
             self.pauses_with(o) and not (o.rests or o.has_deadband) for o in others
         )
         return rests or self.lags(quickest) or (self.silent.sum() >= 10 and self.has_deadband)
+
+
+def _evidence(band: float) -> float:
+    """The bits by which a change of one to two bands, and not less, speaks against polling.
+
+    The band counts in the signal's last digit. Of whole numbers, more are in that range than under it.
+    """
+    return float(np.log2((4 * band + 1) / (2 * band + 2)))
 
 
 def recognise(series: Sequence[Series], until: int | None = None) -> tuple[list[str], list[str]]:
