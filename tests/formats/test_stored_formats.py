@@ -137,6 +137,14 @@ def test_a_saved_state_and_the_agents_state_both_go_on_where_they_stopped(stored
         assert asset.progress.points["registers values"]["life_used"] == 210
 
 
+def test_life_used_carries_over_to_a_release_that_counts_what_is_estimated(stored, device):
+    stream = edgethermo_runtime.load(next(Path(__file__).parent.glob("version-3/device/releases/*.etb")))
+    snapshot.restore(stream, device.folder / "saved.state")
+    found = stream.step(STOPPED_AT + HOUR, READINGS)
+    assert found["life_used"] == pytest.approx(LIFE_USED[stored.name] + found["ageing_rate"], abs=1e-3)
+    assert (found["life_estimated"] == 0) == (stored.name != "version-3")
+
+
 def test_inspect_shows_the_scores_of_each_version(stored, tmp_path):
     model = shutil.copytree(stored / "model", tmp_path / "model")
     # Version 1's are of a linear model, and were stored later.
