@@ -109,7 +109,7 @@ class Answers:
         self.unplanned = any_of(
             isnan(concat([0, *(p for own in screening.plans.values() for p in own.values())]))
         )
-        filling = any_of(concat([0, *(fit.filling for fit in fits if fit.filling is not None)]))
+        self.filling = filling = any_of(concat([0, *(f.filling for f in fits if f.filling is not None)]))
         self.status = number(STATUSES.index("good"))
         for name, holds in (
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),

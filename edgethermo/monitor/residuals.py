@@ -121,6 +121,7 @@ def _residual(
         is_rough = (
             isnan(answers.model[index]) | unsound(minor, memory) if minor else isnan(answers.model[index])
         )
+        is_rough |= answers.filling
         expected = where(is_rough, simple, answers.model[index])
         doubt = answers.doubt[index] + where(is_rough, calibration.margin, 0)
     doubt += network.doubt(column)[1] if network else 0

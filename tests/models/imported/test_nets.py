@@ -13,6 +13,8 @@ import pytest
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+import edgethermo
+from edgethermo.simulation import transformer
 from edgethermo_export.exporting import export
 from edgethermo_export.program.model import Model
 from edgethermo_export.program.reference import plain_session
@@ -301,6 +303,17 @@ def test_a_stateful_net_is_good_only_once_it_has_settled(imported, everywhere, t
     assert good[6 * ticks : 400].all()
     assert good[424 + 6 * ticks :].all()
     assert program.interface.memory >= good.argmax()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_net_that_is_settling_raises_no_fault_alarm(imported, tmp_path):
+    names = {"input_names": ["x", "rise"], "output_names": ["y", "next_rise"]}
+    data = transformer.history(15, period_s=600, dropouts=False)
+    data["top_oil"] = data["ambient"] + (0.1 * data["load"]).ewm(alpha=1 / 30, adjust=False).mean()
+    source = saved(Lagging(30), torch.zeros(1, 2), torch.zeros(1, 1), **names)
+    imported(source, ["top_oil"], inputs=["load", "ambient"], period="10min", monitor=data)
+    data.loc[400:435, "load"] = np.nan
+    assert not edgethermo.run(tmp_path / "model", data[:700])["alarm_residual"].any()
 
 
 @pytest.mark.filterwarnings("ignore")
