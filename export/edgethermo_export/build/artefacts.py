@@ -49,15 +49,14 @@ def compile_program(program: Program, target: Target, options: native.Options) -
 
 
 def compile_to_fit(program: Program, target: Target, narrow_weights: bool = False) -> Compiled:
-    """The fastest code, or if that is over budget, code that repeats work in place of keeping it."""
+    """The fastest code that fits. Loops save flash, and repeating work in place of keeping it saves RAM."""
     options = native.Options.for_target(target, narrow_weights=narrow_weights)
-    fastest = compile_program(program, target, options)
-    if fastest.footprint.fits(target):
-        return fastest
-    frugal = compile_program(program, target, replace(options, streaming=False))
-    return (
-        frugal if frugal.footprint.fits(target) or frugal.footprint.ram < fastest.footprint.ram else fastest
-    )
+    looped, tried = replace(options, unroll=0), []
+    for each in dict.fromkeys([options, looped, replace(looped, streaming=False)]):
+        tried.append(compile_program(program, target, each))
+        if tried[-1].footprint.fits(target):
+            return tried[-1]
+    return min(tried[-2:], key=lambda compiled: compiled.footprint.ram)
 
 
 def footprint(program: Program, target: Target | str, narrow_weights: bool = False) -> Footprint:

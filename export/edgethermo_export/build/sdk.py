@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from edgethermo_export.backends import native
-from edgethermo_export.backends.native.text import c_float, c_string
+from edgethermo_export.backends.native.emit.text import c_float, c_string
 from edgethermo_export.build import toolchain
 from edgethermo_export.build.artefacts import Compiled
 from edgethermo_export.build.packed_trace import PackedTrace

@@ -9,7 +9,11 @@
 #define INFINITE 0x7f800000u
 #define NOT_A_NUMBER 0x7fc00000u
 #define LEADING 0x00800000u
+#define SELDOM static __attribute__((noinline, cold))
 #define INLINE static inline __attribute__((always_inline))
+
+/* Hides a value from the compiler, which would swap these shifts for masks that a Cortex-M0+ has to load. */
+#define OPAQUE(value) __extension__({ uint32_t hidden = (value); __asm__ volatile("" : "+r"(hidden)); hidden; })
 
 /* Its value is digits * 2^(exponent - 150). */
 typedef struct {
@@ -25,6 +29,9 @@ INLINE unpacked unpack(uint32_t magnitude) {
     return x;
 }
 
+/* For a normal number. */
+INLINE uint32_t digits_of(uint32_t x) { return (OPAQUE(x << 9) >> 9) + LEADING; }
+
 /* The lowest bit remembers whether anything was lost. */
 INLINE uint32_t shifted_down(uint32_t digits, int by) {
     return by > 31 ? digits != 0 : digits >> by | (digits >> by << by != digits);
@@ -39,7 +46,8 @@ INLINE uint32_t rounded(uint32_t sign, uint32_t digits, int exponent) {
     return sign + ((uint32_t)(exponent - 1) << 23) + ((digits + 63 + (digits >> 7 & 1)) >> 7);
 }
 
-uint32_t __addsf3(uint32_t a, uint32_t b) {
+/* Any sum. Those of everyday numbers take the shorter way below. */
+SELDOM uint32_t any_sum(uint32_t a, uint32_t b) {
     const uint32_t large = a << 1 < b << 1 ? b : a, small = a ^ b ^ large;
     if (large << 1 >= INFINITE << 1) return (a ^ b) == SIGN ? NOT_A_NUMBER : large;
     if (small << 1 == 0) return large << 1 ? large : a & b;
@@ -49,9 +57,46 @@ uint32_t __addsf3(uint32_t a, uint32_t b) {
     return sum ? rounded(large & SIGN, sum, x.exponent) : 0;
 }
 
-uint32_t __subsf3(uint32_t a, uint32_t b) { return __addsf3(a, b ^ SIGN); }
+/* Rounds a float's bits, given the bits that follow them. */
+INLINE uint32_t nearest(uint32_t bits, uint32_t rest) {
+    if ((int32_t)rest >= 0) return bits;
+    return OPAQUE(rest << 1) ? bits + 1 : (bits + 1) >> 1 << 1;
+}
 
-uint32_t __mulsf3(uint32_t a, uint32_t b) {
+/* Adds to the larger one's bits where they lie, and mends the sum if its exponent moved. */
+INLINE uint32_t sum_of(uint32_t a, uint32_t b) {
+    if (OPAQUE(a << 1) < OPAQUE(b << 1)) {
+        const uint32_t larger = OPAQUE(b);
+        b = a, a = larger;
+    }
+    const uint32_t exponent = OPAQUE(a << 1) >> 24, lower = OPAQUE(b << 1) >> 24, apart = exponent - lower;
+    if (exponent > 253) return OPAQUE(a << 9) && exponent == 255 ? a : any_sum(a, b);
+    if (lower < 25) return OPAQUE(b << 1) ? any_sum(a, b) : OPAQUE(a << 1) ? a : a & b;
+    if (apart > 25) return a;
+    const uint32_t digits = digits_of(b), part = digits >> apart, head = a >> 23;
+    uint32_t rest = digits << 1 << (31 - apart);
+    if ((int32_t)(a ^ b) >= 0) {
+        a += part;
+        if (a >> 23 == head) return nearest(a, rest);
+        a -= (head - 1) << 23;
+        return nearest((head << 23) + (a >> 1), a << 31 | rest >> 1);
+    }
+    a -= part + (rest != 0), rest = -rest;
+    if (a >> 23 == head) return nearest(a, rest);
+    uint32_t place = head - 2;
+    a = (a - ((head - 1) << 23)) << 1 | rest >> 31;
+    if (a >> 23) return nearest((place << 23) + a, rest << 1);
+    /* So many digits cancel only between neighbours, whose difference is exact. */
+    if (!a) return 0;
+    while (!(a >> 20)) a <<= 4, place -= 4;
+    while (!(a >> 23)) a <<= 1, place--;
+    return (place << 23) + a;
+}
+
+uint32_t __addsf3(uint32_t a, uint32_t b) { return sum_of(a, b); }
+uint32_t __subsf3(uint32_t a, uint32_t b) { return sum_of(a, b ^ SIGN); }
+
+SELDOM uint32_t any_product(uint32_t a, uint32_t b) {
     const uint32_t sign = (a ^ b) & SIGN;
     a &= ~SIGN, b &= ~SIGN;
     if (a >= INFINITE || b >= INFINITE)
@@ -64,6 +109,19 @@ uint32_t __mulsf3(uint32_t a, uint32_t b) {
     return rounded(sign, high | (low << 16 != 0), x.exponent + y.exponent - 127);
 }
 
+uint32_t __mulsf3(uint32_t a, uint32_t b) {
+    const uint32_t first = (OPAQUE(a << 1) >> 24) - 65, second = (OPAQUE(b << 1) >> 24) - 65;
+    if (first > 124) return !OPAQUE(a << 1) && second <= 124 ? (a ^ b) & SIGN : any_product(a, b);
+    if (second > 124) return !OPAQUE(b << 1) ? (a ^ b) & SIGN : any_product(a, b);
+    const uint32_t head = OPAQUE(((OPAQUE((a ^ b) >> 31) << 8) + first + second + 2) << 23);
+    const uint32_t x = digits_of(a), y = digits_of(b), low = x * y;
+    /* The top 24 bits of 48. Without x's lowest byte they fall short by under 256, which `low` tells. */
+    uint32_t high = ((x >> 8) * (y >> 8) + ((x >> 8) * (y & 255) >> 8)) >> 8;
+    high += ((low >> 24) - high) & 255;
+    if (high >> 23) return nearest(head + LEADING + high, low << 8);
+    return nearest(head + 2 * high + (OPAQUE(low << 8) >> 31), low << 9);
+}
+
 uint32_t __divsf3(uint32_t a, uint32_t b) {
     const uint32_t sign = (a ^ b) & SIGN;
     a &= ~SIGN, b &= ~SIGN;
@@ -71,12 +129,16 @@ uint32_t __divsf3(uint32_t a, uint32_t b) {
     if (a == INFINITE || !b) return sign | INFINITE;
     if (b == INFINITE || !a) return sign;
     const unpacked x = unpack(a), y = unpack(b);
-    uint32_t rest = x.digits, quotient = 0;
-    for (int bit = 0; bit < 26; bit++, rest <<= 1) {
-        quotient <<= 1;
-        if (rest >= y.digits) rest -= y.digits, quotient++;
+    /* Newton's steps give 2^39 / y from below, to 12 bits. That serves a long division by 9 bits at a time. */
+    const uint32_t top = (y.digits >> 8) + 1;
+    uint32_t inverse = 95492 - top, rest = x.digits, quotient = 0;
+    for (int step = 0; step < 2; step++) inverse = inverse * (-(inverse * top) >> 16) >> 15;
+    for (int step = 0; step < 3; step++) {
+        const uint32_t digit = (rest >> 9) * inverse >> 21;
+        rest = (rest << 9) - digit * y.digits, quotient = (quotient << 9) + digit;
     }
-    return rounded(sign, quotient << 5 | (rest != 0), x.exponent - y.exponent + 127);
+    if (rest >= y.digits) rest -= y.digits, quotient++;
+    return rounded(sign, quotient << 3 | (rest != 0), x.exponent - y.exponent + 127);
 }
 
 uint32_t __floatunsisf(uint32_t n) { return n ? rounded(0, n, 157) : 0; }

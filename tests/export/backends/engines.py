@@ -39,7 +39,7 @@ ENGINES = {
     "avx2": on_native(lanes=8, registers=16),
     "avx512": on_native(lanes=16, registers=32),
     "neon": on_native(lanes=4, registers=32),
-    "scalar": on_native(lanes=1, registers=32),
+    "scalar": on_native(lanes=1, registers=32, unroll=32),
     "scalar-whole-window": on_native(lanes=1, registers=32, streaming=False),
 }
 USUAL = [name for name in ENGINES if name != "scalar"]

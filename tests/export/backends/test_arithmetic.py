@@ -57,6 +57,58 @@ def test_exact_operations_give_the_same_bits_on_every_back_end(seed):
     )
 
 
+EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 3.0, 1e-45, -3e38, 3e38, math.inf, -math.inf, math.nan]
+
+
+def random_scalars(random, size):
+    """Formulas rich in constants, truth values and bounds, which is what the simplifier works on."""
+    loops = [s.Feedback(start) for start in (0, 1, 0, math.nan)]
+    pool = [A, B, *loops, s.number(A > 0), s.fill(B, 1)]
+    forms = [
+        lambda a, b, k: a + b,
+        lambda a, b, k: a * b,
+        lambda a, b, k: -a * k,
+        lambda a, b, k: abs(a) - k,
+        lambda a, b, k: k / (abs(a) + 1),
+        lambda a, b, k: s.floor(a) / 0.5,
+        lambda a, b, k: s.number(a <= k) + s.number(b < a) + s.number(s.equal(a, k)),
+        lambda a, b, k: s.number(s.isnan(a) | (b > k)),
+        lambda a, b, k: s.where((a >= k) & ~(b > 1), a, math.nan),
+        lambda a, b, k: s.where((abs(a - b) < 3) | (abs(a) <= k), a, k),
+        lambda a, b, k: s.number(s.any_of(s.equal(a, np.array([k, 3, -1, 1e-45])))),
+        lambda a, b, k: s.where(a > 0.5, k, 0),
+        lambda a, b, k: s.clip(s.fill(a, k), -1, 1),
+        lambda a, b, k: s.maximum(a, b),
+        lambda a, b, k: s.minimum(k, a),
+    ]
+    for _ in range(size):
+        a, b = (pool[i] for i in random.integers(len(pool), size=2))
+        pool.append(forms[random.integers(len(forms))](a, b, random.choice(EDGES)))
+    for loop, value in zip(
+        loops, [pool[-1] > 0, 1, s.clip(s.fill(pool[-2], 2), 0, 3), pool[-3]], strict=True
+    ):
+        loop.feed(value)
+    return s.concat(pool)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_simplifying_changes_no_value_even_at_the_edges_of_float32(seed):
+    program = program_of(random_scalars(np.random.default_rng(seed), 400), 2)
+    inputs = np.float32([[0, a, b] for a in EDGES for b in EDGES])
+    assert_all_agree(program, inputs, engines=["scalar"])
+
+
+def test_a_small_core_computes_nothing_that_is_known_beforehand():
+    seen, never = s.Feedback(np.zeros(3)), s.Feedback(0)
+    never.feed(0)
+    x = s.concat([A, B, math.nan])
+    known = seen.feed((seen > 0.5) | ~s.isnan(x) & (never < 1))
+    program = program_of(s.where(known, s.clip(s.fill(x, 7), 0, 9) * [1, 0.25, 3], 0), 2)
+    code = native.generate(program, native.Options(lanes=1, unroll=32)).files["model.c"]
+    step = code[code.index("void model_step") : code.index("void model_replay")]
+    assert not re.search(r"ET_FOR|ET_NAN|scratch|delay1|\* 1\.0f|\* 3\.0f", step)
+
+
 def test_elementary_functions_hold_parity_over_their_range_and_at_its_edges():
     formula = s.concat([s.exp(A), s.log(B), s.sqrt(B), s.tanh(A), s.sin(A), s.cos(A), B**C, A**2, A**-3.0])
     inputs = stream(3000, 3)
@@ -77,7 +129,7 @@ def test_products_with_weights_hold_parity(shape):
 def test_a_long_window_is_summed_in_logarithmic_work():
     program = program_of(s.total(s.window(A, 1024)), 1)
     code = native.generate(program, native.Options()).files["model.c"]
-    assert len(re.findall(r"const float x\d+ = \S+ \+ ", code)) == 10
+    assert len(re.findall(r"= t\d+\[-\d+\] \+ ", code)) == 10
     assert "ET_FOR" not in code
     assert_all_agree(program, stream(1100, 1), engines=["avx2"])
 

@@ -8,6 +8,7 @@ from edgethermo_export.exporting import export
 from edgethermo_export.verify.execution import running
 
 STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+STRICTER = [*STRICT, "-Wconversion", "-Wdouble-promotion", "-Wshadow"]
 CORTEX_M4F = ["-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
 BOTH = """
 #include "oil.h"
@@ -53,12 +54,13 @@ def test_each_model_has_one_header(sdk):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_the_example_builds_without_warnings_and_passes_its_self_test(compiler, sdk, installed):
+    quietly(sdk, installed(compiler), *STRICTER, "-fsyntax-only", "oil.c")
     quietly(sdk, installed(compiler), *STRICT, "oil.c", "oil_selftest.c", "oil_example.c", "-o", "example")
     assert quietly(sdk, "./example").startswith("self-test passed\noil+1h = ")
 
 
 def test_the_source_builds_for_a_cortex_m_without_warnings(sdk, installed):
-    quietly(sdk, installed("arm-none-eabi-gcc"), *STRICT, *CORTEX_M4F, "-c", "oil.c", "oil_selftest.c")
+    quietly(sdk, installed("arm-none-eabi-gcc"), *STRICTER, *CORTEX_M4F, "-c", "oil.c", "oil_selftest.c")
 
 
 def test_two_libraries_link_into_one_image(sdk, installed):

@@ -3,11 +3,15 @@ import ctypes
 import numpy as np
 import pytest
 
+from edgethermo_export.backends.native.emit.source import KERNELS
 from edgethermo_export.build import toolchain
 from edgethermo_export.build.targets import load_target
 
 LOOPS = """
 #include "soft_float.h"
+#define __SOFTFP__
+#define ET_LANES 1
+#include "edgethermo_math.h"
 #define EACH(name, value) \\
     void name(uint32_t *out, const uint32_t *a, const uint32_t *b, int count) { \\
         for (int i = 0; i < count; i++) out[i] = value; }
@@ -20,6 +24,8 @@ EACH(less_equal, __lesf2(a[i], b[i]) <= 0)
 EACH(greater, __gtsf2(a[i], b[i]) > 0)
 EACH(greater_equal, __gesf2(a[i], b[i]) >= 0)
 EACH(equal, __eqsf2(a[i], b[i]) == 0)
+EACH(above, et_above(a[i], b[i], 0))
+EACH(not_below, et_above(a[i], b[i], 1))
 EACH(from_integer, __floatsisf(a[i]))
 EACH(to_integer, __fixsfsi(a[i]))
 """
@@ -28,7 +34,8 @@ EACH(to_integer, __fixsfsi(a[i]))
 @pytest.fixture(scope="module")
 def soft(tmp_path_factory):
     host, path = load_target(), tmp_path_factory.mktemp("soft") / "soft.so"
-    code = toolchain.compile_object({"loops.c": LOOPS, **toolchain.sources("soft_float.h")}, host)
+    kernels = {"edgethermo_math.h": (KERNELS / "edgethermo_math.h").read_text()}
+    code = toolchain.compile_object({"loops.c": LOOPS, **toolchain.sources("soft_float.h"), **kernels}, host)
     path.write_bytes(toolchain.shared_library(code, host))
 
     def apply(name, a, b):
@@ -65,6 +72,11 @@ def test_arithmetic_gives_the_hardware_s_bits(name, soft, pairs):
 @pytest.mark.parametrize("name", ["less", "less_equal", "greater", "greater_equal", "equal"])
 def test_comparisons_agree_with_the_hardware(name, soft, pairs):
     np.testing.assert_array_equal(soft(name, *pairs), getattr(np, name)(*pairs))
+
+
+def test_comparisons_with_a_constant_s_bits_agree_with_the_hardware(soft, pairs):
+    np.testing.assert_array_equal(soft("above", *pairs), np.greater(*pairs))
+    np.testing.assert_array_equal(soft("not_below", *pairs), np.greater_equal(*pairs))
 
 
 def test_conversions_agree_with_the_hardware(soft, pairs):

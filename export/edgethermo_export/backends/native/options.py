@@ -3,6 +3,8 @@ from typing import Any, Protocol
 
 # The vectors of 32-bit Arm flush subnormal numbers to zero, so only the nets may use them.
 EXACT_VECTORS = ("x86_64", "aarch64")
+# Past this many values, a loop costs a small core little time and saves much flash.
+UNROLL = 32
 
 
 class Processor(Protocol):
@@ -30,6 +32,8 @@ class Options:
     """A fused multiply-add takes more cycles than its two parts."""
     packs: bool = True
     """Keeps small tensors in vector registers, which is quicker than loops and takes more code."""
+    unroll: int = 0
+    """Without packs, maps of up to this many values are written out, where each is simplified by itself."""
     narrow_weights: bool = False
     """Stores each of the nets' matrices as int8 or float16 where that loses nothing."""
     streaming: bool = True
@@ -45,7 +49,7 @@ class Options:
             slow_fma=target.slow_fma,
             packs=target.architecture in EXACT_VECTORS,
         )
-        return replace(options, **changes)
+        return replace(replace(options, unroll=UNROLL * options.small_core), **changes)
 
     @property
     def small_core(self) -> bool:

@@ -11,7 +11,6 @@
 #define ET_MAX_RANKS 128
 #define ET_MAX_BYTE_FEATURES 128
 #define ET_MAX_CROWN 6
-#define ET_SIGN 0x80000000u
 
 typedef struct {
     const uint16_t *features; /* what each rank measures */
@@ -26,7 +25,6 @@ typedef struct {
 
 /* A feature as an integer in the same order. Integers compare alike on every core. */
 ET_INLINE uint32_t et_ordinal(float x) { return et_bits(x) ^ (-(et_bits(x) >> 31) | ET_SIGN); }
-ET_INLINE int et_is_missing(float x) { return et_bits(x) << 1 > 0xff000000u; }
 ET_INLINE uint32_t et_key(float x, uint32_t missing) { return et_is_missing(x) ? missing : et_ordinal(x); }
 
 #if ET_LANES > 1
@@ -170,7 +168,7 @@ ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right
     ET_UNROLL
     for (int node = 0; node < 1 << level; node++) {
         et_bytes entry = ET_ENTRY(node);
-        const int merges = __builtin_ctz(~node);
+        const int merges = __builtin_ctz(~(unsigned)node);
         ET_UNROLL
         for (int up = 0; up < ET_MAX_CROWN; up++)
             if (up < merges)
@@ -184,7 +182,7 @@ ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right
 /* Which node each tree of a group reaches below its crown, or its leaf plus 128. */
 ET_INLINE void et_walk_crowns(uint8_t *exits, const int8_t *ranks, et_crowns crowns, size_t group)
 {
-    const et_bytes *splits = (const et_bytes *)crowns.splits + group * 2 * ((1 << crowns.depth) - 1);
+    const et_bytes *splits = (const et_bytes *)crowns.splits + group * 2 * (((size_t)1 << crowns.depth) - 1);
     et_bytes went_right[ET_MAX_CROWN], place = {0};
     ET_UNROLL
     for (int level = 0; level < crowns.depth; level++) {

@@ -64,14 +64,75 @@ typedef union {
 ET_INLINE uint32_t et_bits(float x) { return (et_word){.value = x}.bits; }
 ET_INLINE float et_from_bits(uint32_t bits) { return (et_word){.bits = bits}.value; }
 
-ET_INLINE int et_is_nan(float x) { return x != x; }
-ET_INLINE float et_abs(float x) { return et_from_bits(et_bits(x) & 0x7fffffffu); }
+#define ET_SIGN 0x80000000u
+#define ET_INFINITE_BITS 0x7f800000u
+
+ET_INLINE int et_is_missing(float x) { return et_bits(x) << 1 > ET_INFINITE_BITS << 1; }
 ET_INLINE float et_select(int truth, float then, float otherwise) { return truth ? then : otherwise; }
-ET_INLINE float et_number(int truth) { return truth ? 1.0f : 0.0f; }
+#define et_not(truth) ((truth) ^ 1)
+
+#ifdef __GNUC__
+#define et_abs __builtin_fabsf
+#else
+ET_INLINE float et_abs(float x) { return et_from_bits(et_bits(x) & ~ET_SIGN); }
+#endif
+
+#if ET_LANES == 1 && defined(__GNUC__)
+/* Two numbers are equal when their bits are, but for the zeros. */
+ET_INLINE int et_equal(float a, float b)
+{
+    const uint32_t x = et_bits(a), y = et_bits(b);
+    if (__builtin_constant_p(y) && !et_is_missing(b))
+        return y << 1 ? x == y : x << 1 == 0;
+    return a == b;
+}
+#else
+#define et_equal(a, b) ((a) == (b))
+#endif
+
+#if defined(__GNUC__) && (defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen)))
+/* With no floating-point unit a comparison is a call. One with a constant is a test of the bits' range. */
+ET_INLINE int et_above(uint32_t x, uint32_t level, uint32_t or_equal)
+{
+    const uint32_t size = level & ~ET_SIGN, least = size + 1 - or_equal;
+    if (size > ET_INFINITE_BITS)
+        return 0;
+    if (size == 0 ? or_equal : level >> 31)
+        return x <= ET_INFINITE_BITS || (x ^ ET_SIGN) < size + or_equal;
+    return x - least < ET_INFINITE_BITS + 1 - least;
+}
+
+ET_INLINE int et_ordered(float a, float b, uint32_t or_equal)
+{
+    const uint32_t x = et_bits(a), y = et_bits(b);
+    if (__builtin_constant_p(x))
+        return et_above(y, x, or_equal);
+    if (__builtin_constant_p(y))
+        return et_above(x ^ ET_SIGN, y ^ ET_SIGN, or_equal);
+    return or_equal ? a <= b : a < b;
+}
+
+#define et_is_nan et_is_missing
+#define et_less(a, b) et_ordered(a, b, 0)
+#define et_less_equal(a, b) et_ordered(a, b, 1)
+#else
+ET_INLINE int et_is_nan(float x) { return x != x; }
+#define et_less(a, b) ((a) < (b))
+#define et_less_equal(a, b) ((a) <= (b))
+#endif
+
+/* Whether x has the bits of one of the choices, which are in order. */
+ET_ONCE int et_one_of(float x, const uint32_t *choices, size_t count)
+{
+    for (size_t half; (half = count / 2) > 0; count -= half)
+        if (choices[half] <= et_bits(x))
+            choices += half;
+    return *choices == et_bits(x);
+}
 
 /* These pass on a NaN in x alone. */
-ET_INLINE float et_at_least(float x, float low) { return low > x ? low : x; }
-ET_INLINE float et_at_most(float x, float high) { return high < x ? high : x; }
+ET_INLINE float et_at_least(float x, float low) { return et_less(x, low) ? low : x; }
+ET_INLINE float et_at_most(float x, float high) { return et_less(high, x) ? high : x; }
 
 /* These give NaN if either operand is NaN. */
 ET_INLINE float et_max(float a, float b) { return et_is_nan(b) ? b : et_at_least(a, b); }

@@ -158,6 +158,11 @@ ET_INLINE void et_dots(
     }
 }
 
+ET_INLINE void et_delegate(float *out, const float *in, void (*net)(int, const float *, float *), int index)
+{
+    net(index, in, out);
+}
+
 /* tanh as a minimax ratio of polynomials, within 4e-7. At the limit it is exactly 1, fused or not. */
 ET_INLINE et_vector et_tanh_of(et_vector x)
 {

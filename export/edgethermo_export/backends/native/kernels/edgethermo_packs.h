@@ -12,7 +12,7 @@ typedef int32_t et_mask __attribute__((vector_size(ET_PACK * 4))); /* all ones f
 #ifdef __clang__
 #define ET_SHUFFLE __builtin_shufflevector
 #else
-#define ET_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (et_mask){__VA_ARGS__})
+#define ET_SHUFFLE(a, b, ...) __builtin_shuffle((__typeof__(a))(a), (__typeof__(a))(b), (et_mask){__VA_ARGS__})
 #endif
 
 /* Macros, because a build without optimisation would copy a function's arguments about. */
@@ -21,7 +21,6 @@ typedef int32_t et_mask __attribute__((vector_size(ET_PACK * 4))); /* all ones f
 #define et_pack_mask(truth) ((et_mask){0} - (truth))
 #define et_pack_select(mask, then, otherwise) \
     ((et_pack)(((mask) & (et_mask)(then)) | (~(mask) & (et_mask)(otherwise))))
-#define et_pack_number(mask) ((et_pack)((mask) & 0x3f800000))
 #define et_pack_abs(x) ((et_pack)((et_mask)(x) & 0x7fffffff))
 
 ET_INLINE et_pack et_pack_at_least(et_pack x, et_pack low) { return et_pack_select(low > x, low, x); }

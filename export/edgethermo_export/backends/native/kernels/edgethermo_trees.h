@@ -70,12 +70,14 @@ ET_INLINE void et_add_leaf(et_forest forest, const void *leaves, size_t at)
     const int width = forest.width, rows = forest.leaf_bytes < 4 ? 1 : 4;
     ET_UNROLL
     for (int target = 0; target < width; target++) {
+        const size_t leaf = at * (size_t)width + (size_t)target;
         et_word sum = forest.sums[target];
-        if (forest.leaf_bytes == 4)
-            sum.value += ((const et_word *)leaves)[at * width + target].value;
-        else
-            sum.bits += (uint32_t)(forest.leaf_bytes == 2 ? ((const int16_t *)leaves)[at * width + target]
-                                                          : ((const int8_t *)leaves)[at * width + target]);
+        if (forest.leaf_bytes == 4) {
+            sum.value += ((const et_word *)leaves)[leaf].value;
+        } else {
+            const int32_t grains = forest.leaf_bytes == 2 ? ((const int16_t *)leaves)[leaf] : ((const int8_t *)leaves)[leaf];
+            sum.bits += (uint32_t)grains;
+        }
         ET_UNROLL
         for (int row = 0; row < rows - 1; row++)
             forest.sums[row * width + target] = forest.sums[(row + 1) * width + target];
@@ -109,7 +111,7 @@ ET_INLINE void et_walk_abreast(et_forest forest, et_heap heap, size_t first, int
     size_t at[ET_ABREAST];
     ET_UNROLL
     for (int tree = 0; tree < count; tree++)
-        at[tree] = first + tree;
+        at[tree] = first + (size_t)tree;
     ET_UNROLL
     for (int level = 0; level < forest.depth; level++) {
         ET_UNROLL
@@ -126,8 +128,7 @@ ET_INLINE void et_walk_abreast(et_forest forest, et_heap heap, size_t first, int
 
 ET_INLINE void et_walk_heap(et_forest forest, et_heap heap)
 {
-    const int abreast = sizeof(size_t) == 8 ? ET_ABREAST : 4, spare = forest.trees % abreast;
-    const size_t trees = (size_t)forest.trees;
+    const size_t trees = (size_t)forest.trees, abreast = sizeof(size_t) == 8 ? ET_ABREAST : 4, spare = trees % abreast;
     /* The tables leave out the numbers before the first root and the first leaf. */
     heap.thresholds = et_origin((uintptr_t)heap.thresholds - 4 * trees);
     heap.leaves = et_origin((uintptr_t)heap.leaves - (trees << forest.depth) * (size_t)(forest.width * forest.leaf_bytes));
@@ -136,13 +137,13 @@ ET_INLINE void et_walk_heap(et_forest forest, et_heap heap)
     if (forest.trees <= 24) {
         ET_UNROLL
         for (size_t first = trees; first < 2 * trees - spare; first += abreast)
-            et_walk_abreast(forest, heap, first, abreast);
+            et_walk_abreast(forest, heap, first, (int)abreast);
     } else {
         ET_ROLLED
         for (size_t first = trees; first < 2 * trees - spare; first += abreast)
-            et_walk_abreast(forest, heap, first, abreast);
+            et_walk_abreast(forest, heap, first, (int)abreast);
     }
-    et_walk_abreast(forest, heap, 2 * trees - spare, spare);
+    et_walk_abreast(forest, heap, 2 * trees - spare, (int)spare);
 }
 
 /* Trees filled out to one depth, under crowns. Each way out of a crown leads to a branch: a small heap whose
@@ -167,7 +168,7 @@ ET_INLINE void et_walk_branches(et_forest forest, const uint32_t *const *branche
         ET_UNROLL
         for (int tree = 0; tree < count; tree++) {
             const uint32_t *key = forest.keys + ((const uint8_t *)branches[tree])[at[tree]];
-            at[tree] = et_descend(at[tree], branches[tree][key_words - 1 + at[tree]], key);
+            at[tree] = et_descend(at[tree], branches[tree][(size_t)key_words + at[tree] - 1], key);
         }
     }
     ET_UNROLL
@@ -183,10 +184,10 @@ ET_INLINE void et_walk_batch(et_forest forest, et_crowned tables, const int8_t *
     const uint32_t *branches[ET_BATCH];
     ET_ROLLED
     for (int start = 0; start < count; start += ET_GROUP) {
-        const uint32_t *group = tables.branches + (tables.crowns.leaves ? 0 : ((first + start) << crown) * words);
+        const uint32_t *group = tables.branches + (tables.crowns.leaves ? 0 : ((first + (size_t)start) << crown) * words);
         const int trees = count - start < ET_GROUP ? count - start : ET_GROUP;
         uint8_t exits[ET_GROUP];
-        et_walk_crowns(exits, ranks, tables.crowns, (first + start) / ET_GROUP);
+        et_walk_crowns(exits, ranks, tables.crowns, (first + (size_t)start) / ET_GROUP);
         if (tables.crowns.leaves) {
             for (int tree = 0; tree < ET_GROUP; tree++)
                 forest.sums[0].bits += exits[tree];
@@ -250,12 +251,12 @@ ET_INLINE void et_walk_linked(et_forest forest, et_linked tables)
         if (tables.crowns.depth && first % ET_GROUP == 0)
             et_walk_crowns(exits, ranks, tables.crowns, first / ET_GROUP);
         ET_UNROLL
-        for (int tree = 0; tree < ET_ABREAST; tree++)
+        for (size_t tree = 0; tree < ET_ABREAST; tree++)
             at[tree] = tables.roots[((first + tree) << tables.crowns.depth) + exits[first % ET_GROUP + tree]];
         for (int level = 0; level < tables.depths[first / ET_ABREAST]; level++) {
             ET_UNROLL
             for (int tree = 0; tree < ET_ABREAST; tree++)
-                at[tree] += tables.to_left[at[tree]] + (forest.keys[tables.keys[at[tree]]] > tables.thresholds[at[tree]]);
+                at[tree] += (size_t)tables.to_left[at[tree]] + (forest.keys[tables.keys[at[tree]]] > tables.thresholds[at[tree]]);
         }
         ET_UNROLL
         for (int tree = 0; tree < ET_ABREAST; tree++)

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from edgethermo_export import program as ir
-from edgethermo_export.backends.native import arithmetic, layers, movement, recurrent
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.forests import forest
-from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.loops import DELAY, Call
-from edgethermo_export.backends.native.operator import Operator
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.function import Function
+from edgethermo_export.backends.native.lower import arithmetic, layers, movement, recurrent
+from edgethermo_export.backends.native.lower.forests import forest
+from edgethermo_export.backends.native.lower.operator import Operator
 from edgethermo_export.backends.native.options import Options
 from edgethermo_export.program.checker import check
 from edgethermo_export.program.reference import plain_session
@@ -35,12 +34,13 @@ def lower(program: ir.Program, options: Options) -> Function:
                     step.contiguous(signals[node.inputs[0]]),
                     step.buffer(shapes[node.outputs[0]]),
                 )
-                step.statements.append(Call((result,), (source,), f"net({nets.index(node)}, {{1}}, {{0}});"))
+                step.call("et_delegate", [result], [source], "net", nets.index(node))
                 signals[node.outputs[0]] = result
             case ir.Graph():
                 step.in_net = node.is_net
                 results = _graph(step, node.model, [signals[name] for name in node.inputs])
                 signals.update(zip(node.outputs, results, strict=True))
+                step.in_net = False
             case ir.Forest():
                 signals[node.output] = forest(step, node.model, signals[node.input])
             case ir.Window():
@@ -48,7 +48,7 @@ def lower(program: ir.Program, options: Options) -> Function:
                 ages = np.arange(node.length)[::-1].reshape(-1, *[1] * source.ndim)
                 signals[node.output] = cell.delayed(source[None], ages)
             case ir.Delay():
-                signals[node.output] = step.buffer(node.initial.shape, f"{DELAY}{delays.index(node)}")
+                signals[node.output] = step.delay(node)
     step.store(step.buffer(shapes[ir.OUTPUTS], ir.OUTPUTS), signals[ir.OUTPUTS])
     # Delays all change at once, so a next value that is another delay's is first put out of reach.
     held = {number for node in delays for number in cell.buffers(signals[node.output])}

@@ -4,6 +4,8 @@ A cell names a buffer, an offset in it, and how many ticks ago; or, when negativ
 slices, padding and windows are then numpy operations on cells, and cost nothing when the step runs.
 """
 
+import struct
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -25,6 +27,10 @@ def is_constant(cells: Cells) -> bool:
 
 def values_of(cells: Cells) -> Floats:
     return np.asarray(-1 - cells).astype(np.uint32).view(np.float32)
+
+
+def value_of(one: int) -> float:
+    return float(struct.unpack("f", struct.pack("I", -1 - one))[0])
 
 
 def buffer_of(cells: Cells) -> Cells:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.operator import Operator, Rule
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.lower.operator import Operator, Rule
 
 
 def _dropout(op: Operator) -> Cells:

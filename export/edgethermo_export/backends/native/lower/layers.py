@@ -6,15 +6,16 @@ from math import ceil
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.arithmetic import ADD, along, mean
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.dense import dense
-from edgethermo_export.backends.native.formulas import LARGEST, SUM, formula, reduction
-from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.operator import Operator, Rule
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.expressions import A, B, C, D, apply
+from edgethermo_export.backends.native.ir.function import Function
+from edgethermo_export.backends.native.lower.arithmetic import ADD, along, mean
+from edgethermo_export.backends.native.lower.dense import dense
+from edgethermo_export.backends.native.lower.formulas import LARGEST, SUM, formula, reduction
+from edgethermo_export.backends.native.lower.operator import Operator, Rule
 
-PRODUCT = "{0} * {1}"
+PRODUCT = A * B
 
 
 def _matmul(step: Function, left: Cells, right: Cells) -> Cells:
@@ -35,7 +36,7 @@ def _gemm(op: Operator) -> Cells:
     right = op.input(1).T if op.attribute("transB", 0) else op.input(1)
     alpha, beta = cell.constant(op.attribute("alpha", 1.0)), cell.constant(op.attribute("beta", 1.0))
     addend = op.input(2) if op.has(2) else cell.constant(0)
-    return formula(op.step, "{0} * {1} + {2} * {3}", alpha, _matmul(op.step, left, right), beta, addend)
+    return formula(op.step, A * B + C * D, alpha, _matmul(op.step, left, right), beta, addend)
 
 
 def _patches(op: Operator, kernel: Sequence[int], fill: float) -> Cells:
@@ -88,7 +89,7 @@ def _average_pool(op: Operator) -> Cells:
         op.refuse("with both ceil_mode and count_include_pad")
     rows = _pool_rows(op, 0)
     counts = rows.shape[-1] if with_padding else (_pool_rows(op, 1) == rows).sum(axis=-1)
-    return formula(op.step, "{0} / {1}", reduction(op.step, SUM, "{0}", rows), cell.constant(counts))
+    return formula(op.step, A / B, reduction(op.step, SUM, A, rows), cell.constant(counts))
 
 
 def _per_channel(op: Operator, position: int) -> Cells:
@@ -102,7 +103,7 @@ def _batch_normalisation(op: Operator) -> Cells:
     centre, shift = _per_channel(op, 3), _per_channel(op, 2)
     return formula(
         op.step,
-        "({0} - {1}) * {2} + {3}",
+        (A - B) * C + D,
         op.input(0),
         centre,
         cell.constant(gain).reshape(shift.shape),
@@ -115,10 +116,10 @@ def _standardised(op: Operator, first_axis: int, gain: Cells, shift: Cells) -> l
     step, data = op.step, op.input(0)
     axes = range(first_axis % data.ndim, data.ndim)
     centre = mean(step, data, axes)
-    centred = formula(step, "{0} - {1}", data, centre)
+    centred = formula(step, A - B, data, centre)
     epsilon = cell.constant(op.attribute("epsilon", 1e-5))
-    inverse = formula(step, "1 / et_sqrt({0} + {1})", mean(step, centred, axes, "{0} * {0}"), epsilon)
-    return [formula(step, "{0} * {1} * {2} + {3}", centred, inverse, gain, shift), centre, inverse]
+    inverse = formula(step, 1 / apply("sqrt", A + B), mean(step, centred, axes, A * A), epsilon)
+    return [formula(step, A * B * C + D, centred, inverse, gain, shift), centre, inverse]
 
 
 def _layer_normalisation(op: Operator) -> list[Cells]:
@@ -137,5 +138,5 @@ RULES: dict[str, Rule] = {
     "InstanceNormalization": lambda op: _standardised(op, 2, _per_channel(op, 1), _per_channel(op, 2)),
     "LayerNormalization": _layer_normalisation,
     "MatMul": lambda op: _matmul(op.step, *op.inputs()),
-    "MaxPool": lambda op: reduction(op.step, LARGEST, "{0}", _pool_rows(op, -np.inf)),
+    "MaxPool": lambda op: reduction(op.step, LARGEST, A, _pool_rows(op, -np.inf)),
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from edgethermo_export.backends.native.text import c_names, c_string
+from edgethermo_export.backends.native.emit.text import c_names, c_string
 from edgethermo_runtime.interface import STATUSES, Channel, Interface
 
 

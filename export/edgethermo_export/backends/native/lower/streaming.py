@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.function import Function
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.function import Function
 
 # Slices narrower than this are too cheap to be worth keeping, unless all of them are the same.
 WIDE_SLICE = 8

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo_export.backends.native.nodes import NEVER_RIGHT, Level
+from edgethermo_export.backends.native.trees.nodes import NEVER_RIGHT, Level
 
 # Above every reading, and below the key of a missing one.
 ONLY_MISSING_RIGHT = NEVER_RIGHT - 1
@@ -69,10 +69,10 @@ class Crown:
         per_group = (4 << self.depth) + sum(3 + 4 * ceil(ranks / 16) for ranks in self.reach)
         return len(self.ladders) * per_rank + ceil(len(self.levels[0].key) / self.group) * per_group
 
-    def sizes(self) -> dict[str, object]:
+    def sizes(self) -> dict[str, int | tuple[int, ...]]:
         return {
             "ranks": len(self.ladders),
-            "reach": f"{{{', '.join(map(str, self.reach))}}}",
+            "reach": tuple(self.reach),
             "rungs": self.rungs,
             "depth": self.depth,
             "missing_left": int(any((level.key >= self.features).any() for level in self.levels)),

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -73,10 +73,6 @@ def _packed_table(name: str, flat: NDArray[Any]) -> str:
     members = f"char bytes[{lines.size + 1}]; {C_TYPES[flat.dtype.name]} values[{flat.size}];"
     table = f"static const union {{ {members} }} {name}_packed ET_ALIGNED = {{\n{text.tobytes().decode()}}};"
     return f"{table}\n#define {name} {name}_packed.values"
-
-
-def c_fields(fields: Mapping[str, object]) -> str:
-    return "{" + ",".join(f"\n        .{name} = {value}" for name, value in fields.items()) + "}"
 
 
 def indent(code: str) -> str:

@@ -13,10 +13,10 @@ from typing import cast
 
 import numpy as np
 
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.loops import COPY, Call, Map, Nest, Statement
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.function import Function
+from edgethermo_export.backends.native.ir.loops import COPY, Call, Map, Nest, Statement
 from edgethermo_export.program import Shape
 
 Followers = list[dict[int, bool]]
@@ -41,7 +41,8 @@ def elide_copies(step: Function, statements: list[Statement]) -> list[Statement]
     copies = {
         s.operands[0].tobytes(): s
         for s in statements
-        if isinstance(s, Map) and s.template == COPY and not s.packed and s.operands[0].tobytes() in made
+        if isinstance(s, Map) and s.template is COPY and s.operands[0].tobytes() in made
+        if not (s.straight and step.options.pack > 1)
         if readers[min(s.reads)] == 1
         and step.buffers[min(s.writes)].temporary
         and step.strides(s.result) == (1,)
@@ -167,7 +168,7 @@ def _fills(writer: Statement, operand: Cells) -> bool:
 
 def _loops(step: Function, statement: Statement) -> Shape:
     """The lengths of the fewest loops that run through a map. Empty if it needs none."""
-    if isinstance(statement, Call) or statement.packed:
+    if isinstance(statement, Call) or statement.straight:
         return ()
     shape = [length for length in statement.result.shape if length > 1]
     if len(shape) < 2:

@@ -1,9 +1,11 @@
 """Where values live: on the stack, in the scratch space, or in the state that is kept between steps."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from edgethermo_export.backends.native.lines import Block, Code, depth_first, names_in
-from edgethermo_export.backends.native.loops import Buffer
+from edgethermo_export.backends.native.ir.code import Define, Instruction, Invoke, Loop
+from edgethermo_export.backends.native.ir.expressions import Expression
+from edgethermo_export.backends.native.ir.loops import Buffer
 
 # Floats in a cache line.
 LINE = 16
@@ -30,24 +32,22 @@ class History(NamedTuple):
 
 
 class Layout(NamedTuple):
-    blocks: list[Block]
     histories: list[History]
     stack: list[Buffer]
     scratch: dict[Buffer, int]
-    """The offset of each. Two share a place unless some block needs them both."""
+    """The offset of each. Two share a place unless some instruction needs them both."""
     scratch_size: int
 
 
-def arrange(code: Code, buffers: list[Buffer], lanes: int) -> Layout:
-    blocks = depth_first(code.needed())
-    temporaries = {b.name: b for b in buffers if b.temporary and b not in code.history}
+def arrange(code: list[Instruction], history: dict[Buffer, int], lanes: int) -> Layout:
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
-    for number, block in enumerate(blocks):
-        for name in names_in(str(block)):
-            if name in temporaries:
-                first.setdefault(temporaries[name], number)
-                last[temporaries[name]] = number
+    defined: set[Expression] = set()
+    for number, instruction in enumerate(code):
+        for buffer in _touched(instruction, defined):
+            if buffer.temporary and buffer not in history:
+                first.setdefault(buffer, number)
+                last[buffer] = number
     spans: dict[Buffer, range] = {}
     live: list[Buffer] = []
     for buffer, number in first.items():
@@ -57,14 +57,36 @@ def arrange(code: Code, buffers: list[Buffer], lanes: int) -> Layout:
             spans[buffer] = _first_gap([spans[other] for other in live], size)
             live.append(buffer)
     # Rows of whole cache lines come first, where they stay aligned.
-    histories = sorted(map(History._make, code.history.items()), key=lambda h: h.buffer.size % LINE > 0)
+    histories = sorted(map(History._make, history.items()), key=lambda h: h.buffer.size % LINE > 0)
     return Layout(
-        blocks,
         histories,
         [buffer for buffer in first if buffer not in spans],
         {buffer: span.start for buffer, span in spans.items()},
         max((span.stop for span in spans.values()), default=1),
     )
+
+
+def _touched(instruction: Instruction, defined: set[Expression]) -> Iterator[Buffer]:
+    """The buffers that an instruction reads or writes. What it defines joins `defined`."""
+    if isinstance(instruction, Loop):
+        for each in instruction.body:
+            yield from _touched(each, defined)
+    elif isinstance(instruction, Invoke):
+        yield from (place.buffer for place in instruction.results + instruction.operands)
+    else:
+        yield from _read(instruction.value, defined)
+        if isinstance(instruction, Define):
+            defined.add(instruction.value)
+        else:
+            yield instruction.place.buffer
+
+
+def _read(value: Expression, defined: set[Expression]) -> Iterator[Buffer]:
+    if value not in defined:
+        if value.operation == "load":
+            yield value.detail.buffer
+        for operand in value.operands:
+            yield from _read(operand, defined)
 
 
 def whole_lines(floats: int) -> int:

@@ -6,40 +6,51 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.loops import COPY, Call, Map
-from edgethermo_export.backends.native.streaming import shared
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.expressions import (
+    A,
+    B,
+    C,
+    D,
+    Expression,
+    apply,
+    number,
+    substitute,
+    truth,
+)
+from edgethermo_export.backends.native.ir.function import Function
+from edgethermo_export.backends.native.ir.loops import COPY, Map
+from edgethermo_export.backends.native.lower.streaming import shared
 
 
 class Fold(NamedTuple):
     """A way to reduce values, whose order does not matter."""
 
-    template: str
+    template: Expression
     start: float
     truth: bool = False
 
 
 MAX_ROWS, MIN_ROW = 24, 4
 
-SUM = Fold("{0} + {1}", 0)
-LARGEST, SMALLEST = Fold("et_max({0}, {1})", -math.inf), Fold("et_min({0}, {1})", math.inf)
-ANY = Fold("{0:t} | {1:t}", 0, truth=True)
+SUM = Fold(A + B, 0)
+LARGEST, SMALLEST = Fold(apply("max", A, B), -math.inf), Fold(apply("min", A, B), math.inf)
+ANY = Fold(number(truth(A) | truth(B)), 0, truth=True)
 
 
-def formula(step: Function, template: str, *operands: Cells, passes_nan: bool = True) -> Cells:
-    """Applies a C expression such as "{0} * {1}" to each element, broadcasting the operands."""
+def formula(step: Function, template: Expression, *operands: Cells, passes_nan: bool = True) -> Cells:
+    """Applies a template such as `A * B` to each element, broadcasting the operands."""
     arrays = np.broadcast_arrays(*operands)
     axes = arrays[0].ndim if passes_nan or step.in_net else 0
     return shared(step, lambda *slices: _map(step, template, slices), *arrays, axes=axes)
 
 
-def condition(step: Function, template: str, *operands: Cells) -> Cells:
+def condition(step: Function, template: Expression, *operands: Cells) -> Cells:
     """A formula whose result is a truth value."""
     arrays = np.broadcast_arrays(*operands)
     axes = arrays[0].ndim if step.in_net else 0
-    return shared(step, lambda *slices: _map(step, template, slices, truth=True), *arrays, axes=axes)
+    return shared(step, lambda *slices: _map(step, number(template), slices, truth=True), *arrays, axes=axes)
 
 
 def mapped(step: Function, kernel: str, operand: Cells) -> Cells:
@@ -49,35 +60,35 @@ def mapped(step: Function, kernel: str, operand: Cells) -> Cells:
         order = _memory_order([array])
         source = step.contiguous(array.transpose(order))
         result = step.buffer(source.shape)
-        step.statements.append(Call((result,), (source,), f"{kernel}({{}}, {{}}, {source.size});"))
+        step.call(kernel, [result], [source], source.size)
         return result.transpose(np.argsort(order))
 
     return shared(step, compute, operand, axes=operand.ndim)
 
 
-def reduction(step: Function, fold: Fold, term: str, *operands: Cells) -> Cells:
+def reduction(step: Function, fold: Fold, term: Expression, *operands: Cells) -> Cells:
     """Folds `term` of the operands along their last axis."""
 
     def compute(*arrays: Cells) -> Cells:
-        if arrays[0].shape[-1] > 2 and not step.packs(term, arrays[0].size):
+        if arrays[0].shape[-1] > 2 and not step.straight(term, arrays[0].size):
             return _accumulated(step, fold, term, arrays)
-        return _halved(step, fold, arrays[0] if term == COPY else _map(step, term, arrays))
+        return _halved(step, fold, arrays[0] if term is COPY else _map(step, term, arrays))
 
     arrays = np.broadcast_arrays(*operands)
     return shared(step, compute, *arrays, axes=arrays[0].ndim - 1)
 
 
-def _map(step: Function, template: str, arrays: Sequence[Cells], truth: bool = False) -> Cells:
+def _map(step: Function, template: Expression, arrays: Sequence[Cells], truth: bool = False) -> Cells:
     if _by_rows(step, arrays):
         return np.stack([_map(step, template, rows, truth) for rows in zip(*arrays, strict=True)])
     key = (template, arrays[0].shape, *(array.tobytes() for array in arrays))
     if key not in step.computed:
-        packed = step.packs(template, arrays[0].size)
-        placed = arrays if packed else [_in_one_place(step, array) for array in arrays]
+        straight = step.straight(template, arrays[0].size)
+        placed = arrays if straight else [_in_one_place(step, array) for array in arrays]
         order = _memory_order(placed)
         operands = tuple(array.transpose(order) for array in placed)
         result = step.buffer(operands[0].shape, truth=truth)
-        step.statements.append(Map((result,), operands, template, packed=packed))
+        step.statements.append(Map((result,), operands, template, straight=straight))
         step.computed[key] = result.transpose([order.index(axis) for axis in range(len(order))])
     return step.computed[key]
 
@@ -99,7 +110,7 @@ def _halved(step: Function, fold: Fold, values: Cells) -> Cells:
     return values[..., 0]
 
 
-def _accumulated(step: Function, fold: Fold, term: str, arrays: Sequence[Cells]) -> Cells:
+def _accumulated(step: Function, fold: Fold, term: Expression, arrays: Sequence[Cells]) -> Cells:
     placed = [_in_one_place(step, array) for array in arrays]
     order = _memory_order([array[..., 0] for array in placed])
     result = step.buffer(placed[0].transpose(*order, -1).shape[:-1], truth=fold.truth)
@@ -107,8 +118,7 @@ def _accumulated(step: Function, fold: Fold, term: str, arrays: Sequence[Cells])
     # The folded axis runs just outside the innermost one, which stays free to be vectorised.
     operands = [array.transpose(*order[:-1], -1, *order[-1:]) for array in placed]
     running = np.broadcast_to(np.expand_dims(result, max(result.ndim - 1, 0)), operands[0].shape)
-    shifted = term.format(*(f"{{{i + 1}}}" for i in range(len(operands))))
-    template = fold.template.replace("{1}", shifted)
+    template = substitute(fold.template, [A, substitute(term, [B, C, D])])
     step.statements.append(Map((running,), (running, *operands), template, accumulates=True))
     return result.transpose([order.index(axis) for axis in range(len(order))])
 

@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 import onnx
 from numpy.typing import NDArray
 
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.function import Function
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.function import Function
 from edgethermo_export.backends.native.unsupported import Unsupported
 
 

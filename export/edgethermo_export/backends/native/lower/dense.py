@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.function import Function
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.function import Function
+from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel, Record
+from edgethermo_export.backends.native.lower.streaming import shared
 from edgethermo_export.backends.native.options import Options
-from edgethermo_export.backends.native.streaming import shared
-from edgethermo_export.backends.native.text import c_fields
 from edgethermo_export.passes.weights import MIN_DEPTH, as_bytes, as_halves
 from edgethermo_export.program import Floats
 
-PARAMETERS = "float *restrict out, const float *restrict in"
 # Two multiply-adds start in each cycle and take four, so a tile needs eight sums to keep the core busy.
 SUMS_IN_FLIGHT = 8
 MAX_TILE_VECTORS = 8
@@ -38,14 +37,16 @@ def dense(step: Function, rows: Cells, weights: Floats, bias: Floats | None = No
     return shared(step, compute, rows, axes=rows.ndim - 1)
 
 
+def _kernel(kind: str, *arguments: Argument) -> Kernel:
+    return Kernel(kind, ("out",), ("in",), ((f"et_{kind}", ("out", "in", *arguments)),))
+
+
 def _dots(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
     """Too few columns to fill a vector, so vectors run along the depth."""
     rows = step.contiguous(rows)
     result = step.buffer((len(rows), len(bias)))
-    tables = f"{step.table('weights', weights.T)}, {step.table('bias', bias)}"
-    kernel = step.define(
-        "dots", PARAMETERS, f"et_dots(out, in, {tables}, {len(rows)}, {len(weights)}, {len(bias)});"
-    )
+    tables = step.table("weights", weights.T), step.table("bias", bias)
+    kernel = _kernel("dots", *tables, len(rows), len(weights), len(bias))
     step.call(kernel, [result], [rows])
     return result
 
@@ -62,12 +63,10 @@ def _tiles(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
     padding = -width % panel
     packed = np.pad(stored, ((0, 0), (0, padding))).reshape(depth, -1, panel).swapaxes(0, 1)
 
-    def per_column(kind: str, values: Floats | None) -> str:
-        return (
-            step.table(kind, np.pad(values, (0, padding))) if values is not None and values.any() else "NULL"
-        )
+    def per_column(kind: str, values: Floats | None) -> Buffer | None:
+        return step.table(kind, np.pad(values, (0, padding))) if values is not None and values.any() else None
 
-    layer = {
+    layer: dict[str, Argument] = {
         "weights": step.table("weights", packed),
         "form": form,
         "scales": per_column("scales", scales),
@@ -80,7 +79,7 @@ def _tiles(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
         "tile_rows": tile_rows,
         "tile_vectors": tile_vectors,
     }
-    kernel = step.define("dense", PARAMETERS, f"et_dense(out, in, (et_layer){c_fields(layer)});")
+    kernel = _kernel("dense", Record.of("et_layer", layer))
     result = step.buffer((len(rows), width + padding))
     step.call(kernel, [result], [rows])
     return result[:, :width]

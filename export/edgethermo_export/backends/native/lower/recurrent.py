@@ -10,14 +10,15 @@ from functools import cache
 
 import numpy as np
 
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.arithmetic import SIGMOID
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.dense import dense
-from edgethermo_export.backends.native.formulas import formula, mapped
-from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.operator import Operator, Rule
-from edgethermo_export.backends.native.text import c_fields
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.expressions import A, B, C
+from edgethermo_export.backends.native.ir.function import Function
+from edgethermo_export.backends.native.ir.loops import Argument, Kernel, Record
+from edgethermo_export.backends.native.lower.arithmetic import SIGMOID
+from edgethermo_export.backends.native.lower.dense import dense
+from edgethermo_export.backends.native.lower.formulas import formula, mapped
+from edgethermo_export.backends.native.lower.operator import Operator, Rule
 from edgethermo_export.program import Floats
 
 State = list[Cells]
@@ -37,17 +38,13 @@ def _lstm(op: Operator, projected: Cells, state: State, weights: Floats, bias: F
         "old_cell": state[1],
     }
     given = {name: _by_row(step, x) for name, x in parts.items() if name == "from_input" or (x != ZERO).any()}
-    facts = {f"{name}_stride": (step.strides(x) or (0,))[0] for name, x in given.items()}
-    facts |= {f"with_{name}": 1 for name in list(given)[1:]}
-    cubics = step.table("cubics", _tanh_as_cubics()) if step.options.small_core else "NULL"
-    layer = c_fields(
-        {name: name for name in given} | facts | {"rows": rows, "size": hidden, "cubics": cubics}
-    )
-    parameters = ", ".join(
-        ["float *restrict hidden, float *restrict cell", *(f"const float *{n}" for n in given)]
-    )
+    gates: dict[str, Argument] = {name: name for name in given}
+    gates |= {f"{name}_stride": (step.strides(x) or (0,))[0] for name, x in given.items()}
+    gates |= {f"with_{name}": 1 for name in list(given)[1:]}
+    cubics = step.table("cubics", _tanh_as_cubics()) if step.options.small_core else None
+    layer = Record.of("et_gates", gates | {"rows": rows, "size": hidden, "cubics": cubics})
     results = [step.buffer((rows, hidden)), step.buffer((rows, hidden))]
-    kernel = step.define("lstm", parameters, f"et_lstm(hidden, cell, (et_gates){layer});")
+    kernel = Kernel("lstm", ("hidden", "cell"), tuple(given), (("et_lstm", ("hidden", "cell", layer)),))
     step.call(kernel, results, list(given.values()))
     return results
 
@@ -72,15 +69,15 @@ def _gru(op: Operator, projected: Cells, state: State, weights: Floats, bias: Fl
     step, (previous,) = op.step, state
     gates = 2 * previous.shape[1]
     opening = formula(
-        step, "{0} + {1}", projected[:, :gates], dense(step, previous, weights[:, :gates], bias[:gates])
+        step, A + B, projected[:, :gates], dense(step, previous, weights[:, :gates], bias[:gates])
     )
     update, reset = np.hsplit(formula(step, SIGMOID, opening), 2)
     if op.attribute("linear_before_reset", 0):
-        recalled = formula(step, "{0} * {1}", reset, dense(step, previous, weights[:, gates:], bias[gates:]))
+        recalled = formula(step, A * B, reset, dense(step, previous, weights[:, gates:], bias[gates:]))
     else:
-        recalled = dense(step, formula(step, "{0} * {1}", reset, previous), weights[:, gates:], bias[gates:])
-    candidate = mapped(step, "et_tanh", formula(step, "{0} + {1}", projected[:, gates:], recalled))
-    return [formula(step, "{0} + {1} * ({2} - {0})", candidate, update, previous)]
+        recalled = dense(step, formula(step, A * B, reset, previous), weights[:, gates:], bias[gates:])
+    candidate = mapped(step, "et_tanh", formula(step, A + B, projected[:, gates:], recalled))
+    return [formula(step, A + B * (C - A), candidate, update, previous)]
 
 
 def _rnn(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
@@ -88,7 +85,7 @@ def _rnn(op: Operator, projected: Cells, state: State, weights: Floats, bias: Fl
         mapped(
             op.step,
             "et_tanh",
-            formula(op.step, "{0} + {1}", projected, dense(op.step, state[0], weights, bias)),
+            formula(op.step, A + B, projected, dense(op.step, state[0], weights, bias)),
         )
     ]
 

@@ -1,24 +1,26 @@
 """The step function under construction: its buffers, its statements and the tables that they use."""
 
 import math
-import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo_export.backends.native import cells as cell
-from edgethermo_export.backends.native.cells import Cells
-from edgethermo_export.backends.native.loops import COPY, Buffer, Call, Map, Statement
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.expressions import LOGIC, TESTS, Expression, walk
+from edgethermo_export.backends.native.ir.loops import COPY, Argument, Buffer, Call, Kernel, Map, Statement
+from edgethermo_export.backends.native.ir.ranges import ARITHMETIC
 from edgethermo_export.backends.native.options import Options
 from edgethermo_export.backends.native.unsupported import Unsupported
-from edgethermo_export.program import Shape
+from edgethermo_export.program import Delay, Shape
 
 # Past this many values, a loop is as quick as straight code and much smaller.
 MAX_PACKED = 192
-# The functions that edgethermo_packs.h has for packs.
-PACKED_FUNCTIONS = {"select", "max", "min", "at_least", "at_most", "abs", "floor"}
+# What edgethermo_packs.h can do to packs.
+PACKED = {"operand", "constant", "negate", "select", "max", "min", "at_least", "at_most", "abs", "floor"}
+PACKED |= {*ARITHMETIC, *TESTS, *LOGIC}
 # Past this many separate copies from one buffer, a table and a loop are smaller.
 MAX_COPIES = 3
 
@@ -30,46 +32,48 @@ class Function:
         self.in_net = False
         self.buffers: list[Buffer] = []
         self.statements: list[Statement] = []
-        self.tables: dict[str, NDArray[Any]] = {}
-        self.kernels: dict[str, str] = {}
+        self.delays: dict[Buffer, Delay] = {}
         self.computed: dict[Hashable, Cells] = {}
-        self._names: dict[Hashable, str] = {}
+        self._tables: dict[Hashable, Buffer] = {}
         self._places: dict[Hashable, tuple[Buffer, Cells] | None] = {}
 
     def buffer(self, shape: Shape, name: str | None = None, truth: bool = False) -> Cells:
         """A new temporary, or the array called `name` that is declared elsewhere."""
-        size, number = math.prod(shape), len(self.buffers)
-        if size >= cell.BUFFER:
-            raise Unsupported(f"a tensor of {size} values; the limit is {cell.BUFFER}")
-        self.buffers.append(Buffer(name or f"t{number}", size, name is None, truth))
-        positions = np.arange(size).reshape(shape)
-        cells = np.asarray(positions + number * cell.BUFFER)
-        self._places[cells.shape, cells.tobytes()] = self.buffers[number], positions
+        return self.cells_of(
+            Buffer(name or f"t{len(self.buffers)}", math.prod(shape), not name, truth), shape
+        )
+
+    def delay(self, node: Delay) -> Cells:
+        buffer = Buffer(f"delay{len(self.delays)}", node.initial.size, temporary=False, is_delay=True)
+        self.delays[buffer] = node
+        return self.cells_of(buffer, node.initial.shape)
+
+    def cells_of(self, buffer: Buffer, shape: Shape) -> Cells:
+        if buffer.size >= cell.BUFFER:
+            raise Unsupported(f"a tensor of {buffer.size} values; the limit is {cell.BUFFER}")
+        positions = np.arange(buffer.size).reshape(shape)
+        cells = np.asarray(positions + len(self.buffers) * cell.BUFFER)
+        self.buffers.append(buffer)
+        self._places[cells.shape, cells.tobytes()] = buffer, positions
         return cells
 
-    def table(self, kind: str, values: NDArray[Any]) -> str:
-        name = self._name(kind, (values.dtype.name, values.tobytes()))
-        self.tables[name] = values
-        return name
+    def table(self, kind: str, values: NDArray[Any]) -> Buffer:
+        table = Buffer(f"{kind}_{len(self._tables)}", values.size, temporary=False, values=values)
+        return self._tables.setdefault((values.dtype.name, values.tobytes()), table)
 
-    def define(self, kind: str, parameters: str, body: str) -> str:
-        """A kernel specialised for one shape, compiled once however often it is called."""
-        name = self._name(kind, body)
-        self.kernels[name] = f"ET_ONCE void {name}({parameters})\n{{\n    {body}\n}}"
-        return name
+    def call(
+        self, kernel: Kernel | str, results: Sequence[Cells], operands: Sequence[Cells], *arguments: Argument
+    ) -> None:
+        self.statements.append(Call(tuple(results), tuple(operands), kernel, arguments))
 
-    def call(self, kernel: str, results: Sequence[Cells], operands: Sequence[Cells]) -> None:
-        fields = ", ".join(["{}"] * (len(results) + len(operands)))
-        self.statements.append(Call(tuple(results), tuple(operands), f"{kernel}({fields});"))
-
-    def packs(self, template: str, size: int) -> bool:
-        """Whether a map of this many values is computed in vector registers."""
-        if self.options.pack == 1 or not 1 < size <= MAX_PACKED:
-            return False
-        return "?" not in template and set(re.findall(r"et_(\w+)", template)) <= PACKED_FUNCTIONS
+    def straight(self, template: Expression, size: int) -> bool:
+        """Whether a map of this many values is written out with no loop."""
+        if self.options.pack == 1:
+            return size <= self.options.unroll and not self.in_net
+        return 1 < size <= MAX_PACKED and all(each.operation in PACKED for each in walk([template], set()))
 
     def is_truth(self, cells: Cells) -> bool:
-        now = (cells >= 0) & (cells < cell.TICK)
+        now = (cells >= 0) & (cells < cell.TICK) | (cells == cell.constant(0)) | (cells == cell.constant(1))
         return bool(now.all()) and all(self.buffers[number].truth for number in cell.buffers(cells))
 
     def locate(self, one: int) -> tuple[Buffer, int]:
@@ -100,7 +104,7 @@ class Function:
 
     def contiguous(self, cells: Cells) -> Cells:
         if cell.is_constant(cells):
-            return self.buffer(cells.shape, self.table("values", cell.values_of(cells)))
+            return self.cells_of(self.table("values", cell.values_of(cells)), cells.shape)
         return cells if self.strides(cells.ravel()) == (int(cells.size > 1),) else self.gather(cells)
 
     def gather(self, cells: Cells) -> Cells:
@@ -114,13 +118,17 @@ class Function:
     def store(self, destination: Cells, source: Cells) -> None:
         """Fills a buffer with copies."""
         destination, source = destination.ravel(), source.ravel()
-        if self.packs(COPY, source.size):
-            self.statements.append(Map((destination,), (source,), COPY, packed=True))
+        if self.straight(COPY, source.size):
+            self.statements.append(Map((destination,), (source,), COPY, straight=True))
             return
         origins = np.where(source < 0, -1, cell.buffer_of(source))
         for origin in dict.fromkeys(origins.tolist()):
             to, cells = destination[origins == origin], source[origins == origin]
-            self.statements += [Map((a,), (b,), COPY) for a, b in self._runs(to, cells)]
+            runs = self._runs(to, cells)
+            if self.options.pack == 1 and self.straight(COPY, to.size // len(runs)):
+                self.statements.append(Map((to,), (cells,), COPY, straight=True))
+            else:
+                self.statements += [Map((a,), (b,), COPY) for a, b in runs]
 
     def _place(self, cells: Cells) -> tuple[Buffer, Cells] | None:
         numbers = cell.buffer_of(cells).ravel()
@@ -139,6 +147,3 @@ class Function:
             return list(zip(np.split(to, starts), np.split(cells, starts), strict=True))
         run = int(np.gcd.reduce([*starts, len(to)]))
         return [(to.reshape(-1, run), cells.reshape(-1, run))]
-
-    def _name(self, kind: str, identity: Hashable) -> str:
-        return self._names.setdefault(identity, f"{kind}_{len(self._names)}")

@@ -9,19 +9,19 @@ from string import Template
 import numpy as np
 
 from edgethermo_export import program as ir
-from edgethermo_export.backends.native.function import Function
-from edgethermo_export.backends.native.header import describe
-from edgethermo_export.backends.native.layout import Layout, arrange, whole_lines
-from edgethermo_export.backends.native.lines import names_in
-from edgethermo_export.backends.native.loops import padded
-from edgethermo_export.backends.native.lowering import lower
+from edgethermo_export.backends.native.emit.header import describe
+from edgethermo_export.backends.native.emit.printer import Printer
+from edgethermo_export.backends.native.emit.text import c_float, c_string, indent
+from edgethermo_export.backends.native.ir.function import Function
+from edgethermo_export.backends.native.ir.loops import padded
+from edgethermo_export.backends.native.lower.program import lower
+from edgethermo_export.backends.native.optimise.expansion import optimised
+from edgethermo_export.backends.native.optimise.layout import Layout, arrange, whole_lines
 from edgethermo_export.backends.native.options import Options
-from edgethermo_export.backends.native.printing import print_step
-from edgethermo_export.backends.native.text import c_float, c_string, c_table, indent
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import StateLayout
 
-KERNELS = files(__package__) / "kernels"
+KERNELS = files("edgethermo_export.backends.native") / "kernels"
 NET_PARAMETER = ",\n    void (*net)(int index, const float *in, float *out)"
 
 
@@ -40,9 +40,10 @@ def generate(program: ir.Program, options: Options) -> Sources:
             f"{prefix!r} cannot start C names. Use letters, digits and _, and not 'et' or 'edgethermo'."
         )
     step = lower(program, options)
-    layout = arrange(print_step(step), step.buffers, options.lanes)
-    state = _State(step, layout, [node for node in program.nodes if isinstance(node, ir.Delay)])
-    body = "\n".join([*_declarations(layout, options), "", *map(str, layout.blocks)])
+    code, history = optimised(step)
+    layout, printer = arrange(code, history, options.lanes), Printer(options)
+    state = _State(step, layout, printer)
+    body = "\n".join([*_declarations(layout, options), "", *map(printer.instruction, code)])
     fields = {
         "prefix": prefix,
         "PREFIX": prefix.upper(),
@@ -55,7 +56,7 @@ def generate(program: ir.Program, options: Options) -> Sources:
         "saved_bytes": state.layout.saved,
         "members": indent("\n".join(state.members)),
         "default_settings": ", ".join(map(c_float, program.default_settings())) or "0",
-        "definitions": "\n\n".join(_definitions(step, "\n".join([body, *state.reset]))),
+        "definitions": "\n\n".join(printer.definitions()),
         "reset": indent("\n".join(state.reset)),
         "step": indent(body),
         "remember": indent("\n".join(state.remember)),
@@ -68,7 +69,7 @@ def generate(program: ir.Program, options: Options) -> Sources:
 class _State:
     """The state's members, and the lines that start them and carry them on."""
 
-    def __init__(self, step: Function, layout: Layout, delays: list[ir.Delay]) -> None:
+    def __init__(self, step: Function, layout: Layout, printer: Printer) -> None:
         self.members: list[str] = []
         self.reset: list[str] = []
         self.remember: list[str] = []
@@ -80,14 +81,14 @@ class _State:
             when = f"if ((tick + 1) % {slack} == 0)\n    " * (slack > 1)
             self.remember.append(f"{when}et_slide(state->{name}, {slack * row}, {history.ticks * row});")
             floats += history.size
-        for number, delay in enumerate(delays):
+        for buffer, delay in step.delays.items():
             size = padded(delay.initial.size, step.options.pack)
             note = f" /* {c_string(delay.durable.role)} */" if delay.durable else ""
-            self.members.append(f"float delay{number}[{size}];{note}")
+            self.members.append(f"float {buffer.name}[{size}];{note}")
             initial = step.table(
                 "initial", np.pad(delay.initial.ravel(), (0, size - delay.initial.size), "edge")
             )
-            self.reset.append(f"et_copy(state->delay{number}, {initial}, {size});")
+            self.reset.append(f"et_copy({printer.name(buffer)}, {printer.name(initial)}, {size});")
             if delay.durable:
                 durable[delay.durable] = (floats, delay.initial.size)
             floats += size
@@ -112,12 +113,3 @@ def _declarations(layout: Layout, options: Options) -> Iterator[str]:
         yield f"float *const {buffer.name} = scratch + {offset};"
     for buffer in layout.stack:
         yield f"float {buffer.name}[{padded(buffer.size, options.pack)}];"
-
-
-def _definitions(step: Function, code: str) -> Iterator[str]:
-    """The tables and kernels that the code uses."""
-    kernels = [step.kernels[name] for name in dict.fromkeys(names_in(code)) if name in step.kernels]
-    for name in dict.fromkeys(names_in("\n".join([code, *kernels]))):
-        if name in step.tables:
-            yield c_table(name, step.tables[name])
-    yield from kernels

@@ -1,0 +1,1 @@
+"""Prints C. Nothing outside this folder writes any, and nothing reads it."""

@@ -1,0 +1,65 @@
+"""The step as code: stores of typed expressions, loops and calls."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from edgethermo_export.backends.native.ir.expressions import Expression, node
+from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel
+from edgethermo_export.backends.native.ir.ranges import ANYTHING, Range
+from edgethermo_export.program import Shape
+
+
+class Place(NamedTuple):
+    """`buffer[first + table + strides . counters]`. Negative positions are the buffer's past."""
+
+    buffer: Buffer
+    first: int
+    span: range
+    """Holds every position that is reached."""
+    strides: Shape = ()
+    table: "Place | None" = None
+
+    @staticmethod
+    def at(buffer: Buffer, first: int, count: int = 1) -> "Place":
+        return Place(buffer, first, range(first, first + count))
+
+
+def load(
+    place: Place, *, packed: bool = False, within: Range = ANYTHING, loop: Hashable = None
+) -> Expression:
+    return node("load", detail=place, packed=packed, within=within, loop=loop)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    place: Place
+    value: Expression
+    packed: bool = False
+    """Stores as many of a pack's lanes as the place spans."""
+
+
+@dataclass(frozen=True, eq=False)
+class Define:
+    """Computes a value here, and keeps it in a variable."""
+
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Invoke:
+    """`kernel(*results, *operands, *arguments)`, where the places are passed by address."""
+
+    kernel: Kernel | str
+    results: tuple[Place, ...]
+    operands: tuple[Place, ...]
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    shape: Shape
+    body: list[Store | Define]
+
+
+Instruction = Store | Define | Invoke | Loop

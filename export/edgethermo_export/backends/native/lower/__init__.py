@@ -1,0 +1,1 @@
+"""From a program's nodes and operators to maps and calls."""

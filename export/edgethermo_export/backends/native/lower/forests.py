@@ -1,0 +1,66 @@
+"""A forest as calls to the kernels of edgethermo_trees.h."""
+
+from functools import lru_cache
+
+import treelite
+
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.expressions import A, B, apply
+from edgethermo_export.backends.native.ir.function import Function
+from edgethermo_export.backends.native.ir.loops import Argument, Array, Kernel, Record
+from edgethermo_export.backends.native.lower.arithmetic import SIGMOID
+from edgethermo_export.backends.native.lower.formulas import formula
+from edgethermo_export.backends.native.trees.layouts import store
+from edgethermo_export.backends.native.trees.nodes import Nodes
+from edgethermo_export.backends.native.unsupported import Unsupported
+from edgethermo_export.program import Floats
+from edgethermo_export.program.trees import Tree, ensemble
+
+MAX_FEATURES = 2048
+
+# Training and export compile one forest several times.
+_ensemble = lru_cache(maxsize=16)(ensemble)
+
+
+def forest(step: Function, model: treelite.Model, features: Cells) -> Cells:
+    if features.size > MAX_FEATURES:
+        raise Unsupported(f"a forest with {features.size} features; the limit is {MAX_FEATURES}")
+    whole = _ensemble(model)
+    features = step.contiguous(features)
+    result = cell.constant(whole.base)
+    for targets in dict.fromkeys(tree.targets for tree in whole.trees):
+        sums, offset = _sums(step, [tree for tree in whole.trees if tree.targets == targets], features)
+        # The base comes last, because a large one would swallow the leaves' low bits.
+        result[targets] = formula(step, A + B, sums, cell.constant(whole.base[targets] + offset))
+    if whole.link == "Sigmoid":
+        return formula(step, SIGMOID, result)
+    return formula(step, apply("exp", A), result) if whole.link == "Exp" else result
+
+
+def _sums(step: Function, trees: list[Tree], features: Cells) -> tuple[Cells, Floats]:
+    """The sums over trees that have the same targets, and a constant that they lack."""
+    count, width = features.size, len(trees[0].targets)
+    layout, nodes, tables, crown = store(Nodes.of(trees, count), count, step.options)
+    fields: dict[str, Argument] = {}
+    if crown:
+        tables |= {f"crowns.{name}": values for name, values in crown.tables().items()}
+        fields = {f"crowns.{name}": value for name, value in crown.sizes().items()}
+    fields |= {name: step.table(name.removeprefix("crowns."), values) for name, values in tables.items()}
+    sides = 1 + int(nodes.key.max() >= count)
+    described: dict[str, Argument] = {name: name for name in ("features", "keys", "sums")}
+    described |= {
+        "count": count,
+        "sides": sides,
+        "trees": len(nodes.roots),
+        "depth": int(nodes.depths.max()),
+        "width": width,
+        "leaf_bytes": nodes.values.itemsize,
+        "grain": float(nodes.grain),
+    }
+    common, own = Record.of("et_forest", described), Record.of(f"et_{layout}", fields)
+    calls = (f"et_walk_{layout}", (common, own)), ("et_totals", ("out", common))
+    arrays = Array("keys", "uint32_t", sides * count), Array("sums", "et_word", 4 * width, zeroed=True)
+    sums = step.buffer((width,))
+    step.call(Kernel("forest", ("out",), ("features",), calls, arrays), [sums], [features])
+    return sums, nodes.offset

@@ -1,0 +1,1 @@
+"""From maps and calls to ordered code, with its values placed in memory."""

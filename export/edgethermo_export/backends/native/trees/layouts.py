@@ -1,0 +1,84 @@
+"""Chooses a forest's layout, and makes the tables that edgethermo_trees.h walks."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgethermo_export.backends.native.options import Options
+from edgethermo_export.backends.native.trees.crowns import MAX_DEPTH, Crown, best_crown
+from edgethermo_export.backends.native.trees.nodes import Nodes
+from edgethermo_export.backends.native.unsupported import Unsupported
+
+# A node of a heap names a key in one byte, and each feature has two keys.
+MAX_BYTE_FEATURES = 128
+# Filled out to more than this many times its leaves, a forest takes more room than it does linked.
+MAX_GROWTH = 2.5
+ABREAST = 8
+
+
+class Stored(NamedTuple):
+    """Trees in one of the layouts of edgethermo_trees.h."""
+
+    layout: str
+    nodes: Nodes
+    tables: dict[str, NDArray[Any]]
+    crown: Crown | None = None
+
+
+def store(nodes: Nodes, features: int, options: Options) -> Stored:
+    depth, crown = int(nodes.depths.max()), None
+    top = nodes.filled_out(min(depth, MAX_DEPTH))
+    if not options.small_core:
+        crown = best_crown(nodes.splits(top[:-1]), depth, features, options.lanes)
+    dense = len(nodes.roots) * 2**depth <= MAX_GROWTH * len(nodes.key) / 2
+    if features > MAX_BYTE_FEATURES or not (dense or (crown and depth <= MAX_DEPTH)):
+        return _linked(nodes.narrowed(), crown)
+    narrow = nodes.narrowed()
+    if not crown:
+        return Stored("heap", narrow, _heap(narrow, depth))
+    if crown.depth == depth and narrow.values[0].nbytes == 1:
+        return Stored("crowned", narrow, {"crowns.leaves": crown.by_group(narrow.values[top[-1]])}, crown)
+    return Stored("crowned", nodes, _branches(nodes, depth, crown.depth), crown)
+
+
+def _heap(nodes: Nodes, depth: int) -> dict[str, NDArray[Any]]:
+    *splits, leaves = (level[::-1] for level in nodes.filled_out(depth))
+    order, unread = np.concatenate([nodes.roots, *splits]), len(nodes.roots) * bool(splits)
+    thresholds, keys = nodes.threshold[order], nodes.key[order].astype(np.uint8)
+    if (thresholds & 0xFF == 0xFF).all():
+        return {"thresholds": (thresholds ^ ~keys)[unread:], "leaves": nodes.values[leaves]}
+    return {"thresholds": thresholds[unread:], "keys": keys, "leaves": nodes.values[leaves]}
+
+
+def _branches(nodes: Nodes, depth: int, crowned: int) -> dict[str, NDArray[Any]]:
+    *splits, leaves = (
+        level.reshape(len(nodes.roots) << crowned, -1) for level in nodes.filled_out(depth)[crowned:]
+    )
+    parts = [nodes.values[leaves].reshape(len(leaves), -1).view(np.uint32)]
+    if splits:
+        order = np.hstack(splits)
+        keys = np.pad(nodes.key[order].astype(np.uint8), ((0, 0), (1, -leaves.shape[1] % 4)))
+        parts = [keys.view("<u4"), nodes.threshold[order], *parts]
+    return {"branches": np.hstack(parts)}
+
+
+def _linked(nodes: Nodes, crown: Crown | None) -> Stored:
+    """Trees of like depth walk abreast, and the empty leaf makes up their number."""
+    order, spare = np.argsort(-nodes.depths, kind="stable"), -len(nodes.roots) % ABREAST
+    roots = np.append(nodes.roots[order], np.full(spare, len(nodes.key) - 1))
+    nodes = replace(nodes, roots=roots, depths=nodes.depths[order])
+    *top, below = nodes.filled_out(crown.depth if crown else 0)
+    to_left = nodes.children[:, 0] - np.arange(len(nodes.key))
+    if to_left.max() >= 1 << 16:
+        raise Unsupported("a tree with more than 65,535 nodes on one level")
+    tables: dict[str, NDArray[Any]] = {
+        "roots": below.astype(np.uint32),
+        "thresholds": nodes.threshold,
+        "keys": nodes.key.astype(np.uint16),
+        "to_left": to_left.astype(np.uint16),
+        "depths": (nodes.depths[::ABREAST] - len(top)).clip(min=0).astype(np.uint16),
+        "leaves": nodes.values,
+    }
+    return Stored("linked", nodes, tables, crown and replace(crown, levels=nodes.splits(top)))
