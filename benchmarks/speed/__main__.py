@@ -28,6 +28,7 @@ DOCS = HERE.parents[1] / "docs"
 # What is only counted runs two at a time. What is timed has the machine to itself.
 STAGES = [[("boards", "neon"), ("parity",)], [("latency", "footprint")]]
 SECTIONS = {"bare", "shipped", "footprint", "neon", "parity", "lstm", "matrix", "forest", "auto", "papers"}
+SECTIONS |= {"integers", "integer_lstm", "integer_dense"}
 COLOURS = {OURS: "#1f6fd0", "ONNX Runtime": "#6b7280", "OpenVINO": "#b6bcc6", "tl2cgen": "#d9a441"}
 
 

@@ -1,4 +1,4 @@
-"""Our step and its peers, each set up as a C call for loop.c to time. All run in float32 on one thread."""
+"""Our step and its peers, each set up as a C call for loop.c to time. All run on one thread."""
 
 import ctypes
 import hashlib
@@ -106,6 +106,19 @@ def onnx_runtime(model, rows):
     session = create("CreateSessionFromArray", environment, content, c_size_t(len(content)), options)
     (source, *inputs), (result, names, outputs) = tensor(model.graph.input[0]), tensor(model.graph.output[0])
     return Engine(_ort("Run"), [session, 0, *inputs, 1, names, 1, outputs], source, result, rows)
+
+
+def quantised(net):
+    """ONNX Runtime's own int8 form of a net, which is the only one that it has for an LSTM."""
+    from onnxruntime.quantization import quantize_dynamic  # It must load after the setting above.
+
+    copy, path = (
+        onnx.load_from_string(net.SerializeToString()),
+        _cached(net.SerializeToString(), ".int8.onnx"),
+    )
+    del copy.graph.value_info[:]
+    quantize_dynamic(copy, path, per_channel=True)
+    return onnx.load(path)
 
 
 def onnx_runtime_trees(trees, rows):

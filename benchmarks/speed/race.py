@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.speed import engines
+from edgethermo_export.exporting import ROUNDING_TOLERANCES
 from edgethermo_export.program import Forest, Graph
 from edgethermo_export.program.reference import Reference
 
-OURS = "edgethermo"
+OURS, FLOAT32 = "edgethermo", "float32"
 NET_PEERS = {"ONNX Runtime": engines.onnx_runtime, "OpenVINO": engines.openvino}
 TREE_PEERS = {"ONNX Runtime": engines.onnx_runtime_trees, "tl2cgen": engines.tl2cgen_trees}
 BATCH = 100
@@ -46,6 +47,25 @@ class Race:
             )
         return race
 
+    @staticmethod
+    def in_integers(model, small, target):
+        """`small` is the model with --int8. Its rivals are our float32, and the peers on ONNX Runtime's int8.
+
+        Each peer rounds in its own way, so it is held to the float net by --int8's default tolerance.
+        """
+        inputs, reference, seen = np.array(model.golden.inputs), Reference(model.program), []
+        (net,) = (node for node in model.program.nodes if isinstance(node, Graph) and node.is_net)
+        for row in inputs:
+            reference.step(row)
+            seen += [reference.signals] * (not np.isnan(reference.signals[net.inputs[0]]).any())
+        rows, answers = (np.array([tick[name] for tick in seen]) for name in (*net.inputs, *net.outputs))
+        quantised, tolerance = engines.quantised(net.model), ROUNDING_TOLERANCES["int8"]
+        rivals = {
+            name: _checked(peer(quantised, rows), answers, tolerance) for name, peer in NET_PEERS.items()
+        }
+        rivals[FLOAT32] = _checked(engines.ours(model.program, inputs, target), model.golden.outputs)
+        return Race(_checked(engines.ours(small.program, inputs, target), small.golden.outputs), [rivals])
+
     def warm(self, rounds=20):
         """Each short batch's minimum, averaged over all the rows. The easiest batch alone would flatter
         code that branches."""
@@ -79,7 +99,9 @@ class Race:
         return ours | whole | {"fastest peer": sum(min(part.values()) for part in parts)}
 
 
-def _checked(engine, expected):
+def _checked(engine, expected, tolerance=1e-3):
     engine.run(len(engine.rows))
-    np.testing.assert_allclose(engine.answers, np.reshape(expected, engine.answers.shape), rtol=0, atol=1e-3)
+    np.testing.assert_allclose(
+        engine.answers, np.reshape(expected, engine.answers.shape), rtol=0, atol=tolerance
+    )
     return engine

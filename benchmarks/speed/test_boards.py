@@ -2,22 +2,25 @@
 
 import numpy as np
 import pytest
+import torch
 import treelite
 from sklearn.ensemble import RandomForestRegressor
+from torch import nn
 
 from benchmarks.every_target import REFERENCE_MODELS
 from benchmarks.models import ett, folder_of
 from benchmarks.speed import boards
 from benchmarks.speed.race import OURS
 from edgethermo.data import read_history
+from edgethermo.models.nets.export import to_onnx
 from edgethermo_export import signals as s
 from edgethermo_export.assembly import tracing
 from edgethermo_export.build.artefacts import footprint
 from edgethermo_export.build.targets import load_target
 from edgethermo_export.exporting import export
-from edgethermo_export.passes.weights import rounded
+from edgethermo_export.passes.rounding import rounded
 from edgethermo_export.program import Graph
-from edgethermo_export.program.model import Model
+from edgethermo_export.program.model import GoldenTrace, Model
 from edgethermo_export.program.reference import Reference
 from edgethermo_export.verify.benchmarking import bench
 from edgethermo_runtime.interface import Channel
@@ -26,6 +29,12 @@ M4F = load_target("cortex-m4f")
 LSTM_MACS = 10 * 4 * (100 * (1 + 100) + 50 * (100 + 50))
 # The most instructions that a multiply-accumulate may take.
 LSTM_LIMITS = {"cortex-m4f": 1.8, "cortex-m55": 0.7}
+# The same with --int8, and the most modelled cycles.
+INTEGER_LSTM_LIMITS, INTEGER_LSTM_CYCLES, INTEGER_DENSE_LIMIT = (
+    {"cortex-m4f": 1.1, "cortex-m55": 0.7},
+    1.8,
+    12,
+)
 # The most that `auto` may take, in instructions.
 AUTO_LIMITS = {
     "cortex-m4f": 30_000,
@@ -69,6 +78,41 @@ def test_lstm(benchmark, bare, board):
         limit=round(LSTM_LIMITS[board] * LSTM_MACS),
     )
     assert mine["instructions"] <= min(benchmark.extra_info["limit"], peer["instructions"])
+
+
+def in_integers(benchmark, program, inputs, board, macs, limit):
+    model = Model(program, GoldenTrace.record(program, inputs), {})
+    small, _, obstacles = rounded(model, "int8", integers=True)
+    assert not obstacles
+    firmware = boards.ours(small.program, load_target(board))
+    (mine,) = record(
+        benchmark, lambda: {OURS: firmware.measure(inputs, small.golden.outputs)}, macs=macs, limit=limit
+    )
+    assert mine["instructions"] <= limit * macs
+    return mine
+
+
+@pytest.mark.parametrize("board", INTEGER_LSTM_LIMITS)
+def test_integer_lstm(benchmark, bare, board):
+    model = bare("LSTM 100/50, 10 x 1")
+    mine = in_integers(
+        benchmark, model.program, model.golden.inputs[:16], board, LSTM_MACS, INTEGER_LSTM_LIMITS[board]
+    )
+    assert mine.get("cycles", 0) <= INTEGER_LSTM_CYCLES * LSTM_MACS
+
+
+@pytest.mark.parametrize("board", ["cortex-m0plus"])
+def test_integer_dense(benchmark, board):
+    torch.manual_seed(0)
+    module = nn.Sequential(
+        nn.Flatten(), nn.Linear(8, 96), nn.ReLU(), nn.Linear(96, 96), nn.ReLU(), nn.Linear(96, 1)
+    )
+    names = [str(i) for i in range(8)]
+    program = tracing(
+        list(map(Channel, names)), s.net(to_onnx(module, 1, 8), s.concat(list(map(s.channel, names))))
+    )
+    inputs = np.random.default_rng(0).normal(size=(16, 9)).astype(np.float32)
+    in_integers(benchmark, program, inputs, board, 96 * (8 + 96 + 1), INTEGER_DENSE_LIMIT)
 
 
 @pytest.mark.parametrize("board", LSTM_LIMITS)
@@ -136,7 +180,7 @@ def test_papers(benchmark, family):
     if family == "stacked-forest":
         assert used.flash <= 256 << 10
         return
-    small, cost = rounded(model, "int8")
+    small, cost, _ = rounded(model, "int8", integers=True)
     benchmark.extra_info |= {"int8": footprint(small.program, M4F, narrow_weights=True).flash, "cost": cost}
     # Nearly a sixth of that one is trees, which keep their size.
     assert benchmark.extra_info["int8"] <= used.flash / (2 if family == "arima-lstm-xgboost" else 3)

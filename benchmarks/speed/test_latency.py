@@ -8,9 +8,10 @@ import pytest
 from benchmarks.models import folder_of, inputs_of
 from benchmarks.speed import engines
 from benchmarks.speed.bare import MODELS
-from benchmarks.speed.race import BATCH, OURS, Race
+from benchmarks.speed.race import BATCH, FLOAT32, NET_PEERS, OURS, Race
 from edgethermo_export.backends import native
 from edgethermo_export.build.targets import load_target
+from edgethermo_export.passes.rounding import rounded
 from edgethermo_export.program.model import Model
 
 HOST = load_target()
@@ -25,6 +26,10 @@ SHIPPED = {
     "arima-lstm-xgboost": (2.7, 2.7),
     "stacked-forest": (8, 8),
 }
+# A net that runs at this share of the core's limit has met its floor, however quick the peers are.
+ENOUGH_OF_LIMIT = 0.85
+# The least speed-ups of --int8.
+OVER_FLOAT32, OVER_PEER = 1.4, 2
 # tl2cgen needs up to a quarter of an hour for these, and is the slower peer on trees that deep.
 TOO_LARGE = ("5 x 100 trees, depth 10", "stacked-forest")
 
@@ -48,7 +53,22 @@ def test_bare(benchmark, bare, name):
         "flops": 2 * int(np.prod(np.array(products, int).reshape(-1, 3), axis=1).sum()),
         "peak_gflops": max(engines.loop().peak_gflops() for _ in range(200)),
     }
-    assert of_floor >= 1
+    figures = benchmark.extra_info
+    of_limit = figures["flops"] / figures["warm"][OURS] / figures["peak_gflops"] / 1000
+    assert of_floor >= 1 or of_limit >= ENOUGH_OF_LIMIT
+
+
+@pytest.mark.parametrize("name", list(MODELS)[:3])
+def test_integers(benchmark, bare, name):
+    small, cost, obstacles = rounded(bare(name), "int8", integers=True)
+    assert not obstacles
+    race = Race.in_integers(bare(name), small, HOST)
+    warm = race.warm()
+    peer = min(warm[each] for each in NET_PEERS)
+    benchmark.extra_info |= {"ours": warm[OURS], "float32": warm[FLOAT32], "peer": peer, "cost": cost}
+    benchmark(race.ours.run, BATCH)
+    assert warm[FLOAT32] / warm[OURS] >= OVER_FLOAT32
+    assert peer / warm[OURS] >= OVER_PEER
 
 
 @pytest.mark.parametrize("family", SHIPPED)

@@ -30,7 +30,7 @@ def command(
         typer.Option("--float16", help="Round the nets' weights to take half the flash."),
     ] = False,
     int8: Annotated[
-        bool, typer.Option("--int8", help="Round the nets' weights to take a quarter of the flash.")
+        bool, typer.Option("--int8", help="Run the nets in integers, in a quarter of the flash.")
     ] = False,
     tolerance: Annotated[
         float | None,

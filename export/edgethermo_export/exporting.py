@@ -17,7 +17,8 @@ from edgethermo_export.build.sdk import MARKER, default_prefix, require_prefix, 
 from edgethermo_export.build.selftest import bootable_image
 from edgethermo_export.build.static_program import static_program
 from edgethermo_export.build.targets import Target, load_target, target_file
-from edgethermo_export.passes.weights import Form, rounded
+from edgethermo_export.passes.rounding import rounded
+from edgethermo_export.passes.weights import Form
 from edgethermo_export.program import Graph, Program
 from edgethermo_export.program.model import Model
 from edgethermo_export.verify.junit import Check
@@ -39,6 +40,8 @@ class Rounding(NamedTuple):
     cost: float
     """The most that it moved a temperature on the golden trace, in kelvins."""
     tolerance: float
+    obstacles: tuple[str, ...] = ()
+    """What keeps any net from computing in integers."""
 
     def __str__(self) -> str:
         return (
@@ -103,6 +106,7 @@ def export(
     `sign` is an OpenSSH private key. `release` defaults to the time of training, in Unix seconds. `sdk` is
     a folder for the C files, whose names start with `prefix`: by default the bundle's own name.
     `float16` and `int8` round the nets' weights, which may move a temperature by `tolerance` kelvins.
+    With `int8`, native code also multiplies in integers.
     A device that holds another `asset` refuses the bundle.
     Raises CheckFailed, and writes nothing, when the code is wrong, over budget or over that tolerance.
     """
@@ -127,7 +131,7 @@ def export(
     model = model if isinstance(model, Model) else Model.load(Path(model))
     if model.golden.is_measured:
         model = replace(model, golden=golden_trace(model.program, model.golden.inputs[:, 1:]))
-    model, rounding = _round(model, form, tolerance) if form else (model, None)
+    model, rounding = _round(model, form, tolerance, backend) if form else (model, None)
     inputs, outputs = (rows.astype("<f4").tobytes() for rows in (model.golden.inputs, model.golden.outputs))
     golden = PackedTrace(model.program.interface, inputs, outputs, Tolerance())
 
@@ -140,6 +144,8 @@ def export(
     checks = _check(pack(manifest, contents.files), output)
     if form and not _has_nets(model.program):
         contents.warnings.append(f"--{form} changes nothing, as the model has no net.")
+    for obstacle in rounding.obstacles if rounding else ():
+        contents.warnings.append(f"A net keeps 8-bit weights but computes in float32, as it has {obstacle}.")
     not_run = list(dict.fromkeys(check.detail for check in checks if check.result == "not run"))
     results = {check.name: check.result for check in checks}
     overall = "not run" if not_run else "passed"
@@ -182,9 +188,12 @@ def _weight_form(float16: bool, int8: bool, tolerance: float | None) -> Form | N
     return "int8" if int8 else "float16" if float16 else None
 
 
-def _round(model: Model, form: Form, tolerance: float | None) -> tuple[Model, Rounding]:
-    model, cost = rounded(model, form)
-    rounding = Rounding(form, cost, ROUNDING_TOLERANCES[form] if tolerance is None else tolerance)
+def _round(model: Model, form: Form, tolerance: float | None, backend: str) -> tuple[Model, Rounding]:
+    # An accelerator rounds in its own way, so only native code computes in integers.
+    model, cost, obstacles = rounded(model, form, integers=form == "int8" and backend == "native")
+    rounding = Rounding(
+        form, cost, ROUNDING_TOLERANCES[form] if tolerance is None else tolerance, tuple(obstacles)
+    )
     if not cost <= rounding.tolerance:
         other = "use --float16" if form == "int8" else "keep float32 weights"
         raise CheckFailed(f"{rounding} Nothing was written. Raise --tolerance, or {other}.")

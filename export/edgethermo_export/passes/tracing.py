@@ -90,6 +90,11 @@ class Tracer:
     def constant(self, value: Any) -> Value:
         return value if isinstance(value, Value) else Value(self, np.asarray(value))
 
+    def opaque(self, value: Any) -> Value:
+        """A constant that keeps its type, because it passes for something that varies."""
+        known = self.constant(value)
+        return Value(self, known.example, self._name(known))
+
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         """For rules to build with: constants are float32, but for the int64 of shapes and indices."""
 

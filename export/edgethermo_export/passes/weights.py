@@ -5,7 +5,6 @@ The native back end sees that a matrix fits a narrower form, and stores it so.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -13,16 +12,13 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from edgethermo_export.program import Floats, Graph, Program
-from edgethermo_export.program.model import GoldenTrace, Model
+from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Output
 
 Form = Literal["float16", "int8"]
 
 # With fewer inputs than this, a column's scale takes as much room as its bytes save.
 MIN_DEPTH = 5
-_KELVINS_PER_UNIT = {None: 1, "°C": 1, "K": 1, "°F": 5 / 9}
 
 
 def as_bytes(weights: Floats, axis: int) -> tuple[NDArray[np.int8], Floats]:
@@ -41,32 +37,7 @@ def as_halves(weights: Floats) -> NDArray[np.float16]:
         return np.where(abs(weights) < np.finfo(np.float16).smallest_normal, 0, weights).astype(np.float16)
 
 
-def rounded(model: Model, form: Form) -> tuple[Model, float]:
-    """The rounded model, and the most that it moves a temperature over the golden trace, in kelvins."""
-    program = model.program
-    nodes = [
-        replace(node, model=_rounded_net(node.model, form))
-        if isinstance(node, Graph) and node.is_net
-        else node
-        for node in program.nodes
-    ]
-    program = Program(program.interface, tuple(nodes))
-    golden = GoldenTrace.record(program, model.golden.inputs)
-    before, after = model.golden.outputs, golden.outputs
-    moved = np.where(np.isnan(before) == np.isnan(after), np.nan_to_num(abs(after - before)), np.inf)
-    kelvins = np.array(list(map(_kelvins_per_unit, program.interface.outputs)))
-    cost = (moved[:, kelvins > 0] * kelvins[kelvins > 0]).max(initial=0)
-    return replace(model, program=program, golden=golden), float(cost)
-
-
-def _kelvins_per_unit(output: Output) -> float:
-    """Zero for an output that is not what a net predicts."""
-    if output.kind != "value" or output.role not in (None, "forecast", "estimate"):
-        return 0
-    return _KELVINS_PER_UNIT.get(output.unit, 1 if output.role else 0)
-
-
-def _rounded_net(net: onnx.ModelProto, form: Form) -> onnx.ModelProto:
+def rounded_net(net: onnx.ModelProto, form: Form) -> onnx.ModelProto:
     copy = onnx.load_from_string(net.SerializeToString())
     axes = dict(pair for node in copy.graph.node for pair in _matrices(node))
     for tensor in copy.graph.initializer:

@@ -31,6 +31,8 @@ class Graph:
     outputs: tuple[str, ...]
     is_net: bool = False
     """A trained net, with one input and one output, which a back end may hand to an accelerator."""
+    in_integers: onnx.ModelProto | None = None
+    """Made by `export`: the net as layers that compute in integers, whose meaning `model` spells out."""
 
 
 @dataclass(frozen=True, eq=False)

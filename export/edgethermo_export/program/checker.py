@@ -102,6 +102,17 @@ def _check_graph(node: Graph) -> None:
 
 def _check_forests_read_exact_features(program: Program) -> None:
     """A feature that differs in its last bit can take another branch, and move the answer by kelvins."""
+    inexact = inexact_signals(program)
+    for node in program.nodes:
+        if isinstance(node, Forest):
+            cause = inexact.get(node.input)
+            _require(
+                cause is None, f"a forest's features depend on {cause}, which back ends round differently"
+            )
+
+
+def inexact_signals(program: Program) -> dict[str, str]:
+    """The signals whose bits may differ between back ends, each with the cause."""
     rounded: dict[str, str] = {}
     known = -1
     while known != len(rounded):
@@ -110,13 +121,10 @@ def _check_forests_read_exact_features(program: Program) -> None:
             if isinstance(node, Graph):
                 rounded |= _rounded_outputs(node, rounded)
             elif isinstance(node, Forest):
-                cause = rounded.get(node.input)
-                _require(
-                    cause is None, f"a forest's features depend on {cause}, which back ends round differently"
-                )
                 rounded[node.output] = "another forest"
             elif node.input in rounded:
                 rounded[node.output] = rounded[node.input]
+    return rounded
 
 
 def _rounded_outputs(node: Graph, rounded: dict[str, str]) -> dict[str, str]:

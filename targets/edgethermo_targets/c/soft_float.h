@@ -40,6 +40,8 @@ INLINE uint32_t shifted_down(uint32_t digits, int by) {
 /* The float nearest to digits * 2^(exponent - 157), for digits that are not zero. */
 INLINE uint32_t rounded(uint32_t sign, uint32_t digits, int exponent) {
     if (digits >> 31) digits = shifted_down(digits, 1), exponent++;
+    for (; !(digits >> 23); exponent -= 8) digits <<= 8;
+    if (!(digits >> 27)) digits <<= 4, exponent -= 4;
     for (; !(digits >> 30); exponent--) digits <<= 1;
     if (exponent > 254) return sign | INFINITE;
     if (exponent < 1) digits = shifted_down(digits, 1 - exponent), exponent = 1;

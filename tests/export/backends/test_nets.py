@@ -4,17 +4,27 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from onnx import helper
 from torch import nn
 
 from edgethermo.models.nets.architectures import CnnLstm, GraphLstm, Lstm
 from edgethermo.models.nets.export import to_onnx
 from edgethermo_export import signals as s
 from edgethermo_export.backends import native
-from edgethermo_export.passes.weights import rounded
+from edgethermo_export.passes import exact
+from edgethermo_export.passes.rounding import rounded
+from edgethermo_export.passes.tracing import Call, Tracer
 from edgethermo_export.program.model import GoldenTrace, Model
 from tests.export.backends.engines import assert_all_agree, on_native, program_of, stream
 
 WINDOW, CHANNELS = 24, 3
+INTEGER_ENGINES = {
+    "avx512": on_native(lanes=16, registers=32, pairs=True),
+    "avx2": on_native(lanes=8, registers=16, pairs=True),
+    "sse": on_native(lanes=4, registers=16, pairs=True),
+    "neon": on_native(lanes=4, registers=32),
+    "scalar": on_native(lanes=1, registers=32, streaming=False),
+}
 
 
 class Net(nn.Module):
@@ -100,9 +110,57 @@ def test_layers_before_the_recurrence_work_on_one_sample(name):
 @pytest.mark.parametrize(("form", "lanes"), [("float16", 1), ("float16", 8), ("int8", 1), ("int8", 8)])
 def test_rounded_weights_are_stored_narrow_and_lose_nothing_more(form, lanes):
     program, inputs = windowed("cnn-lstm" if lanes == 1 else "gru")[1], stream(60, CHANNELS)
-    model, cost = rounded(Model(program, GoldenTrace.record(program, inputs), {}), form)
+    model, cost, _ = rounded(Model(program, GoldenTrace.record(program, inputs), {}), form)
     assert 1e-6 < cost < 0.01
     code = native.generate(model.program, native.Options(lanes=lanes, narrow_weights=True)).files["model.c"]
     assert not re.search(r"ET_FLOAT32[^}]*depth = \d\d", code)
     actual = on_native(lanes=lanes, narrow_weights=True)(model.program, inputs)
     np.testing.assert_allclose(actual, model.golden.outputs, atol=2e-6)
+
+
+def in_integers(program, inputs):
+    return rounded(Model(program, GoldenTrace.record(program, inputs), {}), "int8", integers=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["lstm", "graph-lstm", "padded cnn-lstm", "gru", "both directions", "attention over time"]
+)
+def test_nets_in_integers_give_the_reference_s_bits_and_stay_near_the_float_net(name):
+    inputs = stream(70, CHANNELS)
+    inputs[30, 1] = np.nan
+    model, cost, obstacles = in_integers(windowed(name)[1], inputs)
+    assert not obstacles
+    assert 1e-6 < cost < 0.02
+    assert "et_dense(" not in native.generate(model.program, native.Options()).files["model.c"]
+    engines = list(INTEGER_ENGINES.values())
+    for engine in engines if name == "lstm" else [engines[list(NETS).index(name) % len(engines)]]:
+        # That net ends in a mean, which feeds no layer and so is left as it is.
+        atol = 1e-6 * (name == "attention over time")
+        np.testing.assert_allclose(engine(model.program, inputs), model.golden.outputs, rtol=0, atol=atol)
+
+
+def test_no_overload_wraps_or_clips_a_net_in_integers():
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Flatten(), nn.Linear(900, 40), nn.ReLU(), nn.Linear(40, 1))
+    nn.init.constant_(module[1].weight, 0.01)
+    samples = s.window(s.concat([s.channel("x0"), s.channel("x0"), s.sin(s.clock())]), 300)
+    program, inputs = program_of(s.net(to_onnx(module, 300, 3), samples), 1), stream(320, 1)
+    model = in_integers(program, inputs).model
+    inputs[:, 1] = 1e9
+    actual = INTEGER_ENGINES["avx2"](model.program, inputs)
+    np.testing.assert_allclose(actual[-1], GoldenTrace.record(program, inputs).outputs[-1], rtol=0.05)
+    np.testing.assert_array_equal(actual[-1], GoldenTrace.record(model.program, inputs).outputs[-1])
+
+
+@pytest.mark.parametrize("name", ["Cos", "Elu", "Erf", "Exp", "Sigmoid", "Sin", "Softmax", "Tanh"])
+def test_the_exact_form_of_a_function_is_close_to_it(name):
+    graph = Tracer()
+    x = graph.input(np.linspace(-30, 30, 2001, dtype=np.float32), "x")
+    op = Call(graph, helper.make_node(name, ["x"], ["y"]), [x], 17, None)
+    np.testing.assert_allclose(exact.RULES[name](op).example, op.unchanged()[0].example, rtol=1e-4, atol=4e-4)
+
+
+def test_a_net_that_back_ends_would_round_differently_stays_in_float32():
+    net = to_onnx(nn.Sequential(nn.Flatten(), nn.Linear(8, 2)), 8, 1)
+    program = program_of(s.net(net, s.window(s.exp(s.channel("x0")), 8)), 1)
+    assert in_integers(program, stream(20, 1)).obstacles == ["an input that depends on Exp"]

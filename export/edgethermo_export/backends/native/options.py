@@ -30,6 +30,8 @@ class Options:
     """Vector registers, which set the size of a matrix tile."""
     slow_fma: bool = False
     """A fused multiply-add takes more cycles than its two parts."""
+    pairs: bool = False
+    """Its vectors multiply 16-bit numbers and add them in pairs, as x86's do."""
     packs: bool = True
     """Keeps small tensors in vector registers, which is quicker than loops and takes more code."""
     unroll: int = 0
@@ -47,6 +49,7 @@ class Options:
             lanes=target.lanes,
             registers=target.registers,
             slow_fma=target.slow_fma,
+            pairs=target.architecture == "x86_64",
             packs=target.architecture in EXACT_VECTORS,
         )
         return replace(replace(options, unroll=UNROLL * options.small_core), **changes)

@@ -30,6 +30,7 @@ class Function:
         self.options = options
         self.streaming = options.streaming
         self.in_net = False
+        self.in_integers = False
         self.buffers: list[Buffer] = []
         self.statements: list[Statement] = []
         self.delays: dict[Buffer, Delay] = {}

@@ -157,7 +157,14 @@ ET_ONCE void et_fill(float *to, float value, size_t count)
 /* Moves `count` floats back by `distance`, to the start of `values`. */
 ET_INLINE void et_slide(float *values, int distance, int count)
 {
-    for (int i = 0; i < count; i++)
+    int i = 0;
+#if defined(__GNUC__) && defined(__thumb2__) && !defined(__ARM_NEON) && defined(__OPTIMIZE__)
+    /* Compilers move them one by one, which takes four times the instructions. */
+    for (float *to = values, *from = values + distance; i + 12 <= count; i += 12)
+        __asm__ volatile(".rept 2\n\tldmia %1!, {r0-r5}\n\tstmia %0!, {r0-r5}\n\t.endr"
+                         : "+r"(to), "+r"(from) : : "r0", "r1", "r2", "r3", "r4", "r5", "memory");
+#endif
+    for (; i < count; i++)
         values[i] = values[i + distance];
 }
 

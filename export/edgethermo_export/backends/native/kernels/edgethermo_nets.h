@@ -193,11 +193,40 @@ typedef struct {
     int with_from_state, with_old_cell; /* without, they are zeros */
     int rows, size;
     const float *cubics; /* for `et_squash` */
+    int exact;           /* every core must give the same bits, for products in integers follow */
 } et_gates;
+
+/* Limits x as `et_limit` does. A small core gains by a branch that is seldom taken, which the asm keeps. */
+ET_INLINE et_vector et_within(et_vector x, float limit)
+{
+#if ET_LANES == 1 && defined(__GNUC__)
+    if (__builtin_expect(!et_less(limit, et_abs(x)), 1))
+        return x;
+    __asm__ volatile("");
+#endif
+    return et_limit(x, et_splat(limit));
+}
+
+/* Within 5e-5, with nothing fused. passes/exact.py has the same numbers. */
+ET_INLINE et_vector et_exact_tanh(et_vector x)
+{
+    x = et_within(x, 5.0f);
+    const et_vector square = x * x;
+    return x * ((square + 155.28436f) * square + 1526.1584f) / ((square * 19.29577f + 663.2586f) * square + 1526.4476f);
+}
+
+ET_INLINE et_vector et_exact_sigmoid(et_vector x)
+{
+    x = et_within(x, 10.0f);
+    const et_vector square = x * x;
+    return x * ((square + 621.13745f) * square + 24418.535f) / ((square * 77.18308f + 10612.138f) * square + 97692.65f) + 0.5f;
+}
 
 /* tanh. On a small core it is quicker as a cubic for each eighth from -8 to 8, and then needs a finite x. */
 ET_INLINE et_vector et_squash(et_gates gates, et_vector x)
 {
+    if (gates.exact)
+        return et_exact_tanh(x);
 #if ET_CORTEX_FPU
     register float s8 __asm__("s8") = x, s9 __asm__("s9"), s10 __asm__("s10"), s11 __asm__("s11");
     const float *row;
@@ -217,7 +246,6 @@ ET_INLINE et_vector et_squash(et_gates gates, et_vector x)
     const float *row = gates.cubics + 4 * (et_abs(x) < 7.9f ? (int)(x * 8 + 64) : x < 0 ? 0 : 127);
     return row[0] + x * (row[1] + x * (row[2] + x * row[3]));
 #else
-    (void)gates;
     return et_tanh_of(x);
 #endif
 }
@@ -234,6 +262,8 @@ ET_INLINE et_vector et_gate(et_gates gates, int row, int gate, int at)
 /* The sigmoid of a gate. */
 ET_INLINE et_vector et_open(et_gates gates, int row, int gate, int at)
 {
+    if (gates.exact)
+        return et_exact_sigmoid(et_gate(gates, row, gate, at));
     return et_fma(et_squash(gates, et_gate(gates, row, gate, at) * 0.5f), et_splat(0.5f), et_splat(0.5f));
 }
 
@@ -247,7 +277,11 @@ ET_INLINE void et_lstm(float *restrict hidden, float *restrict cell, et_gates ga
             et_vector sum = et_open(gates, row, 0, at) * et_squash(gates, et_gate(gates, row, 3, at));
             if (gates.with_old_cell) {
                 const et_vector old = et_load_some(gates.old_cell + row * gates.old_cell_stride + at, size);
-                sum = et_fma(et_open(gates, row, 2, at), old, sum);
+                const et_vector kept = et_open(gates, row, 2, at);
+                if (gates.exact)
+                    sum += kept * old;
+                else
+                    sum = et_fma(kept, old, sum);
             }
             et_store_some(cell + row * size + at, sum, size);
         }

@@ -12,6 +12,7 @@ from edgethermo_export.backends.native.ir.function import Function
 from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel, Record
 from edgethermo_export.backends.native.lower.streaming import shared
 from edgethermo_export.backends.native.options import Options
+from edgethermo_export.passes.integers import activation_limit
 from edgethermo_export.passes.weights import MIN_DEPTH, as_bytes, as_halves
 from edgethermo_export.program import Floats
 
@@ -26,12 +27,12 @@ def dense(step: Function, rows: Cells, weights: Floats, bias: Floats | None = No
     """`rows @ weights + bias`, for `rows` of any rank and `weights` of rank 2."""
     depth, width = weights.shape
     offset = np.zeros(width, np.float32) if bias is None else bias
-    if cell.is_constant(rows):
+    if cell.is_constant(rows) and not (step.in_integers and cell.values_of(rows).any()):
         return cell.constant(cell.values_of(rows) @ weights + offset)
 
     def compute(array: Cells) -> Cells:
         narrow = 2 * width <= step.options.lanes <= depth
-        product = _dots if narrow else _tiles
+        product = _in_integers if step.in_integers else _dots if narrow else _tiles
         return product(step, array.reshape(-1, depth), weights, offset).reshape(*array.shape[:-1], width)
 
     return shared(step, compute, rows, axes=rows.ndim - 1)
@@ -85,6 +86,47 @@ def _tiles(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
     return result[:, :width]
 
 
+def _in_integers(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
+    rows, (depth, width), options = by_row(step, rows), weights.shape, step.options
+    if options.small_core:
+        # Helium adds eight products to a sum at once. A Cortex-M0+ has registers for one row alone.
+        run, panel = 8 if options.lanes > 1 else 1, 2
+        tile_rows = 1 if options.lanes == 1 and options.registers <= 8 else min(len(rows), 3)
+    else:
+        tile_rows, vectors = _tile(len(rows), width, options, widening=True)
+        run, panel = 1 + options.pairs, vectors * options.lanes
+    steps, scales = as_bytes(weights, axis=1)
+    span, padding = depth + -depth % max(run, 2), -width % panel
+    filled = np.pad(steps, ((0, span - depth), (0, padding)))
+    layer: dict[str, Argument] = {
+        "weights": step.table("weights", filled.reshape(span // run, run, -1, panel).transpose(2, 0, 3, 1)),
+        "scales": step.table("scales", np.pad(scales.ravel(), (0, padding))),
+        "bias": step.table("bias", np.pad(bias, (0, padding))) if bias.any() else None,
+        "rows": len(rows),
+        "depth": depth,
+        "width": width + padding,
+        "row_stride": (step.strides(rows) or (0,))[0],
+        "run": run,
+        "span": span,
+        "limit": activation_limit(depth),
+        "tile_rows": tile_rows,
+        "panel": panel,
+    }
+    call = "et_integer_dense", ("out", "work", "in", Record.of("et_integer_layer", layer))
+    result, work = (
+        step.buffer((len(rows), width + padding)),
+        step.buffer((len(rows) * (1 + span // 2) + span,)),
+    )
+    step.call(Kernel("dense", ("out", "work"), ("in",), (call,)), [result, work], [rows])
+    return result[:, :width]
+
+
+def by_row(step: Function, matrix: Cells) -> Cells:
+    """The same values, with each row contiguous and the rows evenly spaced."""
+    steps = step.strides(matrix)
+    return matrix if steps and (steps[1] == 1 or matrix.shape[1] == 1) else step.contiguous(matrix)
+
+
 def _narrowest(weights: Floats) -> tuple[str, NDArray[Any], Floats | None]:
     """The smallest form that holds the weights exactly: its C name, its values and each column's scale."""
     steps, scales = as_bytes(weights, axis=1)
@@ -119,5 +161,7 @@ def _tile(rows: int, width: int, options: Options, widening: bool) -> tuple[int,
         return height * vectors + others <= min(options.registers, 32)
 
     widths = range(1, 1 + (WEIGHTS_AT_ONCE if scalar else MAX_TILE_VECTORS))
-    heights = range(1, 1 + min(rows, options.registers))
+    # Beside a single vector of narrow weights, the loads of the rows would set the pace.
+    tallest = options.registers // 3 if widening and not options.small_core else options.registers
+    heights = range(1, 1 + min(rows, tallest))
     return min(((h, v) for h in heights for v in widths if fits(h, v)), key=total)

@@ -37,10 +37,12 @@ def lower(program: ir.Program, options: Options) -> Function:
                 step.call("et_delegate", [result], [source], "net", nets.index(node))
                 signals[node.outputs[0]] = result
             case ir.Graph():
-                step.in_net = node.is_net
-                results = _graph(step, node.model, [signals[name] for name in node.inputs])
+                step.in_net, step.in_integers = node.is_net, node.in_integers is not None
+                results = _graph(
+                    step, node.in_integers or node.model, [signals[name] for name in node.inputs]
+                )
                 signals.update(zip(node.outputs, results, strict=True))
-                step.in_net = False
+                step.in_net = step.in_integers = False
             case ir.Forest():
                 signals[node.output] = forest(step, node.model, signals[node.input])
             case ir.Window():

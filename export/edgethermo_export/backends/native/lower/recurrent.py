@@ -12,13 +12,14 @@ import numpy as np
 
 from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.cells import Cells
-from edgethermo_export.backends.native.ir.expressions import A, B, C
+from edgethermo_export.backends.native.ir.expressions import A, B, C, apply
 from edgethermo_export.backends.native.ir.function import Function
 from edgethermo_export.backends.native.ir.loops import Argument, Kernel, Record
 from edgethermo_export.backends.native.lower.arithmetic import SIGMOID
-from edgethermo_export.backends.native.lower.dense import dense
+from edgethermo_export.backends.native.lower.dense import by_row, dense
 from edgethermo_export.backends.native.lower.formulas import formula, mapped
 from edgethermo_export.backends.native.lower.operator import Operator, Rule
+from edgethermo_export.passes.exact import SIGMOID_LIMIT, TANH_LIMIT, sigmoid_within_limit, tanh_within_limit
 from edgethermo_export.program import Floats
 
 State = list[Cells]
@@ -26,6 +27,8 @@ State = list[Cells]
 Advance = Callable[[Operator, Cells, State, Floats, Floats], State]
 """From the projected input, the state, and the state's own weights and bias, to the next state."""
 
+EXACT_TANH = tanh_within_limit(apply("min", apply("max", A, -TANH_LIMIT), TANH_LIMIT))
+EXACT_SIGMOID = sigmoid_within_limit(apply("min", apply("max", A, -SIGMOID_LIMIT), SIGMOID_LIMIT))
 ZERO = cell.constant(0)
 ACTIVATIONS = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "RNN": [b"Tanh"]}
 
@@ -37,12 +40,16 @@ def _lstm(op: Operator, projected: Cells, state: State, weights: Floats, bias: F
         "from_state": dense(step, state[0], weights, bias),
         "old_cell": state[1],
     }
-    given = {name: _by_row(step, x) for name, x in parts.items() if name == "from_input" or (x != ZERO).any()}
+    given = {name: by_row(step, x) for name, x in parts.items() if name == "from_input" or (x != ZERO).any()}
     gates: dict[str, Argument] = {name: name for name in given}
     gates |= {f"{name}_stride": (step.strides(x) or (0,))[0] for name, x in given.items()}
     gates |= {f"with_{name}": 1 for name in list(given)[1:]}
-    cubics = step.table("cubics", _tanh_as_cubics()) if step.options.small_core else None
-    layer = Record.of("et_gates", gates | {"rows": rows, "size": hidden, "cubics": cubics})
+    cubics = (
+        step.table("cubics", _tanh_as_cubics()) if step.options.small_core and not step.in_integers else None
+    )
+    layer = Record.of(
+        "et_gates", gates | {"rows": rows, "size": hidden, "cubics": cubics, "exact": int(step.in_integers)}
+    )
     results = [step.buffer((rows, hidden)), step.buffer((rows, hidden))]
     kernel = Kernel("lstm", ("hidden", "cell"), tuple(given), (("et_lstm", ("hidden", "cell", layer)),))
     step.call(kernel, results, list(given.values()))
@@ -59,10 +66,12 @@ def _tanh_as_cubics() -> Floats:
     return np.asarray(cubics.round(9), np.float32)
 
 
-def _by_row(step: Function, matrix: Cells) -> Cells:
-    """The same values, with each row contiguous and the rows evenly spaced."""
-    steps = step.strides(matrix)
-    return matrix if steps and (steps[1] == 1 or matrix.shape[1] == 1) else step.contiguous(matrix)
+def _sigmoid(step: Function, x: Cells) -> Cells:
+    return formula(step, EXACT_SIGMOID if step.in_integers else SIGMOID, x)
+
+
+def _tanh(step: Function, x: Cells) -> Cells:
+    return formula(step, EXACT_TANH, x) if step.in_integers else mapped(step, "et_tanh", x)
 
 
 def _gru(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
@@ -71,23 +80,17 @@ def _gru(op: Operator, projected: Cells, state: State, weights: Floats, bias: Fl
     opening = formula(
         step, A + B, projected[:, :gates], dense(step, previous, weights[:, :gates], bias[:gates])
     )
-    update, reset = np.hsplit(formula(step, SIGMOID, opening), 2)
+    update, reset = np.hsplit(_sigmoid(step, opening), 2)
     if op.attribute("linear_before_reset", 0):
         recalled = formula(step, A * B, reset, dense(step, previous, weights[:, gates:], bias[gates:]))
     else:
         recalled = dense(step, formula(step, A * B, reset, previous), weights[:, gates:], bias[gates:])
-    candidate = mapped(step, "et_tanh", formula(step, A + B, projected[:, gates:], recalled))
+    candidate = _tanh(step, formula(step, A + B, projected[:, gates:], recalled))
     return [formula(step, A + B * (C - A), candidate, update, previous)]
 
 
 def _rnn(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
-    return [
-        mapped(
-            op.step,
-            "et_tanh",
-            formula(op.step, A + B, projected, dense(op.step, state[0], weights, bias)),
-        )
-    ]
+    return [_tanh(op.step, formula(op.step, A + B, projected, dense(op.step, state[0], weights, bias)))]
 
 
 def _in_turn(advance: Callable[[Cells, State], State], projected: Cells, state: State) -> State:
