@@ -129,6 +129,23 @@ def test_a_change_of_site_that_is_cut_at_any_write_shows_the_old_root_or_the_new
     assert views.count(old) > 8
 
 
+def test_a_set_up_that_lost_power_is_cleared_away_by_the_next(world, monkeypatch):
+    def switch(root, *given):
+        switch_of(root, *given)
+        cuts.append(world.box.back_up())
+
+    cuts, switch_of = [], Root.switch
+    world.add("south", "gateway")
+    with monkeypatch.context() as patch:
+        patch.setattr(Root, "switch", switch)
+        world.deploy()
+    world.box.replace(cuts[0])
+    world.hours(50)
+    assert (world.box.status("north")["healthy"], Root(world.box.root).has_many) == (True, False)
+    assert {outcome.status for outcome in world.again().values()} == {"installed"}
+    assert world.box.status("north")["life_used"] == 4
+
+
 def test_a_canary_without_readings_stops_the_rollout(world):
     world.add("south", "other")
     world.deploy()

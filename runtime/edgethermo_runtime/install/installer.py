@@ -86,6 +86,10 @@ def _set_up(source: Path, contents: Contents, folder: Path, choices: Choices, un
         for offer in contents.offers
     ]
     bundles = [Bundle(source / offer.bundle, offer.bundle) for offer in offers]
+    if change.is_changing(folder):
+        # The checks read the installed site, which a set-up that was cut may have replaced.
+        with Root(folder).locked():
+            pass
     with libraries.offered(source, folder, contents.oldest_python) as new_libraries:
         if (site := placement.checked_site(source, folder)) is None and contents.service:
             raise BadInput(f"The service needs {folder / SITE}. Deploy with --site FILE.")
@@ -100,7 +104,7 @@ def _set_up(source: Path, contents: Contents, folder: Path, choices: Choices, un
             require_trusted(bundle, root.allowed_signers)
     with root.locked():
         root.keep()
-        had_release = any(each.slots().current for each in root.assets())
+        had_release = any(each.index.exists() for each in root.assets())
         places = placement.places(
             root, dict(zip(keys, offers, strict=True)), source, site, choices.allow_other_asset
         )
