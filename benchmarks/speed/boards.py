@@ -126,7 +126,7 @@ def _cmsis_sources():
     """Arm's C is in the source distribution of its Python package."""
     root = KEPT / f"cmsisdsp-{CMSIS_DSP}"
     if not root.is_dir():
-        options = ["--no-deps", "--no-binary", ":all:", "--no-build-isolation", "--dest", KEPT]
+        options = ["--no-deps", "--no-binary", "cmsisdsp", "--dest", KEPT]
         subprocess.run(
             [sys.executable, "-m", "pip", "download", f"cmsisdsp=={CMSIS_DSP}", *options], check=True
         )

@@ -15,6 +15,8 @@
 typedef struct {
     const uint16_t *features; /* what each rank measures */
     const int32_t *ladders;   /* per rank: `rungs` pivots, and then `rungs` + 1 rows of as many thresholds */
+    const float *scanned;     /* or, to scan: each rank's feature. `ladders` then has one in each lane, */
+    const uint8_t *lengths;   /* and these are the rows for each vector of features */
     const int8_t *splits;     /* per group and level: which rank each node tests, and then each one's limit */
     const int8_t *leaves;     /* per group, if the crown is the whole tree and a leaf is a byte; or NULL */
     int ranks, rungs;
@@ -59,11 +61,39 @@ ET_INLINE size_t et_below(const int32_t *thresholds, int count, int32_t key)
 #endif
 }
 
+ET_INLINE void et_scan(int8_t *restrict ranks, et_crowns crowns, int top)
+{
+    typedef int32_t row __attribute__((vector_size(ET_LANES * 4), aligned(4), may_alias));
+    const row *thresholds = (const row *)crowns.ladders;
+    ET_UNROLL
+    for (int first = 0; first < crowns.ranks; first += ET_LANES) {
+        const et_integers bits = (et_integers)et_load(crowns.scanned + first), key = bits ^ (bits >> 31 & 0x7fffffff);
+        const et_integers missing = (bits & 0x7fffffff) > (int32_t)ET_INFINITE_BITS;
+        et_integers rank = (et_integers){0} + (127 - top);
+        ET_UNROLL
+        for (int i = 0; i < crowns.lengths[first / ET_LANES]; i++, thresholds++) {
+#if ET_LANES == 16 && defined(__AVX512F__)
+            /* Compilers turn the mask into a vector first. */
+            uint16_t below;
+            __asm__("vpcmpgtd %3, %2, %1\n\tvpaddd %4, %0, %0%{%1%}"
+                    : "+v"(rank), "=Yk"(below) : "v"(key), "m"(*thresholds), "v"((et_integers){0} + 1));
+#else
+            rank -= *thresholds < key;
+#endif
+        }
+        *(et_octets *)(ranks + first) = __builtin_convertvector((missing & 127) | (~missing & rank), et_octets);
+    }
+}
+
 /* The pivots choose a row, and the row gives the rank. A missing feature passes them all, and ranks 127. */
 ET_INLINE void et_rank(int8_t *restrict ranks, const float *restrict features, int count, et_crowns crowns)
 {
     const size_t rungs = (size_t)crowns.rungs, top = rungs == 16 ? 255 : rungs * (rungs + 1);
     int32_t keys[ET_MAX_BYTE_FEATURES];
+    if (crowns.lengths) {
+        et_scan(ranks, crowns, (int)top);
+        return;
+    }
     for (int i = 0; i < count && count <= ET_MAX_BYTE_FEATURES; i++)
         keys[i] = (int32_t)(et_key(features[i], ~0u) ^ ET_SIGN);
     ET_UNROLL_BY_4

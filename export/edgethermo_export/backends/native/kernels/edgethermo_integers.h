@@ -24,10 +24,14 @@ typedef int16_t et_short;
 #endif
 
 #if ET_LANES == 1 && defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__OPTIMIZE__)
-#define ET_SMLAD(layer) ((layer).panel == 2 && (layer).tile_rows <= 3)
+#define ET_DSP 1
 #else
-#define ET_SMLAD(layer) 0
+#define ET_DSP 0
 #endif
+#define ET_SMLAD(layer) (ET_DSP && (layer).panel == 2 && (layer).tile_rows <= 3)
+
+/* Only a layer with much work is worth the flash that long loops take. */
+#define ET_HEAVY(layer) ((layer).rows * (layer).depth * (layer).width >= 1 << 16)
 
 /* The bits of 2^-60. */
 #define ET_LEAST_REACH 0x21800000
@@ -131,36 +135,35 @@ ET_INLINE void et_vector_tile(
 
 typedef enum { ET_NARROW, ET_WIDENING, ET_WIDE } et_source;
 
-/* Sums for up to three rows and two columns, by SMLAD. The rows' pairs lie side by side. The first tile of a
- * panel may leave its weights widened, which saves each of the others a fifth of its instructions. */
-ET_INLINE void et_dual_sums(
-    uint32_t *sums, const et_short *in, const int8_t *weights, float *wide, et_source source, int span, int rows)
+#if ET_DSP
+
+/* Adds two products to each sum of up to three rows and two columns. The rows' pairs lie side by side. The first
+ * tile of a panel may leave its weights widened, which saves each of the others a fifth of its instructions. */
+ET_INLINE void et_dual_products(
+    uint32_t *sums, const et_short **in, const int8_t **weights, float **wide, et_source source, int rows)
 {
-#if ET_LANES == 1 && defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__OPTIMIZE__)
-    _Pragma("GCC unroll 25")
-    for (int k = 0; k < span; k += 2) {
-        register uint32_t x0 __asm__("r1"), x1 __asm__("r2"), x2 __asm__("r3");
-        uint32_t w[2];
-        if (source == ET_WIDE)
-            __asm__ volatile("ldrd %0, %1, [%2], #8" : "=r"(w[0]), "=r"(w[1]), "+r"(wide) : : "memory");
-        else
-            __asm__ volatile("ldr %1, [%2], #4\n\tsxtb16 %0, %1\n\tsxtb16 %1, %1, ror #8" : "=r"(w[0]), "=r"(w[1]), "+r"(weights));
-        if (source == ET_WIDENING)
-            __asm__ volatile("strd %1, %2, [%0], #8" : "+r"(wide) : "r"(w[0]), "r"(w[1]) : "memory");
-        if (rows == 3)
-            __asm__ volatile("ldmia %3!, {r1-r3}" : "=r"(x0), "=r"(x1), "=r"(x2), "+r"(in) : : "memory");
-        else if (rows == 2)
-            __asm__ volatile("ldrd %0, %1, [%2], #8" : "=r"(x0), "=r"(x1), "+r"(in) : : "memory");
-        else
-            __asm__ volatile("ldr %0, [%1], #4" : "=r"(x0), "+r"(in) : : "memory");
-        ET_UNROLL
-        for (int i = 0; i < 2 * rows; i++)
-            __asm__ volatile("smlad %0, %1, %2, %0" : "+r"(sums[i]) : "r"(w[i % 2]), "r"(i < 2 ? x0 : i < 4 ? x1 : x2));
-    }
-#else
-    (void)sums, (void)in, (void)weights, (void)wide, (void)source, (void)span, (void)rows;
-#endif
+    register uint32_t x0 __asm__("r1"), x1 __asm__("r2"), x2 __asm__("r3");
+    uint32_t w[2];
+    if (source == ET_WIDE)
+        __asm__ volatile("ldrd %0, %1, [%2], #8" : "=r"(w[0]), "=r"(w[1]), "+r"(*wide) : : "memory");
+    else
+        __asm__ volatile("ldr %1, [%2], #4\n\tsxtb16 %0, %1\n\tsxtb16 %1, %1, ror #8" : "=r"(w[0]), "=r"(w[1]), "+r"(*weights));
+    if (source == ET_WIDENING)
+        __asm__ volatile("strd %1, %2, [%0], #8" : "+r"(*wide) : "r"(w[0]), "r"(w[1]) : "memory");
+    if (rows == 3)
+        __asm__ volatile("ldmia %3!, {r1-r3}" : "=r"(x0), "=r"(x1), "=r"(x2), "+r"(*in) : : "memory");
+    else if (rows == 2)
+        __asm__ volatile("ldrd %0, %1, [%2], #8" : "=r"(x0), "=r"(x1), "+r"(*in) : : "memory");
+    else
+        __asm__ volatile("ldr %0, [%1], #4" : "=r"(x0), "+r"(*in) : : "memory");
+    ET_UNROLL
+    for (int i = 0; i < 2 * rows; i++)
+        __asm__ volatile("smlad %0, %1, %2, %0" : "+r"(sums[i]) : "r"(w[i % 2]), "r"(i < 2 ? x0 : i < 4 ? x1 : x2));
 }
+
+#else
+#define et_dual_products(sums, in, weights, wide, source, rows) ((void)(wide), (void)(source))
+#endif
 
 ET_INLINE void et_scalar_sums(uint32_t *sums, const et_short *in, const int8_t *weights, et_integer_layer layer, int rows)
 {
@@ -186,7 +189,13 @@ ET_INLINE void et_scalar_sums(uint32_t *sums, const et_short *in, const int8_t *
             typedef int16_t eight __attribute__((vector_size(16), aligned(2), may_alias));
             typedef int8_t narrow __attribute__((vector_size(8), aligned(1), may_alias));
             if (layer.run == 8) {
+#ifdef __clang__
                 const eight widened = __builtin_convertvector(*(const narrow *)own, eight);
+#else
+                /* gcc would widen them one by one. */
+                eight widened;
+                __asm__("vldrb.s16 %q0, [%1]" : "=w"(widened) : "l"((const narrow *)own));
+#endif
                 __asm__("vmlava.s16 %0, %q1, %q2" : "+Te"(sums[i]) : "w"(widened), "w"(*(const eight *)x));
                 continue;
             }
@@ -214,10 +223,18 @@ ET_INLINE void et_integer_tile(
     ET_UNROLL
     for (int i = 0; i < rows * layer.panel; i++)
         sums[i] = 0;
-    if (ET_SMLAD(layer))
-        et_dual_sums(sums, in, weights, work + layer.rows + layer.rows * layer.span / 2, source, layer.span, rows);
-    else
+    float *wide = work + layer.rows + layer.rows * layer.span / 2;
+    if (!ET_SMLAD(layer)) {
         et_scalar_sums(sums, in, weights, layer, rows);
+    } else if (ET_HEAVY(layer)) {
+        ET_UNROLL_BY_25
+        for (int k = 0; k < layer.span; k += 2)
+            et_dual_products(sums, &in, &weights, &wide, source, rows);
+    } else {
+        ET_UNROLL_BY_4
+        for (int k = 0; k < layer.span; k += 2)
+            et_dual_products(sums, &in, &weights, &wide, source, rows);
+    }
     ET_UNROLL
     for (int i = 0; i < rows * layer.panel; i++) {
         const int at = i % layer.panel;
@@ -230,7 +247,7 @@ ET_INLINE void et_integer_tile(
 ET_INLINE void et_integer_dense(float *restrict out, float *restrict work, const float *restrict in, et_integer_layer layer)
 {
     const int spare = layer.rows % layer.tile_rows, whole = layer.rows - spare;
-    const int widens = ET_SMLAD(layer) && layer.rows > layer.tile_rows;
+    const int widens = ET_SMLAD(layer) && ET_HEAVY(layer) && layer.rows > layer.tile_rows;
     et_short *rounded = (et_short *)(work + layer.rows);
     ET_FOR(row, layer.rows) {
         const int abreast = !ET_SMLAD(layer) ? 1 : row < whole ? layer.tile_rows : spare;

@@ -23,6 +23,7 @@
 #define ET_UNROLL _Pragma("GCC unroll 64")
 #define ET_UNROLL_BY_4 _Pragma("GCC unroll 4")
 #define ET_UNROLL_BY_8 _Pragma("GCC unroll 8")
+#define ET_UNROLL_BY_25 _Pragma("GCC unroll 25")
 #define ET_ROLLED _Pragma("GCC unroll 1")
 #define ET_PREFETCH(address) (ET_LANES > 1 ? __builtin_prefetch(address) : (void)0)
 #define ET_NAN __builtin_nanf("")
@@ -35,6 +36,7 @@
 #define ET_UNROLL
 #define ET_UNROLL_BY_4
 #define ET_UNROLL_BY_8
+#define ET_UNROLL_BY_25
 #define ET_ROLLED
 #define ET_PREFETCH(address)
 #define ET_NAN NAN

@@ -207,19 +207,31 @@ ET_INLINE et_vector et_within(et_vector x, float limit)
     return et_limit(x, et_splat(limit));
 }
 
-/* Within 5e-5, with nothing fused. passes/exact.py has the same numbers. */
+/* x (x^4 + a x^2 + b) / (c x^4 + d x^2 + e), with nothing fused. */
+ET_INLINE et_vector et_ratio(et_vector x, float a, float b, float c, float d, float e)
+{
+    const et_vector square = x * x;
+#if ET_CORTEX_FPU
+    /* Taking turns, so that no instruction waits for the one before it. */
+    float above, below;
+    __asm__("vadd.f32 %0, %3, %4\n\tvmul.f32 %1, %3, %6\n\tvmul.f32 %0, %0, %3\n\tvadd.f32 %1, %1, %7\n\t"
+            "vadd.f32 %0, %0, %5\n\tvmul.f32 %1, %1, %3\n\tvmul.f32 %0, %0, %2\n\tvadd.f32 %1, %1, %8"
+            : "=&t"(above), "=&t"(below) : "t"(x), "t"(square), "t"(a), "t"(b), "t"(c), "t"(d), "t"(e));
+    return above / below;
+#else
+    return x * ((square + a) * square + b) / ((square * c + d) * square + e);
+#endif
+}
+
+/* Within 5e-5. passes/exact.py has the same numbers. */
 ET_INLINE et_vector et_exact_tanh(et_vector x)
 {
-    x = et_within(x, 5.0f);
-    const et_vector square = x * x;
-    return x * ((square + 155.28436f) * square + 1526.1584f) / ((square * 19.29577f + 663.2586f) * square + 1526.4476f);
+    return et_ratio(et_within(x, 5.0f), 155.28436f, 1526.1584f, 19.29577f, 663.2586f, 1526.4476f);
 }
 
 ET_INLINE et_vector et_exact_sigmoid(et_vector x)
 {
-    x = et_within(x, 10.0f);
-    const et_vector square = x * x;
-    return x * ((square + 621.13745f) * square + 24418.535f) / ((square * 77.18308f + 10612.138f) * square + 97692.65f) + 0.5f;
+    return et_ratio(et_within(x, 10.0f), 621.13745f, 24418.535f, 77.18308f, 10612.138f, 97692.65f) + 0.5f;
 }
 
 /* tanh. On a small core it is quicker as a cubic for each eighth from -8 to 8, and then needs a finite x. */

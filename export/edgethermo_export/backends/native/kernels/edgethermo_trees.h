@@ -21,7 +21,11 @@ typedef struct {
  * its side for missing values by which it reads. */
 ET_INLINE void et_keys(et_forest forest, uint32_t mask, uint32_t less)
 {
+#if ET_LANES == 1
+    ET_UNROLL_BY_8
+#else
     ET_UNROLL_SCALAR
+#endif
     for (int i = 0; i < forest.count; i++) {
         uint32_t *high = forest.keys + i, *low = high + (forest.sides - 1) * forest.count;
 #if ET_LANES == 1 && defined(__GNUC__)
@@ -36,13 +40,20 @@ ET_INLINE void et_keys(et_forest forest, uint32_t mask, uint32_t less)
     }
 }
 
-/* 2 * at, plus 1 if the key is above the threshold. Compilers spend twice the instructions on it. */
+/* 2 * at, plus 1 if the key is above the threshold. Compilers spend twice the instructions on it.
+ * Arm's carry says "not below", so there the keys are ET_LOWERED by one. */
 ET_INLINE size_t et_descend(size_t at, uint32_t threshold, const uint32_t *key)
 {
 #if defined(__GNUC__) && defined(__x86_64__)
+#define ET_LOWERED 0
     __asm__("cmp %2, %1\n\tadc %0, %0" : "+r"(at) : "r"(threshold), "m"(*key) : "cc");
     return at;
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define ET_LOWERED 1
+    __asm__("cmp %w2, %w1\n\tadc %0, %0, %0" : "+r"(at) : "r"(threshold), "r"(*key) : "cc");
+    return at;
 #else
+#define ET_LOWERED 0
     return 2 * at + (*key > threshold);
 #endif
 }
@@ -124,6 +135,11 @@ ET_INLINE void et_walk_abreast(et_forest forest, et_heap heap, size_t first, int
     ET_UNROLL
     for (int tree = 0; tree < count; tree++)
         et_add_leaf(forest, heap.leaves, at[tree]);
+#if ET_CORTEX_FPU
+    /* Or the compiler leaves every leaf to the end, and keeps their numbers on the stack till then. */
+    for (int row = 0; row < 4 * forest.width && forest.leaf_bytes == 4; row++)
+        __asm__ volatile("" : "+t"(forest.sums[row].value) : : "memory");
+#endif
 }
 
 ET_INLINE void et_walk_heap(et_forest forest, et_heap heap)
@@ -169,6 +185,11 @@ ET_INLINE void et_walk_branches(et_forest forest, const uint32_t *const *branche
         for (int tree = 0; tree < count; tree++) {
             const uint32_t *key = forest.keys + ((const uint8_t *)branches[tree])[at[tree]];
             at[tree] = et_descend(at[tree], branches[tree][(size_t)key_words + at[tree] - 1], key);
+#if defined(__GNUC__) && defined(__aarch64__)
+            /* The loads of more than four trees at once would spill. */
+            if (tree % 4 == 3)
+                __asm__ volatile("" : "+r"(at[tree]), "+r"(at[tree - 1]), "+r"(at[tree - 2]), "+r"(at[tree - 3]) : : "memory");
+#endif
         }
     }
     ET_UNROLL
@@ -220,7 +241,7 @@ ET_INLINE void et_walk_crowned(et_forest forest, et_crowned tables)
     int8_t ranks[ET_MAX_RANKS] = {0};
     et_rank(ranks, forest.features, forest.count, tables.crowns);
     if (forest.depth > tables.crowns.depth)
-        et_keys(forest, ~0u, 0);
+        et_keys(forest, ~0u, ET_LOWERED);
     ET_ROLLED
     for (int first = 0; first < whole; first += ET_BATCH)
         et_walk_batch(forest, tables, ranks, (size_t)first, ET_BATCH);

@@ -27,7 +27,6 @@ def forest(step: Function, model: treelite.Model, features: Cells) -> Cells:
     if features.size > MAX_FEATURES:
         raise Unsupported(f"a forest with {features.size} features; the limit is {MAX_FEATURES}")
     whole = _ensemble(model)
-    features = step.contiguous(features)
     result = cell.constant(whole.base)
     for targets in dict.fromkeys(tree.targets for tree in whole.trees):
         sums, offset = _sums(step, [tree for tree in whole.trees if tree.targets == targets], features)
@@ -47,9 +46,17 @@ def _sums(step: Function, trees: list[Tree], features: Cells) -> tuple[Cells, Fl
         tables |= {f"crowns.{name}": values for name, values in crown.tables().items()}
         fields = {f"crowns.{name}": value for name, value in crown.sizes().items()}
     fields |= {name: step.table(name.removeprefix("crowns."), values) for name, values in tables.items()}
+    operands = {"features": features}
+    if crown and crown.scans:
+        fields["crowns.scanned"] = "scanned"
+        operands["scanned"] = features[crown.scanned_features()]
+        if layout == "crowned" and crown.depth == nodes.depths.max():
+            del operands["features"]
     sides = 1 + int(nodes.key.max() >= count)
-    described: dict[str, Argument] = {name: name for name in ("features", "keys", "sums")}
-    described |= {
+    described: dict[str, Argument] = {
+        "features": "features" if "features" in operands else None,
+        "keys": "keys",
+        "sums": "sums",
         "count": count,
         "sides": sides,
         "trees": len(nodes.roots),
@@ -62,5 +69,6 @@ def _sums(step: Function, trees: list[Tree], features: Cells) -> tuple[Cells, Fl
     calls = (f"et_walk_{layout}", (common, own)), ("et_totals", ("out", common))
     arrays = Array("keys", "uint32_t", sides * count), Array("sums", "et_word", 4 * width, zeroed=True)
     sums = step.buffer((width,))
-    step.call(Kernel("forest", ("out",), ("features",), calls, arrays), [sums], [features])
+    kernel = Kernel("forest", ("out",), tuple(operands), calls, arrays)
+    step.call(kernel, [sums], list(map(step.contiguous, operands.values())))
     return sums, nodes.offset

@@ -1,5 +1,7 @@
 """From a program's nodes to the loop form."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,13 +21,16 @@ from edgethermo_export.program.checker import check
 from edgethermo_export.program.reference import plain_session
 
 RULES = arithmetic.RULES | layers.RULES | movement.RULES | recurrent.RULES
+# Beside nets with this many weights, the time that unrolling saves is not worth its flash.
+LARGE_NETS = 30_000
 
 
 def lower(program: ir.Program, options: Options) -> Function:
     shapes = check(program)
-    step = Function(options)
-    signals = {name: step.buffer(shapes[name], name) for name in (ir.INPUTS, ir.SETTINGS)}
     nets = [node for node in program.nodes if isinstance(node, ir.Graph) and node.is_net]
+    weights = sum(math.prod(tensor.dims) for net in nets for tensor in net.model.graph.initializer)
+    step = Function(replace(options, unroll=0) if weights > LARGE_NETS else options)
+    signals = {name: step.buffer(shapes[name], name) for name in (ir.INPUTS, ir.SETTINGS)}
     delays = [node for node in program.nodes if isinstance(node, ir.Delay)]
     for node in program.nodes:
         match node:

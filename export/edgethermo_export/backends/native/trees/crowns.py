@@ -63,11 +63,41 @@ class Crown:
         """How many ranks each level can read."""
         return [int((self.first_levels <= level).sum()) for level in range(self.depth)]
 
+    @cached_property
+    def ranked(self) -> list[NDArray[np.int64]]:
+        """The ladders, in the order of their ranks."""
+        return [self.ladders[i] for i in np.argsort(self.first_levels, kind="stable")]
+
+    @property
+    def _abreast(self) -> list[list[NDArray[np.int64]]]:
+        """The ladders that share each vector of features."""
+        lanes = self.group // 4
+        return [self.ranked[first : first + lanes] for first in range(0, len(self.ladders), lanes)]
+
+    @property
+    def _search_cost(self) -> int:
+        return len(self.ladders) * (8 + self.rungs * 16 // min(self.group, 32))
+
+    @property
+    def _scan_cost(self) -> int:
+        return sum(16 + 2 * max(map(len, ladders)) for ladders in self._abreast)
+
+    @property
+    def scans(self) -> bool:
+        """Short ladders are quicker to scan whole, for a vector of features at once, than to search."""
+        return self._scan_cost < self._search_cost
+
+    def scanned_features(self) -> list[int]:
+        """The feature that each rank measures, repeated to fill the last vector."""
+        features = [int(ladder[0] >> 32) for ladder in self.ranked]
+        return features + features[-1:] * (-len(features) % (self.group // 4))
+
     def cost(self) -> int:
         """Roughly the instructions that it takes."""
-        per_rank = 8 + self.rungs * 16 // min(self.group, 32)
         per_group = (4 << self.depth) + sum(3 + 4 * ceil(ranks / 16) for ranks in self.reach)
-        return len(self.ladders) * per_rank + ceil(len(self.levels[0].key) / self.group) * per_group
+        return (
+            min(self._search_cost, self._scan_cost) + ceil(len(self.levels[0].key) / self.group) * per_group
+        )
 
     def sizes(self) -> dict[str, int | tuple[int, ...]]:
         return {
@@ -79,12 +109,23 @@ class Crown:
         }
 
     def tables(self) -> dict[str, NDArray[Any]]:
-        order = np.argsort(self.first_levels, kind="stable")
+        splits = self._splits(np.argsort(np.argsort(self.first_levels, kind="stable")))
+        if self.scans:
+            columns = list(map(self._columns, self._abreast))
+            lengths = np.array(list(map(len, columns)), np.uint8)
+            return {"lengths": lengths, "ladders": np.concatenate(columns), "splits": splits}
         return {
-            "features": np.array([self.ladders[i][0] >> 32 for i in order], np.uint16),
-            "ladders": np.concatenate([self._rows(self.ladders[i]) for i in order]),
-            "splits": self._splits(np.argsort(order)),
+            "features": np.array([ladder[0] >> 32 for ladder in self.ranked], np.uint16),
+            "ladders": np.concatenate(list(map(self._rows, self.ranked))),
+            "splits": splits,
         }
+
+    def _columns(self, ladders: list[NDArray[np.int64]]) -> NDArray[np.int32]:
+        """A ladder in each lane, as signed integers."""
+        ordered = np.full((max(map(len, ladders)), self.group // 4), NEVER_RIGHT)
+        for lane, ladder in enumerate(ladders):
+            ordered[: len(ladder), lane] = ladder & NEVER_RIGHT
+        return np.asarray(ordered - (1 << 31), np.int32)
 
     def _rows(self, ladder: NDArray[np.int64]) -> NDArray[np.int32]:
         """The last threshold of each row but the last, and then the rows, all as signed integers."""
