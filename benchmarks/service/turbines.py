@@ -31,5 +31,6 @@ def hot_spell(folder: Path) -> Iterator[Figure]:
             outputs.alarm_sensor & ~outputs.sensor_cause.str.endswith("missing")
         )
     data = f"{len(assets)} turbine parts, a month of history"
-    for alarm, count in calls.items():
-        yield Figure(data, f"`{alarm}` call-outs in two hotter months", str(count), "1", count <= 1)
+    residual, sensor = calls.values()
+    yield Figure(data, "`alarm_residual` call-outs in two hotter months", str(residual), "1", residual <= 1)
+    yield Figure(data, "`alarm_sensor` call-outs, with a real day of frozen rows on four parts", str(sensor))

@@ -13,7 +13,8 @@ from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats, Program
 from edgethermo_export.signals import Signal, concat
 from edgethermo_runtime.errors import BadInput, unknown
-from edgethermo_runtime.interface import Channel, Timing
+from edgethermo_runtime.interface import TEMPERATURE, Channel, Timing
+from edgethermo_runtime.units import find_unit
 
 Key = TypeVar("Key")
 
@@ -83,6 +84,13 @@ class History:
 
     def unit(self, name: str) -> str | None:
         return next((channel.unit for channel in self.channels if channel.name == name), None)
+
+    def kelvin(self, name: str) -> float:
+        """One kelvin in a column's unit. For what is no temperature, a tenth of its deviation stands in."""
+        unit, values = find_unit(self.unit(name)), self.column(name)
+        if unit is None or unit.quantity == TEMPERATURE or not np.isfinite(values).any():
+            return 1 / unit.scale if unit else 1.0
+        return float(np.nanstd(values)) / 10 or 1.0
 
     @staticmethod
     def of(channels: Sequence[Channel], samples: NDArray[Any], timing: Timing | None = None) -> "History":

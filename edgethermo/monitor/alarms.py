@@ -36,17 +36,17 @@ class Condition:
     cause: Cause
 
 
-def delays(screening: Screening, alarm: str, rise_ticks: int, clear_ticks: int) -> tuple[Signal, Signal]:
-    """An alarm's two delays as settings. The user's defaults win over these."""
-    period_s = timing.period_s if (timing := screening.history.timing) else 0
+def delays(screening: Screening, alarm: str, rise: float, clear: float) -> tuple[Signal, Signal]:
+    """An alarm's two delays as settings. The user's defaults win over these, which are in paces."""
+    pace_s = screening.pace * timing.period_s if (timing := screening.history.timing) else 0
 
-    def delay(name: str, ticks: int, description: str) -> Signal:
+    def delay(name: str, paces: float, description: str) -> Signal:
         configured = getattr(screening.options.alarms, name)
-        return setting(name, ticks * period_s if configured is None else configured, description, "s")
+        return setting(name, paces * pace_s if configured is None else configured, description, "s")
 
     return (
-        delay(f"{alarm}_delay_s", rise_ticks, "Seconds that its cause must last to raise the alarm"),
-        delay(f"{alarm}_clear_delay_s", clear_ticks, "Seconds without its cause that clear the alarm"),
+        delay(f"{alarm}_delay_s", rise, "Seconds that its cause must last to raise the alarm"),
+        delay(f"{alarm}_clear_delay_s", clear, "Seconds without its cause that clear the alarm"),
     )
 
 

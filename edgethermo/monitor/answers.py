@@ -59,7 +59,8 @@ class Answers:
         self.estimated_from = channels_read(
             screening, [fit_of[g].predictions[g] for g in goals if not g.ticks]
         )
-        sources = {goal.column for goal in goals if not goal.ticks}
+        self.estimates = estimates = {goal.column: at for at, goal in enumerate(goals) if not goal.ticks}
+        """The index of each column's estimate, if it has one."""
 
         self.learnt = concat([fit_of[goal].predictions[goal] for goal in goals])
         """What the family says, and NaN while it cannot."""
@@ -77,7 +78,7 @@ class Answers:
 
         needed = {*channels_read(screening, [self.model]), *also_read}
         # With nothing learnt, a forecast may start from the estimate, and do without the thermometer.
-        needed |= {g.column for g in goals if g.ticks and (screening.train_rows or g.column not in sources)}
+        needed |= {g.column for g in goals if g.ticks and (screening.train_rows or g.column not in estimates)}
         needed -= {*screening.withheld}
         needed |= {name for g in goals if not g.ticks for name in self.main_inputs(g.column)}
         self.required = [name for name in sensors.names if name in needed]
@@ -86,21 +87,21 @@ class Answers:
 
         self.loose = Feedback(np.zeros(len(goals)))
         """Whether the column's thermometer reads far too low to be believed. The residual alarm feeds it."""
-        lost = (sensors.pick(sensors.stale | sensors.frozen, columns, 0) | self.loose) & number(
+        lost = (sensors.pick(sensors.stale, columns, 0) | self.loose) & number(
             np.array([goal.ticks > 0 and goal.column in needed for goal in goals])
         )
         self.degraded = lost | isnan(self.learnt)
         """Whether a simpler answer takes the place of the model's."""
         self.value = where(lost, self.fallback, fill(self.model, self.fallback))
         self.memories = [max(fit.memory, (fit.unplanned or fit).memory) for fit in fit_of.values()]
-        estimates = {goal.column: index for index, goal in enumerate(goals) if not goal.ticks}
         self.estimate_of = [estimates.get(goal.column, index) for index, goal in enumerate(goals)]
         """The index of the estimate that can stand in for each goal, or the goal's own."""
         self.standing_in = lost
+        is_wrong = sensors.pick(sensors.frozen, columns, 0) | self.loose
         stand_ins = [
             self.value[estimates[name]]
             if name in estimates
-            else where(self.loose[at], self.physical(name), math.nan)
+            else where(is_wrong[at], self.physical(name), math.nan)
             for at, name in enumerate(columns)
         ]
         self.value = where(lost, fill(concat(stand_ins) + overload, self.value), self.value)
@@ -110,13 +111,13 @@ class Answers:
             isnan(concat([0, *(p for own in screening.plans.values() for p in own.values())]))
         )
         self.filling = filling = any_of(concat([0, *(f.filling for f in fits if f.filling is not None)]))
+        settled = SETTLED_DEGREES * np.array(
+            [screening.history.kelvin(n) if n in networks else 1 for n in columns]
+        )
         self.status = number(STATUSES.index("good"))
         for name, holds in (
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),
-            (
-                "warming_up",
-                any_of(self.degraded | self.settling() | (self.hotter > SETTLED_DEGREES)) | filling,
-            ),
+            ("warming_up", any_of(self.degraded | self.settling() | (self.hotter > settled)) | filling),
             ("held", sensors.any_of(~sensors.sound, self.required) | any_of(lost) | self.unplanned),
             ("invalid", ~self.valid & ~filling),
         ):
@@ -138,7 +139,7 @@ class Answers:
     def settling(self) -> Signal:
         """Whether the model's state still shows how it started, or a gap."""
         screening, sensors = self.screening, self.screening.sensors
-        if not screening.history.timing or not sensors.hold:
+        if not screening.history.timing:
             return number(np.zeros(len(self.goals))) > 0
         return unsettled(
             sensors,

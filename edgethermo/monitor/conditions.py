@@ -34,7 +34,7 @@ def above(
     value: Signal,
     level: Signal,
     known: Signal,
-    clear_ticks: int = 0,
+    clear: float = 0,
 ) -> Condition:
     """A value over a level raises it, and a `known` one that is the hysteresis under the level clears it."""
     hysteresis = screening.options.alarms.limit_hysteresis
@@ -47,7 +47,7 @@ def above(
         value > level,
         known & (value <= safe),
         known,
-        delays(screening, alarm, 0, clear_ticks),
+        delays(screening, alarm, 0, clear),
         Cause([label], value, level),
     )
 
@@ -86,7 +86,7 @@ def level_conditions(screening: Screening, answers: Answers) -> Iterator[Conditi
             yield above(screening, alarm, column, said, peak, level, ~isnan(peak))
             continue
         if own and alarm == "limit":
-            yield above(screening, "forecast", column, said, peak, level, all_sound, screening.hour)
+            yield above(screening, "forecast", column, said, peak, level, all_sound, 1)
 
 
 def level_settings(screening: Screening) -> list[tuple[str, str, str, float]]:
@@ -113,7 +113,7 @@ def sensor_condition(screening: Screening, required: Sequence[str], optional: Se
         (sensors.rejected, raw, where(abs(raw - end) > 0, end, math.nan)),
         (sensors.jumps.lasting & ~isnan(sensors.plausible), raw, sensors.jumps.proven),
         (sensors.frozen, raw, sensors.each("frozen") * period_s),
-        (sensors.stale & ~sensors.off, sensors.missed * period_s, sensors.holds * period_s),
+        (sensors.lost, sensors.missed * period_s, sensors.patience * period_s),
     ]
     failed, values, levels = (concat(part).reshape(len(checks), -1) for part in zip(*checks, strict=True))
     index, picked = first_of((failed & expected).reshape(-1))
@@ -124,7 +124,7 @@ def sensor_condition(screening: Screening, required: Sequence[str], optional: Se
         last = Feedback(np.full(3, math.nan))
         why = last.feed(where(raises, why, last))
     labels = [f"{name}: {check}" for check in SENSOR_CHECKS for name in sensors.names]
-    waits = delays(screening, "sensor", 0, screening.hour)
+    waits = delays(screening, "sensor", 0, 1)
     return Condition(
         "sensor",
         Durable("alarm_sensor"),

@@ -26,11 +26,13 @@ from edgethermo_export.signals import (
 # The network has taken over once the load is this share above the highest that training saw.
 LOAD_FADE = 0.1
 # It has taken over a forecast once the reading is this share of its range beyond it, and an estimate at this.
-READING_FADE, ESTIMATE_FADE = 0.02, 0.25
+READING_FADE, ESTIMATE_FADE = 0.03, 0.25
 # The doubt, as a share of the heating still to come, and of an estimate's excess over the hottest reading.
 FORECAST_DOUBT, ESTIMATE_DOUBT = 0.12, 0.2
 # In horizons: how long a forecast's record out of range is remembered, and how much it takes to count.
 REMEMBERED, CONVINCING = 24, 3
+# Further out than this many ranges, a model knows no less.
+MOST_NOVELTY = 2.0
 
 
 class Faded(NamedTuple):
@@ -41,14 +43,17 @@ class Faded(NamedTuple):
     """The heating that a load above the usual is to bring, for a forecast with no reading to start from."""
 
 
-def novelty(screening: Screening, names: Sequence[str]) -> Signal:
-    """How far the furthest of these channels lies outside its range in training, as a share of that range."""
-    if not names:
-        return number(0)
+def novelty(
+    screening: Screening, names: Sequence[str], estimate: Signal | None = None, column: str = ""
+) -> Signal:
+    """How far the furthest channel, or a column's estimate, is out of training's range, as a share of it."""
+    values = {name: screening.signals[name] for name in names} | (
+        {} if estimate is None else {column: estimate}
+    )
     limits = screening.sensors.limits
-    low, high = np.array([(limits[name].usual_low, limits[name].usual_high) for name in names]).T
-    apart = abs(concat([screening.signals[name] for name in names]) - (low + high) / 2) - (high - low) / 2
-    return clip(largest(fill(apart * (1 / np.maximum(high - low, 1e-6)), 0)), 0, 1)
+    low, high = np.array([(limits[name].usual_low, limits[name].usual_high) for name in values]).T
+    apart = abs(concat([*values.values()]) - (low + high) / 2) - (high - low) / 2
+    return clip(largest(fill(apart * (1 / np.maximum(high - low, 1e-6)), 0)), 0, MOST_NOVELTY)
 
 
 def faded_estimate(
@@ -79,7 +84,7 @@ def faded_forecast(screening: Screening, goal: Goal, learnt: Signal, network: Es
         overload, moved = _overload(network, load), screening.history.trace(change)
     else:
         # As far as a reading is ahead of its running mean, it has lately been moving.
-        ticks = max(screening.pace_s / 2 / trusted.period_s, 1)
+        ticks = max(screening.pace / 2, 1)
         change, own = (each - smoothed(each, ticks) for each in (now, channel(goal.column)))
         overload, moved = number(0), trusted.trace(own)
     # A load or a trend seldom lasts. In an overload it is taken to.

@@ -31,10 +31,8 @@ from edgethermo_export.signals import (
     where,
 )
 
-# A temperature that leaps this many degrees is wild.
-WILD_DEGREES = 40.0
-# After a gap, a temperature may have come this far out of its range unseen.
-UNSEEN_DEGREES = 25.0
+# After a gap, a temperature may have come this share of a wild jump out of its range unseen.
+UNSEEN = 0.6
 WILD_READINGS = 3
 
 
@@ -67,7 +65,7 @@ def judge_jumps(
     # A load's sign does not matter, and any input may stop.
     low, high = np.where(loads, -size, np.where(rests, np.minimum(low, 0), low)), np.where(loads, size, high)
     margin = np.where(rests, 0.3 * size, (high - low) / 20)
-    unseen = np.where(rests, 0, UNSEEN_DEGREES)
+    unseen = np.where(rests, 0, UNSEEN * most)
 
     before, count = Feedback(np.full(reading.shape, math.nan)), Feedback(np.zeros(reading.shape))
     in_doubt = count > 0
@@ -79,18 +77,19 @@ def judge_jumps(
     )
     leap = maximum(up, down)
     jumped = leap > jump
-    wild = where(is_input, abs(reading) - most, leap - np.maximum(WILD_DEGREES, 1.5 * jump)) > 0
+    wild = where(is_input, abs(reading) - most, leap - np.maximum(most, 1.5 * jump)) > 0
 
-    overloaded = is_load & (abs(reading) > size)
+    # Losses grow with the square of the load. So do the rise that speaks for it and the leap it excuses.
+    losses = (reading / size) * (reading / size)
+    overload = largest(where(is_load & (losses > 1), losses, 0))
     cool = Feedback(np.full(reading.shape, math.nan))
     cool_before = where(any_of(is_load & in_doubt), cool, fill(before, cool))
     warming = where(is_heated, (reading - cool.feed(cool_before)) / step, math.nan)
     has_thermometer = any_of(~isnan(warming))
-    # Losses grow with the square of the load, and so must the rise that speaks for it.
-    heated = (largest(fill(warming, 0)) > 0.5 * (reading / size) * (reading / size)) & (count <= patience)
+    heated = (largest(fill(warming, 0)) > 0.5 * losses) & (count <= patience)
     # A logger that garbles a whole row makes both wild, and so two wild readings need a third.
     garbled = any_of(is_load & wild & jumped) & any_of(is_heated & wild & jumped) & ~in_doubt
-    explained = ((is_load & heated) | (is_heated & any_of(overloaded) & (reading > high))) & ~garbled
+    explained = ((is_load & heated) | (is_heated & (leap < overload * most) & (reading > high))) & ~garbled
     needs_cause = (is_load & has_thermometer) | ~is_input
     repeated = where(wild, ~needs_cause & (count >= WILD_READINGS), in_doubt) > 0
     doubted = jumped & ~explained & ~repeated

@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from edgethermo.data.durations import DAY_S
+from edgethermo.data.history import History
 from edgethermo.data.values.sentinels import DOUBTFUL_CODES
 from edgethermo_export.program import Floats
 from edgethermo_runtime.interface import FAR, LOGGER_CODES, Rules
 
-# Margins for a temperature, in its own degrees, and for anything else, as a multiple of its size.
+# Margins for a temperature, in kelvins, and for anything else, as a multiple of its size.
 HOTTER, COLDER, STRAY = 150.0, 75.0, 30.0
 OVERLOAD = 20.0
-SMALLEST_JUMP = 15.0
-# Nights lengthen by about this much at either end between summer and winter.
-DUSK_S = 3 * 3600
+SMALLEST_JUMP, WILD_JUMP = 15.0, 40.0
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,12 @@ class Limits:
     jump: float = FAR
     """What nine changes in ten keep under, and a change that is too large to believe at once."""
     wild: float = FAR
-    """An input that jumps beyond this size needs more than the next reading to bear it out."""
+    """An input beyond this size, or a temperature that jumps this far, needs more than the next reading."""
     off_from_s: float = 0.0
     off_for_s: float = 0.0
-    """The time of day from which the channel may be silent, as an inverter is at night, and for how long."""
+    """The time of day from which the user says that the channel may be silent, and for how long."""
+    asleep: int = 0
+    """Ticks that it may be silent at any time, because its asset sleeps."""
 
     @property
     def rules(self) -> Rules:
@@ -57,7 +58,12 @@ class Limits:
 
 
 def learn_limits(
-    readings: Floats, period_s: float | None, *, temperature: bool, alarm_limit: float | None = None
+    readings: Floats,
+    period_s: float | None,
+    *,
+    temperature: bool,
+    alarm_limit: float | None = None,
+    kelvin: float = 1.0,
 ) -> Limits:
     """`readings` may hold NaN and faults of their own. Without a period nothing counts as frozen."""
     finite = readings[np.abs(readings) < FAR]
@@ -66,12 +72,15 @@ def learn_limits(
         return Limits()
     dropout = FAR
     if temperature:
-        values = _without_strays(values)
-        dropout = _dropout(values)
+        values = _without_strays(values, kelvin)
+        dropout = _dropout(values, kelvin)
         if dropout < FAR and np.abs(values[values != 0]).min() > dropout:
             values = values[values != 0]
         width = float(np.ptp(values))
-        low, high = float(values.min()) - max(COLDER, width), float(values.max()) + max(HOTTER, 3 * width)
+        low, high = (
+            float(values.min()) - max(COLDER * kelvin, width),
+            float(values.max()) + max(HOTTER * kelvin, 3 * width),
+        )
     else:
         # Each value counts once, so that a load that is mostly off has a size. A constant one has none.
         size = float(np.quantile(np.abs(np.unique(values)), 0.98, method="nearest"))
@@ -82,7 +91,7 @@ def learn_limits(
         values = values[np.abs(values) <= 1.5 * lasting] if lasting else values
     usual = float(values.min()), float(values.max())
     if alarm_limit is not None:
-        high = max(high, alarm_limit + HOTTER)
+        high = max(high, alarm_limit + HOTTER * kelvin)
     changes = np.abs(np.diff(values, prepend=values[0]))
     largest = float(np.quantile(changes, 0.999))
     # A tap position or a fan's state mostly rests, and may do so for weeks.
@@ -95,7 +104,7 @@ def learn_limits(
     return Limits(
         low=low,
         high=high,
-        follow=HOTTER / 3 if temperature else max(map(abs, usual)),
+        follow=HOTTER * kelvin / 3 if temperature else max(map(abs, usual)),
         doubtful=tuple(
             code for code in sorted(codes) if low <= code <= high and not usual[0] <= code <= usual[1]
         ),
@@ -105,9 +114,9 @@ def learn_limits(
         usual_low=usual[0],
         usual_high=usual[1],
         cadence=_cadence(readings),
-        wild=2 * max(map(abs, usual)),
+        wild=WILD_JUMP * kelvin if temperature else 2 * max(map(abs, usual)),
         step=float(max(np.quantile(changes, 0.9), changes.mean(), 1e-3)),
-        jump=max(SMALLEST_JUMP, 2 * largest)
+        jump=max(SMALLEST_JUMP * kelvin, 2 * largest)
         if temperature
         else min(largest, high / OVERLOAD / 4)
         if high < FAR
@@ -115,19 +124,30 @@ def learn_limits(
     )
 
 
-def off_hours(readings: Floats, clock: Floats, period_s: float) -> tuple[float, float]:
-    """When in the day a channel is silent on most of the days that it reports at all, and for how long."""
-    present, seconds = np.isfinite(readings), clock % DAY_S
-    days = np.cumsum(np.diff(seconds, prepend=seconds[:1]) < 0)
-    hours = np.zeros((days.max(initial=0) + 1, 24), bool)
-    hours[days[present], (seconds[present] // 3600).astype(int)] = True
-    hours = hours[hours.any(axis=1)]
-    silent = hours.sum(axis=0) < len(hours) / 2
-    (starts,) = np.nonzero(silent & ~np.roll(silent, 1))
-    if period_s > 3600 or len(hours) < 3 or len(starts) != 1 or not 3 <= silent.sum() <= 20:
-        return 0.0, 0.0
-    margin = min(DUSK_S, (22 - int(silent.sum())) * 1800)
-    return float(3600 * starts[0] - margin) % DAY_S, float(3600 * silent.sum() + 2 * margin)
+def sleeps(readings: Floats, period_s: float) -> bool:
+    """Whether a channel is silent for some hours on most days, as an inverter is at night."""
+    present = np.flatnonzero(np.isfinite(readings))
+    pauses, days = np.diff(present) * period_s, len(np.unique(present * period_s // DAY_S))
+    nights = (
+        np.count_nonzero((pauses >= max(3 * 3600, 3 * np.median(pauses))) & (pauses < DAY_S))
+        if days > 2
+        else 0
+    )
+    return bool(nights > max(days / 2, 1))
+
+
+def pace_of(history: History) -> int:
+    """The ticks in which a predicted column moves by much, and an hour at most. Delays count in this."""
+    longest = math.ceil(3600 / history.period_s - 1e-6)
+    for ticks in np.unique(np.geomspace(1, longest, 12).round().astype(int)).tolist():
+        for name in history.with_role("predicted"):
+            readings = history.column(name)
+            moves = np.abs(history.ahead(name, ticks) - readings)
+            if not np.isfinite(moves).any():
+                continue
+            if np.nanmean(moves) > 0.75 * np.nanmean(np.abs(readings - np.nanmedian(readings))):
+                return int(ticks)
+    return longest
 
 
 def frozen_rows(readings: Floats, limits: Limits) -> NDArray[np.bool_]:
@@ -144,22 +164,22 @@ def frozen_rows(readings: Floats, limits: Limits) -> NDArray[np.bool_]:
     return frozen
 
 
-def _without_strays(values: Floats) -> Floats:
+def _without_strays(values: Floats, kelvin: float) -> Floats:
     """A temperature passes through the values on its way, so readings beyond a wide empty band are faults."""
     low, high = np.quantile(values, [0.02, 0.98], method="nearest")
     levels = np.unique(values)
-    bands = np.flatnonzero(np.diff(levels) > max(high - low, STRAY))
+    bands = np.flatnonzero(np.diff(levels) > max(high - low, STRAY * kelvin))
     starts, ends = levels[bands + 1], levels[bands]
     first, last = starts[starts <= low].max(initial=-FAR), ends[ends >= high].min(initial=FAR)
     return np.compress((first <= values) & (values <= last), values)
 
 
-def _dropout(values: Floats) -> float:
+def _dropout(values: Floats, kelvin: float) -> float:
     """Well beyond the largest ordinary step. Never, if zero is a value that the channel often takes."""
     alive = values[values != 0]
     if len(alive) < max(2, 0.9 * len(values)):
         return FAR
-    return max(5.0, 2 * float(np.quantile(np.abs(np.diff(alive)), 0.99)))
+    return max(5 * kelvin, 2 * float(np.quantile(np.abs(np.diff(alive)), 0.99)))
 
 
 def _frozen_ticks(values: Floats, period_s: float) -> float:

@@ -2,20 +2,64 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from edgethermo.monitor.agreement import require_agreement
 from edgethermo.monitor.screening import Screening
+from edgethermo.monitor.suspects import suspect_stretches
 from edgethermo.progress import note
 from edgethermo.thermal.estimator import Estimator
 from edgethermo.thermal.evidence import Evidence
 from edgethermo.thermal.fit import Fitted, fit_network
 from edgethermo_export.signals import Signal, channel, equal, where
+from edgethermo_runtime.stepping.clock import Clock
 
 # Each pair of columns may touch, so the search grows with the square of their number.
 MOST_COUPLED = 6
 # In degrees. A start this far beyond all of training is a logger's code, and no temperature.
 STRANGE_START = 60.0
+
+
+def with_networks(screening: Screening) -> tuple[Screening, dict[str, Estimator]]:
+    """The networks, and the screening without the stretches that they show to be faults."""
+    networks, plate = fit_networks(screening), screening.options.nameplate
+    if (cleaned := _without_suspects(screening, networks)) is not screening:
+        screening, networks = cleaned, fit_networks(cleaned)
+    if plate:
+        oil = screening.top_oil
+        fitted = networks[oil].fitted if oil in networks else fit_columns(screening, [oil]) if oil else None
+        require_agreement(plate, screening.trusted, oil, fitted.network if fitted else None)
+    return screening, networks
+
+
+def _without_suspects(screening: Screening, networks: Mapping[str, Estimator]) -> Screening:
+    trusted, rows = screening.trusted, screening.train_rows
+    for column, network in networks.items():
+        assert trusted.timing
+        for stretch, degrees in suspect_stretches(trusted, column, network.fitted.values[column]):
+            samples = screening.trusted.samples.copy()
+            samples[stretch] = np.nan
+            first, last = trusted.times[stretch][[0, -1]].tolist()
+            start, end = (Clock(trusted.timing).stamp(time)[:10] for time in (first, last))
+            side = "hot" if degrees > 0 else "cool"
+            found = f"From {start} to {end}, {column} ran {abs(degrees):.3g} degrees {side}"
+            left, had = (
+                np.isfinite(own[rows:, trusted.names.index(column)]).sum()
+                for own in (samples, trusted.samples)
+            )
+            if left < had / 3:
+                remark = (
+                    f"{found}. That is most of validation, so it was kept. If it was a fault, exclude it."
+                )
+            else:
+                remark = f"{found}, so training set those days aside."
+                excluded = (*screening.excluded, (first, last + trusted.period_s))
+                screening = replace(screening, trusted=replace(trusted, samples=samples), excluded=excluded)
+            screening = replace(screening, remarks=(*screening.remarks, remark))
+    return screening
 
 
 def fit_networks(screening: Screening) -> dict[str, Estimator]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from edgethermo.filters import smoothed
-from edgethermo.monitor import levels
 from edgethermo.monitor.alarms import Cause, Condition, delays
 from edgethermo.monitor.answers import unsettled
 from edgethermo.monitor.screening import Screening
@@ -16,15 +16,17 @@ from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Durable
 
 MIN_ROWS, RIDGE = 30, 1e-3
+# In kelvins.
 SMALLEST_LEVEL = 3.0
-DELAY_HOURS, CLEAR_HOURS = 2, 3
+# In paces.
+DELAY, CLEAR_DELAY = 2, 3
 # Of the history, this share may be in a spell that raises the alarm.
 TOLERATED_SHARE = 0.0005
 
 
 def phase_conditions(screening: Screening) -> list[Condition]:
     """One for each phase: it stands further from the others than its current and their heat explain."""
-    sensors, names, hour = screening.sensors, screening.phases, screening.hour
+    sensors, names, pace = screening.sensors, screening.phases, screening.pace
     others = len(screening.phases) - 1
     temperatures = sensors.pick(where(sensors.sound, sensors.bridged, np.nan), names)
     mean = total(temperatures) / len(names)
@@ -32,7 +34,7 @@ def phase_conditions(screening: Screening) -> list[Condition]:
     causes = [mean, mean * mean, *([screening.signals[screening.ambient]] if screening.ambient else [])]
     if screening.load:
         currents = sensors.pick(sensors.bridged, screening.load)
-        causes += [smoothed(currents * currents, lag * hour) for lag in (0.25, 1, 3)]
+        causes += [smoothed(currents * currents, lag * pace) for lag in (0.25, 1, 3)]
     features = concat(causes)
 
     traced = screening.history.trace(concat([apart, features])).astype(float)
@@ -43,21 +45,20 @@ def phase_conditions(screening: Screening) -> list[Condition]:
         raise BadInput("Too few rows have every --phase column together with the load. Give more history.")
     plane = Ridge(given[rows]).fit(wanted[rows], RIDGE)
     excess = smoothed(
-        apart - plane.offset - total((features - plane.centre)[:, None] * plane.weights), 0.75 * hour
+        apart - plane.offset - total((features - plane.centre)[:, None] * plane.weights), 0.75 * pace
     )
-    errors = np.where(rows[:, None], screening.history.trace(excess), np.nan).T
-    spells = np.concatenate([levels.sustained(np.abs(each), DELAY_HOURS * hour) for each in errors])
-    learnt = round(
-        max(SMALLEST_LEVEL, float(np.quantile(spells, 1 - TOLERATED_SHARE)) if len(spells) else 0), 2
-    )
+    errors = pd.DataFrame(np.abs(screening.history.trace(excess))[rows])
+    lasting = errors.rolling(DELAY * pace + 1).min().fillna(0).to_numpy()
+    least = SMALLEST_LEVEL * screening.history.kelvin(names[0])
+    learnt = round(max(least, float(np.quantile(lasting, 1 - TOLERATED_SHARE))), 2)
     configured = screening.options.alarms.phase_level
     level = setting("phase_level", learnt if configured is None else configured, "How far a phase may stray")
 
-    excess = where(unsettled(sensors, [screening.load], [hour]), np.nan, excess)
+    excess = where(unsettled(sensors, [screening.load], [pace]), np.nan, excess)
     # A hot phase makes the others look cool, so only the furthest is blamed, and of two the hotter.
     blame = fill(abs(excess) + 0.01 * excess, 0)
     raises, clears = (abs(excess) > level) & (blame >= largest(blame)), abs(excess) <= 0.7 * level
-    waits = delays(screening, "phase", DELAY_HOURS * hour, CLEAR_HOURS * hour)
+    waits = delays(screening, "phase", DELAY, CLEAR_DELAY)
     return [
         Condition(
             "phase",

@@ -13,7 +13,7 @@ from edgethermo.monitor.conditions import level_conditions, level_settings, sens
 from edgethermo.monitor.intervals import MIN_POINTS, bounds, calibrate
 from edgethermo.monitor.nameplate import Transformer
 from edgethermo.monitor.phases import imbalance, phase_conditions
-from edgethermo.monitor.residuals import residuals
+from edgethermo.monitor.residuals import Thermometer, watch
 from edgethermo.monitor.screening import Screening
 from edgethermo.task import Fit, Goal
 from edgethermo.thermal.estimator import Estimator
@@ -30,16 +30,16 @@ class Monitor(NamedTuple):
 
 
 def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits: Sequence[Fit]) -> Monitor:
-    """The whole step, with its intervals and its alarms calibrated on the validation rows."""
+    """The whole step, with its intervals and its alarms calibrated on the history."""
     history, options = screening.history, screening.options
     period_s, plate = history.timing and history.timing.period_s, options.nameplate
     answers = Answers(screening, networks, fits, Transformer.channels(screening) if plate else ())
     record = answers.record
     is_watched = record is not None or plate is not None
 
-    thermometers = {}
+    thermometers: dict[str, Thermometer] = {}
     if options.alarms.residual and period_s and is_watched:
-        thermometers = {own.column: own for own in residuals(screening, answers)}
+        thermometers = watch(answers)
     conditions = [
         *level_conditions(screening, answers),
         *(c for own in thermometers.values() for c in own.conditions),
@@ -48,7 +48,6 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
     distrust = concat(
         [thermometers[name].distrust if name in thermometers else 0 for name in answers.columns]
     )
-    distrust = maximum(distrust, answers.loose)
 
     ends = {"": answers.value}
     checks = len(history) - screening.train_rows
@@ -65,6 +64,9 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
         for index, goal in enumerate(answers.goals)
         for end, vector in ends.items()
     ]
+
+    drifts = [own.drift for own in thermometers.values() if record]
+    outputs += [(output, where(answers.valid, value, math.nan)) for output, value in drifts]
 
     settling = max([*answers.memories, *(network.memory for network in networks.values())])
     if plate:
@@ -90,7 +92,7 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
         )
     states = latch(conditions, period_s)
     answers.loose.feed(
-        concat([states[thermometers[n].conditions[-1]] if n in thermometers else 0 for n in answers.columns])
+        concat([states[thermometers[n].loose] if n in thermometers else 0 for n in answers.columns])
     )
     outputs += alarm_outputs(states)
     if history.plans:
@@ -109,14 +111,20 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
         for c in history.channels
         if c.name in limits
     ]
-    if period_s and screening.sensors.hold:
+    if period_s and (is_watched or screening.sensors.hold):
         # Windows fill with NaN only once the hold has run out, and the sensor alarm's delay starts then too.
-        settling += screening.sensors.hold + 1 + math.ceil(options.alarms.sensor_delay_s / period_s)
+        settling += (
+            int(screening.sensors.patience.max()) + 1 + math.ceil(options.alarms.sensor_delay_s / period_s)
+        )
     program = build([*channels, *history.plans], outputs, history.timing, settling)
     distinct = dict.fromkeys(network.fitted for network in networks.values())
     findings = {
         "networks": tuple(fitted.network for fitted in distinct),
-        "remarks": [*dict.fromkeys(fitted.remark for fitted in distinct if fitted.remark)],
+        "remarks": [
+            *dict.fromkeys(fitted.remark for fitted in distinct if fitted.remark),
+            *screening.remarks,
+        ],
+        "sensitivity": {name: own.sensitivity for name, own in thermometers.items() if record},
         "imbalance": imbalance(screening) if screening.phases else {},
         "levels": [entry[:3] for entry in level_settings(screening)]
         + (

@@ -1,169 +1,236 @@
-"""Compares each thermometer with what the other channels say that it should read.
+"""Puts an observer on each thermometer, and turns what it finds into alarms.
 
-Far above means a fault of the asset, such as its cooling. Far below means a thermometer that has come loose.
+Far above its estimate means a fault of the asset, such as its cooling. Far below means a probe that is loose.
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from edgethermo.monitor import levels
 from edgethermo.monitor.alarms import Cause, Condition, delays
-from edgethermo.monitor.answers import Answers, unsettled
-from edgethermo.monitor.screening import Screening
-from edgethermo_export.program import Floats
-from edgethermo_export.signals import Feedback, Signal, clip, fill, isnan, minimum, number, setting, where
+from edgethermo.monitor.answers import Answers
+from edgethermo.monitor.extrapolation import novelty
+from edgethermo.monitor.observer import Noise, Observer, smallest_fault
+from edgethermo_export.signals import (
+    Feedback,
+    Signal,
+    clip,
+    concat,
+    fill,
+    isnan,
+    largest,
+    maximum,
+    minimum,
+    number,
+    setting,
+    where,
+)
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.interface import Durable
+from edgethermo_runtime.interface import Durable, Output
 
-LONGEST_PAUSE_HOURS = 5
-# A fault's residual shrinks with the load, and a quiet night should not clear it.
-CLEAR_HOURS = 6
-# Rain and wind cool an asset by some degrees, so a reading must be further under its estimate than over it.
-SMALLEST_LOW_LEVEL = 10.0
-# Between this share of the low level and all of it, the alarm's delay pauses and does not start again.
-NEARLY_LOW = 0.8
-# With no model's estimate the heat balance watches alone, if its noise level is at most this.
-LARGEST_PLAIN_LEVEL = 12.0
-# With no history, a nameplate is all there is, and real units differ from theirs.
-NAMEPLATE_LEVEL = 15.0
-
-
-class Residual(NamedTuple):
-    column: str
-    conditions: list[Condition]
-    """The one for a low reading is the last."""
-    expected: Signal
-    distrust: Signal
-    """From 0 to 1 as the reading falls to its low level. It acts at once, where the alarm has a delay."""
+# Deviations, and the least kelvins, above the estimate. Sun on a tank passes within the delay, in paces.
+LEVEL, LEAST_LEVEL, DELAY = 5, 2.0, 4
+# Paces. A fault's residual shrinks with the load, and a quiet night should not clear it.
+CLEAR_DELAY = 6
+# Deviations, and the least kelvins, below it. Rain and wind cool a healthy asset by some degrees.
+LOW_LEVEL, LEAST_LOW_LEVEL = 4, 10.0
+# The share of its usual rise that an asset may gain. Healthy inverters wander by up to 0.16 in four years.
+MOST_DRIFT = 0.2
+# Kelvins. A model with no estimate is watched by its network, if that deviates by no more than this.
+ROUGHEST_NETWORK = 3.0
+# With no history a nameplate is all there is, and real units differ from theirs by some kelvins.
+NAMEPLATE_NOISE = Noise(block=3.0, day=3.0, rise=30.0, scale=30.0, blocks_a_day=24)
+# An asset with less than this share of its highest load may be off, and rightly cools below its estimate.
+IDLE = 0.02
+LEAST_ERRORS = 8
 
 
-class _Calibration(NamedTuple):
-    high: float | None
-    low: float
-    margin: float
-    """How much less exact the anchor is than the model."""
-    delay: int
+def watch(answers: Answers) -> dict[str, "Thermometer"]:
+    """By column, for those that have a sensor and something exact enough to compare it with."""
+    noises = {
+        name: _noise(answers, name) for name in answers.columns if name in answers.screening.sensors.names
+    }
+    watched = {name: noise for name, noise in noises.items() if noise}
+    # A history that never came near the level has nothing to wait out.
+    delay = 1 if all(noise.worst < LEVEL * noise.block for noise in watched.values()) else DELAY
+    return {
+        name: Thermometer(answers, name, noise, delay, len(watched) > 1) for name, noise in watched.items()
+    }
 
 
-def residuals(screening: Screening, answers: Answers) -> Iterator[Residual]:
-    errors = answers.record.truth - answers.record.model if answers.record else None
-    estimates = {goal.column: index for index, goal in enumerate(answers.goals) if not goal.ticks}
-    calibrations = {}
-    for column in (name for name in dict.fromkeys(answers.columns) if name in screening.sensors.names):
-        own = errors[:, estimates[column]] if errors is not None and column in estimates else None
-        if calibration := _calibrate(screening, answers, column, own, column in estimates):
-            calibrations[column] = calibration
-    rise = max((own.delay for own in calibrations.values()), default=0)
-    for column, calibration in calibrations.items():
-        suffix = f":{column}" if len(calibrations) > 1 else ""
-        yield _residual(
-            screening, answers, column, estimates.get(column), calibration._replace(delay=rise), suffix
+class Thermometer:
+    def __init__(self, answers: Answers, column: str, noise: Noise, delay: int, has_sisters: bool) -> None:
+        self.column, self._noise, self._screening = column, noise, (screening := answers.screening)
+        self._suffix, self._kelvin = f":{column}" * has_sisters, screening.history.kelvin(column)
+        sensors, network, at = screening.sensors, answers.networks.get(column), answers.estimates.get(column)
+        inputs, own = answers.main_inputs(column), answers.columns.index(column)
+
+        # The network does without the minor inputs, so losing one of them does not blind the alarm.
+        model = (
+            answers.physical(column) if at is None else where(answers.filling, math.nan, answers.model[at])
         )
-
-
-def _calibrate(
-    screening: Screening, answers: Answers, column: str, errors: Floats | None, is_estimated: bool
-) -> _Calibration | None:
-    options, hour, network = screening.options.alarms, screening.hour, answers.networks.get(column)
-    validation = slice(screening.train_rows, None)
-    rough = errors
-    if network and screening.train_rows:
-        rough = (screening.trusted.column(column) - network.fitted.values[column]).astype(np.float32)
-    if (own := rough if errors is None else errors) is None or rough is None:
-        high, low = (
-            level or NAMEPLATE_LEVEL for level in (options.residual_level, options.residual_low_level)
+        self.expected, self._is_exact = fill(model, answers.physical(column)), ~isnan(model)
+        error = answers.measured[own] - self.expected
+        self._observer = observer = Observer(
+            column,
+            noise,
+            screening.pace,
+            where(sensors.any_of(~sensors.sound, inputs), math.nan, error),
+            self.expected - _base(answers, column)[0],
+            novelty(screening, inputs, self.expected, column) if screening.train_rows else number(0),
+            setting(f"repairs{self._suffix}", 0, f"Add 1 after a repair, to make {column} forget its drift"),
         )
-        return _Calibration(high, low, 0, levels.LONGEST_DELAY_HOURS * hour) if is_estimated else None
-    high = (
-        levels.seasonal_level(own, validation, hour)
-        if options.residual_level is None
-        else options.residual_level
-    )
-    worst = min(levels.seasonal_level(-own, validation, hour), 2 * levels.lasting_level(-own, hour))
-    low = round(float(np.fmax(worst, SMALLEST_LOW_LEVEL)), 2)
-    if not is_estimated:
-        is_exact = screening.ambient and levels.noise_level(own[validation], hour) <= LARGEST_PLAIN_LEVEL
-        return _Calibration(None, options.residual_low_level or low, 0, 0) if is_exact else None
-    if math.isnan(high):
-        raise BadInput(
-            f"Validation has too few estimates of {column!r} to calibrate alarm_residual. "
-            "Give more rows, or set residual_level or residual = false in [alarms]."
+        self._scale = observer.scale * where(self._is_exact, 1, _roughness(answers, column, noise))
+
+        # What the estimate missed while it could not be right lingers, as long as the model remembers.
+        highest = network.network.highest_load if network else 0
+        is_on = network.load() > IDLE * highest if network and highest else number(1) > 0
+        is_wild = sensors.any_of(sensors.jumps.lasting, inputs)
+        ticks = max(answers.memories[own if at is None else at] / 3, network.slowest_ticks if network else 1)
+        before = Feedback(np.zeros(2))
+        fading = where(before < 1e-6, 0, before * math.exp(-1 / (1.5 * ticks)))
+        missed = maximum(fill(concat([error, -error]), before), 0)
+        lingering = before.feed(where(concat([is_wild, is_wild | ~is_on]), missed, fading))
+        unsettled = lingering + (network.doubt(column)[1] if network else 0)
+        above, below = (unsettled[side] + (0 if at is None else answers.doubt[at]) for side in (0, 1))
+
+        self._usual_level = round(max(LEVEL * noise.block, LEAST_LEVEL * self._kelvin), 2)
+        self._level = self._setting(
+            "level", self._usual_level, f"How far {column} may run above its estimate"
         )
-    coarse, fine = (levels.noise_level(each[validation], hour) for each in (rough, own))
-    delay = levels.shortest_delay(own, high, hour)
-    return _Calibration(high, options.residual_low_level or low, float(np.fmax(coarse - fine, 0)), delay)
+        self._tolerance = maximum(self._level * (1 / self._usual_level), 0.1)
+        self.loose, low = self._low(is_on, below, "sensor" if at is None else "residual")
+        self.conditions = [self._high(above, delay), *[self._slow()] * bool(screening.train_rows), self.loose]
 
+        # One low reading may be noise, so it takes two.
+        earlier = Feedback(0.0)
+        lately = earlier.feed(where(is_on, fill(clip(-4 * observer.below / (low + 1e-3) - 3, 0, 1), 0), 0))
+        self.distrust = maximum(minimum(lately, earlier), answers.loose[own])
+        """From 0 to 1 as the reading falls to its low level. It acts at once, where the alarm has a delay."""
+        is_telling = is_on & self._is_exact & ~sensors.any_of(sensors.jumps.unproven, [column])
+        trust = (1 - self.distrust) * maximum(1 - largest(unsettled) * (1 / self._usual_level), 0)
+        observer.learn(where(is_telling, trust, 0), self._tolerance)
 
-def _residual(
-    screening: Screening,
-    answers: Answers,
-    column: str,
-    index: int | None,
-    calibration: _Calibration,
-    suffix: str,
-) -> Residual:
-    sensors, network, main = screening.sensors, answers.networks.get(column), answers.main_inputs(column)
-    simple = answers.physical(column)
+    @property
+    def drift(self) -> tuple[Output, Signal]:
+        output = Output(f"{self.column}_drift", unit="%", role="drift", column=self.column)
+        return output, self._observer.drift * (100 / self._noise.scale)
 
-    def unsound(names: list[str], memory: int) -> Signal:
-        pause = min(memory, LONGEST_PAUSE_HOURS * screening.hour)
-        return sensors.any_of(~sensors.sound, names) | unsettled(sensors, [names], [pause])[0]
+    @property
+    def sensitivity(self) -> dict[str, Any]:
+        """The smallest faults that it would catch in hours and in weeks, and the drift that it allows."""
+        level = self._screening.options.alarms.residual_level or self._usual_level
+        tolerance = level / self._usual_level
+        weeks = smallest_fault(self._noise) * tolerance
+        return {"hours": max(level, weeks), "weeks": weeks, "drift": MOST_DRIFT * tolerance}
 
-    if index is None:
-        expected, doubt, is_rough = simple, number(0), number(0) > 0
-        memory = 0
-    else:
-        # The anchor does without the minor inputs, so losing one of them does not blind the alarm.
-        memory, minor = answers.memories[index], [name for name in answers.estimated_from if name not in main]
-        is_rough = (
-            isnan(answers.model[index]) | unsound(minor, memory) if minor else isnan(answers.model[index])
-        )
-        is_rough |= answers.filling
-        expected = where(is_rough, simple, answers.model[index])
-        doubt = answers.doubt[index] + where(is_rough, calibration.margin, 0)
-    doubt += network.doubt(column)[1] if network else 0
-    reading = sensors.pick(where(sensors.fresh, sensors.raw, math.nan), [column])[0]
-    excess = where(unsound([*main], memory), math.nan, reading - expected)
-    clear_ticks = CLEAR_HOURS * screening.hour
+    def _setting(self, name: str, learnt: float, description: str) -> Signal:
+        given = getattr(self._screening.options.alarms, f"residual_{name}")
+        return setting(f"residual_{name}{self._suffix}", learnt if given is None else given, description)
 
-    def condition(name: str, side: str, level: Signal, safe: Signal, sign: int, applies: Signal) -> Condition:
-        raises, exact = (sign * excess > level + doubt) & applies, ~isnan(excess) & ~is_rough & applies
-        # The low level is far out in the noise, so coming just inside it is no sign of health.
-        telling = exact if sign > 0 else exact & (-excess <= NEARLY_LOW * level + doubt)
-        rise_ticks = calibration.delay if sign > 0 else levels.LONGEST_DELAY_HOURS * screening.hour
-        cause = Cause([f"{column}: {side} its estimate"], excess, sign * (level + doubt))
-        alarm = "sensor" if index is None else "residual"
+    def _high(self, doubt: Signal, delay: int) -> Condition:
+        """The learnt level follows the noise both ways. One that the user has set is never lowered."""
+        level, excess = self._level, self._observer.above
+        given = self._screening.options.alarms.residual_level or self._usual_level
+        hysteresis = self._setting("hysteresis", given / 2, "How far under its level alarm_residual clears")
+        least = where(abs(level - self._usual_level) < 0.01, LEAST_LEVEL * self._kelvin, level)
+        own = maximum(level * self._scale, least)
+        now, known = own + doubt, ~isnan(excess) & self._is_exact
         return Condition(
-            alarm,
-            Durable(f"alarm_{name}", column),
-            raises,
-            exact & (sign * excess <= safe + doubt),
-            telling | raises,
-            delays(screening, name, rise_ticks, clear_ticks),
-            cause,
+            "residual",
+            Durable("alarm_residual", self.column),
+            excess > now,
+            known & (excess <= now - hysteresis * own / maximum(level, 1e-3)),
+            known | (excess > now),
+            delays(self._screening, "residual", delay, CLEAR_DELAY),
+            Cause([f"{self.column}: above its estimate"], excess, now),
         )
 
-    conditions = []
-    if (default := calibration.high) is not None:
-        level = setting(f"residual_level{suffix}", default, f"How far {column} may run above its estimate")
-        given = screening.options.alarms.residual_hysteresis
-        hysteresis = default / 2 if given is None else given
-        safe = level - setting(
-            f"residual_hysteresis{suffix}", hysteresis, "How far under it alarm_residual clears"
+    def _slow(self) -> Condition:
+        observer, noise = self._observer, self._noise
+        # In a season that training never saw, wear cannot be told from the model's own error.
+        most = (MOST_DRIFT * self._tolerance + observer.season) * self._noise.scale
+        has_drifted, labels = (
+            observer.drift > most,
+            ["above its estimate for days", "hotter than when it was trained"],
         )
-        conditions.append(condition("residual", "above", level, safe, 1, number(1)))
-    low = setting(
-        f"residual_low_level{suffix}", calibration.low, f"How far {column} may read under its estimate"
+        return Condition(
+            "residual",
+            Durable("alarm_residual_slow", self.column),
+            has_drifted | (observer.proof > 1),
+            (observer.drift < 0.9 * most) & (observer.proof < 0.8),
+            number(1) > 0,
+            (number(0), number(0)),
+            Cause(
+                [f"{self.column}: {label}" for label in labels],
+                where(has_drifted, observer.drift, observer.lately),
+                where(has_drifted, most, noise.day * self._tolerance),
+                number(has_drifted),
+            ),
+        )
+
+    def _low(self, is_on: Signal, doubt: Signal, alarm: str) -> tuple[Condition, Signal]:
+        excess = self._observer.below
+        level = self._setting(
+            "low_level",
+            round(max(LEAST_LOW_LEVEL * self._kelvin, LOW_LEVEL * self._noise.block), 2),
+            f"How far {self.column} may read under its estimate",
+        )
+        now = level + doubt + 2 * self._noise.block * maximum(self._scale - 1, 0)
+        raises, known = is_on & (-excess > now), is_on & ~isnan(excess) & self._is_exact
+        condition = Condition(
+            alarm,
+            Durable("alarm_residual_low", self.column),
+            raises,
+            known & (-excess <= 0.4 * now),
+            # The level is far out in the noise, so coming just inside it is no sign of health.
+            raises | (known & (-excess <= 0.8 * now)),
+            delays(self._screening, "residual_low", DELAY, CLEAR_DELAY),
+            Cause([f"{self.column}: far below its estimate"], excess, -now),
+        )
+        return condition, now
+
+
+def _noise(answers: Answers, column: str) -> Noise | None:
+    screening, at, network = answers.screening, answers.estimates.get(column), answers.networks.get(column)
+    if answers.record is None:
+        return None if at is None else NAMEPLATE_NOISE
+    if at is not None:
+        noise = _noise_of(answers, column, answers.record.model[:, at])
+        if noise is None and screening.options.alarms.residual_level is None:
+            raise BadInput(
+                f"There are too few estimates of {column!r} to calibrate alarm_residual. "
+                "Give more rows, or set residual_level or residual = false in [alarms]."
+            )
+        return noise or NAMEPLATE_NOISE
+    noise = (
+        _noise_of(answers, column, network.fitted.values[column]) if network and screening.ambient else None
     )
-    believable = ~sensors.any_of(sensors.unusual, [name for name in main if name != screening.ambient])
-    if network and screening.load:
-        # An asset that is switched off loses its no-load loss too, and rightly cools below its estimate.
-        believable &= network.load() > 0.02 * network.network.highest_load
-    conditions.append(condition("residual_low", "far below", low, 0.4 * low, -1, believable))
-    # One low reading may be noise, so it takes two.
-    earlier = Feedback(0.0)
-    lately = earlier.feed(where(believable, fill(clip(-4 * excess / (low + doubt + 1e-3) - 3, 0, 1), 0), 0))
-    return Residual(column, conditions, expected, minimum(lately, earlier))
+    return noise if noise and noise.block <= ROUGHEST_NETWORK * screening.history.kelvin(column) else None
+
+
+def _noise_of(answers: Answers, column: str, said: Any) -> Noise | None:
+    screening, history = answers.screening, answers.screening.trusted
+    errors = (history.column(column) - said).astype(float)
+    if np.isfinite(errors).sum() < LEAST_ERRORS:
+        return None
+    return Noise.of(
+        errors, said - _base(answers, column)[1], history.period_s, screening.pace, history.kelvin(column)
+    )
+
+
+def _base(answers: Answers, column: str) -> tuple[Any, Any]:
+    """What a rise counts from, in the program and in the history: the ambient, or the coolest reading."""
+    screening, network = answers.screening, answers.networks.get(column)
+    if network and (ambient := network.network.wiring.ambient):
+        gain, shift = network.network.wiring.scales[ambient]
+        return screening.signals[ambient] * gain + shift, screening.trusted.column(ambient) * gain + shift
+    return (screening.sensors.limits[column].usual_low,) * 2
+
+
+def _roughness(answers: Answers, column: str, noise: Noise) -> float:
+    """How many times as much as the model its network errs."""
+    network = answers.networks.get(column)
+    own = _noise_of(answers, column, network.fitted.values[column]) if network and answers.record else None
+    return max(own.block / noise.block, 1) if own else 1

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,12 +13,11 @@ from numpy.typing import NDArray
 from edgethermo.data.durations import DAY_S, parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.names import match_column
-from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits, off_hours
+from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits, pace_of, sleeps
 from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate
 from edgethermo.monitor.sensors import Sensors
 from edgethermo.progress import note
 from edgethermo.thermal.estimator import Reading
-from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, concat, fill, where
 from edgethermo_export.signals import channel as raw
 from edgethermo_runtime.errors import BadInput
@@ -48,6 +49,8 @@ class Screening:
     phases: tuple[str, ...]
     plans: Mapping[str, Mapping[int, Signal]]
     """For each planned channel, what it is to read so many ticks from now."""
+    remarks: tuple[str, ...] = ()
+    """What training took for granted or set aside, for the report."""
 
     @property
     def load(self) -> tuple[str, ...]:
@@ -57,11 +60,20 @@ class Screening:
     def ambient(self) -> str | None:
         return next(iter(self.history.with_role("ambient")), None)
 
+    @cached_property
+    def twins(self) -> dict[str, str]:
+        """The inputs that read nearly the same as a predicted column, each with that column."""
+        training = self.trusted[: self.train_rows]
+        pairs = product(training.with_role("input"), () if self.withheld else training.with_role("predicted"))
+        return {
+            name: column for name, column in pairs if training.timing and _are_twins(training, name, column)
+        }
+
     @property
     def estimate_inputs(self) -> list[str]:
-        """A temperature with an alarm of its own would follow a fault, and so hide it from an estimate."""
+        """A twin, or a temperature with an alarm of its own, would follow a fault and so hide it."""
         asked = {match_column(typed, self.history.names) for typed in self.options.asked.input}
-        watched = {*self.phases, *self.limits, *self.warnings} - asked
+        watched = {*self.phases, *self.limits, *self.warnings, *self.twins} - asked
         hidden = {
             *self.history.with_role("predicted"),
             *watched.intersection(self.history.with_role("input")),
@@ -74,13 +86,8 @@ class Screening:
         return self.history.with_role("predicted") * self.options.asked.sensorless
 
     @property
-    def pace_s(self) -> float:
-        return self.hour * self.history.period_s
-
-    @property
-    def hour(self) -> int:
-        """An hour in whole ticks, and 60 at most, as a fast asset is sampled fast."""
-        return min(math.ceil(3600 / timing.period_s), 60) if (timing := self.history.timing) else 1
+    def pace(self) -> int:
+        return self.sensors.pace
 
 
 def learn_sensors(
@@ -98,6 +105,15 @@ def learn_sensors(
     levels, phases = _levels(options.asked.limit, training, predicted), _phases(training, options)
     rows = ~_within(training, _excluded(training, options))
     channels = [channel for channel in training.channels if timing or channel.role != "predicted"]
+    off = options.sensors.off
+    start, end = (3600.0 * time.hour + 60 * time.minute for time in off) if off else (0, 0)
+    # Nights lengthen with the seasons, and nobody can tell one from an outage before the next day.
+    is_sleeper = (
+        off is None
+        and timing
+        and any(sleeps(training.column(n), period_s) for n in training.with_role("predicted"))
+    )
+    asleep = math.ceil(DAY_S / period_s) if is_sleeper and not training.runs else 0
     for channel in channels:
         name, readings = channel.name, training.column(channel.name)[rows]
         learnt = (known or {}).get(name) or learn_limits(
@@ -105,6 +121,7 @@ def learn_sensors(
             timing and period_s,
             temperature=channel.role in ("predicted", "ambient") or name in (*phases, *levels),
             alarm_limit=levels[name][0] if name in levels else None,
+            kelvin=training.kelvin(name),
         )
         if channel.standing:
             # A value that stands is steady, not frozen. A source that has died falls silent.
@@ -114,8 +131,13 @@ def learn_sensors(
         elif channel.role == "load" and options.nameplate:
             # However lightly it has been loaded so far, an emergency can ask this much of it.
             learnt = replace(learnt, wild=max(learnt.wild, 2.5 * options.nameplate.rated_load))
-        off = _off_hours(options, readings, training.clock[rows], period_s)
-        limits[name] = replace(learnt, sentinels=channel.rules.codes, off_from_s=off[0], off_for_s=off[1])
+        limits[name] = replace(
+            learnt,
+            sentinels=channel.rules.codes,
+            off_from_s=start,
+            off_for_s=(end - start) % DAY_S,
+            asleep=asleep,
+        )
     for typed, own in options.sensors.channels.items():
         name = match_column(typed, list(limits))
         limits[name] = _overridden(limits[name], own, period_s)
@@ -123,9 +145,9 @@ def learn_sensors(
             raise BadInput(f"In [sensors.channels], `low` of {name!r} must be below its `high`.")
     if timing is None:
         return Sensors({name: replace(own, cadence=1) for name, own in limits.items()}, None)
-    given = options.sensors.hold
-    hold = parse_duration(given) / period_s if given else min(max(3600 / period_s, 3), 60)
-    return Sensors(limits, int(hold), [channel.role for channel in channels])
+    given, pace = options.sensors.hold, pace_of(training)
+    hold = int(parse_duration(given) / period_s) if given else max(pace, 3)
+    return Sensors(limits, hold, [channel.role for channel in channels], pace)
 
 
 def check_sensors(
@@ -150,7 +172,12 @@ def check_sensors(
         sensors = sensors.without(history.with_role("predicted"))
     signals = {name: sensors.bridged[index] for index, name in enumerate(sensors.names)}
     readings = {
-        name: Reading(sensors.latest[index], sensors.overdue[index], sensors.stale[index])
+        name: Reading(
+            *(
+                each[index]
+                for each in (sensors.latest, sensors.overdue, sensors.stale, sensors.jumps.borne_out)
+            )
+        )
         for index, name in enumerate(sensors.names)
     }
     limits, warnings = (
@@ -197,6 +224,16 @@ def screen(
     return replace(history, samples=samples), left_out
 
 
+def _are_twins(history: History, name: str, column: str) -> bool:
+    """Near each other, or the same on another scale."""
+    pairs = np.array([history.column(name), history.column(column)], float)
+    one, other = pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
+    if len(one) < 10 or not np.ptp(pairs, axis=1).all():
+        return False
+    spread = np.abs(other - np.median(other)).mean()
+    return bool(np.abs(one - other).mean() < spread / 3 or np.corrcoef(pairs)[0, 1] > 0.9995)
+
+
 def _levels(
     given: Mapping[str, float] | None, history: History, others: Sequence[str]
 ) -> dict[str, tuple[float, bool]]:
@@ -232,15 +269,6 @@ def _plans(history: History, sensors: Sensors) -> dict[str, dict[int, Signal]]:
         for index, channel in reversed([*enumerate(own)]):
             later = plans[name][round(channel.horizon_s / history.period_s)] = fill(planned[index], later)
     return plans
-
-
-def _off_hours(
-    options: MonitorOptions, readings: Floats, clock: Floats, period_s: float
-) -> tuple[float, float]:
-    if (off := options.sensors.off) is None:
-        return off_hours(readings, clock, period_s)
-    start, end = (3600.0 * time.hour + 60 * time.minute for time in off) if off else (0, 0)
-    return start, (end - start) % DAY_S
 
 
 def _top_oil(plate: Nameplate, history: History) -> str | None:

@@ -19,6 +19,7 @@ from edgethermo_export.signals import (
     equal,
     floor,
     isnan,
+    maximum,
     minimum,
     number,
     total,
@@ -28,6 +29,8 @@ from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import FAR
 
 LARGEST = float(np.finfo(np.float32).max)
+# Shares of a channel's range: how near either end an input rests, and how far a load moves its temperature.
+RESTING, STIRRING = 0.02, 0.15
 
 
 class _NoPast(Feedback):
@@ -42,16 +45,20 @@ class Sensors:
     """Each signal has one element per channel.
 
     `hold` is the ticks to bridge once a reading is overdue. None is for operating points, which have no past.
+    `pace` is the ticks in which the asset's temperature moves by much, and an hour at most.
     """
 
-    def __init__(self, limits: Mapping[str, Limits], hold: int | None, roles: Sequence[str] = ()) -> None:
+    def __init__(
+        self, limits: Mapping[str, Limits], hold: int | None, roles: Sequence[str] = (), pace: int = 1
+    ) -> None:
         self.names, self.limits = list(limits), limits
-        self._hold, self._roles = hold, roles
+        self._hold, self._roles, self.pace = hold, roles, pace
         self._state = _NoPast if hold is None else Feedback
         cadence = self.each("cadence")
         self.holds = (hold or 0) + cadence - 1
         self.hold = int(self.holds.max())
         """The longest gap that is bridged in any channel."""
+        self.patience = np.maximum(self.holds, self.each("asleep"))
 
         self.raw = raw = concat([channel(name) for name in self.names])
         last_plausible = self._state(np.full(raw.shape, math.nan))
@@ -64,18 +71,20 @@ class Sensors:
         age, last = self._state(np.zeros(raw.shape)), self._state(np.full(raw.shape, math.nan))
         never = number(np.zeros(raw.shape)) > 0
         self.jumps = Jumps(plausible, never, never, never, raw)
-        if hold and roles and (self.each("jump") < FAR).any():
-            self.jumps = judge_jumps(self.plausible, age > self.holds, limits, roles, 2 * hold)
-        accepted = self.jumps.followed
+        if hold is not None and roles and (self.each("jump") < FAR).any():
+            self.jumps = judge_jumps(self.plausible, age > self.holds, limits, roles, max(2 * pace, 6))
+        self.frozen = self._frozen(self.jumps.followed, last)
+        self.fresh = self.jumps.followed & ~self.frozen
+        """Whether this very tick has a reading that can be believed."""
+        # A frozen temperature has been wrong for hours, so it is not even bridged. A frozen input may be a
+        # steady one, and nothing better is known, so it stands in as its own last good reading.
+        is_dropped = self.frozen & number(np.array([role == "predicted" for role in roles] or 0))
+        accepted = self.jumps.followed & ~is_dropped
         self.latest = latest = last.feed(where(accepted, raw, last))
-        self.missed = missed = age.feed(where(accepted, 0, minimum(age + 1, self.holds + 1)))
-
-        self.frozen = self._frozen(accepted, latest, last)
-        """A frozen reading is flagged but still used, since a steady asset looks the same."""
+        older = maximum(minimum(age + 1, self.patience + 1), is_dropped * (self.holds + 1))
+        self.missed = missed = age.feed(where(accepted, 0, older))
         self.overdue, self.stale = missed >= cadence, missed > self.holds
         self.bridged = where(self.stale, math.nan, latest)
-        self.fresh = accepted & ~self.frozen
-        """Whether this very tick has a reading for the models."""
         self.sound = self.fresh & ~self.jumps.unproven
         """Whether the last reading was good, and the next is not overdue."""
         if cadence.max() > 1:
@@ -83,11 +92,11 @@ class Sensors:
             self.sound = was_sound.feed(self.sound | (was_sound & isnan(raw) & (missed < cadence))) > 0.5
         self.seen = ~isnan(latest)
         """Whether the channel has ever given a reading."""
-        self.off = never
-        """Whether it is silent at an hour when its asset is known to be off."""
+        self.lost = missed > self.patience
+        """Whether it has been silent for longer than its asset is ever off."""
         if self.each("off_for_s").any():
             since = clock() + DAY_S - self.each("off_from_s")
-            self.off = isnan(raw) & (since - DAY_S * floor(since / DAY_S) < self.each("off_for_s"))
+            self.lost &= ~(isnan(raw) & (since - DAY_S * floor(since / DAY_S) < self.each("off_for_s")))
         margin = (self.each("usual_high") - self.each("usual_low")) / 20
         self.unusual = (latest < self.each("usual_low") - margin) | (
             latest > self.each("usual_high") + margin
@@ -98,7 +107,7 @@ class Sensors:
         if not kept:
             raise BadInput("A virtual sensor needs another column to estimate from, and there is none.")
         limits = {self.names[at]: self.limits[self.names[at]] for at in kept}
-        return Sensors(limits, self._hold, [self._roles[at] for at in kept])
+        return Sensors(limits, self._hold, [self._roles[at] for at in kept], self.pace)
 
     def pick(self, vector: Signal, names: Sequence[str], absent: float = math.nan) -> Signal:
         """The elements of these channels, and `absent` for a name that is none."""
@@ -126,16 +135,25 @@ class Sensors:
             accepted &= ~_among(raw, codes) | (step <= abs(raw) * 0.5)
         return accepted
 
-    def _frozen(self, accepted: Signal, latest: Signal, last: Signal) -> Signal:
-        repeats = self._state(np.zeros(latest.shape))
-        count = repeats.feed(where(equal(latest, last), repeats + accepted, 0))
-        rests = self.each("rests") > 0
-        resting = (
-            equal(latest, np.where(rests, 0, LARGEST))
-            | (latest <= np.where(rests, self.each("usual_low"), -FAR))
-            | (latest >= np.where(rests, self.each("usual_high"), FAR))
+    def _frozen(self, followed: Signal, last: Signal) -> Signal:
+        """One value for too long, unless it may be steady: an input at rest, or heat at a steady load."""
+        raw, repeats = self.raw, self._state(np.zeros(last.shape))
+        is_new = followed & ~equal(raw, last)
+        count = repeats.feed(where(is_new, 0, repeats + followed))
+        rests, low, high = self.each("rests") > 0, self.each("usual_low"), self.each("usual_high")
+        margin = RESTING * (high - low)
+        is_steady = (
+            equal(raw, np.where(rests, 0, LARGEST))
+            | (raw <= np.where(rests, low + margin, -FAR))
+            | (raw >= np.where(rests, high - margin, FAR))
         )
-        return accepted & (count >= self.each("frozen")) & ~resting
+        if "load" in self._roles and "predicted" in self._roles:
+            at = self._roles.index("load")
+            load, stirred = self._state(np.full(last.shape, math.nan)), self._state(np.zeros(last.shape))
+            has_moved = abs(last[at] - load.feed(where(is_new, raw[at], load))) > STIRRING * (high - low)[at]
+            is_heated = number(np.array(self._roles) == "predicted")
+            is_steady |= ~stirred.feed(~is_new & (has_moved | stirred)) & is_heated
+        return followed & (count >= self.each("frozen")) & ~is_steady
 
 
 def _among(raw: Signal, codes: Sequence[Sequence[float]]) -> Signal:

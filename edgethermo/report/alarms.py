@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaincinv
 
 from edgethermo.data.durations import DAY_S
 from edgethermo.report.backtest import Backtest
@@ -15,6 +17,8 @@ from edgethermo_runtime.interface import Timing
 from edgethermo_runtime.stepping.clock import Clock
 
 YEAR_S = 365.25 * DAY_S
+# Alarms that are less than this far apart take one visit.
+CALL_OUT_S = 7 * DAY_S
 EPISODES_LISTED, FAULT_TRIALS = 20, 12
 # A rate needs a year of readings, or this many false alarms.
 COUNTABLE = 5
@@ -42,11 +46,17 @@ def alarm_counts(backtest: Backtest, goals: Sequence[Goal], timing: Timing) -> d
         false = len(raised) if alarm.role in (RESIDUAL, "alarm_phase") else None
         if alarm.role == "alarm_forecast":
             false = sum(not backtest.outputs["alarm_limit"][on : off + horizon].any() for on, off in raised)
+        calls = bool(raised) + sum(
+            (on - off) * timing.period_s >= CALL_OUT_S for (_, off), (on, _) in pairwise(raised)
+        )
         listed = raised[:EPISODES_LISTED]
         counts[alarm.name] = {
             "raised": len(raised),
             "share_on": float(backtest.outputs[alarm.name].mean()),
             "false": false,
+            "call_outs": calls,
+            # Poisson's upper bound, at 90 %.
+            "most_call_outs_per_year": float(gammaincinv(calls + 1, 0.9) / max(years, 1e-9)),
             "days": float(years * YEAR_S / DAY_S),
             "false_per_year": float(false / years)
             if false is not None and (years >= 1 or false >= COUNTABLE)
@@ -87,11 +97,12 @@ def lead_times(backtest: Backtest, goals: Sequence[Goal], timing: Timing) -> dic
 def injected_faults(
     backtest: Backtest, goals: Sequence[Goal], timing: Timing, ambient: str | None
 ) -> list[dict[str, Any]]:
-    """Makes each estimated column read wrongly, as a step at several times, and times `alarm_residual`."""
+    """Makes each watched column read wrongly, as a step at several times, and times `alarm_residual`."""
     if RESIDUAL not in backtest.outputs:
         return []
     history, results = backtest.history, []
-    for column in (goal.column for goal in goals if not goal.ticks):
+    watched = {output.column for output in backtest.program.interface.with_role("estimate", "drift")}
+    for column in dict.fromkeys(goal.column for goal in goals if goal.column in watched):
         faults = {f"{step:+} degrees": np.full(len(history), step, np.float32) for step in (10, -14)}
         if ambient in history.names:
             rise = backtest.trusted.column(column) - backtest.trusted.column(str(ambient))

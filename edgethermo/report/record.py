@@ -35,7 +35,9 @@ class TrainingRecord:
     ambient: str | None = None
     networks: Sequence[Network] = ()
     remarks: Sequence[str] = ()
-    """Why a network is simpler than it might be."""
+    """What was taken for granted or set aside, and why a network is simpler than it might be."""
+    sensitivity: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """For each watched column, the smallest fault caught in `hours` and in `weeks`, and the most `drift`."""
     imbalance: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """How far each phase usually stands above the coolest."""
     unused: Sequence[str] = ()

@@ -1,5 +1,6 @@
 """What to trust a model for, and what not, in a few plain sentences."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,17 @@ def verdict(metrics: Mapping[str, Any]) -> Iterator[str]:
         yield f"Trust it within what training saw: {listed(ranges)}."
     if scored and "start" in metrics and metrics["family"] not in ("imported", "persistence", "nameplate"):
         yield _beyond(training)
+    for column, own in [*training["sensitivity"].items()][:NAMED_OUTPUTS]:
+        yield (
+            f"alarm_residual should catch {column} running {own['hours']:.2g} degrees hot within hours, "
+            f"{own['weeks']:.2g} within about two weeks, "
+            f"and a slow drift at {own['drift']:.0%} of its usual rise."
+        )
+    if residual := metrics.get("alarms", {}).get("alarm_residual"):
+        yield (
+            f"With {residual['call_outs']} call-outs in {residual['days']:.3g} days, all that this history "
+            f"can promise is under {math.ceil(residual['most_call_outs_per_year']):,} false ones a year."
+        )
     if training["planned"] and scored:
         yield perfect_plan(training["planned"])
     yield from standing_imbalance(training["imbalance"])

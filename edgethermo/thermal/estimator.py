@@ -58,6 +58,8 @@ class Reading(NamedTuple):
     overdue: Signal
     stale: Signal
     """Whether it is too old to stand in."""
+    confirms: Signal
+    """Whether it bears out a jump that was held back, which was therefore real."""
 
 
 class Estimator:
@@ -81,9 +83,10 @@ class Estimator:
         lasted, owed, was_off = Feedback(0.0), Feedback(0.0), Feedback(0.0)
         is_long = lasted.feed(where(is_overdue, minimum(lasted + 1, self._bridged + 1), 0)) > self._bridged
         is_off = is_long | _any([stale[name] for name in sources])
-        ticks = where(is_off, minimum(owed + 1, CATCHING_UP), 1)
+        is_confirmed = _any([readings[name].confirms for name in wiring.load]) & ~is_overdue & (owed > 0)
+        ticks = where(is_off | is_confirmed, minimum(owed + 1, CATCHING_UP), 1)
         owed.feed(where(is_off, owed + 1 - ticks, where(is_overdue, owed + 1, 0)))
-        goes_back = was_off.feed(is_off) & ~(was_off > 0)
+        goes_back = (was_off.feed(is_off) | is_confirmed) & ~(was_off > 0)
 
         drive = wiring.drive(self._latest)
         drive |= {name: where(is_off, 0, drive[name]) for name in (LOAD, *wiring.sources) if name in drive}
@@ -135,6 +138,10 @@ class Estimator:
         heated = {term.node for term in self.network.terms if term.factors and not term.toward}
         quickest = max((sum(conductances[node].values()) for node in heated & conductances.keys()), default=1)
         return max(int(BRIDGED_SHARE / max(quickest, 1e-6)), 3)
+
+    @property
+    def slowest_ticks(self) -> float:
+        return float(self.network.time_constants()[0]) / self.network.period_s
 
     @property
     def memory(self) -> int:

@@ -46,7 +46,7 @@ class Evidence:
             if not np.isfinite(values).any():
                 continue
             if channel.role == "ambient" or (
-                channel.role == "input" and _is_like(training, channel.name, column)
+                channel.role == "input" and is_temperature_like(training, channel.name, column)
             ):
                 scales[channel.name] = _conversion(channel.unit, training.unit(column))
             else:
@@ -103,7 +103,7 @@ class Evidence:
         )
 
 
-def _is_like(training: History, name: str, column: str) -> bool:
+def is_temperature_like(training: History, name: str, column: str) -> bool:
     """Whether a channel is a temperature: by its unit or, if it has none, by its range and its inertia."""
     channel = next(channel for channel in training.channels if channel.name == name)
     if channel.unit or channel.quantity:

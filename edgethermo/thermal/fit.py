@@ -54,7 +54,7 @@ def fit_network(
     pairs = [[match_column(typed, evidence.trusted.names) for typed in pair] for pair in options.touching]
     touching = {frozenset(AMBIENT if name == wiring.ambient else name for name in pair) for pair in pairs}
     search = Search(evidence, columns, () if options.is_standard else others, touching)
-    if not _has_rows(search):
+    if not has_rows(search):
         return None
     remark = None
     constants: dict[str, Any] = {}
@@ -81,7 +81,7 @@ def fit_network(
     return Fitted(_with_followers(network, evidence), values, remark, constants, refits)
 
 
-def _has_rows(search: Search) -> bool:
+def has_rows(search: Search) -> bool:
     return all(np.isfinite(own[search.training]).sum() >= MIN_ROWS for own in search.data.readings.values())
 
 
@@ -211,7 +211,7 @@ def _with_followers(network: Network, evidence: Evidence) -> Network:
 def _heated(evidence: Evidence, name: str) -> Network | None:
     """A temperature's own network of one node, if the load explains much of its rise."""
     wiring = evidence.wiring
-    if not (wiring.load and wiring.scales[name] == (1, 0) and _has_rows(search := Search(evidence, [name]))):
+    if not (wiring.load and wiring.scales[name] == (1, 0) and has_rows(search := Search(evidence, [name]))):
         return None
     own, rises = search.simplest(), search.data.readings[name] - search.data.drive[AMBIENT]
     is_explained = np.nanmean(np.abs(own.errors)) < 0.7 * np.nanmean(np.abs(rises - np.nanmedian(rises)))

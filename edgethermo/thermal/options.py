@@ -8,6 +8,7 @@ from edgethermo.thermal.iec60076 import Constants, Form
 
 
 class ThermalOptions(BaseModel, frozen=True, allow_inf_nan=False):
+    guess: bool = True
     touching: tuple[tuple[str, str], ...] = ()
     hidden: bool = True
     correction: Literal["none", "linear", "xgboost"] = "none"

@@ -34,6 +34,7 @@ class Search:
         columns: Sequence[str],
         others: Sequence[str] = (),
         touching: Collection[frozenset[str]] = (),
+        rows: int = SEARCH_ROWS,
     ) -> None:
         """`others` are the channels without a role that it may read. `touching` limits the links."""
         self.evidence, self.columns, self.touching = evidence, columns, touching
@@ -51,11 +52,11 @@ class Search:
         # A channel that is often missing would take the answer with it.
         whole = [n for n in others if n not in named and evidence.known([n])[read].sum() > 0.95 * read.sum()]
         self.others = sorted(whole, key=self._promise, reverse=True)[:MOST_OTHER_CHANNELS]
-        self.data = evidence.stretches(columns, [*needed, *self.others], SEARCH_ROWS / len(columns) ** 0.5)
+        self.data = evidence.stretches(columns, [*needed, *self.others], rows / len(columns) ** 0.5)
         # Validation may be all of one kind, as a rest is, so every fourth run or piece is held out.
-        runs, rows = history.run_of_row, self.data.rows
+        runs, kept = history.run_of_row, self.data.rows
         piece = (
-            runs[-1] - runs[rows] if runs[-1] >= 7 else np.arange(len(rows))[::-1] * 24 // max(len(rows), 1)
+            runs[-1] - runs[kept] if runs[-1] >= 7 else np.arange(len(kept))[::-1] * 24 // max(len(kept), 1)
         )
         self.training = piece % 4 > 0
         lengths = np.diff(np.flatnonzero(self.data.first), append=len(self.training))

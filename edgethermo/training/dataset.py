@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,13 @@ from edgethermo.data.history import History
 from edgethermo.data.sampling import read_for_training
 from edgethermo.data.units import is_temperature
 from edgethermo.models.learners.features import plan_leads
-from edgethermo.monitor.agreement import require_agreement
-from edgethermo.monitor.networks import fit_columns, fit_networks
+from edgethermo.monitor.networks import with_networks
 from edgethermo.monitor.screening import Screening, check_sensors, learn_sensors
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
 from edgethermo.thermal.estimator import Estimator
 from edgethermo.training.configuration import Configuration
+from edgethermo.training.roles import find_roles
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import TEMPERATURE, Channel, Rules
 
@@ -39,16 +38,7 @@ class Dataset:
     """Every row: those of the screening, for training and validation, and then the test part."""
     screening: Screening
     goals: tuple[Goal, ...]
-
-    @cached_property
-    def networks(self) -> dict[str, Estimator]:
-        screening, plate = self.screening, self.screening.options.nameplate
-        networks = fit_networks(screening)
-        if plate:
-            oil = screening.top_oil
-            fitted = networks[oil].fitted if oil in networks else oil and fit_columns(screening, [oil])
-            require_agreement(plate, screening.trusted, oil, fitted.network if fitted else None)
-        return networks
+    networks: Mapping[str, Estimator] = field(default_factory=dict)
 
     def tasks(self, seed: int, tables: Mapping[str, Any]) -> list[Task]:
         """One for the forecasts and one for the estimates, which get no signal of a watched column.
@@ -101,10 +91,12 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
         raise BadInput(
             "--phase compares sensors, and --sensorless has none on what it predicts. Leave one out."
         )
-    if options.sensorless and horizons and not options.load:
+    found = find_roles(history[:train_rows]) if _may_guess(asked) else {}
+    if found:
+        load, ambient = ([name for name in found if found[name] == role] for role in ("load", "ambient"))
+        history = with_roles(history, Options(load=tuple(load), ambient=next(iter(ambient), None)))
+    if options.sensorless and horizons and not history.with_role("load"):
         raise BadInput("With --sensorless, a forecast comes from the load. Name it with --load.")
-    if options.virtual and not options.sensorless:
-        _note_twins(history[:train_rows], predict, history.with_role("ambient"))
     runs = f" in {len(history.runs):,} runs" * bool(history.runs)
     note(
         f"Read {len(history):,} rows{runs}, {format_duration(history.period_s)} apart: {train_rows:,} to "
@@ -114,7 +106,37 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     sensors = learn_sensors(history[:train_rows], asked.monitor)
     history = resample([c._replace(rules=sensors.limits[c.name].rules) for c in history.channels])
     history = replace(history, plans=plan_channels(history, options.planned, goals))
-    return Dataset(history, check_sensors(history[:seen_rows], train_rows, asked.monitor, sensors), goals)
+    screening = check_sensors(history[:seen_rows], train_rows, asked.monitor, sensors)
+    screening, networks = with_networks(replace(screening, remarks=(*_taken(found), *_twinned(screening))))
+    return Dataset(history, screening, goals, networks)
+
+
+def _may_guess(asked: Configuration) -> bool:
+    """A nameplate's figures are too grave to rest on a guess, and persistence has no use for one."""
+    return (
+        asked.monitor.thermal.guess and not asked.monitor.nameplate and [*asked.families] != ["persistence"]
+    )
+
+
+def _taken(roles: Mapping[str, str]) -> list[str]:
+    parts = [
+        f"{' and '.join(name for name in roles if roles[name] == role)} as the {role}"
+        for role in dict.fromkeys(roles.values())
+    ]
+    return [f"Took {', and '.join(parts)}. If that is wrong, give --load and --ambient."] * bool(roles)
+
+
+def _twinned(screening: Screening) -> list[str]:
+    return [
+        f"{name} reads nearly the same as {column}, and would follow it in a fault. "
+        + (
+            "Leave it out of --input, or alarm_residual may miss that fault."
+            if name in screening.estimate_inputs
+            else "So no estimate reads it, unless --input names it."
+        )
+        for name, column in screening.twins.items()
+        if screening.options.asked.virtual
+    ]
 
 
 def plan_channels(history: History, planned: Sequence[str], goals: Sequence[Goal]) -> tuple[Channel, ...]:
@@ -231,21 +253,6 @@ def _without_empty(history: History, train_rows: int, named: Sequence[str]) -> H
     note(f"Left out {', '.join(empty)}: no readings in the training rows.")
     channels = tuple(channel for channel in history.channels if channel.name not in empty)
     return replace(history, channels=channels, samples=history.samples[:, kept])
-
-
-def _note_twins(training: History, predict: Sequence[str], ambients: Sequence[str]) -> None:
-    """Names the inputs that read nearly the same as an estimated column, and so may give it away."""
-    for column in predict:
-        readings = training.column(column)
-        spread = np.nanmean(np.abs(readings - np.nanmedian(readings)))
-        for name in training.names:
-            apart = np.abs(training.column(name) - readings)
-            known = np.isfinite(apart)
-            if name not in (*predict, *ambients) and known.any() and apart[known].mean() < spread / 3:
-                note(
-                    f"{name} reads nearly the same as {column}. If it heats up with it in a fault, the "
-                    "residual alarm will miss that fault: name the other columns with --input."
-                )
 
 
 def goals_for(

@@ -112,7 +112,7 @@ class Output(NamedTuple):
     unit: str | None = None
     role: str | None = None
     """ "forecast" or "estimate"; "low" or "high" for an end of an interval; "cause", "value" or "level" for
-    why an alarm is on; or a fixed word such as "life_used" or "alarm_limit"."""
+    why an alarm is on; or a fixed word such as "drift", "life_used" or "alarm_limit"."""
     column: str | None = None
     horizon_s: float = 0.0
     """A forecast, an estimate and their intervals are about the channel `column`, `horizon_s` from now."""

@@ -7,13 +7,14 @@ import numpy as np
 from edgethermo.config import Options
 from edgethermo.data import read_history
 from edgethermo.filters import smoothed
+from edgethermo.monitor.networks import with_networks
 from edgethermo.monitor.options import MonitorOptions
 from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import Screening, check_sensors
 from edgethermo.running import Replayed
 from edgethermo.simulation import transformer
 from edgethermo.task import Fit, Goal
-from edgethermo.training.dataset import Dataset, with_roles
+from edgethermo.training.dataset import with_roles
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Program
 from edgethermo_export.signals import lag
@@ -43,6 +44,10 @@ class Rig:
     screening: Screening
     fits: list
 
+    @property
+    def settings(self):
+        return {setting.name: setting.default for setting in self.program.interface.settings}
+
     def run(self, history, **settings):
         interface = self.program.interface
         values = np.array([settings.pop(s.name, s.default) for s in interface.settings], np.float32)
@@ -51,7 +56,7 @@ class Rig:
         return Replayed(interface, history, rows).frame().drop(columns="time")
 
 
-def rig(history, *, forecast=True, virtual=True, limit=None, **config):
+def rig(history, *, forecast=True, virtual=True, limit=None, estimate=None, **config):
     """The first 70 % trains and the next 15 % validates."""
     rows = len(history)
     screening = screened(
@@ -69,8 +74,8 @@ def rig(history, *, forecast=True, virtual=True, limit=None, **config):
         goals = [Goal(f"top_oil+{ticks}h", "top_oil", ticks) for ticks in (1, 6)]
         fits.append(Fit({goal: oil + lag(oil, 24 - goal.ticks) - lag(oil, 24) for goal in goals}))
     if virtual:
-        estimate = true_estimate(load, ambient, history.timing.period_s)
-        fits.append(Fit({Goal("top_oil_estimate", "top_oil", 0): estimate}, memory=4))
+        said = estimate(load, ambient) if estimate else true_estimate(load, ambient, history.timing.period_s)
+        fits.append(Fit({Goal("top_oil_estimate", "top_oil", 0): said}, memory=4))
     return around(screening, fits)
 
 
@@ -79,5 +84,5 @@ def true_estimate(load, ambient, period_s):
 
 
 def around(screening, fits):
-    networks = Dataset(screening.history, screening, ()).networks
+    screening, networks = with_networks(screening)
     return Rig(build_monitor(screening, networks, fits).program, screening, fits)

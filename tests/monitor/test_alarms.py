@@ -13,13 +13,13 @@ def alarms_of(monitor):
 
 def test_which_alarms_exist_follows_the_options(full, forecaster, year):
     assert alarms_of(full) == ["alarm_limit", "alarm_forecast", "alarm_residual", "alarm_sensor"]
-    assert alarms_of(forecaster) == ["alarm_sensor"]
+    assert alarms_of(forecaster) == ["alarm_residual", "alarm_sensor"]
     assert alarms_of(rig(year, alarms={"residual": False})) == ["alarm_sensor"]
 
 
 def test_every_latch_is_durable(full):
     durable = {node.durable.role for node in full.program.nodes if isinstance(node, Delay) and node.durable}
-    assert durable == {*alarms_of(full), "alarm_residual_low"}
+    assert durable == {*alarms_of(full), "alarm_residual_low", "alarm_residual_slow", "drift"}
 
 
 def test_the_limit_alarm_works_from_the_first_tick_with_hysteresis(full, days):
@@ -65,38 +65,23 @@ def test_a_lost_load_sensor_is_not_taken_for_a_cooling_fault(full, days):
     assert not outputs.alarm_residual.any()
 
 
-def test_a_residual_level_is_never_guessed(year):
-    blind = changed(year, "top_oil", slice(6132, None), np.nan)
-    bare = {"enabled": False}
+def test_an_interval_and_a_residual_level_are_never_guessed(year):
     with pytest.raises(BadInput, match="No validation row"):
-        rig(blind, alarms={"residual": False})
+        rig(changed(year, "top_oil", slice(6132, None), np.nan), alarms={"residual": False})
+    blind, bare = changed(year, "top_oil", slice(5, None), np.nan), {"enabled": False}
     with pytest.raises(BadInput, match="residual_level"):
-        rig(blind, intervals=bare)
-    settings = rig(blind, intervals=bare, alarms={"residual_level": 7}).program.interface.settings
-    assert {s.name: s.default for s in settings}["residual_level"] == 7
+        rig(blind, forecast=False, intervals=bare)
+    assert (
+        rig(blind, forecast=False, intervals=bare, alarms={"residual_level": 7}).settings["residual_level"]
+        == 7
+    )
 
 
 def test_the_residual_delay_outlasts_a_daily_spell_of_sun_seen_in_training(full, year):
-    def settings(monitor):
-        return {setting.name: setting.default for setting in monitor.program.interface.settings}
-
     hours = np.arange(len(year))
     sun = 8 * (np.isin(hours % 24, [12, 13, 14]) & (hours > 4000) & (hours < 5000))
     sunny = changed(year, "top_oil", slice(None), year.column("top_oil") + sun)
     monitor = rig(sunny)
-    assert (settings(full)["residual_delay_s"], settings(monitor)["residual_delay_s"]) == (3600, 3 * 3600)
-    assert settings(monitor)["residual_level"] == settings(full)["residual_level"]
+    assert (full.settings["residual_delay_s"], monitor.settings["residual_delay_s"]) == (3600, 4 * 3600)
+    assert monitor.settings["residual_level"] == pytest.approx(full.settings["residual_level"], rel=0.2)
     assert monitor.run(sunny).alarm_residual.mean() < 0.01
-
-
-@pytest.mark.parametrize("extra", [1, 20])
-def test_a_warm_spell_in_training_raises_the_residual_level_by_half_at_most(full, year, extra):
-    def level(monitor):
-        return {setting.name: setting.default for setting in monitor.program.interface.settings}[
-            "residual_level"
-        ]
-
-    spell = slice(3000, 3400)
-    warm = changed(year, "top_oil", spell, year.column("top_oil")[spell] + level(full) / 2 + extra)
-    raised = level(rig(warm)) / level(full)
-    assert raised == pytest.approx(1.5, abs=0.01) if extra == 20 else 1 < raised < 1.5

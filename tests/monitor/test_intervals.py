@@ -48,7 +48,10 @@ def test_the_coverage_can_be_chosen(year):
 
 def test_the_bare_model_has_no_intervals(year):
     outputs = rig(year, intervals={"enabled": False}).program.interface.outputs
-    assert [output.name for output in outputs if output.kind == "value" and not output.alarm] == list(GOALS)
+    assert [output.name for output in outputs if output.kind == "value" and not output.alarm] == [
+        *GOALS,
+        "top_oil_drift",
+    ]
 
 
 def test_later_rows_change_no_earlier_output(full, days):

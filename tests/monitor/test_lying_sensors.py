@@ -113,4 +113,4 @@ def test_a_tap_position_may_rest_and_an_asset_may_be_off_at_night(year):
     assert not monitor.run(changed(days, "ambient", slice(20, None), 8)).alarm_sensor.any()
     dead = monitor.run(changed(days, "top_oil", slice(95, None), np.nan))
     assert not dead.alarm_sensor[:96].any()
-    assert dead.alarm_sensor[96 + 10 :].all()
+    assert dead.alarm_sensor[96 + 20 :].all()

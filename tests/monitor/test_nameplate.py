@@ -134,6 +134,7 @@ def cycling(minutes, of):
         ({"loads": 6}, 0.05),
         ({"ambient": np.nan}, 0.001),
         ({"oil": np.nan}, 0.02),
+        ({"oil": 190}, 0.02),
         ({"loads": np.nan, "ambient": np.nan}, 0.25),
         ({"oil": np.nan, "ambient": np.nan}, 0.25),
     ],

@@ -54,11 +54,18 @@ def test_heat_that_builds_up_is_followed_past_the_learnt_range(forecaster, days)
     assert set(outputs.status[105:140]) == {"extrapolating"}
 
 
-def test_a_frozen_sensor_is_flagged_until_it_moves(forecaster, days):
+def test_a_frozen_thermometer_is_flagged_and_not_used_until_it_moves(forecaster, days):
     outputs = forecaster.run(changed(days, "top_oil", slice(100, 124), 50))
     assert set(outputs.status[106:124]) == {"held"}
     assert outputs.alarm_sensor[106:124].all()
-    assert outputs.status[124] == "good"
+    assert outputs.status[124] != "held"
+    # The network stands in for it.
+    assert np.abs(outputs["top_oil+1h"] - days.column("top_oil"))[106:124].max() < 3
+
+
+def test_a_steady_temperature_at_a_steady_load_is_not_frozen(full, days):
+    steady = changed(changed(days, "load", slice(100, 140), 0), "top_oil", slice(104, 140), 25)
+    assert not full.run(steady).alarm_sensor.any()
 
 
 def test_a_load_at_zero_is_no_fault(full, days):

@@ -45,7 +45,7 @@ def test_a_virtual_sensor_needs_no_sensor(virtual, days):
     without = replace(days, channels=days.channels[:2], samples=days.samples[:, :2])
     absent, present = virtual.run(without), virtual.run(days)
     pd.testing.assert_series_equal(absent.top_oil_estimate, present.top_oil_estimate)
-    assert set(absent.status[6:]) == {"good"}
+    assert set(absent.status[8:]) == {"good"}
     assert not absent.filter(like="alarm").any(axis=None)
     assert absent.loc[:, :"alarm_sensor"].notna().all(axis=None)
 

@@ -164,12 +164,10 @@ def test_an_estimate_holds_in_a_season_that_the_history_lacks():
         assert missed[820:].mean() < 1.5 * missed[50:765].mean() + 0.1
 
 
-def test_an_input_that_gives_the_estimate_away_is_named(capsys):
-    frame = unit(100)
-    read_dataset(
-        frame.assign(peak=frame["oil"] + 0.5), configure(None, None, {"predict": "oil", "virtual": True})
-    )
-    assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == ["peak", "Read"]
+def test_an_input_that_gives_the_estimate_away_is_named():
+    frame, asked = unit(100), configure(None, None, {"predict": "oil", "virtual": True})
+    remarks = read_dataset(frame.assign(peak=frame["oil"] + 0.5), asked).screening.remarks
+    assert [remark.split()[0] for remark in remarks if "oil" in remark] == ["peak"]
 
 
 @pytest.mark.filterwarnings("error")

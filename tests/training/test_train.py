@@ -123,7 +123,7 @@ def test_run_refuses_bad_input_and_keeps_the_earlier_output(bundle, tmp_path):
         (FRAME, {"split": "70/20"}, "adding up to 100"),
         (FRAME, {"split": "100/0/0"}, "82/18/0"),
         (FRAME, {"load": "oil"}, "only one of"),
-        (FRAME, {"model": "thermal"}, "--load"),
+        (FRAME, {"model": "thermal", "config": {"thermal": {"guess": False}}}, "--load"),
         (FRAME, {"model": "persistence", "virtual": True}, "cannot be a virtual sensor"),
         (FRAME, {"model": "linear", "simulated": FRAME}, "Only stacked-forest"),
         (FRAME, {"model": "persistence", "config": {"xgboost": {"dept": 3}}}, "Did you mean 'depth'"),
