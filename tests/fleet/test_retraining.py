@@ -72,3 +72,34 @@ def test_a_retrained_model_reads_the_assets_files_as_the_first_did(retrained):
     trained = retrained(0, None, rows, data=data).trained
     assert trained.model.provenance["reading"] == data
     assert str(run("model", "log.csv")["time"].iloc[0]).startswith("2024-01-01")
+
+
+@pytest.mark.parametrize(
+    ("keys", "left_out"),
+    [
+        ({"virtual": False, "horizon": "1h"}, ["loose"]),
+        ({"alarms": {"residual": False}}, ["overload"]),
+    ],
+)
+def test_a_loose_probe_is_left_out_and_heat_that_the_load_explains_is_learnt(
+    keys, left_out, tmp_path, monkeypatch
+):
+    """Without alarm_residual, nothing tells an overload from a fault."""
+    stretches = {"overload": (DAYS >= 24) & (DAYS < 24.5), "loose": (DAYS >= 32) & (DAYS < 36)}
+    load = ROWS["load"].mask(stretches["overload"], 1.3 * transformer.RATED_CURRENT)
+    steady = [transformer.steady_rise(each / transformer.RATED_CURRENT) for each in (load, ROWS["load"])]
+    oil = ROWS["top_oil"] + (steady[0] - steady[1]).ewm(alpha=0.55).mean()
+    rows = ROWS.assign(load=load, top_oil=oil.mask(stretches["loose"], ROWS["ambient"] + 3))
+    config = CONFIG | {"model": "thermal", "limit": oil[DAYS < 24].max() + 8} | keys
+    monkeypatch.chdir(tmp_path)
+    train(rows[DAYS < 20], output="running/model", config=config)
+    (tmp_path / "running/asset.json").write_text("{}")
+    rows.to_csv("log.csv", index=False)
+    assert run("running/model", rows)["alarm_limit"][stretches["overload"]].any()
+
+    faults = retrain(Asset("north", config | {"history": "log.csv"}), None).normal.faults
+    times = ROWS["time"].to_numpy("datetime64[s]").astype(int)
+    out = np.any([(start <= times) & (times <= end) for start, end in faults], axis=0)
+    assert {name: out[at].mean() for name, at in stretches.items()} == {
+        name: name in left_out for name in stretches
+    }

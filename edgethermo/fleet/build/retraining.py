@@ -33,7 +33,7 @@ from edgethermo.training.dataset import read_dataset, split_shares
 from edgethermo.training.saving import Trained
 from edgethermo_export.program.model import Model
 from edgethermo_runtime.errors import BadInput, EdgethermoError
-from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE, Timing
+from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE, Interface, Timing
 from edgethermo_runtime.stepping.clock import Clock
 
 LEAD_TICKS, LEAD_S = 144, DAY_S
@@ -48,6 +48,9 @@ ANSWERED = 0.9
 """Of the rows that the running model answers, a new one must answer this share."""
 CLEAR_LOSS = 1.25
 """Times the running model's error."""
+LEVEL_ALARMS = ("alarm_limit", "alarm_warning", "alarm_forecast", "alarm_hot_spot")
+LOOSE = ": far below its estimate"
+"""How the cause of a loose probe ends."""
 
 _QUANTITIES = {TEMPERATURE: "temperature", TEMPERATURE_DIFFERENCE: "difference"}
 
@@ -109,11 +112,11 @@ def retrain(asset: Asset, demand: Trial) -> Retrained:
     table, reading = _table(frame, history, measured)
     is_same_normal = since == normal.since
     normal = normal if is_same_normal else Normal(since)
-    alarmed = _in_alarm(collected, timing, normal).reindex(frame.index)
+    alarmed = _collected_faults(collected, timing, normal, running).reindex(frame.index)
     if running and is_same_normal:
         # Where the device has not said, a replay gives what it would have said.
         with suppress(BadInput):
-            alarmed = alarmed.fillna(_replayed_alarms(running, table, reading))
+            alarmed = alarmed.fillna(_replayed_faults(running, table, reading))
     normal = normal._replace(faults=_faults(frame.index[alarmed == 1].to_numpy(), normal, timing))
     times = frame.index.to_numpy(float)
     healthy = ~_within(times, normal.faults)
@@ -209,27 +212,58 @@ def _table(frame: pd.DataFrame, history: History, measured: list[str]) -> tuple[
     )
 
 
-def _is_fault(alarm: str) -> bool:
-    """A sensor's alarm is none, since training rejects its bad readings one by one."""
-    return not alarm.startswith("alarm_sensor")
+def _explained(interface: Interface) -> set[str]:
+    """The alarms on a level whose every temperature is also compared with its estimate."""
+    watched = {output.column for output in interface.with_role("estimate", "drift")}
+    if interface.with_role("ageing_rate") and watched:
+        watched.add("hot_spot")  # It follows from the top oil.
+    return {
+        str(cause.alarm)
+        for cause in interface.with_role("cause")
+        if cause.alarm in LEVEL_ALARMS and all(label.rpartition(": ")[0] in watched for label in cause.labels)
+    }
 
 
-def _in_alarm(collected: Collected, timing: Timing, normal: Normal) -> "pd.Series[float]":
-    """1 or 0 at each tick for which the device ran a release of this normal."""
+def _is_fault(said: pd.DataFrame, running: _Model | None) -> "pd.Series[float]":
+    """1 or 0 for each row of a model's alarms and causes.
+
+    Training rejects a sensor's bad readings one by one, but a loose probe's look sound. Heat over a level is
+    no fault while alarm_residual is there to tell one, with all its sensors.
+    """
+    alarms = said.select_dtypes("boolean")
+    of_sensors = [name for name in alarms if str(name).startswith("alarm_sensor")]
+    explained = [
+        *alarms.columns.intersection([*_explained(running.model.program.interface)] if running else [])
+    ]
+    needed = said.reindex(columns=["alarm_residual", "sensor_cause"])
+    can_tell = needed["alarm_residual"].notna() & ~alarms[of_sensors].any(axis=1)
+    return (
+        alarms.drop(columns=[*of_sensors, *explained]).any(axis=1)
+        | (alarms[explained].any(axis=1) & ~can_tell)
+        | needed["sensor_cause"].astype("string").str.endswith(LOOSE, na=False)
+    ).astype(float)
+
+
+def _collected_faults(
+    collected: Collected, timing: Timing, normal: Normal, running: _Model | None
+) -> "pd.Series[float]":
+    """At each tick for which the device ran a release of this normal."""
     results = collected.on_ticks("results", timing)
     if normal.since is not None:
         results = results[results["release"].isin(normal.releases)]
-    alarms = [name for name, kind in results.dtypes.items() if kind == "boolean" and _is_fault(str(name))]
-    return results[alarms].any(axis=1).astype(float).groupby(level=0).max()
+    return _is_fault(results, running).groupby(level=0).max()
 
 
-def _replayed_alarms(running: _Model, table: pd.DataFrame, reading: ReadOptions) -> "pd.Series[float]":
+def _replayed_faults(running: _Model, table: pd.DataFrame, reading: ReadOptions) -> "pd.Series[float]":
     backtest = running.replay(table, reading.model_copy(update={"period": None}))
-    times, outputs = backtest.history.times, backtest.program.interface.outputs
-    alarms = [backtest.outputs[o.name] > 0.5 for o in outputs if o.kind == "alarm" and _is_fault(o.name)]
-    return pd.Series(
-        np.any([times < -math.inf, *alarms], axis=0) & (times > running.fitted_until), times, float
-    )
+    said = pd.DataFrame(index=backtest.history.times)
+    for output in backtest.program.interface.outputs:
+        values = pd.Series(backtest.outputs[output.name], said.index)
+        if output.kind == "alarm":
+            said[output.name] = (values > 0.5).astype("boolean")
+        elif output.role == "cause":
+            said[output.name] = values.map(dict(enumerate(output.labels)))
+    return _is_fault(said, running).where(said.index > running.fitted_until, 0)
 
 
 def _faults(alarmed: NDArray[Any], normal: Normal, timing: Timing) -> list[tuple[float, float]]:
