@@ -25,8 +25,10 @@ from edgethermo_export.signals import (
 
 # The network has taken over once the load is this share above the highest that training saw.
 LOAD_FADE = 0.1
-# It has taken over a forecast once the reading is this share of its range beyond it, and an estimate at this.
-READING_FADE, ESTIMATE_FADE = 0.03, 0.25
+# It has taken over an estimate once its own is this share of its range beyond it.
+ESTIMATE_FADE = 0.25
+# Degrees that a forecast gives way for each degree that its reading is out of range. More amplifies noise.
+STEEPEST_FADE = 6
 # The doubt, as a share of the heating still to come, and of an estimate's excess over the hottest reading.
 FORECAST_DOUBT, ESTIMATE_DOUBT = 0.12, 0.2
 # In horizons: how long a forecast's record out of range is remembered, and how much it takes to count.
@@ -78,7 +80,6 @@ def faded_forecast(screening: Screening, goal: Goal, learnt: Signal, network: Es
     trusted, now = screening.trusted, screening.signals[goal.column]
     readings = trusted.column(goal.column).astype(float)
     low, high = np.nanquantile(readings, [0, 1]).tolist()
-    strange = fill(clip(maximum(now - high, low - now) * (1 / (READING_FADE * max(high - low, 1))), 0, 1), 0)
     if network and screening.load:
         change, load = network.heating(goal.column, goal.ticks, screening.plans)
         overload, moved = _overload(network, load), screening.history.trace(change)
@@ -92,6 +93,7 @@ def faded_forecast(screening: Screening, goal: Goal, learnt: Signal, network: Es
     rows = np.isfinite(moved + later) & (readings >= np.nanquantile(readings, 0.8))
     share = min(np.linspace(0, 1, 11), key=lambda share: np.abs(later - share * moved)[rows].sum())
     simple = now + fill(change * (share + (1 - share) * overload), 0)
+    strange = fill(clip(STEEPEST_FADE * maximum(now - high, low - now) / (abs(simple - learnt) + 1), 0, 1), 0)
 
     due = lag(concat([learnt, simple, strange]), goal.ticks)
     before = Feedback(np.zeros(2))
