@@ -10,7 +10,7 @@ from benchmarks.speed import engines
 from benchmarks.speed.bare import MODELS
 from benchmarks.speed.race import BATCH, FLOAT32, NET_PEERS, OURS, Race
 from edgethermo_export.backends import native
-from edgethermo_export.build.targets import load_target
+from edgethermo_export.build.targets import host_for_integers, load_target
 from edgethermo_export.passes.rounding import rounded
 from edgethermo_export.program.model import Model
 
@@ -62,7 +62,7 @@ def test_bare(benchmark, bare, name):
 def test_integers(benchmark, bare, name):
     small, cost, obstacles = rounded(bare(name), "int8", integers=True)
     assert not obstacles
-    race = Race.in_integers(bare(name), small, HOST)
+    race = Race.in_integers(bare(name), small, host_for_integers())
     warm = race.warm()
     peer = min(warm[each] for each in NET_PEERS)
     benchmark.extra_info |= {"ours": warm[OURS], "float32": warm[FLOAT32], "peer": peer, "cost": cost}

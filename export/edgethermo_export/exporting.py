@@ -16,7 +16,7 @@ from edgethermo_export.build.packed_trace import PackedTrace
 from edgethermo_export.build.sdk import MARKER, default_prefix, require_prefix, sdk_files
 from edgethermo_export.build.selftest import bootable_image
 from edgethermo_export.build.static_program import static_program
-from edgethermo_export.build.targets import Target, load_target, target_file
+from edgethermo_export.build.targets import HOST, Target, host_for_integers, load_target, target_file
 from edgethermo_export.passes.rounding import rounded
 from edgethermo_export.passes.weights import Form
 from edgethermo_export.program import Graph, Program
@@ -117,6 +117,7 @@ def export(
     ]
     require_apart(output, *files, sdk)
     require_apart(sdk, *files)
+    is_host = target == HOST
     output, target = Path(output), load_target(target)
     _require_sense(output, target, backend, release)
     form = _weight_form(float16, int8, tolerance)
@@ -132,6 +133,8 @@ def export(
     if model.golden.is_measured:
         model = replace(model, golden=golden_trace(model.program, model.golden.inputs[:, 1:]))
     model, rounding = _round(model, form, tolerance, backend) if form else (model, None)
+    if is_host and any(isinstance(node, Graph) and node.in_integers for node in model.program.nodes):
+        target = host_for_integers()
     inputs, outputs = (rows.astype("<f4").tobytes() for rows in (model.golden.inputs, model.golden.outputs))
     golden = PackedTrace(model.program.interface, inputs, outputs, Tolerance())
 

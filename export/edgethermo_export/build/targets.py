@@ -105,6 +105,13 @@ def load_target(name_or_path: str | os.PathLike[str] | Target = HOST) -> Target:
     return _host() if name_or_path == HOST else _read(target_file(name_or_path))
 
 
+def host_for_integers() -> Target:
+    """`host`, with the instruction that multiplies and adds 16-bit numbers at once if this CPU has it."""
+    host = _host()
+    extras = {"flags": (*host.flags, "-mavx512vnni"), "features": (*host.features, "avx512_vnni")}
+    return wider if (wider := host.model_copy(update=extras)).runs_here() else host
+
+
 def target_file(name_or_path: str | os.PathLike[str]) -> Path:
     name, path = os.fspath(name_or_path), Path(name_or_path)
     if name in target_names():

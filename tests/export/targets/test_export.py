@@ -153,12 +153,15 @@ def test_rounded_weights_take_less_flash_at_full_parity(form, share, small_model
     assert f"up to {moved:.2g} K" in str(result)
 
 
-@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m55", "aarch64", "armv7"])
+@pytest.mark.parametrize("target", ["host", "cortex-m0plus", "cortex-m55", "aarch64", "armv7"])
 def test_each_kernel_in_integers_passes_the_golden_trace(target, small_model, emulator, tmp_path):
     emulator(target)
     result = export(small_model(), tmp_path / "m.etb", target=target, int8=True)
     assert not result.warnings
     assert {check.result for check in result.checks} == {"passed"}
+    assert ("-mavx512vnni" in result.target.flags) == (
+        "avx512_vnni" in Bundle(result.path).manifest.target.features
+    )
 
 
 def test_every_back_end_computes_the_rounded_model(small_model, tmp_path):
