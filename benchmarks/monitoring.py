@@ -41,10 +41,14 @@ def etth1(folder: Path) -> Iterator[Figure]:
 
     outputs = _run(trained, history)
     day = outputs.time.dt.day == 31
-    flagged = outputs[day].groupby(outputs.time.dt.date).status.agg(lambda status: (status == "held").sum())
-    result = f"{(flagged > 0).sum()} of {len(flagged)}, `held` for at least {flagged.min()} of their 24 hours"
+    # With nothing to stand in for a frozen reading, there is no answer.
+    is_flagged = outputs.status.isin(["held", "invalid"])
+    flagged = is_flagged[day].groupby(outputs.time.dt.date).sum()
+    result = (
+        f"{(flagged > 0).sum()} of {len(flagged)}, flagged for at least {flagged.min()} of their 24 hours"
+    )
     yield Figure("ETTh1", "frozen days found", result, "all", bool(flagged.all()))
-    yield Figure("ETTh1", "other rows `held`", f"{100 * (outputs.status[~day] == 'held').mean():.1f} %")
+    yield Figure("ETTh1", "other rows `held` or `invalid`", f"{100 * is_flagged[~day].mean():.1f} %")
 
     end = len(history) - 100
     gapped = _run(trained, _edited(history, slice(end - 6, end), slice(None), np.nan))
