@@ -44,7 +44,9 @@ def plot_outcome(outcome: Outcome) -> str:
         below.plot(outcome.truth[drawn], errors[drawn], "o", color=PREDICTED, markersize=4, alpha=0.7)
         below.set_xlabel("measured", fontsize=9)
     else:
-        _close_up(above, outcome, outcome.times, known[outcome.truth[known].argmax()])
+        length = CLOSE_UP_ROWS * (10 if outcome.of_runs else 1)
+        first = max(min(known[outcome.truth[known].argmax()] - length // 2, len(outcome.times) - length), 0)
+        _close_up(above, outcome, slice(first, first + length))
         style(above, "Around the hottest reading")
         below.plot(_when(below, outcome, drawn), errors[drawn], ".", color=PREDICTED, markersize=2)
     below.axhline(0, color=MEASURED, linewidth=0.6)
@@ -58,9 +60,8 @@ def plot_outcome(outcome: Outcome) -> str:
 
 def plot_overload(outcome: Outcome) -> str:
     figure = Figure(figsize=(10, 3.2), dpi=110, layout="constrained")
-    assert outcome.times is not None
     axes = figure.add_subplot()
-    _close_up(axes, outcome, outcome.times, len(outcome.times), "simulated")
+    _close_up(axes, outcome, slice(None), "simulated")
     style(axes, "Before and during the overload")
     return _data_uri(figure)
 
@@ -100,12 +101,7 @@ def style(axes: Axes, title: str) -> None:
     axes.locator_params("y", nbins=5)
 
 
-def _close_up(
-    axes: Axes, outcome: Outcome, times: NDArray[np.float64], hottest: int, truth: str = "measured"
-) -> None:
-    length = CLOSE_UP_ROWS * (10 if outcome.of_runs else 1)
-    first = max(min(hottest - length // 2, len(times) - length), 0)
-    rows = slice(first, first + length)
+def _close_up(axes: Axes, outcome: Outcome, rows: slice, truth: str = "measured") -> None:
     when = _when(axes, outcome, rows)
     axes.plot(when, outcome.truth[rows], color=MEASURED, linewidth=1.2, label=truth)
     axes.plot(when, outcome.predicted[rows], color=PREDICTED, linewidth=1.2, label="predicted")
