@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from edgethermo.data.table import Doubles
+from edgethermo.regression import Ridge
 
 RECENT_S, YEAR_S = 30 * 86_400, 365 * 86_400
 LAGS_S = (1800, 2 * 3600, 6 * 3600)
@@ -98,13 +99,12 @@ def in_parts(times: Doubles, values: Doubles) -> Doubles:
 
 def _law(given: Doubles, temperatures: Doubles) -> Doubles:
     """A ridge fit of the rise over ambient, so that a steady ambient still counts degree for degree."""
-    rise, centre, spread = temperatures - given[:, 1], given.mean(axis=0), given.std(axis=0)
-    spread = np.where(spread > 1e-6 * np.abs(centre), spread, np.inf)
-    scaled = (given - centre) / spread
-    ridge = 1e-3 * len(rise) * np.eye(len(centre))
-    law = np.linalg.solve(scaled.T @ scaled + ridge, scaled.T @ rise) / spread
-    law[0], law[1] = rise.mean() - centre @ law, law[1] + 1
-    return np.asarray(law)
+    # A steady term's lagging copies differ by rounding alone, which must get no weight.
+    terms = (given * (given.std(axis=0) > 1e-6 * np.abs(given.mean(axis=0))))[:, 1:]
+    plane = Ridge(terms).fit(temperatures - given[:, 1], penalty=1e-3)
+    law = np.append(plane.offset - plane.centre @ plane.weights, plane.weights)
+    law[1] += 1
+    return law
 
 
 def compare(group: Sequence[Heat]) -> list[Comparison | None]:
