@@ -63,7 +63,7 @@ def fleet_demo(
                 logs[name][: 24 * day].to_csv(draft / f"simulated/{name}.csv", index=False)
 
         def alarm_share() -> float:
-            return float(run(south, logs["south"])["alarm_residual"][24 * RETRAINED :].mean())
+            return float(run(south, logs["south"][24 * RETRAINED :])["alarm_residual"].mean())
 
         def reviewed() -> Review:
             show(Text(str(found := review(fleet))))
