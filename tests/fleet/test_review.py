@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from edgethermo import BadInput, collect, deploy_fleet, review
+from edgethermo import BadInput, build_fleet, collect, deploy_fleet, review, run
 from edgethermo.fleet.collect.collected import Collected
 from edgethermo.fleet.collect.messages import Message, batches_of
 from edgethermo.fleet.gateways.survey import DeviceStatus
@@ -56,10 +56,39 @@ def test_only_heat_that_load_and_ambient_do_not_explain_counts(reviewed):
     assert "\x1b" not in str(reviewed)
 
 
+def test_the_drift_is_the_devices_or_else_a_replays(tmp_path):
+    rows, fleet = transformer.history(120, dropouts=False), tmp_path / "fleet.toml"
+    fleet.write_text(f'assets = ["north"]\n{DEFAULTS}virtual = true\nmodel = "thermal"')
+    rows[:720].to_csv(tmp_path / "north.csv", index=False)
+    build_fleet(fleet, workers=1).require()
+
+    rise = (rows["top_oil"] - rows["ambient"]) * np.where(rows.index < 720, 1, 1.3)
+    rows.assign(top_oil=rows["ambient"] + rise).to_csv(tmp_path / "north.csv", index=False)
+    drift = run(tmp_path / "fleet-bundles/north/north.etb", tmp_path / "north.csv")["top_oil_drift"].iloc[-1]
+    worn = review(fleet).assets["north"]
+    assert worn["over_training"] == {
+        "top_oil": {"percent": pytest.approx(drift, abs=0.1), "source": "replay"}
+    }
+    assert worn["why"] == "alarm_residual was on for 100 % of the recent time."
+
+    said = {"kind": "result", "origin": "a", "samples": {"top_oil": 50}, "outputs": {"top_oil_drift": 12.2}}
+    message = Message(sequence=1, time=rows["time"].iloc[-1].tz_localize("UTC"), **said)
+    Collected(tmp_path / "fleet-collected/north").add([*batches_of([message])])
+    assert review(fleet).assets["north"]["why"] == "top_oil runs 12 % hotter than when it was trained."
+    assert "Drift of top_oil" in (tmp_path / "fleet-review/review.html").read_text()
+
+
 def test_an_asset_is_not_compared_at_a_load_that_no_sister_has_carried():
     times, wave = 3600.0 * np.arange(500), 1 + 0.1 * np.sin(np.arange(500) / 4)
     heats = [sisters.fit(times, sisters.conditions(k * wave, 0 * wave, 3600), 40 * wave) for k in (1, 1, 5)]
     assert [bool(one) for one in sisters.compare(heats)] == [True, True, False]
+
+
+def test_a_steady_ambient_counts_degree_for_degree():
+    times, load = 3600.0 * np.arange(500), 1 + 0.1 * np.sin(np.arange(500) / 4)
+    rooms = [np.full(500, 20.1) + 1e-12 * load, np.full(500, 35.3)]
+    heats = [sisters.fit(times, sisters.conditions(load, room, 3600), room + 40 * load) for room in rooms]
+    assert [one.kelvins for one in sisters.compare(heats)] == pytest.approx([0, 0], abs=0.01)
 
 
 def test_the_page_sorts_searches_and_keeps_a_devices_text_as_text(reviewed, browser):

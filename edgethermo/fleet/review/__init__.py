@@ -1,6 +1,7 @@
 """Ranks a fleet's assets by their need of attention, from their histories and what was collected."""
 
 import json
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,8 +19,8 @@ from edgethermo.fleet.gateways.ssh import printable
 from edgethermo.fleet.gateways.survey import DeviceStatus
 from edgethermo.fleet.jobs.job import AssetFiles, Built
 from edgethermo.fleet.jobs.workers import Workers, workers_for
-from edgethermo.fleet.review.examination import BUNDLE, METRICS, Examination, examine
-from edgethermo.fleet.review.findings import findings_of
+from edgethermo.fleet.review.examination import BUNDLE, Examination, examine
+from edgethermo.fleet.review.findings import HOT_PERCENT, findings_of
 from edgethermo.fleet.review.page import Plot, render
 from edgethermo.fleet.review.sisters import Comparison, compare
 from edgethermo.progress import track
@@ -82,12 +83,7 @@ def review(
         need, why, action = findings[0] if findings else (0, "Nothing stands out.", "")
         summary = {"rank": 0, "need": round(need, 1), "why": why, "action": action}
         entries[asset.name] = summary | {"findings": [finding._asdict() for finding in findings]} | entry
-        plots[asset.name] = [
-            Plot(
-                f"{column}, °C", c.times, c.measured, c.expected, f"{c.sisters} sister{'s' * (c.sisters > 1)}"
-            )
-            for column, c in sorted(compared.items(), key=lambda item: -item[1].kelvins)
-        ] + [Plot(name, rows[:, 0], rows[:, 1], rows[:, 2], "the model") for name, rows in one.misses.items()]
+        plots[asset.name] = [*_plots(one, compared)]
     ranked = sorted(entries.items(), key=lambda item: _urgency(item[1]), reverse=True)
     result = Review(folder / PAGE, {name: e | {"rank": at} for at, (name, e) in enumerate(ranked, 1)}, now)
     with atomic_folder(folder, DOCUMENT) as draft:
@@ -96,8 +92,23 @@ def review(
     return result
 
 
-def _urgency(entry: dict[str, Any]) -> tuple[list[float], float]:
-    return [one["need"] for one in entry["findings"]], max(entry["over_sisters"].values(), default=0)
+def _plots(one: Examination, compared: dict[str, Comparison]) -> Iterator[Plot]:
+    """Of each kind, the hottest comes first."""
+    for column, rows in sorted(one.drifts.items(), key=lambda item: -item[1][-1, 1]):
+        yield Plot(f"Drift of {column}, %", rows[:, 0], rows[:, 1], 0 * rows[:, 1], "training", HOT_PERCENT)
+    for column, c in sorted(compared.items(), key=lambda item: -item[1].kelvins):
+        sisters = f"{c.sisters} sister{'s' * (c.sisters > 1)}"
+        yield Plot(f"{column}, °C", c.times, c.measured, c.expected, sisters)
+    for name, rows in one.misses.items():
+        yield Plot(name, rows[:, 0], rows[:, 1], rows[:, 2], "the model")
+
+
+def _urgency(entry: dict[str, Any]) -> tuple[list[float], float, float]:
+    return (
+        [one["need"] for one in entry["findings"]],
+        max((drift["percent"] for drift in entry["over_training"].values()), default=0),
+        max(entry["over_sisters"].values(), default=0),
+    )
 
 
 def _examined(asset: Asset) -> Built:
@@ -108,7 +119,7 @@ def _examine(fleet: Fleet, workers: Workers, asset: Asset) -> Examination:
     """With every key of its entry that needs no other asset."""
     collected, built = Collected(fleet.collected / asset.name), AssetFolder(fleet.output, asset.name)
     found, contact, record, missing = Examination(), Contact(), built.record(), 0
-    model = {BUNDLE: built.bundle, METRICS: built.path / "model/metrics.json"} if record else {}
+    model = {BUNDLE: built.bundle, **built.running()} if record else {}
     try:
         contact = collected.contact()
         missing = sum(map(ranges.count, contact.missing(collected.have()).values()))
@@ -133,7 +144,7 @@ def _examine(fleet: Fleet, workers: Workers, asset: Asset) -> Examination:
         "missing": missing,
         "unread": unread,
         **dict.fromkeys(("source", "data_until", "ageing_rate")),
-        **{key: {} for key in ("in_alarm", "field", "drift")},
+        **{key: {} for key in ("in_alarm", "field", "drift", "over_training")},
     } | found.facts
     return found
 

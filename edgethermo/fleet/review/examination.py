@@ -1,7 +1,9 @@
-"""All that one asset's data says by itself. It runs in a job's folder, and trains and compiles nothing."""
+"""All that one asset's data says by itself. It runs in a job's folder, and trains nothing."""
 
 import json
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from edgethermo.config import Options, options_of, section
 from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.history import History
 from edgethermo.data.table import Doubles
+from edgethermo.data.time.grid import clock_input
 from edgethermo.data.units import convert, is_temperature
 from edgethermo.fleet.collect.collected import Collected
 from edgethermo.fleet.file import Asset
@@ -24,7 +27,8 @@ from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import FAR, Channel, Interface, Output, Timing
 from edgethermo_runtime.stepping.clock import Clock
 
-BUNDLE, METRICS = f"{RUNNING}/bundle.etb", f"{RUNNING}/model/metrics.json"
+BUNDLE, MODEL = f"{RUNNING}/bundle.etb", f"{RUNNING}/model"
+METRICS = f"{MODEL}/metrics.json"
 LEAST_ROWS = 24
 
 
@@ -37,6 +41,8 @@ class Examination:
     heat: dict[str, Heat] = field(default_factory=dict)
     """By the name that the fleet's file gives each temperature."""
     load_unit: str | None = None
+    drifts: dict[str, Doubles] = field(default_factory=dict)
+    """For each temperature that has a drift, rows of time and per cent over the last year, for a plot."""
     misses: dict[str, Doubles] = field(default_factory=dict)
     """For each output, rows of time, measurement and answer over the last year, for a plot."""
 
@@ -62,13 +68,25 @@ def examine(asset: Asset) -> Examination:
     if options.load:
         _fit_heat(found, frame, history, options, temperatures)
     if interface:
-        frame = _screened(frame, interface)
-        found.facts["drift"] = _drift(frame.loc[frame.index[-1] - RECENT_S :], metrics.get("training", {}))
+        results = pd.DataFrame(index=frame.index)
         if measured:
             results = collected.on_ticks("results", timing)
             # A restored gateway answers again, without readings, for the ticks since its backup.
             results = results.sort_values("status", key=lambda each: each == "good", kind="stable")
             results = results[~results.index.duplicated(keep="last")].reindex(frame.index)
+        found.facts["over_training"] = {}
+        _note_drifts(found, results, interface, "collected")
+        is_lacking = len(found.drifts) < len(interface.with_role("drift"))
+        if is_lacking and _has_news(frame, timing, interface, metrics):
+            with suppress(BadInput):  # The history may have lost a column since the build.
+                replayed = _replayed(frame, history)
+                _note_drifts(found, replayed, interface, "replay")
+                # A drift takes months to follow a sudden fault, which this alarm tells at once.
+                recent = replayed["alarm_residual"].loc[frame.index[-1] - RECENT_S :]
+                found.facts["in_alarm"] = {"alarm_residual": float(np.mean(recent > 0.5))}
+        frame = _screened(frame, interface)
+        found.facts["drift"] = _shifts(frame.loc[frame.index[-1] - RECENT_S :], metrics.get("training", {}))
+        if measured:
             _judge_results(found, results, frame, interface, metrics.get("outputs", {}), timing)
     return found
 
@@ -93,6 +111,39 @@ def _fit_heat(
             found.heat[typed] = heat
 
 
+def _has_news(frame: pd.DataFrame, timing: Timing, interface: Interface, metrics: dict[str, Any]) -> bool:
+    """Whether the model can step through these rows, and was built before the last of them."""
+    has_same_ticks = interface.timing is not None and interface.timing.period_s == timing.period_s
+    return has_same_ticks and "end" in metrics and frame.index[-1] > Clock(timing).seconds(metrics["end"])
+
+
+def _replayed(frame: pd.DataFrame, history: History) -> pd.DataFrame:
+    """What a device would have said. The bundle may be for another processor, so the model runs."""
+    # Imported here, since most reviews need neither onnxruntime nor treelite.
+    from edgethermo_export.program.model import Model
+
+    assert history.timing is not None
+    program, times = Model.load(Path(MODEL)).program, frame.index.to_numpy(float)
+    clock = clock_input(times, history.timing.zone)
+    rows = replace(history, samples=frame.to_numpy(np.float32), times=times, clock=clock).replay(program)
+    return pd.DataFrame(rows, frame.index, [output.name for output in program.interface.outputs])
+
+
+def _said(results: pd.DataFrame, output: Output) -> Doubles:
+    column = results.get(output.name, pd.Series(np.nan, results.index))
+    return np.asarray(pd.to_numeric(column, errors="coerce"), float)
+
+
+def _note_drifts(found: Examination, results: pd.DataFrame, interface: Interface, source: str) -> None:
+    """A drift is slow by itself, so its last value counts."""
+    for output in interface.with_role("drift"):
+        rows = np.column_stack([results.index.to_numpy(float), _said(results, output)])
+        rows, column = rows[np.abs(rows[:, 1]) < FAR], str(output.column)
+        if len(rows) and column not in found.drifts:
+            found.facts["over_training"][column] = {"percent": round(float(rows[-1, 1]), 1), "source": source}
+            found.drifts[column] = np.vstack([sisters.in_parts(rows[:, 0], rows), rows[-1]])
+
+
 def _screened(frame: pd.DataFrame, interface: Interface) -> pd.DataFrame:
     """Without the readings beyond what the model's sensor checks allow."""
     rules = {channel.name: channel.rules for channel in interface.channels}
@@ -103,7 +154,7 @@ def _screened(frame: pd.DataFrame, interface: Interface) -> pd.DataFrame:
     )
 
 
-def _drift(recent: pd.DataFrame, training: dict[str, Any]) -> dict[str, dict[str, float | None]]:
+def _shifts(recent: pd.DataFrame, training: dict[str, Any]) -> dict[str, dict[str, float | None]]:
     """With the keys of `drift` in metrics.json."""
     drift = {}
     for name, (before, deviation) in training.get("moments", {}).items():
@@ -136,10 +187,7 @@ def _judge_results(
     if np.sum(own := recent & (releases == releases[answered[-1]])) >= LEAST_ROWS:
         recent = own
 
-    def said(output: Output) -> Doubles:
-        column = results.get(output.name, pd.Series(np.nan, results.index))
-        return np.asarray(pd.to_numeric(column, errors="coerce"), float)
-
+    said = partial(_said, results)
     found.facts["field"] = scores = {}
     for output in interface.with_role("forecast", "estimate"):
         if output.column not in frame:
@@ -154,6 +202,7 @@ def _judge_results(
             if (end.column, end.horizon_s) == (output.column, output.horizon_s)
         ]
         scores[output.name] = {
+            "column": output.column,
             "rows": int(rows.sum()),
             "mae": float(np.mean(np.abs(answers - truth)[rows])),
             "bias": float(np.mean((answers - truth)[rows])),

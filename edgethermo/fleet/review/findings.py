@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 HOT_K = 4.0
 """Over its sisters. Healthy assets of one design differ by less."""
+HOT_PERCENT = 10
+"""Over training. It is half of what raises alarm_residual, so there is time to plan a visit."""
 SILENCE = timedelta(days=7)
 OFTEN = 0.05
 STALE, STALE_MARGIN = 1.5, 0.3
@@ -47,6 +49,11 @@ def _kind(alarm: str) -> tuple[int, str]:
     return next((kind for name, kind in _ALARMS.items() if alarm.startswith(name)), (50, _INSPECT))
 
 
+def _drifted(entry: Mapping[str, Any]) -> dict[str, float]:
+    percents = {column: drift["percent"] for column, drift in entry["over_training"].items()}
+    return {column: percent for column, percent in percents.items() if percent >= HOT_PERCENT}
+
+
 def _of_heat(entry: Mapping[str, Any]) -> Iterator[Finding]:
     for alarm in entry["alarms"]:
         (need, action), since = _kind(alarm["alarm"]), f" since {alarm['since']}" * bool(alarm["since"])
@@ -59,6 +66,9 @@ def _of_heat(entry: Mapping[str, Any]) -> Iterator[Finding]:
         if share >= OFTEN and all(alarm["alarm"] != name for alarm in entry["alarms"]):
             need, action = _kind(name)
             yield Finding(0.7 * need, f"{name} was on for {100 * share:.0f} % of the recent time.", action)
+    for column, percent in _drifted(entry).items():
+        why = f"{column} runs {percent:.0f} % hotter than when it was trained."
+        yield Finding(min(59, 30 + percent), why, _INSPECT)
     for column, kelvins in entry["over_sisters"].items():
         if kelvins >= HOT_K:
             why = f"{column} runs {kelvins:.1f} K hotter than its sisters at equal load and ambient."
@@ -98,7 +108,8 @@ def _of_model(entry: Mapping[str, Any]) -> Iterator[Finding]:
     renew = "If the asset is healthy, retrain it with `edgethermo fleet`."
     for name, scores in entry["field"].items():
         mae, before = scores["mae"], scores["training_mae"]
-        if scores["rows"] < LEAST_ROWS:
+        # Where the asset has changed, the model is not to blame for its error.
+        if scores["rows"] < LEAST_ROWS or scores["column"] in _drifted(entry):
             continue
         if before is not None and mae > STALE * before + STALE_MARGIN:
             yield Finding(25, f"{name} is off by {mae:.2f} now, and {before:.2f} in training.", renew)

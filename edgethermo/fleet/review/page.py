@@ -22,11 +22,13 @@ class Plot(NamedTuple):
     expected: Doubles
     by: str
     """Whose expectation it is."""
+    least_top: float = -np.inf
+    """So that a small wander looks small."""
 
     @property
     def span(self) -> tuple[int, int]:
         both = np.concatenate([self.measured, self.expected])
-        return int(np.floor(both.min())), int(np.floor(both.max())) + 1
+        return int(np.floor(both.min())), int(np.floor(max(both.max(), self.least_top))) + 1
 
     @property
     def dates(self) -> list[str]:
