@@ -62,8 +62,9 @@ def fleet_demo(
             for name in names:
                 logs[name][: 24 * day].to_csv(draft / f"simulated/{name}.csv", index=False)
 
-        def alarm_share() -> float:
-            return float(run(south, logs["south"][24 * RETRAINED :])["alarm_residual"].mean())
+        def alarm_share(installed: int) -> float:
+            alarm = run(south, logs["south"][24 * installed :])["alarm_residual"]
+            return float(alarm.tail(24 * (END - RETRAINED)).mean())
 
         def reviewed() -> Review:
             show(Text(str(found := review(fleet))))
@@ -77,7 +78,7 @@ def fleet_demo(
                 "The fan of north has always been weak. Its model takes that as normal, but its sisters tell."
             )
         )
-        first, old_alarm = next(iter(reviewed().assets)), alarm_share()
+        first, old_alarm = next(iter(reviewed().assets)), alarm_share(BUILT)
 
         until(
             RETRAINED,
@@ -91,7 +92,7 @@ def fleet_demo(
         show(Text(f"With `repaired`, it is trained again. {overview.outcomes[-1].verdict}"))
 
         until(END, "a month later", *logs)
-        new_alarm = alarm_share()
+        new_alarm = alarm_share(RETRAINED)
         show(Text(f"South alarms for {new_alarm:.0%} of it. Its first model would for {old_alarm:.0%}."))
         page = reviewed().page.relative_to(draft)
     show(Text(f"\nSee {folder / page}."))
