@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 import tempfile
+import threading
+import time
 import traceback
 from pathlib import Path
 
@@ -13,12 +15,20 @@ from edgethermo_runtime.errors import EdgethermoError
 from edgethermo_runtime.version import __version__
 
 
-def start(log: Path) -> None:
+def start(log: Path, parent: int) -> None:
     """Whatever a library prints goes to the log, which outlasts a crash."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with log.open("ab") as file:
         for descriptor in 1, 2:
             os.dup2(file.fileno(), descriptor)
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """loky leaves a process waiting for jobs when its parent is killed."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 def work(job: Job) -> Built:

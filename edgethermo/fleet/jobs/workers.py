@@ -4,6 +4,7 @@ Either way an asset is built in a process apart, so a crash or a hang costs that
 """
 
 import multiprocessing
+import os
 import re
 import tempfile
 import threading
@@ -25,8 +26,6 @@ JOBS_PER_PROCESS = 100
 """Then a fresh process takes over, which bounds whatever the libraries leak."""
 PATIENCE_S = 60
 """How long a cluster may have no workers."""
-IDLE_S = 300
-"""Then a process ends, even if its parent was killed."""
 _ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _ENVIRONMENT |= {"PYTHONIOENCODING": "utf-8", "PYTHONSAFEPATH": "1"}
 
@@ -50,7 +49,7 @@ class _Process:
             _ENVIRONMENT | {"TMPDIR": self._scratch.name},
         )
         self._executor = loky.ProcessPoolExecutor(
-            1, timeout=IDLE_S, initializer=worker.start, initargs=[self._log], env=environment
+            1, initializer=worker.start, initargs=[self._log, os.getpid()], env=environment
         )
 
     def run(self, job: Job) -> Built:
