@@ -20,7 +20,7 @@ from edgethermo.models.learners.candidates import (
 from edgethermo.models.learners.features import Kind, Matrix
 from edgethermo.regression import Ridge
 from edgethermo_export.program import Floats
-from edgethermo_export.signals import Signal
+from edgethermo_export.signals import Signal, clip
 
 # A weaker penalty allows large weights that cancel, and float32 would then round them apart on each target.
 PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
@@ -43,9 +43,7 @@ class Line:
         return np.asarray(np.clip(values - self.centre, -self.reach, self.reach) @ self.weights + self.offset)
 
     def signal(self, features: Signal) -> Signal:
-        # Half the difference of two distances is the clipped value, and takes no comparison.
-        centred = features - self.centre
-        return (abs(centred + self.reach) - abs(centred - self.reach)) @ (self.weights / 2) + self.offset
+        return clip(features - self.centre, -self.reach, self.reach) @ self.weights + self.offset
 
 
 def linear(problem: Problem, base: Candidate) -> Candidate:
