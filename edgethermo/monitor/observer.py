@@ -146,7 +146,10 @@ class Observer:
         usual, daily = self._deviation(causes, size), noise.day * size * sqrt(maximum(self._variance, 1))
         # A day's blocks err alike, so each tells only its share of what a day does.
         gain = toward * (weight / (daily * daily * noise.blocks_a_day + total(toward * causes)))
-        cut = clip(innovation, -CLIP * usual, CLIP * usual)
+        # What has lasted is no glitch. New heat is followed in full only after its alarm, or it could hide.
+        is_known = clip(maximum(20 * (self.proof - 1), -worn / usual), 0, 1)
+        lasting = minimum(self.lately, 0), is_known * maximum(self.lately, 0)
+        cut = clip(innovation, lasting[0] - CLIP * usual, lasting[1] + CLIP * usual)
         wander = (
             np.diag([noise.day / MEMORY_DAYS] * 2 + [SEASON_WANDER * noise.rise]) ** 2 / noise.blocks_a_day
         )

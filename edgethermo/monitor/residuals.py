@@ -52,8 +52,9 @@ def watch(answers: Answers) -> dict[str, "Thermometer"]:
         name: _noise(answers, name) for name in answers.columns if name in answers.screening.sensors.names
     }
     watched = {name: noise for name, noise in noises.items() if noise}
-    # A history that never came near the level has nothing to wait out.
-    delay = 1 if all(noise.worst < LEVEL * noise.block for noise in watched.values()) else DELAY
+    # A history that never came near the level has less to wait out.
+    is_calm = all(noise.worst < LEVEL * noise.block for noise in watched.values())
+    delay = DELAY // 2 if is_calm else DELAY
     return {
         name: Thermometer(answers, name, noise, delay, len(watched) > 1) for name, noise in watched.items()
     }

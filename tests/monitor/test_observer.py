@@ -48,6 +48,13 @@ def test_a_creep_is_followed_and_stated_but_never_learnt_as_normal(virtual, serv
     assert outputs.residual_cause.iloc[-1] == "top_oil: hotter than when it was trained"
 
 
+@pytest.mark.parametrize("share", [-0.15, 0.3])
+def test_the_drift_tells_the_size_of_a_step_however_quiet_the_asset(virtual, service, share):
+    assert virtual.run(hotter(service, share * (np.arange(len(service)) >= 2400))).top_oil_drift.iloc[
+        -1
+    ] == pytest.approx(100 * share, abs=3)
+
+
 def test_an_asset_that_ran_cool_may_return_to_normal(virtual, service):
     assert not virtual.run(
         hotter(service, degrees=-4 * (np.arange(len(service)) < 5000))
