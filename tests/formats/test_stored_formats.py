@@ -36,7 +36,7 @@ from edgethermo_runtime.root import Root
 
 HOUR = 3600
 STOPPED_AT = 1_717_372_800 + 60 * HOUR
-LIFE_USED = {"version-1": 50.4708, "version-2": 50.4708, "version-3": 51.4061}
+LIFE_USED = {"version-1": 50.4708, "version-2": 50.4708, "version-3": 326.7885}
 READINGS = {"top_oil": 90.0, "load": 900.0, "ambient": 20.0}
 
 
