@@ -83,6 +83,7 @@ def faded_forecast(screening: Screening, goal: Goal, learnt: Signal, network: Es
     if network and screening.load:
         change, load = network.heating(goal.column, goal.ticks, screening.plans)
         overload, moved = _overload(network, load), screening.history.trace(change)
+        change = change * _borne_out(screening, network, goal.column, overload)
     else:
         # As far as a reading is ahead of its running mean, it has lately been moving.
         ticks = max(screening.pace / 2, 1)
@@ -103,6 +104,20 @@ def faded_forecast(screening: Screening, goal: Goal, learnt: Signal, network: Es
     helps = clip(5 * (missed[1] - missed[0]) / (missed[1] + usual), 0, 1)
     weight, heating = maximum(overload, strange * (1 - helps)), fill(overload * maximum(change, 0), 0)
     return Faded(learnt + fill(weight * (simple - learnt), 0), FORECAST_DOUBT * heating, heating)
+
+
+def _borne_out(screening: Screening, network: Estimator, column: str, overload: Signal) -> Signal:
+    """The share of the network's movements that the asset has made in overloads, where a fan may start."""
+    ticks = max(screening.pace / 2, 1)
+    both = concat([network.estimate(column), screening.signals[column]])
+    moves, before = both - smoothed(both, ticks), Feedback(np.zeros(3))
+    products = moves[[0, 0, 1]] * moves[[0, 1, 1]]
+    faded = before + (products - before * (1 / (2 * REMEMBERED * ticks))) * overload
+    # Until there is evidence, it is as if they had moved together by a degree for one pace.
+    sums = before.feed(fill(where(abs(faded) < 1e-20, 0, faded), before)) + 2 * ticks
+    # If the two hardly move together at all, the network says nothing here.
+    agreement = sums[1] * sums[1] / (sums[0] * sums[2])
+    return clip(sums[1] / sums[0], 0, 1) * clip((agreement - 0.45) * (1 / 0.4), 0, 1)
 
 
 def _overload(network: Estimator, load: Signal) -> Signal:

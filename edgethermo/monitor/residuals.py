@@ -101,6 +101,9 @@ class Thermometer:
             "level", self._usual_level, f"How far {column} may run above its estimate"
         )
         self._tolerance = maximum(self._level * (1 / self._usual_level), 0.1)
+        # Heat beyond all of training may never come, as when a fan starts, so a probe need not show it.
+        if screening.train_rows:
+            below = below + fill(maximum(self.expected - sensors.limits[column].usual_high, 0), 0)
         self.loose, low = self._low(is_on, below, "sensor" if at is None else "residual")
         self.conditions = [self._high(above, delay), *[self._slow()] * bool(screening.train_rows), self.loose]
 

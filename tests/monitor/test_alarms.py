@@ -41,7 +41,7 @@ def test_missing_readings_pause_a_delay_and_do_not_restart_it(full, days):
 @pytest.mark.parametrize("bad", [np.nan, -3276.8, -np.inf, 0])
 @pytest.mark.parametrize("column", ["top_oil", None])
 def test_bad_input_never_clears_an_alarm(full, days, column, bad):
-    hot = changed(days, "top_oil", slice(95, 100), [110, 111, 112, 113, 114])
+    hot = changed(days, "top_oil", slice(94, 100), [109, 110, 111, 112, 113, 114])
     outputs = full.run(changed(hot, column, slice(100, None), bad))
     assert outputs[["alarm_limit", "alarm_forecast", "alarm_residual"]][99:].all(axis=None)
 
@@ -82,6 +82,6 @@ def test_the_residual_delay_outlasts_a_daily_spell_of_sun_seen_in_training(full,
     sun = 8 * (np.isin(hours % 24, [12, 13, 14]) & (hours > 4000) & (hours < 5000))
     sunny = changed(year, "top_oil", slice(None), year.column("top_oil") + sun)
     monitor = rig(sunny)
-    assert (full.settings["residual_delay_s"], monitor.settings["residual_delay_s"]) == (3600, 4 * 3600)
+    assert (full.settings["residual_delay_s"], monitor.settings["residual_delay_s"]) == (2 * 3600, 4 * 3600)
     assert monitor.settings["residual_level"] == pytest.approx(full.settings["residual_level"], rel=0.2)
     assert monitor.run(sunny).alarm_residual.mean() < 0.01

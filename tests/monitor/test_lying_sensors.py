@@ -81,6 +81,15 @@ def test_a_forecaster_with_a_load_notices_a_loose_probe_too(forecaster, days):
     assert loose.sensor_cause[108] == "top_oil: far below its estimate"
 
 
+def test_a_fan_that_starts_in_an_overload_is_no_loose_probe(forecaster, year, days):
+    hottest, hours = np.nanmax(year.column("top_oil")), np.arange(60)
+    load = np.nanmax(year.column("load")) * (1.5 + 0.3 * np.sin(hours))
+    held_down = changed(days, "top_oil", slice(100, 160), hottest + 0.3 * np.cos(3 * hours))
+    outputs = forecaster.run(changed(held_down, "load", slice(100, 160), load))
+    assert not outputs.sensor_cause[:160].str.contains("far below").any()
+    assert (outputs["top_oil+1h"][120:160] - hottest).abs().max() < 3
+
+
 def test_a_transformer_that_is_switched_off_has_no_loose_probe(full, days):
     off = changed(days, "load", slice(100, None), 0)
     outputs = full.run(changed(off, "top_oil", slice(100, None), days.column("ambient")[100:]))
