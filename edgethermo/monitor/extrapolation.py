@@ -72,7 +72,8 @@ def faded_estimate(
         strange = clip(2 * novelty(screening, others) - 0.5, 0, 1)
         missed = np.abs(values - screening.trusted.column(column))
         weight, doubt = maximum(weight, strange), doubt + strange * float(np.nanquantile(missed, 0.9))
-    return Faded(learnt + fill(clip(weight, 0, 1) * (simple - learnt), 0), doubt, number(0))
+    value = learnt if learnt is simple else learnt + fill(clip(weight, 0, 1) * (simple - learnt), 0)
+    return Faded(value, doubt, number(0))
 
 
 def faded_forecast(screening: Screening, goal: Goal, learnt: Signal, network: Estimator | None) -> Faded:

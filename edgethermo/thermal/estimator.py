@@ -109,6 +109,7 @@ class Estimator:
         now = last.feed(where(is_measured, concat([*network.started(drive, read).values()]), stepped))
         unbridged.feed(where(is_overdue, unbridged, now))
         self._nodes = {node: now[at] for at, node in enumerate(network.nodes)}
+        self._estimates = {node: where(self.known, value, math.nan) for node, value in self._nodes.items()}
 
         # A doubt cools as a temperature does. In a gap the load may have lasted, and nothing have cooled.
         starts = {name: network.starts[name] for name in network.columns}
@@ -124,7 +125,7 @@ class Estimator:
 
     def estimate(self, column: str) -> Signal:
         """NaN while a channel is missing."""
-        return where(self.known, self._nodes[column], math.nan)
+        return self._estimates[column]
 
     def doubt(self, column: str) -> tuple[Signal, Signal]:
         """How much cooler and how much hotter it may be, for all that is known of its start and of gaps."""
