@@ -40,6 +40,8 @@ class Task:
     """Each predicted column's thermal network, where it has one."""
     sensorless: bool = False
     """Whether the predicted columns are measured only in training."""
+    is_load_named: bool = False
+    """Whether the user named the load. One that training found may not be the only one."""
 
     @property
     def load(self) -> tuple[str, ...]:

@@ -60,7 +60,10 @@ class Dataset:
         for task in tasks if self.history.timing else ():
             for goal in task.goals:
                 _require_examples(task, goal)
-        return [replace(task, networks=self.networks, sensorless=sensorless) for task in tasks]
+        is_named = bool(screening.options.asked.load)
+        return [
+            replace(t, networks=self.networks, sensorless=sensorless, is_load_named=is_named) for t in tasks
+        ]
 
 
 def read_dataset(data: Data, asked: Configuration) -> Dataset:

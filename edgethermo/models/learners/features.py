@@ -234,9 +234,10 @@ def _for_estimates(task: Task, inputs: list[str], ambient: str | None, spans: Sp
     """An `ambient` is the anchor, so only its recent changes count here: its level drifts with the season."""
     causes = {name: task.signals[name] for name in inputs}
     causes |= dict(zip(["load squared"], _load_squared(task, inputs), strict=False))
-    if not task.load:
+    if not task.is_load_named:
         # Losses grow with the square of a current, and any input may be one.
-        causes |= {f"{name} squared": causes[name] * causes[name] for name in inputs if name != task.ambient}
+        others = [name for name in inputs if name not in (task.ambient, *task.load)]
+        causes |= {f"{name} squared": causes[name] * causes[name] for name in others}
     readings = sg.concat(list(causes.values()))
     means = _running_means(readings, spans.time_constants)
     names = [f"{name} mean over {spans.text(ticks)}" for ticks in spans.time_constants for name in causes]
