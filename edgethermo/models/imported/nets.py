@@ -196,7 +196,7 @@ def _source(
             samples[:, column] = np.random.default_rng([seed, column]).choice(values, len(samples))
     names = list(ports.readings) if len(ports.readings) == channels > 1 else ()
     return Source(
-        library, formula, predict, samples, ports.window, is_classical, names, memory, findings.ties
+        library, formula, predict, samples, ports.window, is_classical, names, memory, ties=findings.ties
     )
 
 
