@@ -1,7 +1,6 @@
 """The libraries of the protocols that the runtime does not hold, as `deploy` leaves them in a root."""
 
 import hashlib
-import importlib
 import os
 import shutil
 import sys
@@ -22,7 +21,9 @@ PATTERN = "library-*.zip"
 def use(root: Path) -> None:
     """Last on the path, so that the gateway's own build of a package comes first."""
     sys.path.extend(str(path) for path in installed(root) if str(path) not in sys.path)
-    importlib.invalidate_caches()
+    # Not importlib.invalidate_caches(): after that, Python 3.13's pkgutil cannot list a zipapp's modules.
+    for path in installed(root):
+        sys.path_importer_cache.pop(str(path), None)
 
 
 def installed(root: Path) -> list[Path]:
