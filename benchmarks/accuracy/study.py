@@ -68,7 +68,7 @@ class Study:
         return self.score(self.once(name, lambda: self.answers([fit(task) for task in self.tasks()])))
 
     def answers(self, fits: Sequence[Fit]) -> Floats:
-        return self.predict(build_monitor(self.screening, fits).program)
+        return self.predict(build_monitor(self.screening, self.dataset.networks, fits).program)
 
     def predict(self, program: Program) -> Floats:
         names = [output.name for output in program.interface.outputs]

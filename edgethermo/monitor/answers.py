@@ -139,7 +139,7 @@ class Answers:
     def settling(self) -> Signal:
         """Whether the model's state still shows how it started, or a gap."""
         screening, sensors = self.screening, self.screening.sensors
-        if not screening.history.timing:
+        if not screening.history.timing or not sensors.hold:
             return number(np.zeros(len(self.goals))) > 0
         return unsettled(
             sensors,

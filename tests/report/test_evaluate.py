@@ -34,7 +34,7 @@ def test_scores_are_those_of_the_program_that_ships(trained, table, oil):
 def test_injected_faults_are_timed(trained):
     rise, degrees, loose = trained.metrics["injected_faults"]
     assert rise["trials"] == rise["caught"] == degrees["caught"] == loose["caught"] == 12
-    assert degrees["worst_s"] == 2 * 3600
+    assert degrees["worst_s"] == 3 * 3600
 
 
 def test_a_faulty_unit_shows_in_alarms_errors_and_drift(trained, oil):

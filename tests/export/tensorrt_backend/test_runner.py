@@ -208,7 +208,9 @@ def test_the_agent_reuses_the_install_s_engines_and_ticks_while_it_builds_others
     with Agent(root, site, device.environment | {"STAND_IN_VERSION": "11.4.0", "STAND_IN_BUSY": str(busy)}):
         try:
             until(lambda: status()["sequence"] > before + 25)
-            assert (status()["healthy"], status()["running_backend"]) == (True, "native")
+            assert status()["running_backend"] == "native"
+            # Nothing answers on that port, and that is its only trouble.
+            assert ["no reading of" in problem for problem in status()["problems"]] == [True]
         finally:
             busy.unlink()
         until(lambda: status()["running_backend"] == "tensorrt")

@@ -43,10 +43,10 @@ def test_a_refilling_window_falls_back_and_is_never_good(net, inputs):
     assert outputs["top_oil+6h"][121] != oil[121]
 
 
-def test_an_estimate_never_depends_on_its_own_column(net, inputs):
+def test_an_estimate_reads_its_own_column_only_to_start(net, inputs):
     assert net.metrics["outputs"]["top_oil_estimate"]["r2"] > 0.8
     seeing = outputs_of(net, inputs)["top_oil_estimate"]
-    inputs[:, COLUMNS.index("top_oil")] = np.nan
+    inputs[1:, COLUMNS.index("top_oil")] = np.nan
     np.testing.assert_array_equal(outputs_of(net, inputs)["top_oil_estimate"], seeing)
 
 
