@@ -25,6 +25,8 @@ from edgethermo_runtime.root import LAUNCHER, Root, change, libraries
 
 log = logging.getLogger(__name__)
 
+REPLAYED_AT_ONCE = 100
+"""Readings for each asset. A replay's results would otherwise pile up in memory by the thousand."""
 LOOKS_A_SECOND = 50
 """How many assets are checked for a new release each second."""
 LOSSES = {
@@ -161,9 +163,11 @@ class Service:
                 notify("READY=1")
                 while not (signals.stop or self._is_over):
                     batch, now = hub.collect()
-                    ticked = hub.advance(batch, now)
-                    for protocol in self._protocols:
-                        protocol.publish(ticked, now)
+                    piece = REPLAYED_AT_ONCE * len(hub.assets) if hub.site.replay else len(batch) + 1
+                    for start in range(0, max(len(batch), 1), piece):
+                        ticked = hub.advance(batch[start : start + piece], now)
+                        for protocol in self._protocols:
+                            protocol.publish(ticked, now)
                     self._look_around(now)
                     if signals.reread:
                         self._is_over |= self._reread()

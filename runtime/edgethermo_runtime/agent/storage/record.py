@@ -80,7 +80,7 @@ class Record:
         self.keys: dict[str, str] = {}
         """What each origin's asset is called now."""
         self._retention, self._assets = retention, assets
-        self._latest: deque[Entry] = deque(maxlen=512)
+        self._latest: deque[Entry] = deque(maxlen=max(256, 3 * assets))
         self._written = 0
         """The end of the last commit on the disk."""
         self._room, self._full_at, self._freed = 0, 0, 0
