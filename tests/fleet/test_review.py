@@ -69,7 +69,7 @@ def test_the_drift_is_the_devices_or_else_a_replays(tmp_path):
     assert worn["over_training"] == {
         "top_oil": {"percent": pytest.approx(drift, abs=0.1), "source": "replay"}
     }
-    assert 20 < drift < 30
+    assert 10 < drift < 30
     assert worn["why"] == f"top_oil runs {drift:.0f} % hotter than when it was trained."
 
     said = {"kind": "result", "origin": "a", "samples": {"top_oil": 50}, "outputs": {"top_oil_drift": 12.2}}

@@ -46,7 +46,9 @@ def test_a_refilling_window_falls_back_and_is_never_good(net, inputs):
 def test_an_estimate_reads_its_own_column_only_to_start(net, inputs):
     assert net.metrics["outputs"]["top_oil_estimate"]["r2"] > 0.8
     seeing = outputs_of(net, inputs)["top_oil_estimate"]
-    inputs[1:, COLUMNS.index("top_oil")] = np.nan
+    has_drive = np.isfinite(inputs[:, : COLUMNS.index("top_oil")]).all(axis=1)
+    starts = has_drive & ~np.append(False, has_drive[:-1])
+    inputs[~starts, COLUMNS.index("top_oil")] = np.nan
     np.testing.assert_array_equal(outputs_of(net, inputs)["top_oil_estimate"], seeing)
 
 
