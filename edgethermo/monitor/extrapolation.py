@@ -98,9 +98,7 @@ def faded_forecast(screening: Screening, goal: Goal, learnt: Signal, network: Es
     strange = fill(clip(STEEPEST_FADE * maximum(now - high, low - now) / (abs(simple - learnt) + 1), 0, 1), 0)
 
     due = lag(concat([learnt, simple, strange]), goal.ticks)
-    before = Feedback(np.zeros(2))
-    faded = before + (abs(due[:2] - now) - before * (1 / (REMEMBERED * goal.ticks))) * due[2]
-    missed = before.feed(fill(where(faded < 1e-20, 0, faded), before))
+    missed = _faded_sum(abs(due[:2] - now), REMEMBERED * goal.ticks, due[2])
     usual = CONVINCING * goal.ticks * float(np.nanmean(np.abs(later))) + 1e-6
     helps = clip(5 * (missed[1] - missed[0]) / (missed[1] + usual), 0, 1)
     weight, heating = maximum(overload, strange * (1 - helps)), fill(overload * maximum(change, 0), 0)
@@ -111,14 +109,21 @@ def _borne_out(screening: Screening, network: Estimator, column: str, overload: 
     """The share of the network's movements that the asset has made in overloads, where a fan may start."""
     ticks = max(screening.pace / 2, 1)
     both = concat([network.estimate(column), screening.signals[column]])
-    moves, before = both - smoothed(both, ticks), Feedback(np.zeros(3))
+    moves = both - smoothed(both, ticks)
     products = moves[[0, 0, 1]] * moves[[0, 1, 1]]
-    faded = before + (products - before * (1 / (2 * REMEMBERED * ticks))) * overload
     # Until there is evidence, it is as if they had moved together by a degree for one pace.
-    sums = before.feed(fill(where(abs(faded) < 1e-20, 0, faded), before)) + 2 * ticks
+    sums = _faded_sum(products, 2 * REMEMBERED * ticks, overload) + 2 * ticks
     # If the two hardly move together at all, the network says nothing here.
     agreement = sums[1] * sums[1] / (sums[0] * sums[2])
     return clip(sums[1] / sums[0], 0, 1) * clip((agreement - 0.45) * (1 / 0.4), 0, 1)
+
+
+def _faded_sum(values: Signal, ticks: float, weight: Signal) -> Signal:
+    """A sum that forgets in these ticks. It stands still at no weight, or while values are missing."""
+    before = Feedback(np.zeros(values.shape))
+    faded = before + (values - before * (1 / ticks)) * weight
+    # A sum of zeros would sink into the subnormal numbers, which some processors flush and others keep.
+    return before.feed(fill(where(abs(faded) < 1e-20, 0, faded), before))
 
 
 def _overload(network: Estimator, load: Signal) -> Signal:

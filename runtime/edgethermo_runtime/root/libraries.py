@@ -20,10 +20,11 @@ PATTERN = "library-*.zip"
 
 def use(root: Path) -> None:
     """Last on the path, so that the gateway's own build of a package comes first."""
-    sys.path.extend(str(path) for path in installed(root) if str(path) not in sys.path)
-    # Not importlib.invalidate_caches(): after that, Python 3.13's pkgutil cannot list a zipapp's modules.
-    for path in installed(root):
-        sys.path_importer_cache.pop(str(path), None)
+    for path in map(str, installed(root)):
+        if path not in sys.path:
+            sys.path.append(path)
+        # Not importlib.invalidate_caches(): after that, Python 3.13's pkgutil cannot list a zipapp's modules.
+        sys.path_importer_cache.pop(path, None)
 
 
 def installed(root: Path) -> list[Path]:
