@@ -22,8 +22,8 @@ from edgethermo.progress import note, track
 from edgethermo_export.backends import native
 from edgethermo_export.build.replay import shared_library
 from edgethermo_export.build.targets import load_target
-from edgethermo_export.passes.lowering import RULES, lower
-from edgethermo_export.passes.tracing import NotStatic
+from edgethermo_export.onnx_import.lowering import RULES, lower
+from edgethermo_export.onnx_import.tracing import NotStatic
 from edgethermo_export.program import IR_VERSION, OPSET, OUTPUTS, Delay, Floats, Graph, Program
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Durable, Interface, Output

@@ -23,9 +23,9 @@ from edgethermo.models.imported.source import MAX_BYTES, Doubles, Layout, Source
 from edgethermo.models.imported.tree_graphs import TREES, as_formula, thresholds
 from edgethermo.progress import note
 from edgethermo_export import signals
-from edgethermo_export.passes.lowering import lower
-from edgethermo_export.passes.opsets import at_opset, every_node, opset_of
-from edgethermo_export.passes.tracing import NotStatic
+from edgethermo_export.onnx_import.lowering import lower
+from edgethermo_export.onnx_import.opsets import at_opset, every_node, opset_of
+from edgethermo_export.onnx_import.tracing import NotStatic
 from edgethermo_export.program import IR_VERSION, OPSET, Floats, declared_shape
 from edgethermo_export.program.reference import plain_session
 from edgethermo_export.signals import Feedback, Signal, any_of, isnan, where

@@ -27,7 +27,7 @@ from edgethermo.models.imported.transformers import (
     transform,
 )
 from edgethermo_export import signals
-from edgethermo_export.passes.tracing import Tracer
+from edgethermo_export.onnx_import.tracing import Tracer
 from edgethermo_export.signals import Signal, any_of, concat, equal, isnan, number, total, where
 from edgethermo_runtime.errors import BadInput
 

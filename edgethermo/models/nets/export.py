@@ -9,7 +9,7 @@ import onnxscript.optimizer
 import torch
 from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
-from edgethermo_export.passes.opsets import at_opset
+from edgethermo_export.onnx_import.opsets import at_opset
 from edgethermo_export.program import IR_VERSION, OPSET
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edgethermo_export.passes.tracing import Call, NotStatic, Rule, Value
+from edgethermo_export.onnx_import.tracing import Call, NotStatic, Rule, Value
 
 Number = TypeVar("Number", bound=Any)
 

@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from edgethermo_export.onnx_import.tracing import Call, NotStatic, Rule, Tracer, Value
 from edgethermo_export.passes import exact
-from edgethermo_export.passes.tracing import Call, NotStatic, Rule, Tracer, Value
 from edgethermo_export.passes.weights import MIN_DEPTH, as_bytes
 from edgethermo_export.program import OPSET, Floats, Graph, Node, Program, declared_shape
 from edgethermo_export.program.checker import EXACT_OPERATORS, inexact_signals

@@ -11,9 +11,9 @@ from edgethermo.models.nets.architectures import CnnLstm, GraphLstm, Lstm
 from edgethermo.models.nets.export import to_onnx
 from edgethermo_export import signals as s
 from edgethermo_export.backends import native
+from edgethermo_export.onnx_import.tracing import Call, Tracer
 from edgethermo_export.passes import exact
 from edgethermo_export.passes.rounding import rounded
-from edgethermo_export.passes.tracing import Call, Tracer
 from edgethermo_export.program.model import GoldenTrace, Model
 from tests.export.backends.engines import assert_all_agree, on_native, program_of, stream
 

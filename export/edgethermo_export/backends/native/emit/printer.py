@@ -7,7 +7,7 @@ import numpy as np
 from edgethermo_export.backends.native.emit.text import c_float, c_table, indent
 from edgethermo_export.backends.native.ir.code import Define, Instruction, Invoke, Loop, Place, Store
 from edgethermo_export.backends.native.ir.expressions import Expression
-from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel, Record
+from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel, Struct
 from edgethermo_export.backends.native.options import Options
 
 COUNTERS = "ijklmnpq"
@@ -136,7 +136,7 @@ class Printer:
 
     def _argument(self, argument: Argument) -> str:
         match argument:
-            case Record(kind, fields):
+            case Struct(kind, fields):
                 return f"({kind}){{" + ",".join(f"\n    .{n} = {self._argument(x)}" for n, x in fields) + "}"
             case Buffer():
                 return self.name(argument)

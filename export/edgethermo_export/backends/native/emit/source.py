@@ -16,7 +16,7 @@ from edgethermo_export.backends.native.ir.function import Function
 from edgethermo_export.backends.native.ir.loops import padded
 from edgethermo_export.backends.native.lower.program import lower
 from edgethermo_export.backends.native.optimise.expansion import optimised
-from edgethermo_export.backends.native.optimise.layout import Layout, arrange, whole_lines
+from edgethermo_export.backends.native.optimise.layout import Arrangement, arrange, whole_lines
 from edgethermo_export.backends.native.options import Options
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import StateLayout
@@ -69,7 +69,7 @@ def generate(program: ir.Program, options: Options) -> Sources:
 class _State:
     """The state's members, and the lines that start them and carry them on."""
 
-    def __init__(self, step: Function, layout: Layout, printer: Printer) -> None:
+    def __init__(self, step: Function, layout: Arrangement, printer: Printer) -> None:
         self.members: list[str] = []
         self.reset: list[str] = []
         self.remember: list[str] = []
@@ -100,7 +100,7 @@ class _State:
         self.layout = StateLayout(4 * (saved + padding + layout.scratch_size), 4 * saved, durable)
 
 
-def _declarations(layout: Layout, options: Options) -> Iterator[str]:
+def _declarations(layout: Arrangement, options: Options) -> Iterator[str]:
     for history in layout.histories:
         name, row = history.buffer.name, history.buffer.size
         moved = f" + tick % {history.slack} * {row}" * (history.slack > 1)

@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.cells import Cells
 from edgethermo_export.backends.native.ir.expressions import LOGIC, TESTS, Expression, walk
-from edgethermo_export.backends.native.ir.loops import COPY, Argument, Buffer, Call, Kernel, Map, Statement
+from edgethermo_export.backends.native.ir.loops import (
+    COPY,
+    Argument,
+    Buffer,
+    Kernel,
+    KernelCall,
+    Map,
+    Statement,
+)
 from edgethermo_export.backends.native.ir.ranges import ARITHMETIC
 from edgethermo_export.backends.native.options import Options
 from edgethermo_export.backends.native.unsupported import Unsupported
@@ -65,7 +73,7 @@ class Function:
     def call(
         self, kernel: Kernel | str, results: Sequence[Cells], operands: Sequence[Cells], *arguments: Argument
     ) -> None:
-        self.statements.append(Call(tuple(results), tuple(operands), kernel, arguments))
+        self.statements.append(KernelCall(tuple(results), tuple(operands), kernel, arguments))
 
     def straight(self, template: Expression, size: int) -> bool:
         """Whether a map of this many values is written out with no loop."""

@@ -37,18 +37,18 @@ def padded(size: int, width: int) -> int:
     return size + -size % width if size > 1 else size
 
 
-class Record(NamedTuple):
+class Struct(NamedTuple):
     """A value of one of the kernels' struct types."""
 
     kind: str
     fields: tuple[tuple[str, "Argument"], ...]
 
     @staticmethod
-    def of(kind: str, fields: Mapping[str, "Argument"]) -> "Record":
-        return Record(kind, tuple(fields.items()))
+    def of(kind: str, fields: Mapping[str, "Argument"]) -> "Struct":
+        return Struct(kind, tuple(fields.items()))
 
 
-Argument = int | float | str | Buffer | Record | tuple[int, ...] | None
+Argument = int | float | str | Buffer | Struct | tuple[int, ...] | None
 """A string names a parameter, an array or a constant of the kernels. A buffer is a table."""
 
 
@@ -87,7 +87,7 @@ class _Accesses:
 
 
 @dataclass(frozen=True, eq=False)
-class Call(_Accesses):
+class KernelCall(_Accesses):
     """A kernel at work on whole arrays. It takes the results, the operands and then the arguments."""
 
     kernel: Kernel | str
@@ -109,7 +109,7 @@ class Map(_Accesses):
         return self.results[0]
 
 
-Statement = Map | Call
+Statement = Map | KernelCall
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 #ifndef EDGETHERMO_TREES_H
 #define EDGETHERMO_TREES_H
 
-#include "edgethermo_crowns.h"
+#include "edgethermo_tops.h"
 
 /* What a walk needs, whichever way the trees are stored. */
 typedef struct {
@@ -162,12 +162,12 @@ ET_INLINE void et_walk_heap(et_forest forest, et_heap heap)
     et_walk_abreast(forest, heap, 2 * trees - spare, (int)spare);
 }
 
-/* Trees filled out to one depth, under crowns. Each way out of a crown leads to a branch: a small heap whose
+/* Trees filled out to one depth, under tops. Each way out of a top leads to a branch: a small heap whose
  * keys, thresholds and leaves lie together, in few cache lines. */
 typedef struct {
-    et_crowns crowns;
+    et_tops tops;
     const uint32_t *branches;
-} et_crowned;
+} et_ranked;
 
 enum { ET_BATCH = 128 };
 
@@ -197,19 +197,19 @@ ET_INLINE void et_walk_branches(et_forest forest, const uint32_t *const *branche
         et_add_leaf(forest, branches[tree] + key_words + (1 << depth) - 1, at[tree] - ((size_t)1 << depth));
 }
 
-/* Adds up the `count` trees from `first` on. All pass their crowns first, while their branches are fetched. */
-ET_INLINE void et_walk_batch(et_forest forest, et_crowned tables, const int8_t *ranks, size_t first, int count)
+/* Adds up the `count` trees from `first` on. All pass their tops first, while their branches are fetched. */
+ET_INLINE void et_walk_batch(et_forest forest, et_ranked tables, const int8_t *ranks, size_t first, int count)
 {
-    const int crown = tables.crowns.depth, below = forest.depth - crown, spare = count % ET_ABREAST;
+    const int top = tables.tops.depth, below = forest.depth - top, spare = count % ET_ABREAST;
     const size_t words = (size_t)((below ? ((1 << below) + 3) / 4 : 0) + ((1 + forest.width) << below) - 1);
     const uint32_t *branches[ET_BATCH];
     ET_ROLLED
     for (int start = 0; start < count; start += ET_GROUP) {
-        const uint32_t *group = tables.branches + (tables.crowns.leaves ? 0 : ((first + (size_t)start) << crown) * words);
+        const uint32_t *group = tables.branches + (tables.tops.leaves ? 0 : ((first + (size_t)start) << top) * words);
         const int trees = count - start < ET_GROUP ? count - start : ET_GROUP;
         uint8_t exits[ET_GROUP];
-        et_walk_crowns(exits, ranks, tables.crowns, (first + (size_t)start) / ET_GROUP);
-        if (tables.crowns.leaves) {
+        et_walk_tops(exits, ranks, tables.tops, (first + (size_t)start) / ET_GROUP);
+        if (tables.tops.leaves) {
             for (int tree = 0; tree < ET_GROUP; tree++)
                 forest.sums[0].bits += exits[tree];
             forest.sums[0].bits -= 128 * ET_GROUP;
@@ -217,7 +217,7 @@ ET_INLINE void et_walk_batch(et_forest forest, et_crowned tables, const int8_t *
         }
         ET_UNROLL_BY_4
         for (int tree = 0; tree < trees; tree++) {
-            const uint32_t *branch = group + (((size_t)tree << crown) + exits[tree]) * words;
+            const uint32_t *branch = group + (((size_t)tree << top) + exits[tree]) * words;
             if (below == 0) {
                 et_add_leaf(forest, branch, 0);
                 continue;
@@ -235,12 +235,12 @@ ET_INLINE void et_walk_batch(et_forest forest, et_crowned tables, const int8_t *
     }
 }
 
-ET_INLINE void et_walk_crowned(et_forest forest, et_crowned tables)
+ET_INLINE void et_walk_ranked(et_forest forest, et_ranked tables)
 {
     const int spare = forest.trees % ET_BATCH, whole = forest.trees - spare;
     int8_t ranks[ET_MAX_RANKS] = {0};
-    et_rank(ranks, forest.features, forest.count, tables.crowns);
-    if (forest.depth > tables.crowns.depth)
+    et_rank(ranks, forest.features, forest.count, tables.tops);
+    if (forest.depth > tables.tops.depth)
         et_keys(forest, ~0u, ET_LOWERED);
     ET_ROLLED
     for (int first = 0; first < whole; first += ET_BATCH)
@@ -250,12 +250,12 @@ ET_INLINE void et_walk_crowned(et_forest forest, et_crowned tables)
 
 /* Trees too sparse to fill out, each stored breadth first. A leaf leads to itself. */
 typedef struct {
-    et_crowns crowns;
-    const uint32_t *roots; /* the node below each way out of each tree's crown */
+    et_tops tops;
+    const uint32_t *roots; /* the node below each way out of each tree's top */
     const uint32_t *thresholds;
     const uint16_t *keys;
     const uint16_t *to_left; /* how far on a node's left child is; the right one follows it */
-    const uint16_t *depths;  /* the most levels below the crown in each ET_ABREAST trees */
+    const uint16_t *depths;  /* the most levels below the top in each ET_ABREAST trees */
     const void *leaves;      /* one for every node */
 } et_linked;
 
@@ -264,16 +264,16 @@ ET_INLINE void et_walk_linked(et_forest forest, et_linked tables)
     int8_t ranks[ET_MAX_RANKS] = {0};
     uint8_t exits[ET_GROUP] = {0};
     et_keys(forest, ~0u, 0);
-    if (tables.crowns.depth)
-        et_rank(ranks, forest.features, forest.count, tables.crowns);
+    if (tables.tops.depth)
+        et_rank(ranks, forest.features, forest.count, tables.tops);
     ET_ROLLED
     for (size_t first = 0; first < (size_t)forest.trees; first += ET_ABREAST) {
         size_t at[ET_ABREAST];
-        if (tables.crowns.depth && first % ET_GROUP == 0)
-            et_walk_crowns(exits, ranks, tables.crowns, first / ET_GROUP);
+        if (tables.tops.depth && first % ET_GROUP == 0)
+            et_walk_tops(exits, ranks, tables.tops, first / ET_GROUP);
         ET_UNROLL
         for (size_t tree = 0; tree < ET_ABREAST; tree++)
-            at[tree] = tables.roots[((first + tree) << tables.crowns.depth) + exits[first % ET_GROUP + tree]];
+            at[tree] = tables.roots[((first + tree) << tables.tops.depth) + exits[first % ET_GROUP + tree]];
         for (int level = 0; level < tables.depths[first / ET_ABREAST]; level++) {
             ET_UNROLL
             for (int tree = 0; tree < ET_ABREAST; tree++)

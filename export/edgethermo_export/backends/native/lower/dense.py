@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.cells import Cells
 from edgethermo_export.backends.native.ir.function import Function
-from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel, Record
+from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel, Struct
 from edgethermo_export.backends.native.lower.streaming import shared
 from edgethermo_export.backends.native.options import Options
 from edgethermo_export.passes.integers import activation_limit
@@ -17,7 +17,7 @@ from edgethermo_export.passes.weights import MIN_DEPTH, as_bytes, as_halves
 from edgethermo_export.program import Floats
 
 # Two multiply-adds start in each cycle and take four, so a tile needs eight sums to keep the core busy.
-SUMS_IN_FLIGHT = 8
+CONCURRENT_SUMS = 8
 MAX_TILE_VECTORS = 8
 # A microcontroller loads up to this many weights with one instruction, into registers that are set aside.
 WEIGHTS_AT_ONCE = 7
@@ -80,7 +80,7 @@ def _tiles(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
         "tile_rows": tile_rows,
         "tile_vectors": tile_vectors,
     }
-    kernel = _kernel("dense", Record.of("et_layer", layer))
+    kernel = _kernel("dense", Struct.of("et_layer", layer))
     result = step.buffer((len(rows), width + padding))
     step.call(kernel, [result], [rows])
     return result[:, :width]
@@ -112,7 +112,7 @@ def _in_integers(step: Function, rows: Cells, weights: Floats, bias: Floats) -> 
         "tile_rows": tile_rows,
         "panel": panel,
     }
-    call = "et_integer_dense", ("out", "work", "in", Record.of("et_integer_layer", layer))
+    call = "et_integer_dense", ("out", "work", "in", Struct.of("et_integer_layer", layer))
     result, work = (
         step.buffer((len(rows), width + padding)),
         step.buffer((len(rows) * (1 + span // 2) + span,)),
@@ -145,7 +145,7 @@ def _tile(rows: int, width: int, options: Options, widening: bool) -> tuple[int,
     def cost(height: int, vectors: int) -> float:
         if options.small_core:
             return height * vectors + height + (1 if at_once else per_weight * vectors) + 1
-        busy = max(height * vectors + (per_weight - 1) * vectors, height + vectors, SUMS_IN_FLIGHT)
+        busy = max(height * vectors + (per_weight - 1) * vectors, height + vectors, CONCURRENT_SUMS)
         return busy + (height + 2 * vectors) / 4
 
     def total(tile: tuple[int, int]) -> float:

@@ -8,7 +8,7 @@ from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.cells import Cells
 from edgethermo_export.backends.native.ir.expressions import A, B, apply
 from edgethermo_export.backends.native.ir.function import Function
-from edgethermo_export.backends.native.ir.loops import Argument, Array, Kernel, Record
+from edgethermo_export.backends.native.ir.loops import Argument, Array, Kernel, Struct
 from edgethermo_export.backends.native.lower.arithmetic import SIGMOID
 from edgethermo_export.backends.native.lower.formulas import formula
 from edgethermo_export.backends.native.trees.layouts import store
@@ -40,17 +40,17 @@ def forest(step: Function, model: treelite.Model, features: Cells) -> Cells:
 def _sums(step: Function, trees: list[Tree], features: Cells) -> tuple[Cells, Floats]:
     """The sums over trees that have the same targets, and a constant that they lack."""
     count, width = features.size, len(trees[0].targets)
-    layout, nodes, tables, crown = store(Nodes.of(trees, count), count, step.options)
+    layout, nodes, tables, top = store(Nodes.of(trees, count), count, step.options)
     fields: dict[str, Argument] = {}
-    if crown:
-        tables |= {f"crowns.{name}": values for name, values in crown.tables().items()}
-        fields = {f"crowns.{name}": value for name, value in crown.sizes().items()}
-    fields |= {name: step.table(name.removeprefix("crowns."), values) for name, values in tables.items()}
+    if top:
+        tables |= {f"tops.{name}": values for name, values in top.tables().items()}
+        fields = {f"tops.{name}": value for name, value in top.sizes().items()}
+    fields |= {name: step.table(name.removeprefix("tops."), values) for name, values in tables.items()}
     operands = {"features": features}
-    if crown and crown.scans:
-        fields["crowns.scanned"] = "scanned"
-        operands["scanned"] = features[crown.scanned_features()]
-        if layout == "crowned" and crown.depth == nodes.depths.max():
+    if top and top.scans:
+        fields["tops.scanned"] = "scanned"
+        operands["scanned"] = features[top.scanned_features()]
+        if layout == "ranked" and top.depth == nodes.depths.max():
             del operands["features"]
     sides = 1 + int(nodes.key.max() >= count)
     described: dict[str, Argument] = {
@@ -65,7 +65,7 @@ def _sums(step: Function, trees: list[Tree], features: Cells) -> tuple[Cells, Fl
         "leaf_bytes": nodes.values.itemsize,
         "grain": float(nodes.grain),
     }
-    common, own = Record.of("et_forest", described), Record.of(f"et_{layout}", fields)
+    common, own = Struct.of("et_forest", described), Struct.of(f"et_{layout}", fields)
     calls = (f"et_walk_{layout}", (common, own)), ("et_totals", ("out", common))
     arrays = Array("keys", "uint32_t", sides * count), Array("sums", "et_word", 4 * width, zeroed=True)
     sums = step.buffer((width,))

@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN, with their windows in flight.
+"""LSTM, GRU and RNN, with their overlapping windows advanced together.
 
 A windowed recurrence restarts from its initial state at every tick, so one state cannot be carried on.
 All the overlapping windows are kept instead, and each sample advances every one of them by a position.
@@ -14,7 +14,7 @@ from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.cells import Cells
 from edgethermo_export.backends.native.ir.expressions import A, B, C, apply
 from edgethermo_export.backends.native.ir.function import Function
-from edgethermo_export.backends.native.ir.loops import Argument, Kernel, Record
+from edgethermo_export.backends.native.ir.loops import Argument, Kernel, Struct
 from edgethermo_export.backends.native.lower.arithmetic import SIGMOID
 from edgethermo_export.backends.native.lower.dense import by_row, dense
 from edgethermo_export.backends.native.lower.formulas import formula, mapped
@@ -47,7 +47,7 @@ def _lstm(op: Operator, projected: Cells, state: State, weights: Floats, bias: F
     cubics = (
         step.table("cubics", _tanh_as_cubics()) if step.options.small_core and not step.in_integers else None
     )
-    layer = Record.of(
+    layer = Struct.of(
         "et_gates", gates | {"rows": rows, "size": hidden, "cubics": cubics, "exact": int(step.in_integers)}
     )
     results = [step.buffer((rows, hidden)), step.buffer((rows, hidden))]
@@ -101,23 +101,22 @@ def _in_turn(advance: Callable[[Cells, State], State], projected: Cells, state: 
     return [np.stack(part) for part in zip(*states, strict=True)]
 
 
-def _in_flight(
+def _together(
     step: Function, advance: Callable[[Cells, State], State], projected: Cells, initial: State
 ) -> State:
     """Row p of the state belongs to the window whose position p has just arrived."""
     length, batch, _ = projected.shape
     lags = cell.newest_lags(projected.reshape(length, -1))[:, None, None]
     arrived = cell.delayed(projected, -lags)
-    flights = [step.buffer((length, *part.shape)) for part in initial]
+    tracks = [step.buffer((length, *part.shape)) for part in initial]
     earlier = [
-        cell.delayed(flight[:-1], lags[:-1] - lags[1:]).reshape((length - 1) * batch, -1)
-        for flight in flights
+        cell.delayed(track[:-1], lags[:-1] - lags[1:]).reshape((length - 1) * batch, -1) for track in tracks
     ]
     started = advance(arrived[0], initial)
     continued = advance(arrived[1:].reshape((length - 1) * batch, -1), earlier)
-    for flight, first, rest in zip(flights, started, continued, strict=True):
-        step.store(flight, np.concatenate([first, rest]))
-    return [cell.delayed(flight, lags) for flight in flights]
+    for track, first, rest in zip(tracks, started, continued, strict=True):
+        step.store(track, np.concatenate([first, rest]))
+    return [cell.delayed(track, lags) for track in tracks]
 
 
 def _direction(op: Operator, advance: Advance, index: int, sequence: Cells, initial: State) -> State:
@@ -138,7 +137,7 @@ def _direction(op: Operator, advance: Advance, index: int, sequence: Cells, init
     # Moving work to an earlier tick would read the state before it is written.
     streaming, step.streaming = step.streaming, False
     states = (
-        _in_flight(step, bound, projected, initial)
+        _together(step, bound, projected, initial)
         if streaming and one_by_one
         else _in_turn(bound, projected, initial)
     )

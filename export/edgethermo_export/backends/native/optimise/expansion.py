@@ -19,7 +19,7 @@ from edgethermo_export.backends.native.ir.expressions import (
     truth,
 )
 from edgethermo_export.backends.native.ir.function import Function
-from edgethermo_export.backends.native.ir.loops import Buffer, Call, Map, Nest, Statement
+from edgethermo_export.backends.native.ir.loops import Buffer, KernelCall, Map, Nest, Statement
 from edgethermo_export.backends.native.ir.ranges import Range
 from edgethermo_export.backends.native.optimise.fusion import elide_copies, fuse, prune
 from edgethermo_export.backends.native.optimise.liveness import needed
@@ -71,7 +71,7 @@ class _Expander:
         for statement in statements:
             if isinstance(statement, Nest):
                 self._nest(statement)
-            elif isinstance(statement, Call):
+            elif isinstance(statement, KernelCall):
                 results, operands = (
                     tuple(map(self._address, x)) for x in (statement.results, statement.operands)
                 )

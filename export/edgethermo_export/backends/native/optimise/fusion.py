@@ -16,7 +16,7 @@ import numpy as np
 from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.cells import Cells
 from edgethermo_export.backends.native.ir.function import Function
-from edgethermo_export.backends.native.ir.loops import COPY, Call, Map, Nest, Statement
+from edgethermo_export.backends.native.ir.loops import COPY, KernelCall, Map, Nest, Statement
 from edgethermo_export.program import Shape
 
 Followers = list[dict[int, bool]]
@@ -37,7 +37,7 @@ def prune(step: Function) -> list[Statement]:
 def elide_copies(step: Function, statements: list[Statement]) -> list[Statement]:
     """A kernel whose result is only copied into another temporary writes it there itself."""
     readers = Counter(number for statement in statements for number in statement.reads)
-    made = {result.tobytes() for s in statements if isinstance(s, Call) for result in s.results}
+    made = {result.tobytes() for s in statements if isinstance(s, KernelCall) for result in s.results}
     copies = {
         s.operands[0].tobytes(): s
         for s in statements
@@ -48,12 +48,12 @@ def elide_copies(step: Function, statements: list[Statement]) -> list[Statement]
         and step.strides(s.result) == (1,)
     }
 
-    def redirected(call: Call) -> Call:
+    def redirected(call: KernelCall) -> KernelCall:
         places = [copies[key].result if (key := r.tobytes()) in copies else r for r in call.results]
         return replace(call, results=tuple(places))
 
     dropped = set(copies.values())
-    return [redirected(s) if isinstance(s, Call) else s for s in statements if s not in dropped]
+    return [redirected(s) if isinstance(s, KernelCall) else s for s in statements if s not in dropped]
 
 
 @dataclass
@@ -161,14 +161,14 @@ def _followers(statements: Sequence[Statement]) -> Followers:
 
 def _fills(writer: Statement, operand: Cells) -> bool:
     """Whether the writer gives the operand's elements one by one, in their order."""
-    if isinstance(writer, Call) or writer.accumulates:
+    if isinstance(writer, KernelCall) or writer.accumulates:
         return False
     return writer.result.tobytes() == operand.tobytes()
 
 
 def _loops(step: Function, statement: Statement) -> Shape:
     """The lengths of the fewest loops that run through a map. Empty if it needs none."""
-    if isinstance(statement, Call) or statement.straight:
+    if isinstance(statement, KernelCall) or statement.straight:
         return ()
     shape = [length for length in statement.result.shape if length > 1]
     if len(shape) < 2:

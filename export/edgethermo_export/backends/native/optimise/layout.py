@@ -11,7 +11,7 @@ from edgethermo_export.backends.native.ir.loops import Buffer
 LINE = 16
 
 
-class History(NamedTuple):
+class DelayLine(NamedTuple):
     """A temporary's rows, one a tick, with the newest last.
 
     The present row moves on at each tick, and after `slack` ticks they all slide back. So the past is always
@@ -31,15 +31,15 @@ class History(NamedTuple):
         return (self.ticks + self.slack) * self.buffer.size
 
 
-class Layout(NamedTuple):
-    histories: list[History]
+class Arrangement(NamedTuple):
+    histories: list[DelayLine]
     stack: list[Buffer]
     scratch: dict[Buffer, int]
     """The offset of each. Two share a place unless some instruction needs them both."""
     scratch_size: int
 
 
-def arrange(code: list[Instruction], history: dict[Buffer, int], lanes: int) -> Layout:
+def arrange(code: list[Instruction], history: dict[Buffer, int], lanes: int) -> Arrangement:
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     defined: set[Expression] = set()
@@ -57,8 +57,8 @@ def arrange(code: list[Instruction], history: dict[Buffer, int], lanes: int) -> 
             spans[buffer] = _first_gap([spans[other] for other in live], size)
             live.append(buffer)
     # Rows of whole cache lines come first, where they stay aligned.
-    histories = sorted(map(History._make, history.items()), key=lambda h: h.buffer.size % LINE > 0)
-    return Layout(
+    histories = sorted(map(DelayLine._make, history.items()), key=lambda h: h.buffer.size % LINE > 0)
+    return Arrangement(
         histories,
         [buffer for buffer in first if buffer not in spans],
         {buffer: span.start for buffer, span in spans.items()},

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgethermo_export.backends.native.options import Options
-from edgethermo_export.backends.native.trees.crowns import MAX_DEPTH, Crown, best_crown
 from edgethermo_export.backends.native.trees.nodes import Nodes
+from edgethermo_export.backends.native.trees.tops import MAX_DEPTH, Top, best_top
 from edgethermo_export.backends.native.unsupported import Unsupported
 
 # A node of a heap names a key in one byte, and each feature has two keys.
@@ -24,23 +24,23 @@ class Stored(NamedTuple):
     layout: str
     nodes: Nodes
     tables: dict[str, NDArray[Any]]
-    crown: Crown | None = None
+    top: Top | None = None
 
 
 def store(nodes: Nodes, features: int, options: Options) -> Stored:
-    depth, crown = int(nodes.depths.max()), None
-    top = nodes.filled_out(min(depth, MAX_DEPTH))
+    depth, top = int(nodes.depths.max()), None
+    upper = nodes.filled_out(min(depth, MAX_DEPTH))
     if not options.small_core:
-        crown = best_crown(nodes.splits(top[:-1]), depth, features, options.lanes)
+        top = best_top(nodes.splits(upper[:-1]), depth, features, options.lanes)
     dense = len(nodes.roots) * 2**depth <= MAX_GROWTH * len(nodes.key) / 2
-    if features > MAX_BYTE_FEATURES or not (dense or (crown and depth <= MAX_DEPTH)):
-        return _linked(nodes.narrowed(), crown)
+    if features > MAX_BYTE_FEATURES or not (dense or (top and depth <= MAX_DEPTH)):
+        return _linked(nodes.narrowed(), top)
     narrow = nodes.narrowed()
-    if not crown:
+    if not top:
         return Stored("heap", narrow, _heap(narrow, depth))
-    if crown.depth == depth and narrow.values[0].nbytes == 1:
-        return Stored("crowned", narrow, {"crowns.leaves": crown.by_group(narrow.values[top[-1]])}, crown)
-    return Stored("crowned", nodes, _branches(nodes, depth, crown.depth), crown)
+    if top.depth == depth and narrow.values[0].nbytes == 1:
+        return Stored("ranked", narrow, {"tops.leaves": top.by_group(narrow.values[upper[-1]])}, top)
+    return Stored("ranked", nodes, _branches(nodes, depth, top.depth), top)
 
 
 def _heap(nodes: Nodes, depth: int) -> dict[str, NDArray[Any]]:
@@ -52,9 +52,9 @@ def _heap(nodes: Nodes, depth: int) -> dict[str, NDArray[Any]]:
     return {"thresholds": thresholds[unread:], "keys": keys, "leaves": nodes.values[leaves]}
 
 
-def _branches(nodes: Nodes, depth: int, crowned: int) -> dict[str, NDArray[Any]]:
+def _branches(nodes: Nodes, depth: int, top_depth: int) -> dict[str, NDArray[Any]]:
     *splits, leaves = (
-        level.reshape(len(nodes.roots) << crowned, -1) for level in nodes.filled_out(depth)[crowned:]
+        level.reshape(len(nodes.roots) << top_depth, -1) for level in nodes.filled_out(depth)[top_depth:]
     )
     parts = [nodes.values[leaves].reshape(len(leaves), -1).view(np.uint32)]
     if splits:
@@ -64,12 +64,12 @@ def _branches(nodes: Nodes, depth: int, crowned: int) -> dict[str, NDArray[Any]]
     return {"branches": np.hstack(parts)}
 
 
-def _linked(nodes: Nodes, crown: Crown | None) -> Stored:
+def _linked(nodes: Nodes, top: Top | None) -> Stored:
     """Trees of like depth walk abreast, and the empty leaf makes up their number."""
     order, spare = np.argsort(-nodes.depths, kind="stable"), -len(nodes.roots) % ABREAST
     roots = np.append(nodes.roots[order], np.full(spare, len(nodes.key) - 1))
     nodes = replace(nodes, roots=roots, depths=nodes.depths[order])
-    *top, below = nodes.filled_out(crown.depth if crown else 0)
+    *upper, below = nodes.filled_out(top.depth if top else 0)
     to_left = nodes.children[:, 0] - np.arange(len(nodes.key))
     if to_left.max() >= 1 << 16:
         raise Unsupported("a tree with more than 65,535 nodes on one level")
@@ -78,7 +78,7 @@ def _linked(nodes: Nodes, crown: Crown | None) -> Stored:
         "thresholds": nodes.threshold,
         "keys": nodes.key.astype(np.uint16),
         "to_left": to_left.astype(np.uint16),
-        "depths": (nodes.depths[::ABREAST] - len(top)).clip(min=0).astype(np.uint16),
+        "depths": (nodes.depths[::ABREAST] - len(upper)).clip(min=0).astype(np.uint16),
         "leaves": nodes.values,
     }
-    return Stored("linked", nodes, tables, crown and replace(crown, levels=nodes.splits(top)))
+    return Stored("linked", nodes, tables, top and replace(top, levels=nodes.splits(upper)))

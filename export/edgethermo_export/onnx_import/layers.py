@@ -7,8 +7,8 @@ from string import ascii_uppercase
 import numpy as np
 from onnx import helper
 
-from edgethermo_export.passes.control import stack
-from edgethermo_export.passes.tracing import Call, NotStatic, Rule, Value
+from edgethermo_export.onnx_import.control import stack
+from edgethermo_export.onnx_import.tracing import Call, NotStatic, Rule, Value
 
 _USUAL = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "RNN": [b"Tanh"]}
 _PARAMETERS = {

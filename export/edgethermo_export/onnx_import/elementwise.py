@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto, helper
 
-from edgethermo_export.passes.tracing import Call, NotStatic, Rule, Value
+from edgethermo_export.onnx_import.tracing import Call, NotStatic, Rule, Value
 
 
 def number(value: Value) -> Value:

@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 from onnx import helper
 
-from edgethermo_export.passes.elementwise import rounded, whole
-from edgethermo_export.passes.tracing import Call, NotStatic, Rule, Value
+from edgethermo_export.onnx_import.elementwise import rounded, whole
+from edgethermo_export.onnx_import.tracing import Call, NotStatic, Rule, Value
 
 
 def _spread(op: Call, at: int, shape: tuple[int, ...], axis: int) -> Any:

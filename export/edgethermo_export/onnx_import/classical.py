@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from edgethermo_export.passes.elementwise import normalised, number, total
-from edgethermo_export.passes.indexing import gather
-from edgethermo_export.passes.tracing import Call, NotStatic, Rule, Value
+from edgethermo_export.onnx_import.elementwise import normalised, number, total
+from edgethermo_export.onnx_import.indexing import gather
+from edgethermo_export.onnx_import.tracing import Call, NotStatic, Rule, Value
 
 
 def _rows(op: Call) -> Value:

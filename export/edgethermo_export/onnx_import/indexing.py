@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from edgethermo_export.passes.control import stack
-from edgethermo_export.passes.elementwise import number, total, whole
-from edgethermo_export.passes.tracing import Call, NotStatic, Rule, Value
+from edgethermo_export.onnx_import.control import stack
+from edgethermo_export.onnx_import.elementwise import number, total, whole
+from edgethermo_export.onnx_import.tracing import Call, NotStatic, Rule, Value
 
 MAX_PROBED = 20_000
 """The most values that a Resize may read."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from edgethermo_export.passes.tracing import Call, NotStatic, Rule, Value
+from edgethermo_export.onnx_import.tracing import Call, NotStatic, Rule, Value
 
 MAX_TURNS = 10_000
 

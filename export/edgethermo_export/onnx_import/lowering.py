@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edgethermo_export.passes import classical, control, elementwise, indexing, layers, quantised
-from edgethermo_export.passes.opsets import SET_ASIDE, at_opset, opset_of
-from edgethermo_export.passes.tracing import Call, NotStatic, Tracer
+from edgethermo_export.onnx_import import classical, control, elementwise, indexing, layers, quantised
+from edgethermo_export.onnx_import.opsets import SET_ASIDE, at_opset, opset_of
+from edgethermo_export.onnx_import.tracing import Call, NotStatic, Tracer
 from edgethermo_export.program import OPSET, declared_shape
 
 RULES = classical.RULES | control.RULES | elementwise.RULES | indexing.RULES | layers.RULES | quantised.RULES

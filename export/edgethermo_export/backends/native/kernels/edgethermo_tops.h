@@ -2,28 +2,28 @@
  *
  * A byte can hold a feature because only its rank among the thresholds matters. The turns taken so far pick
  * each tree's split, and a byte shuffle fetches its feature's rank, so nothing is gathered. */
-#ifndef EDGETHERMO_CROWNS_H
-#define EDGETHERMO_CROWNS_H
+#ifndef EDGETHERMO_TOPS_H
+#define EDGETHERMO_TOPS_H
 
 #include "edgethermo_vector.h"
 
 #define ET_GROUP (ET_LANES >= 8 ? 4 * ET_LANES : 16)
 #define ET_MAX_RANKS 128
 #define ET_MAX_BYTE_FEATURES 128
-#define ET_MAX_CROWN 6
+#define ET_MAX_TOP 6
 
 typedef struct {
     const uint16_t *features; /* what each rank measures */
-    const int32_t *ladders;   /* per rank: `rungs` pivots, and then `rungs` + 1 rows of as many thresholds */
-    const float *scanned;     /* or, to scan: each rank's feature. `ladders` then has one in each lane, */
+    const int32_t *cut_lists;   /* per rank: `fanout` pivots, and then `fanout` + 1 rows of as many thresholds */
+    const float *scanned;     /* or, to scan: each rank's feature. `cut_lists` then has one in each lane, */
     const uint8_t *lengths;   /* and these are the rows for each vector of features */
     const int8_t *splits;     /* per group and level: which rank each node tests, and then each one's limit */
-    const int8_t *leaves;     /* per group, if the crown is the whole tree and a leaf is a byte; or NULL */
-    int ranks, rungs;
-    int reach[ET_MAX_CROWN]; /* how many of the ranks each level reads */
-    int depth;        /* 0 for no crown */
+    const int8_t *leaves;     /* per group, if the top is the whole tree and a leaf is a byte; or NULL */
+    int ranks, fanout;
+    int reach[ET_MAX_TOP]; /* how many of the ranks each level reads */
+    int depth;        /* 0 for no top */
     int missing_left; /* whether any split sends missing values left */
-} et_crowns;
+} et_tops;
 
 /* A feature as an integer in the same order. Integers compare alike on every core. */
 ET_INLINE uint32_t et_ordinal(float x) { return et_bits(x) ^ (-(et_bits(x) >> 31) | ET_SIGN); }
@@ -61,17 +61,17 @@ ET_INLINE size_t et_below(const int32_t *thresholds, int count, int32_t key)
 #endif
 }
 
-ET_INLINE void et_scan(int8_t *restrict ranks, et_crowns crowns, int top)
+ET_INLINE void et_scan(int8_t *restrict ranks, et_tops tops, int highest)
 {
     typedef int32_t row __attribute__((vector_size(ET_LANES * 4), aligned(4), may_alias));
-    const row *thresholds = (const row *)crowns.ladders;
+    const row *thresholds = (const row *)tops.cut_lists;
     ET_UNROLL
-    for (int first = 0; first < crowns.ranks; first += ET_LANES) {
-        const et_integers bits = (et_integers)et_load(crowns.scanned + first), key = bits ^ (bits >> 31 & 0x7fffffff);
+    for (int first = 0; first < tops.ranks; first += ET_LANES) {
+        const et_integers bits = (et_integers)et_load(tops.scanned + first), key = bits ^ (bits >> 31 & 0x7fffffff);
         const et_integers missing = (bits & 0x7fffffff) > (int32_t)ET_INFINITE_BITS;
-        et_integers rank = (et_integers){0} + (127 - top);
+        et_integers rank = (et_integers){0} + (127 - highest);
         ET_UNROLL
-        for (int i = 0; i < crowns.lengths[first / ET_LANES]; i++, thresholds++) {
+        for (int i = 0; i < tops.lengths[first / ET_LANES]; i++, thresholds++) {
 #if ET_LANES == 16 && defined(__AVX512F__)
             /* Compilers turn the mask into a vector first. */
             uint16_t below;
@@ -86,23 +86,23 @@ ET_INLINE void et_scan(int8_t *restrict ranks, et_crowns crowns, int top)
 }
 
 /* The pivots choose a row, and the row gives the rank. A missing feature passes them all, and ranks 127. */
-ET_INLINE void et_rank(int8_t *restrict ranks, const float *restrict features, int count, et_crowns crowns)
+ET_INLINE void et_rank(int8_t *restrict ranks, const float *restrict features, int count, et_tops tops)
 {
-    const size_t rungs = (size_t)crowns.rungs, top = rungs == 16 ? 255 : rungs * (rungs + 1);
+    const size_t fanout = (size_t)tops.fanout, highest = fanout == 16 ? 255 : fanout * (fanout + 1);
     int32_t keys[ET_MAX_BYTE_FEATURES];
-    if (crowns.lengths) {
-        et_scan(ranks, crowns, (int)top);
+    if (tops.lengths) {
+        et_scan(ranks, tops, (int)highest);
         return;
     }
     for (int i = 0; i < count && count <= ET_MAX_BYTE_FEATURES; i++)
         keys[i] = (int32_t)(et_key(features[i], ~0u) ^ ET_SIGN);
     ET_UNROLL_BY_4
-    for (int i = 0; i < crowns.ranks; i++) {
-        const int32_t *ladder = crowns.ladders + (size_t)i * rungs * (rungs + 2);
-        const int at = crowns.features[i];
+    for (int i = 0; i < tops.ranks; i++) {
+        const int32_t *cuts = tops.cut_lists + (size_t)i * fanout * (fanout + 2);
+        const int at = tops.features[i];
         const int32_t key = count <= ET_MAX_BYTE_FEATURES ? keys[at] : (int32_t)(et_key(features[at], ~0u) ^ ET_SIGN);
-        const size_t passed = rungs * et_below(ladder, crowns.rungs, key);
-        ranks[i] = (int8_t)(passed + et_below(ladder + rungs + passed, crowns.rungs, key) + 127 - top);
+        const size_t passed = fanout * et_below(cuts, tops.fanout, key);
+        ranks[i] = (int8_t)(passed + et_below(cuts + fanout + passed, tops.fanout, key) + 127 - highest);
     }
 }
 
@@ -194,13 +194,13 @@ ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right
 #define ET_ENTRY(node) ((void)place, entries[node])
 #endif
     /* Blends pair off depth first, to spare registers. */
-    et_bytes pending[ET_MAX_CROWN + 1];
+    et_bytes pending[ET_MAX_TOP + 1];
     ET_UNROLL
     for (int node = 0; node < 1 << level; node++) {
         et_bytes entry = ET_ENTRY(node);
         const int merges = __builtin_ctz(~(unsigned)node);
         ET_UNROLL
-        for (int up = 0; up < ET_MAX_CROWN; up++)
+        for (int up = 0; up < ET_MAX_TOP; up++)
             if (up < merges)
                 entry = et_turn(went_right[level - 1 - up], entry, pending[up]);
         pending[merges] = entry;
@@ -209,17 +209,17 @@ ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right
 #undef ET_ENTRY
 }
 
-/* Which node each tree of a group reaches below its crown, or its leaf plus 128. */
-ET_INLINE void et_walk_crowns(uint8_t *exits, const int8_t *ranks, et_crowns crowns, size_t group)
+/* Which node each tree of a group reaches below its top, or its leaf plus 128. */
+ET_INLINE void et_walk_tops(uint8_t *exits, const int8_t *ranks, et_tops tops, size_t group)
 {
-    const et_bytes *splits = (const et_bytes *)crowns.splits + group * 2 * (((size_t)1 << crowns.depth) - 1);
-    et_bytes went_right[ET_MAX_CROWN], place = {0};
+    const et_bytes *splits = (const et_bytes *)tops.splits + group * 2 * (((size_t)1 << tops.depth) - 1);
+    et_bytes went_right[ET_MAX_TOP], place = {0};
     ET_UNROLL
-    for (int level = 0; level < crowns.depth; level++) {
+    for (int level = 0; level < tops.depth; level++) {
         const et_bytes tested = et_follow(splits, went_right, place, level);
-        et_bytes rank = et_look_up(ranks, crowns.reach[level], tested & (int8_t)(crowns.missing_left ? 127 : -1));
+        et_bytes rank = et_look_up(ranks, tops.reach[level], tested & (int8_t)(tops.missing_left ? 127 : -1));
         /* The sign bit sends missing values left: adding 1 wraps their 127 round to the lowest rank. */
-        if (crowns.missing_left)
+        if (tops.missing_left)
             rank = et_minus(rank, tested < 0);
         went_right[level] = rank > et_follow(splits + (1 << level), went_right, place, level);
 #if (ET_GROUP == 32 && defined(__AVX2__)) || (ET_GROUP == 64 && defined(__AVX512BW__))
@@ -228,15 +228,15 @@ ET_INLINE void et_walk_crowns(uint8_t *exits, const int8_t *ranks, et_crowns cro
         place += place - went_right[level];
         splits += 2 << level;
     }
-    if (crowns.leaves)
-        place = et_follow((const et_bytes *)crowns.leaves + (group << crowns.depth), went_right, place, crowns.depth) ^ -128;
+    if (tops.leaves)
+        place = et_follow((const et_bytes *)tops.leaves + (group << tops.depth), went_right, place, tops.depth) ^ -128;
     *(et_bytes *)exits = place;
 }
 
 #else
 
-#define et_rank(ranks, features, count, crowns) ((void)(ranks), (void)(features))
-#define et_walk_crowns(exits, ranks, crowns, group) ((void)(exits), (void)(ranks))
+#define et_rank(ranks, features, count, tops) ((void)(ranks), (void)(features))
+#define et_walk_tops(exits, ranks, tops, group) ((void)(exits), (void)(ranks))
 
 #endif
 #endif
