@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from edgethermo_export import program as ir
 from edgethermo_export.program.checker import check
+from edgethermo_export.program.parameters import marked
 from edgethermo_export.signals import Feedback, Signal, concat
 from edgethermo_runtime.errors import unknown
 from edgethermo_runtime.interface import Channel, Interface, Output, Setting, Timing
@@ -93,7 +94,7 @@ class _Assembler:
             self.names[signal] = self._name(signal)
         self._emit("Identity", [self.names[result]], ir.OUTPUTS, result)
         delays = [
-            ir.Delay(s.details["initial"], self._carried(s.source), self.names[s], s.details["durable"])
+            ir.Delay(input=self._carried(s.source), output=self.names[s], **s.details)
             for s in signals
             if isinstance(s, Feedback) and s.source is not None
         ]
@@ -112,7 +113,7 @@ class _Assembler:
     def _name(self, signal: Signal) -> str:
         operands = [self.names[operand] for operand in signal.operands]
         key = (signal.kind, *operands, *map(_identity, signal.details.values()))
-        if isinstance(signal, Feedback):
+        if signal.kind in ("delay", "parameter"):
             key += (id(signal),)
         if key not in self.known:
             self.known[key] = name = f"{signal.kind.lower()}_{len(self.known)}"
@@ -127,6 +128,8 @@ class _Assembler:
                 pass
             case "constant":
                 self.constants[name] = numpy_helper.from_array(details["value"], name)
+            case "parameter":
+                self.constants[name] = marked(numpy_helper.from_array(details["value"], name))
             case "clock":
                 self._pick(ir.INPUTS, 0, name, signal)
             case "channel":

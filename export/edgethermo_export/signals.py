@@ -24,6 +24,7 @@ import treelite
 from numpy.typing import NDArray
 
 from edgethermo_export.program import Shape, declared_shape
+from edgethermo_export.program.parameters import with_weights_marked
 from edgethermo_runtime.interface import Durable, Setting
 
 Operand: TypeAlias = "Signal | float | NDArray[Any]"
@@ -127,12 +128,13 @@ class Feedback(Signal):
     A `durable` role keeps the value across releases on a device. `column` tells apart those of one role.
     """
 
-    def __init__(
-        self, initial: float | NDArray[Any], durable: str | None = None, column: str | None = None
-    ) -> None:
-        start = np.asarray(initial, np.float32)
+    def __init__(self, initial: Operand, durable: str | None = None, column: str | None = None) -> None:
+        start = number(initial)
+        if start.kind not in ("constant", "parameter"):
+            raise TypeError("A Feedback starts from a constant or from one parameter().")
+        identity, fitted = durable and Durable(durable, column), start.kind == "parameter"
         super().__init__(
-            "delay", [], start.shape, initial=start, durable=durable and Durable(durable, column)
+            "delay", [], start.shape, initial=start.details["value"], durable=identity, fitted=fitted
         )
         self.source: Signal | None = None
 
@@ -153,7 +155,7 @@ def clock() -> Signal:
 
 
 def setting(name: str, default: float, description: str, unit: str | None = None) -> Signal:
-    """A finite number that a site can change without a new export."""
+    """A finite number that a site can change without a new export. Its default is a parameter."""
     return Signal("setting", [], (), setting=Setting(name, float(default), description, unit))
 
 
@@ -163,6 +165,15 @@ def number(value: Operand) -> Signal:
         constant = np.asarray(value, np.float32)
         return Signal("constant", [], constant.shape, value=constant)
     return Signal("Cast", [value], value.shape, to=onnx.TensorProto.FLOAT) if value.boolean else value
+
+
+def parameter(value: float | NDArray[Any]) -> Signal:
+    """A fitted number or array, which may be infinite or NaN. Code depends on its shape, never on its values.
+
+    Each call makes a new parameter. Arithmetic on parameters and constants alone is done once, at export.
+    """
+    values = np.array(value, np.float32)
+    return Signal("parameter", [], values.shape, value=values)
 
 
 def window(value: Signal, length: int) -> Signal:
@@ -176,10 +187,13 @@ def lag(value: Signal, ticks: int) -> Signal:
 
 
 def net(model: onnx.ModelProto, value: Signal) -> Signal:
-    """A trained net with one input and one output. `value` is reshaped to its input."""
+    """A trained net with one input and one output. `value` is reshaped to its input.
+
+    Its weights are parameters.
+    """
     (source,), (result,) = model.graph.input, model.graph.output
     operand = number(value).reshape(*declared_shape(source))
-    return Signal("net", [operand], declared_shape(result), model=model)
+    return Signal("net", [operand], declared_shape(result), model=with_weights_marked(model))
 
 
 def forest(model: treelite.Model, features: Signal) -> Signal:

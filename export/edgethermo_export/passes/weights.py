@@ -43,7 +43,8 @@ def rounded_net(net: onnx.ModelProto, form: Form) -> onnx.ModelProto:
     for tensor in copy.graph.initializer:
         if tensor.name in axes and tensor.data_type == onnx.TensorProto.FLOAT and len(tensor.dims) > 1:
             weights, axis = numpy_helper.to_array(tensor), axes[tensor.name]
-            tensor.CopyFrom(numpy_helper.from_array(_rounded_matrix(weights, axis, form), tensor.name))
+            tensor.ClearField("float_data")
+            tensor.raw_data = _rounded_matrix(weights, axis, form).astype("<f4").tobytes()
     return copy
 
 

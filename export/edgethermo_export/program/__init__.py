@@ -4,13 +4,17 @@ Nodes are joined by named signals and listed in the order they run. Two signals 
 `inputs` and `settings`, and the nodes must produce `outputs`.
 """
 
+import hashlib
+from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 import treelite
 from numpy.typing import NDArray
 
+from edgethermo_export.program.parameters import meaning, without_values
 from edgethermo_runtime.interface import Durable, Interface
 
 Floats = NDArray[np.float32]
@@ -62,6 +66,8 @@ class Delay:
     output: str
     durable: Durable | None = None
     """The identity under which a device carries the value over to another release."""
+    fitted: bool = False
+    """The initial value is a parameter."""
 
 
 Node = Graph | Forest | Window | Delay
@@ -78,3 +84,26 @@ class Program:
 
 def declared_shape(value: onnx.ValueInfoProto) -> Shape:
     return tuple(dimension.dim_value for dimension in value.type.tensor_type.shape.dim)
+
+
+def structure(program: Program) -> str:
+    """A hash that two programs share exactly when they differ only in their parameters' values.
+
+    Of the interface it takes what `meaning` does. Of a forest it takes the number of trees and their depth.
+    """
+    digest = hashlib.sha256(meaning(program.interface).encode())
+    for node in program.nodes:
+        facts: dict[str, Any] = dict(vars(node))
+        match node:
+            case Graph():
+                facts["model"] = without_values(node.model)
+                del facts["in_integers"]
+            case Forest():
+                header: Any = node.model.get_header_accessor()
+                trees = sorted(Counter(header.get_field("target_id").tolist()).items())
+                depth = int(node.model.get_tree_depth().max(initial=0))
+                facts["model"] = node.model.num_feature, trees, depth, header.get_field("postprocessor")
+            case Delay():
+                facts["initial"] = node.initial.shape, node.fitted or node.initial.astype(str).tolist()
+        digest.update(repr(facts).encode())
+    return digest.hexdigest()[:16]

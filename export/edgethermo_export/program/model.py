@@ -129,7 +129,6 @@ def _restore(stored: dict[str, Any], part: Callable[[str], bytes]) -> Node:
             return Window(stored["length"], stored["input"], stored["output"])
         case "Delay":
             initial = np.array(stored["initial"]).astype(np.float32)
-            return Delay(
-                initial, stored["input"], stored["output"], stored["durable"] and Durable(*stored["durable"])
-            )
+            durable = stored["durable"] and Durable(*stored["durable"])
+            return Delay(initial, stored["input"], stored["output"], durable, stored.get("fitted", False))
     raise ValueError(f"unknown node kind {stored['kind']!r}")

@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestRegressor
 from edgethermo_export import signals as s
 from edgethermo_export.assembly import build, tracing
 from edgethermo_export.atomic import atomic_file
-from edgethermo_export.program import Graph
+from edgethermo_export.program import Graph, structure
 from edgethermo_export.program.checker import check
 from edgethermo_export.program.model import GoldenTrace, Model
 from edgethermo_export.program.reference import Reference
@@ -115,3 +115,19 @@ def test_the_reference_leaves_no_telemetry_behind(model, tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env={"HOME": tmp_path / "home"}, check=True)
     assert not (tmp_path / "home").exists()
+
+
+def test_structure_ignores_the_values_of_parameters_and_nothing_else(tmp_path):
+    def program(gain, start=1.0, limit=5.0, constant=2.0, name="x", count=2):
+        level = s.Feedback(s.parameter(start))
+        terms = s.parameter(np.full(count, gain)) * s.channel(name) + s.parameter(1.0)
+        result = level.feed(s.total(terms) + level / constant) + s.setting("limit", limit, f"is {limit}")
+        return build([Channel(name)], [(Output("y"), result)], settling=int(limit))
+
+    first = program(1.0)
+    assert structure(first) == structure(program(np.nan, start=np.inf, limit=9))
+    others = [program(1.0, constant=3), program(1.0, name="z"), program(1.0, count=3)]
+    assert len({structure(each) for each in [first, *others]}) == 4
+    Model(first, GoldenTrace.record(first, np.ones((1, 2))), {}).save(tmp_path / "model")
+    assert structure(Model.load(tmp_path / "model").program) == structure(first)
+    assert Model.load(tmp_path / "model").golden.outputs.tolist() == [[9.5]]
