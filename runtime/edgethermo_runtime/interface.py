@@ -23,8 +23,6 @@ FAR = 1e15
 REJECTED = 1e20
 """Stands for a bad reading on its way to a program. It is beyond the limits of any channel."""
 
-SCAN_SHARE = 1 / 8
-
 LOGGER_CODES = (
     -999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -6999, -7999, -8888, -273.15,
     9999, 9999.9, 9999.99, 99999, 999999, -32768, -32767, 32767, 65535, -3276.8, -3276.7, 3276.7, 6553.5,
@@ -74,8 +72,11 @@ class Standing(NamedTuple):
     """How long a reading stands at most."""
     quiet_s: float = FAR
     """Nothing stands once all the channels have been silent for this long."""
-    scanned: bool = False
-    """The source looks once a tick, so one with a reading in its last `SCAN_SHARE` takes the plain mean."""
+    scanned: int = 0
+    """How often in a tick the source is scanned, or 0 if it speaks at the moment of a change.
+
+    A scan's first reading counts from the scan before, as a polled one does. Otherwise it would lag.
+    """
 
 
 class Channel(NamedTuple):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import edgethermo
+from benchmarks.change_only import thinned
 from edgethermo.data import ReadOptions, read_history
 from edgethermo.data.sampling import SAMPLES_OF, read_for_training
 from edgethermo.simulation import transformer
@@ -23,13 +24,7 @@ def polled():
 
 @pytest.fixture(scope="module")
 def stored(polled):
-    rows = []
-    for tag, band in BANDS.items():
-        last = np.inf
-        for time, value in zip(polled["time"], polled[tag], strict=True):
-            if abs(value - last) > band:
-                rows.append((tag, time, last := value))
-    return pd.DataFrame(rows, columns=["tag", "time", "value"])
+    return thinned(polled, BANDS)
 
 
 def taken(data, **options):
@@ -58,6 +53,30 @@ def test_a_deadband_is_recognised_and_the_polled_file_restored(polled, stored, i
         assert np.abs(history.column(name) - polled[name][: len(history)]).max() <= band + 1e-3
     later = read_history(table, ReadOptions(start=str(polled["time"][1000])))
     np.testing.assert_array_equal(later.samples, history.samples[-len(later) :])
+
+
+@pytest.mark.parametrize("period", [None, "1h"])
+@pytest.mark.parametrize("latest_s", [0, 400])
+def test_without_a_deadband_the_ticks_are_those_of_the_polled_file(polled, period, latest_s):
+    delays = pd.to_timedelta(np.random.default_rng(0).uniform(0.01, 1, len(polled)) * latest_s, unit="s")
+    table = polled.round({"ambient": 0, "top_oil": 1}).assign(time=polled["time"] + delays.round("ms"))
+    table["fan"] = (table["top_oil"] > table["top_oil"].median()) * 1.0
+    table.loc[900:920, "load"] = np.nan
+    expected = read_history(table, ReadOptions(period=period))
+    stored = thinned(table, dict.fromkeys(expected.names, 0))
+    found = read_history(stored, ReadOptions(period=period))
+    for history in found, read_history(stored, like=Interface(found.channels, (), timing=found.timing)):
+        assert history.timing == expected.timing
+        np.testing.assert_allclose(history.samples, expected.samples, rtol=1e-6)
+
+
+def test_a_change_at_no_set_time_counts_from_its_moment():
+    rng = np.random.default_rng(0)
+    seconds, values = np.cumsum(rng.integers(1, 900, 300)), rng.uniform(0, 100, 300)
+    table = pd.DataFrame({"time": pd.to_datetime(1_700_002_800 + seconds, unit="s"), "load": values})
+    found = read_history(table, ReadOptions(period="1h", change_only="all")).column("load")
+    each_second = values[np.searchsorted(seconds, np.arange(3600, 36_000), "right") - 1]
+    np.testing.assert_allclose(found[1:10], each_second.reshape(9, 3600).mean(axis=1), rtol=1e-6)
 
 
 def test_polled_signals_with_holes_are_not_mistaken(polled):

@@ -8,14 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgethermo.data.durations import parse_duration
-from edgethermo.data.names import match_column
-from edgethermo.data.options import ReadOptions
 from edgethermo.data.series import Series
 from edgethermo.data.table import Doubles, Integers, Mask
-from edgethermo_runtime.errors import BadInput
 
-ALL = "all"
 _EXAMINED = 100_000
 """The first readings of a signal, which show how it is stored."""
 
@@ -61,6 +56,11 @@ class Steps(NamedTuple):
     @property
     def is_regular(self) -> bool:
         return len(self.lengths) > 2 and bool(np.mean(np.abs(self.lengths / self.usual - 1) < 0.25) >= 0.9)
+
+    @property
+    def skips(self) -> bool:
+        """It never says the same twice, and now and then says nothing."""
+        return bool(self.changes.all() and self.silent.any())
 
     @property
     def has_deadband(self) -> bool:
@@ -148,22 +148,10 @@ def recognise(series: Sequence[Series], until: int | None = None) -> tuple[list[
     return [
         name
         for name, own in steps.items()
-        if name in plain or (not own.repeats and (not own.is_regular or own.has_deadband))
+        if name in plain or (not own.repeats and (not own.is_regular or own.has_deadband or own.skips))
     ], []
 
 
 def _is_doubtful(own: Steps) -> bool:
     is_silent = own.silent.sum() >= 10 and own.lengths[own.silent].sum() > own.lengths.sum() / 2
     return bool(is_silent and not own.repeats and not own.is_regular)
-
-
-def stated(options: ReadOptions, names: Sequence[str]) -> dict[str, float | None]:
-    """The user's word on a signal: the seconds that a value stands, None to learn that, or 0 for polled."""
-    entries: list[tuple[str, float | None]] = [(typed, 0.0) for typed in options.polled]
-    for entry in options.change_only:
-        typed, _, longest = (entry, "", "") if entry in names or "=" not in entry else entry.rpartition("=")
-        entries.append((typed, parse_duration(longest) if longest else None))
-    if {typed for typed, seconds in entries if seconds != 0} & set(options.polled):
-        raise BadInput("A column is both --change-only and --polled. Keep one.")
-    every = {name: seconds for typed, seconds in entries if typed == ALL for name in names}
-    return every | {match_column(typed, names): seconds for typed, seconds in entries if typed != ALL}

@@ -5,17 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgethermo.data.changes.recognition import ALL, Steps, recognise, stated
+from edgethermo.data.changes.recognition import Steps, recognise
 from edgethermo.data.changes.silences import heard, quiet_s, stands_s
-from edgethermo.data.names import namesakes
+from edgethermo.data.durations import parse_duration
+from edgethermo.data.names import match_column, namesakes
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.readings import Readings
 from edgethermo.data.series import Series
 from edgethermo.data.ticks import Ticks
-from edgethermo.data.time.grid import from_nearest_tick
+from edgethermo.data.time.grid import find_scan, from_nearest_tick, keeps_to
 from edgethermo.data.time.stamps import SECOND
-from edgethermo_runtime.interface import FAR, SCAN_SHARE, Standing, Timing
+from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.interface import FAR, Standing, Timing
 
+ALL = "all"
+MOST_SCANS = 10_000
+"""In a tick. Past this, a lag of one scan is too small to matter."""
 _TO_LEARN = Standing(0)
 
 
@@ -30,7 +35,7 @@ def mark(
     polled = options.saved.polled
     found = [name for name in found if not (ALL in polled or namesakes(name, polled))]
     rules = dict.fromkeys(found, _TO_LEARN) | dict(known)
-    said = stated(options, [one.name for one in series])
+    said = _stated(options, [one.name for one in series])
     for name, seconds in said.items():
         if seconds == 0:
             rules.pop(name, None)
@@ -50,23 +55,37 @@ def mark(
 
 def learn(series: Sequence[Series], others: Sequence[Series], ticks: Ticks, until: int) -> list[Series]:
     """With whatever their rules leave open. `others` are all the signals that show that a source is alive."""
-    if not (open_ := [one for one in series if one.standing and not all(one.standing[:2])]):
+    if not any(one.standing and not all(one.standing[:2]) for one in series):
         return list(series)
     period = round(ticks.timing.period_s * SECOND)
     quiet, times = quiet_s(others, until, period), heard(others)
     outages = times[:-1][np.diff(times) > quiet * SECOND]
-    spoken = heard(open_)
-    early = [-from_nearest_tick(own, span.grid) for span, _, own in ticks.by_run(spoken[spoken <= until])]
-    scanned = bool(np.mean(np.concatenate(early) % period <= SCAN_SHARE * period) >= 0.9)
+    scans = {one.name: scan for one in others if (scan := find_scan(one, until))}
 
     def learnt(one: Series) -> Standing | None:
         if not one.standing or all(one.standing[:2]):
             return one.standing
+        # One that seldom speaks shares the quickest scan that its stamps fit.
+        shared = (scan for scan in sorted({*scans.values()}) if keeps_to(one, scan, until))
+        scan = scans.get(one.name) or next(shared, 0)
+        scanned = max(round(period / scan), 1) if period <= MOST_SCANS * scan else 0
         if stated := one.standing.stands_s:
             return Standing(stated, FAR, scanned)
         return Standing(stands_s(one, outages, until, period), quiet, scanned)
 
     return [replace(one, standing=learnt(one)) for one in series]
+
+
+def _stated(options: ReadOptions, names: Sequence[str]) -> dict[str, float | None]:
+    """The user's word on a signal: the seconds that a value stands, None to learn that, or 0 for polled."""
+    entries: list[tuple[str, float | None]] = [(typed, 0.0) for typed in options.polled]
+    for entry in options.change_only:
+        typed, _, longest = (entry, "", "") if entry in names or "=" not in entry else entry.rpartition("=")
+        entries.append((typed, parse_duration(longest) if longest else None))
+    if {typed for typed, seconds in entries if seconds != 0} & set(options.polled):
+        raise BadInput("A column is both --change-only and --polled. Keep one.")
+    every = {name: seconds for typed, seconds in entries if typed == ALL for name in names}
+    return every | {match_column(typed, names): seconds for typed, seconds in entries if typed != ALL}
 
 
 def _is_sampled(one: Series, timing: Timing) -> bool:

@@ -16,6 +16,7 @@ _ROUND_PERIODS = np.array(
     + [step * HOUR for step in (1, 2, 3, 4, 6, 8, 12)]
     + [DAY, 7 * DAY]
 )
+_LEAST_SCANS = 10
 
 
 def find_period(series: list[Series], until: int | None = None) -> int | None:
@@ -29,10 +30,29 @@ def find_period(series: list[Series], until: int | None = None) -> int | None:
         return None
     if polled:
         return sorted(map(_usual_step, found))[(len(found) - 1) // 2]
-    busiest = max(found, key=len)
-    # A source that looks at set times shows them in its steps.
-    scan = int(np.gcd.reduce(np.concatenate(found)))
-    return scan if np.quantile(busiest, 0.25) <= 4 * scan else nearest_round(np.quantile(busiest, 0.25))
+    scans = [scan for one in series if (scan := find_scan(one, until))]
+    return min(scans, default=nearest_round(np.quantile(max(found, key=len), 0.25)))
+
+
+def find_scan(one: Series, until: int | None) -> int | None:
+    """The time between the looks of a source that looks at set times, if it speaks often enough to show it.
+
+    A switch does not show it: a timer may work it on the hour.
+    """
+    steps = _steps(one, until)
+    if len(steps) < _LEAST_SCANS or len(np.unique(one.values[:100_000][~np.isnan(one.values[:100_000])])) < 3:
+        return None
+    short = np.quantile(steps, 0.25, method="lower")
+    candidates = sorted({int(np.gcd.reduce(steps)), *_ROUND_PERIODS.tolist()}, reverse=True)
+    return next((s for s in candidates if short / 4 <= s <= 1.5 * short and keeps_to(one, s, until)), None)
+
+
+def keeps_to(one: Series, scan: int, until: int | None) -> bool:
+    """Whether its stamps crowd at one place within a scan, more than chance would have them."""
+    times = one.spoken()[0][:100_000]
+    times = times if until is None else times[times <= until]
+    crowding = abs(np.exp(2j * np.pi * (times % scan / scan)).mean()) if len(times) else 0
+    return bool(crowding > 0.999 or (crowding > 0.3 and len(times) * crowding**2 > _LEAST_SCANS))
 
 
 def _steps(one: Series, until: int | None) -> Integers:

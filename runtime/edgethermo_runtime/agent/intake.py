@@ -35,7 +35,7 @@ def intakes(site: AssetSite, interface: Interface) -> dict[str, Intake]:
             )
         standing, unit = channel.standing, source.scaling.unit
         if (stands_s := source.scaling.stands_s) is not None:
-            standing = Standing(stands_s, scanned=bool(standing and standing.scanned)) if stands_s else None
+            standing = Standing(stands_s, scanned=standing.scanned if standing else 0) if stands_s else None
         # A temperature whose history stated no unit is in °C, as everywhere.
         factors = (
             conversion(unit, channel.unit or "°C", channel.quantity) if unit and name in channels else (1, 0)

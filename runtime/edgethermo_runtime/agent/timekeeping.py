@@ -120,7 +120,7 @@ class Timekeeper:
         if name in self.standing.rules or (self.standing.rules and self._intakes[name].is_used):
             # A change that comes too late for its own tick still stands in the later ones.
             at = max(self._in_steps(time), state.closed)
-            self.standing.take(name, value if accepted else math.nan, at, step)
+            self.standing.take(name, value if accepted else math.nan, at)
         if step <= state.closed or math.isnan(value):
             self._outcomes["late" if step <= state.closed else "missing"] += 1
             return

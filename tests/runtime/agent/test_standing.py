@@ -21,7 +21,7 @@ from tests.runtime.agent.peers import Agent
 from tests.runtime.agent.sites import mqtt
 
 
-@pytest.mark.parametrize("scanned", [False, True])
+@pytest.mark.parametrize("scanned", [0, 1, 6, 8])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_agent_samples_as_a_file_is_sampled(seed, scanned):
     rng, timing = np.random.default_rng(seed), Timing(60, 0, "UTC")
