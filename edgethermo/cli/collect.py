@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from edgethermo.cli.options import SshConfig, SshOptions
+from edgethermo_export.cli.verbs import Answer
 
 
 def command(
@@ -16,8 +18,7 @@ def command(
     ssh_option: SshOptions = None,
     jobs: Annotated[int, typer.Option(help="Gateways to serve at once.")] = 8,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds to allow each transfer.")] = 1800,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+) -> Answer:
     """Fetch each device's new samples, results and alarms into Parquet."""
     from edgethermo.fleet.collect import collect
 
@@ -30,5 +31,4 @@ def command(
         jobs=jobs,
         timeout_s=timeout,
     )
-    print(done.json if as_json else done)
-    done.require()
+    return Answer(str(done), json.loads(done.json), require=done.require)

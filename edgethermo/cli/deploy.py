@@ -7,6 +7,7 @@ import typer
 
 from edgethermo.cli.options import SshConfig, SshOptions
 from edgethermo.cli.reading import reads_data
+from edgethermo_export.cli.verbs import Answer
 from edgethermo_runtime import DEFAULT_ROOT
 from edgethermo_runtime.errors import BadInput, CheckFailed
 
@@ -65,8 +66,7 @@ def command(
     ssh_option: SshOptions = None,
     jobs: Annotated[int, typer.Option(help="Hosts to serve at once.")] = 8,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds to allow each host.")] = 1800,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+) -> Answer:
     """Install a signed bundle on gateways, or each of a fleet's on its own, canaries first."""
     from edgethermo.fleet.deploy.hosts import deploy
 
@@ -100,9 +100,7 @@ def command(
             jobs=jobs,
             timeout_s=timeout,
         )
-        print(done.json if as_json else done)
-        done.require()
-        return
+        return Answer(str(done), json.loads(done.json), require=done.require)
     outcomes = deploy(
         bundle,
         hosts or (),
@@ -127,11 +125,11 @@ def command(
         jobs=jobs,
         timeout_s=timeout,
     )
-    if as_json:
-        print(json.dumps([asdict(outcome) for outcome in outcomes]))
-    else:
-        width = max(len(outcome.host) for outcome in outcomes)
-        for outcome in outcomes:
-            print(f"{outcome.host:{width}}  {'ok    ' if outcome.succeeded else 'FAILED'}  {outcome.message}")
-    if failed := [outcome.host for outcome in outcomes if not outcome.succeeded]:
-        raise CheckFailed(f"{len(failed)} of {len(outcomes)} failed: {', '.join(failed)}.")
+
+    def require() -> None:
+        if failed := [outcome.host for outcome in outcomes if not outcome.succeeded]:
+            raise CheckFailed(f"{len(failed)} of {len(outcomes)} failed: {', '.join(failed)}.")
+
+    width = max(len(outcome.host) for outcome in outcomes)
+    lines = [f"{o.host:{width}}  {'ok    ' if o.succeeded else 'FAILED'}  {o.message}" for o in outcomes]
+    return Answer("\n".join(lines), [asdict(outcome) for outcome in outcomes], require=require)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgethermo.cli.reading import reads_data
+from edgethermo_export.cli.verbs import Answer
 
 if TYPE_CHECKING:
     from edgethermo.data import ReadOptions
@@ -20,17 +21,9 @@ def command(
     config: Annotated[
         Path | None, typer.Option(help="A TOML file whose [data] table says how to read.")
     ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print metrics.json in place of the table.")
-    ] = False,
-) -> None:
+) -> Answer:
     """Score a model on data: errors beside baselines, interval coverage, alarms and drift."""
-    import rich
-
     from edgethermo.report import evaluate
 
     assessment = evaluate(model, data, output=output, config=config, reading=reading)
-    if as_json:
-        print(assessment.json)
-    else:
-        rich.print(assessment.summary)
+    return Answer(assessment.summary, assessment.metrics)

@@ -1,7 +1,10 @@
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from edgethermo_export.cli.verbs import Answer
 
 
 def command(
@@ -22,16 +25,12 @@ def command(
         list[str] | None,
         typer.Option(metavar="ASSET", help="Build it even if unchanged; '*' for all. Repeats."),
     ] = None,
-) -> None:
+) -> Answer:
     """Train, export, verify and sign a bundle for each asset that has changed."""
-    import rich
-
     from edgethermo.fleet.build import build_fleet
-    from edgethermo.progress import note
 
     overview = build_fleet(
         fleet, output, sign=sign, workers=workers, scheduler=scheduler, rebuild=rebuild or ()
     )
-    rich.print(overview)
-    note(f"The overview is {overview.page}.")
-    overview.require()
+    document = {"path": overview.folder, "assets": [asdict(outcome) for outcome in overview.outcomes]}
+    return Answer(overview, document, [f"The overview is {overview.page}."], overview.require)

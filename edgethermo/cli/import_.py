@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgethermo.cli.reading import reads_data
+from edgethermo_export.cli.verbs import Answer
 
 if TYPE_CHECKING:
     from edgethermo.data import ReadOptions
@@ -61,7 +62,7 @@ def command(
         Path | None, typer.Option(help="A TOML file with lags, sensor checks or reading options.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Fixes the made-up samples of the golden trace.")] = 0,
-) -> None:
+) -> Answer:
     """Make a model from one that was trained elsewhere. --period is the time between its samples."""
     import shlex
 
@@ -91,4 +92,13 @@ def command(
     print(imported)
     if monitor:
         rich.print(imported.summary)
-    print(f"\nTry next:\n  edgethermo export {shlex.quote(str(output))} -o model.etb")
+    interface, parity = imported.model.program.interface, imported.parity
+    document = {
+        "path": output,
+        "inputs": [channel.name for channel in interface.channels],
+        "outputs": [each.name for each in interface.outputs],
+        "window": imported.window,
+        "library": imported.library,
+        "check": parity and {"rows": parity.rows, "largest_error": parity.largest_error},
+    }
+    return Answer(f"\nTry next:\n  edgethermo export {shlex.quote(str(output))} -o model.etb", document)

@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
+from edgethermo_export.cli.verbs import Answer, Verb
 from edgethermo_runtime.errors import BadInput
 
 _ONE, _MANY = str | None, list[str] | None
@@ -43,7 +43,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
 }
 
 
-def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+def reads_data(command: Verb) -> Verb:
     """Replaces a command's `reading` parameter by the options, and calls it with their `ReadOptions`."""
     signature = inspect.signature(command)
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
@@ -56,9 +56,9 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
         )
 
     @functools.wraps(command)
-    def with_options(**arguments: Any) -> None:
+    def with_options(**arguments: Any) -> Answer:
         given = {name: value for name in _OPTIONS if (value := arguments.pop(name)) not in (None, [])}
-        command(**arguments, reading=_read_options(given))
+        return command(**arguments, reading=_read_options(given))
 
     with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -1,7 +1,10 @@
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from edgethermo_export.cli.verbs import Answer
 
 
 def command(
@@ -22,12 +25,9 @@ def command(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Work on the Dask cluster with this scheduler.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+) -> Answer:
     """Rank the assets by their need of attention, in one page. It touches no host."""
     from edgethermo.fleet.review import review
-    from edgethermo.progress import note
 
     found = review(fleet, output, workers=workers, scheduler=scheduler)
-    print(found.json if as_json else found)
-    note(f"The review is {found.page}.")
+    return Answer(str(found), json.loads(found.json), [f"The review is {found.page}."])

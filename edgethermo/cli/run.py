@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgethermo.cli.reading import reads_data
+from edgethermo_export.cli.verbs import Answer
 from edgethermo_runtime.errors import BadInput
 
 if TYPE_CHECKING:
@@ -26,13 +27,13 @@ def command(
         Path | None,
         typer.Option(metavar="FILE.toml", help="A configuration whose data table says how to read."),
     ] = None,
-) -> None:
+) -> Answer:
     """Replay a history: through a model on the reference, or through a bundle on the runtime."""
-    from edgethermo.progress import note
     from edgethermo.running import run
 
     rows = run(model, data, output, settings=parse_settings(settings), config=config, reading=reading)
-    note(f"Wrote {len(rows):,} rows to {output}.")
+    document = {"path": output, "rows": len(rows), "columns": list(rows.columns)}
+    return Answer(None, document, [f"Wrote {len(rows):,} rows to {output}."])
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, float]:

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from edgethermo_export.cli.verbs import Answer
+
 
 def command(
     kind: Annotated[str, typer.Argument(help="transformer, switchgear, relay, valve or motor.")],
@@ -27,13 +29,13 @@ def command(
         typer.Option(help="For the valve's last 15 % of rows: high-load, low-temperature or disturbances."),
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same rows.")] = 0,
-) -> None:
+) -> Answer:
     """Write simulated data for an asset, and show the command that trains on it."""
     from edgethermo.simulation import simulate
 
     made = simulate(
         kind, output, days=days, period=period, seed=seed, fault_from_day=fault_from_day, stress=stress
     )
-    for path, table in made.tables.items():
-        print(f"Wrote {len(table):,} simulated rows to {path}.")
-    print(f"\nTry next:\n  {made.next_command}")
+    files = [{"path": path, "rows": len(table)} for path, table in made.tables.items()]
+    wrote = "".join(f"Wrote {file['rows']:,} simulated rows to {file['path']}.\n" for file in files)
+    return Answer(f"{wrote}\nTry next:\n  {made.next_command}", {"files": files, "next": made.next_command})

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edgethermo.cli.reading import reads_data
+from edgethermo_export.cli.verbs import Answer
 
 if TYPE_CHECKING:
     from edgethermo.data import ReadOptions
@@ -78,15 +79,12 @@ def command(
     config: Annotated[
         Path | None, _option("FILE.toml", "These options and the models' own. The command line wins.")
     ] = None,
-) -> None:
+) -> Answer:
     """Train a model on a history, and score it beside simple baselines."""
     arguments: dict[str, Any] = locals() | {"data": data or None}
     arguments |= {"virtual": virtual or None, "sensorless": sensorless or None}
-    import rich
-
-    from edgethermo.progress import note
     from edgethermo.training import train
 
     trained = train(**arguments)
-    rich.print(trained.summary)
-    note(f"Wrote {output}. Its report is {output / 'report.html'}.")
+    wrote = f"Wrote {output}. Its report is {output / 'report.html'}."
+    return Answer(trained.summary, {"path": output, **trained.metrics}, [wrote])

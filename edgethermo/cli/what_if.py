@@ -5,6 +5,7 @@ import typer
 
 from edgethermo.cli.reading import reads_data
 from edgethermo.cli.run import Settings, parse_settings
+from edgethermo_export.cli.verbs import Answer
 
 if TYPE_CHECKING:
     from edgethermo.data import ReadOptions
@@ -30,20 +31,19 @@ def command(
     config: Annotated[
         Path | None, typer.Option(help="A TOML file whose data table says how to read.")
     ] = None,
-) -> None:
+) -> Answer:
     """Work out a proposed load: the temperatures, the time to each limit and the life spent."""
     from edgethermo.running.what_if import what_if
 
-    print(
-        what_if(
-            model,
-            history,
-            load=load,
-            duration=duration,
-            plan=plan,
-            output=output,
-            settings=parse_settings(settings),
-            config=config,
-            reading=reading,
-        )
+    found = what_if(
+        model,
+        history,
+        load=load,
+        duration=duration,
+        plan=plan,
+        output=output,
+        settings=parse_settings(settings),
+        config=config,
+        reading=reading,
     )
+    return Answer(str(found), {name: value for name, value in vars(found).items() if name != "rows"})

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgethermo_export.atomic import Location, atomic_file, atomic_folder, require_apart, require_replaceable
 from edgethermo_export.backends import native
@@ -60,6 +60,21 @@ class Exported:
     checks: tuple[Check, ...]
     warnings: tuple[str, ...]
     rounding: Rounding | None = None
+    sdk: Path | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": str(self.path),
+            "sdk": self.sdk and str(self.sdk),
+            "target": self.target.name,
+            "backend": self.backend,
+            "release": self.release,
+            "flash_bytes": self.footprint.flash,
+            "ram_bytes": self.footprint.ram,
+            "rounding_kelvins": self.rounding and self.rounding.cost,
+            "checks": [check._asdict() for check in self.checks],
+            "warnings": list(self.warnings),
+        }
 
     def __str__(self) -> str:
         uses = self.footprint.describe(self.target)
@@ -67,7 +82,8 @@ class Exported:
             f"Wrote {self.path} for {self.target.name}: {self.backend}, release {self.release}.",
             f"Uses {uses}.",
         ]
-        return "\n".join([*lines, *map(str, filter(None, [self.rounding, *self.checks]))])
+        sdk = self.sdk and f"Wrote the SDK to {self.sdk}."
+        return "\n".join([*lines, *map(str, filter(None, [self.rounding, *self.checks, sdk]))])
 
 
 @dataclass
@@ -164,7 +180,15 @@ def export(
         draft.write_bytes(bundle)
     warnings = [*contents.warnings, *(f"A check was not run: {reason}." for reason in not_run)]
     return Exported(
-        output, target, backend, manifest.release, contents.footprint, checks, tuple(warnings), rounding
+        output,
+        target,
+        backend,
+        manifest.release,
+        contents.footprint,
+        checks,
+        tuple(warnings),
+        rounding,
+        None if sdk is None else Path(sdk),
     )
 
 

@@ -7,16 +7,17 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from edgethermo_runtime import DEFAULT_ROOT, load
 from edgethermo_runtime.bundle import Bundle
-from edgethermo_runtime.errors import BadInput, EdgethermoError
+from edgethermo_runtime.document import Document
+from edgethermo_runtime.errors import BadInput, EdgethermoError, Failure
 from edgethermo_runtime.root import Root
 from edgethermo_runtime.snapshot import kept_in
-from edgethermo_runtime.stepping.piping import Pipe
+from edgethermo_runtime.stepping.piping import JsonPipe, Pipe
 from edgethermo_runtime.stepping.plan import read_plan
 from edgethermo_runtime.version import __version__
 
@@ -31,9 +32,12 @@ def run(options: argparse.Namespace) -> None:
             stream.set_plan(read_plan(options.plan, stream.interface))
         if options.life_used is not None:
             stream.set_life_used(options.life_used)
-        Pipe(stream, sys.stdout.buffer, _note).run(
-            cast(io.BufferedIOBase, sys.stdin.buffer), "Standard input"
+        pipe = (
+            JsonPipe(stream, options.document, _note)
+            if options.json
+            else Pipe(stream, sys.stdout.buffer, _note)
         )
+        pipe.run(cast(io.BufferedIOBase, sys.stdin.buffer), "Standard input")
 
 
 def install(options: argparse.Namespace) -> None:
@@ -42,23 +46,27 @@ def install(options: argparse.Namespace) -> None:
         Path(options.bundle), options.allow_downgrade, options.allow_other_asset, options.formerly
     )
     _note(notice)
-    print(f"Installed release {slot.release}, signed by {slot.signer}.")
+    text = f"Installed release {slot.release}, signed by {slot.signer}."
+    _answer(options, text, {"release": slot.release, "signer": slot.signer})
 
 
 def set_up(options: argparse.Namespace) -> None:
     from edgethermo_runtime.install import installer
 
     choices = installer.Choices(*(vars(options)[key] for key in installer.Choices._fields))
-    print(*installer.set_up(Path(options.folder), options.root, choices), sep="\n")
+    done = list(installer.set_up(Path(options.folder), options.root, choices))
+    _answer(options, "\n".join(done), {"done": done})
 
 
 def end_trial(options: argparse.Namespace) -> None:
     with (root := Root(options.root)).locked():
         (root.undo if options.outcome == "undo" else root.keep)()
+    options.document.content = {"outcome": options.outcome}
 
 
 def rollback(options: argparse.Namespace) -> None:
-    print(f"Rolled back to release {_chosen(options).rollback().release}.")
+    release = _chosen(options).rollback().release
+    _answer(options, f"Rolled back to release {release}.", {"release": release})
 
 
 def status(options: argparse.Namespace) -> None:
@@ -74,22 +82,22 @@ def status(options: argparse.Namespace) -> None:
         }
     else:
         document = assets[""] = agent.of(_chosen(options))
-    if options.json:
-        print(json.dumps(document))
-    else:
-        print("\n\n".join(map(_described, assets.values())) or "No release is installed.")
+    _answer(options, "\n\n".join(map(_described, assets.values())) or "No release is installed.", document)
 
 
 def survey(options: argparse.Namespace) -> None:
     from edgethermo_runtime.agent.status import Status
 
-    print(json.dumps(Status(_state(options)).survey(Root(options.root))))
+    found = Status(_state(options)).survey(Root(options.root))
+    _answer(options, json.dumps(found), found)
 
 
 def record(options: argparse.Namespace) -> None:
     from edgethermo_runtime.agent.status import Status
     from edgethermo_runtime.agent.storage import transfer
 
+    if options.json and options.packed and not options.folder:
+        raise BadInput("A packed record is not JSON. Leave out --packed, or add --folder.")
     root, agent = Root(options.root), Status(_state(options))
     stored, usual = agent.record(), dict(options.after).get("", 0)
     origins = [agent.progress(_chosen(options)).origin] if options.asset else stored.keys
@@ -103,7 +111,12 @@ def record(options: argparse.Namespace) -> None:
     found = agent.survey(root) if options.folder or options.packed else {"lineages": []}
     found["lineages"] = [each for each in found["lineages"] if each["origin"] in after]
     if options.folder:
-        print(f"Wrote {transfer.write_file(stored, after, found, options.folder, options.packed)}.")
+        path = transfer.write_file(stored, after, found, options.folder, options.packed)
+        _answer(options, f"Wrote {path}.", {"path": path})
+    elif options.json:
+        options.document.extend(
+            "messages", (line.decode().rstrip() for line in transfer.lines(stored, after))
+        )
     else:
         content = transfer.packed(stored, after, found) if options.packed else transfer.lines(stored, after)
         sys.stdout.buffer.writelines(content)
@@ -114,10 +127,11 @@ def record(options: argparse.Namespace) -> None:
 def life_used(options: argparse.Namespace) -> None:
     from edgethermo_runtime.agent.status import set_life_used
 
-    if set_life_used(_chosen(options), options.hours, options.reason):
-        print(f"Life used is now {options.hours:g} h.")
+    if applied := set_life_used(_chosen(options), options.hours, options.reason):
+        text = f"Life used is now {options.hours:g} h."
     else:
-        print(f"The agent will set life used to {options.hours:g} h when it next runs this asset.")
+        text = f"The agent will set life used to {options.hours:g} h when it next runs this asset."
+    _answer(options, text, {"hours": options.hours, "applied": applied})
 
 
 def bench(options: argparse.Namespace) -> None:
@@ -126,14 +140,12 @@ def bench(options: argparse.Namespace) -> None:
     stream = load(options.bundle or _chosen(options).open_current().path)
     _note(stream.runner.notice)
     latency = measure(stream.runner, stream.bundle.golden()[0], options.seconds)
-    if options.json:
-        print(json.dumps({**latency._asdict(), "backend": stream.runner.backend}))
-    else:
-        print(
-            f"Per step: min {latency.min_us:.3f} us, median {latency.median_us:.3f} us, "
-            f"p99 {latency.p99_us:.3f} us ({stream.runner.backend}, "
-            f"{latency.batches} batches of {latency.batch_ticks} ticks)"
-        )
+    text = (
+        f"Per step: min {latency.min_us:.3f} us, median {latency.median_us:.3f} us, "
+        f"p99 {latency.p99_us:.3f} us ({stream.runner.backend}, "
+        f"{latency.batches} batches of {latency.batch_ticks} ticks)"
+    )
+    _answer(options, text, {**latency._asdict(), "backend": stream.runner.backend})
 
 
 def serve(options: argparse.Namespace) -> None:
@@ -147,13 +159,18 @@ def probe(options: argparse.Namespace) -> None:
     from edgethermo_runtime.root import libraries
 
     libraries.use(options.root)
-    probing.probe(Path(options.site))
+    options.document.content = {"channels": (channels := list[dict[str, Any]]())}
+    probing.probe(Path(options.site), channels.append)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        raise BadInput(message)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "edgethermo-device", description="Installs and runs bundles on a device."
-    )
+    parser = _Parser("edgethermo-device", description="Installs and runs bundles on a device.")
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument(
         "--root", type=Path, default=DEFAULT_ROOT, metavar="DIR", help="device folder (%(default)s)"
@@ -164,6 +181,7 @@ def _parser() -> argparse.ArgumentParser:
         name = action.__name__.replace("_", "-")
         added = verbs.add_parser(name, help=text, description=text)
         added.set_defaults(action=action)
+        added.add_argument("--json", action="store_true", help="print one JSON document, even on failure")
         if action not in (run, serve, probe, survey, end_trial):
             added.add_argument("--asset", metavar="NAME", help="which asset, in a root that holds many")
         if action in (status, record, survey):
@@ -193,8 +211,7 @@ def _parser() -> argparse.ArgumentParser:
     add("outcome", choices=("keep", "undo"))
     verb(survey, "print what `deploy` and `collect` ask of a gateway, as JSON")
     verb(rollback, "return to the previous release")
-    add = verb(status, "show the installed release, and how the agent is doing")
-    add("--json", action="store_true", help="print JSON")
+    verb(status, "show the installed release, and how the agent is doing")
     add = verb(record, "write the kept results, alarms and corrections as lines of JSON")
     add(
         "--after",
@@ -212,7 +229,6 @@ def _parser() -> argparse.ArgumentParser:
     add = verb(bench, "time a step on this machine")
     add("bundle", nargs="?", metavar="BUNDLE", help="default: the installed release")
     add("--seconds", type=_seconds, default=1.0, help="how long to measure (%(default)s)")
-    add("--json", action="store_true", help="print JSON")
     add = verb(serve, "run the installed release on live readings, and publish its outputs")
     add("site", metavar="SITE.toml", help="the site's sources and destinations")
     add = verb(probe, "show raw registers beside their decodings, for commissioning")
@@ -264,17 +280,27 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+def _answer(options: argparse.Namespace, text: str, content: dict[str, Any]) -> None:
+    options.document.content = content
+    if not options.json:
+        print(text)
+
+
 def _note(message: str | None) -> None:
     if message:
         print(message, file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = _parser().parse_args(arguments)
+    document, as_json = Document(), "--json" in (sys.argv if arguments is None else arguments)
     try:
-        with warnings.catch_warnings():
+        options = _parser().parse_args(arguments, argparse.Namespace(document=document))
+        as_json = options.json
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr) if as_json else nullcontext():
             warnings.showwarning = lambda message, *_: _note(str(message))
             options.action(options)
+        if as_json:
+            document.close()
         sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
@@ -282,9 +308,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The reader has had enough, as `head` does. Python would try the flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(PIPE_CLOSED)
-    except EdgethermoError as error:
-        _note(f"Error: {error}")
-        sys.exit(error.exit_status)
-    except OSError as error:
-        _note(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")
-        sys.exit(BadInput.exit_status)
+    except (EdgethermoError, OSError) as error:
+        failure = Failure.of(error)
+        _note(f"Error: {failure.message}")
+        if as_json:
+            document.close(failure)
+        sys.exit(failure.exit_status)

@@ -1,6 +1,7 @@
 """The two ways a command fails on purpose. Each message names the cause and the way out."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 
 class EdgethermoError(Exception):
@@ -15,6 +16,23 @@ class CheckFailed(EdgethermoError):
     """Parity, a budget, a hash, a signature or a regression gate said no."""
 
     exit_status = 1
+
+
+class Failure(NamedTuple):
+    """How a command ends on an error."""
+
+    message: str
+    exit_status: int
+
+    @staticmethod
+    def of(error: Exception) -> "Failure":
+        if isinstance(error, EdgethermoError):
+            return Failure(str(error), error.exit_status)
+        if isinstance(error, OSError):
+            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error).rstrip(".")
+            return Failure(f"{cause}.", BadInput.exit_status)
+        # A fault of our own, on which Python prints a traceback and exits with 1.
+        return Failure(repr(error), 1)
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> BadInput:

@@ -4,6 +4,8 @@ import os
 import platform
 import sys
 import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -119,17 +121,23 @@ def target_file(name_or_path: str | os.PathLike[str]) -> Path:
     if path.is_file():
         return path
     if path.suffix == ".toml":
-        raise BadInput(f"There is no target file {path}. `edgethermo targets` lists the built-in targets.")
+        raise BadInput(f"There is no target file {path}. The verb `targets` lists the built-in ones.")
     raise unknown("target", name, target_names())
 
 
-def describe_targets() -> str:
-    """A table of the built-in targets."""
+def built_in_targets() -> dict[str, Target | None]:
+    """`host` is None on a machine that no target matches."""
+    targets: dict[str, Target | None] = dict.fromkeys(target_names())
+    for name in targets:
+        with suppress(BadInput):
+            targets[name] = load_target(name)
+    return targets
+
+
+def describe_targets(targets: Mapping[str, Target | None]) -> str:
     rows = [("Target", "Architecture", "Flash", "RAM", "Description")]
-    for name in target_names():
-        try:
-            target = load_target(name)
-        except BadInput:
+    for name, target in targets.items():
+        if target is None:
             rows.append((name, "", "", "", "This machine, which no target matches"))
             continue
         flash, ram = (
@@ -155,7 +163,7 @@ def _host() -> Target:
             return target
     raise BadInput(
         f"No target matches this machine ({sys.platform}, {platform.machine()}). "
-        "Name the device's with --target; `edgethermo targets` lists them."
+        "Name the device's with --target; the verb `targets` lists them."
     )
 
 
@@ -177,5 +185,5 @@ def _read(path: Path) -> Target:
     except ValidationError as error:
         fault = error.errors()[0]
         raise BadInput(
-            f"{path}: {fault['loc'][0]}: {fault['msg']}. `edgethermo targets NAME` prints an example."
+            f"{path}: {fault['loc'][0]}: {fault['msg']}. `targets NAME` prints an example."
         ) from error

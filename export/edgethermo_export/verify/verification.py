@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from importlib.util import find_spec
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
 
 from elftools.common.exceptions import ELFError
 
@@ -53,6 +54,9 @@ class Verification:
         for check in self.checks:
             if not check.acceptable:
                 raise CheckFailed(f"The check of {self.bundle} was not run: {check.detail}.")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"bundle": self.bundle, "passed": self.passed, "checks": [c._asdict() for c in self.checks]}
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.checks))

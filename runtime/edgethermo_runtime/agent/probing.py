@@ -1,13 +1,15 @@
 """`edgethermo-device probe`: what the equipment sends, and what the site file makes of it."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from edgethermo_runtime.agent.protocols import read_site
 from edgethermo_runtime.errors import CheckFailed
 
 
-def probe(site_file: Path) -> None:
+def probe(site_file: Path, found: Callable[[dict[str, Any]], None] = lambda _: None) -> None:
     """Reads every channel once and prints it. Raises CheckFailed if one has no usable reading.
 
     It needs no installed release, and writes nothing to the equipment, the broker or the disk.
@@ -21,6 +23,7 @@ def probe(site_file: Path) -> None:
     for protocol in protocols:
         protocol.require_libraries()
         for source, lines, value in protocol.probe():
+            found({"channel": names.get(source, source.name), "reading": value, "details": list(lines)})
             if value is None or math.isnan(value):
                 silent.append(names.get(source, source.name))
             if value is not None:

@@ -3,9 +3,10 @@
 import io
 import math
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
+from edgethermo_runtime.document import Document
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.stepping.rows import RowFormat
 from edgethermo_runtime.stepping.samples import Row, read_samples
@@ -35,7 +36,7 @@ class Pipe:
                 self._take(sample, name)
         finally:
             self._flush()
-        self._write("")
+        self._write([], [])
 
     def _take(self, sample: Row, name: str) -> None:
         stream = self._stream
@@ -85,9 +86,20 @@ class Pipe:
         times, inputs = self._times, self._inputs
         if inputs:
             self._times, self._inputs = [], array("f")
-            self._write(self._format.rows(times, self._stream.runner.replay(inputs)))
+            self._write(times, self._stream.runner.replay(inputs))
 
-    def _write(self, rows: str) -> None:
-        self._sink.write((self._header + rows).encode())
+    def _write(self, times: Sequence[float], outputs: Sequence[float]) -> None:
+        self._sink.write((self._header + self._format.rows(times, outputs)).encode())
         self._sink.flush()
         self._header = ""
+
+
+class JsonPipe(Pipe):
+    """Writes the rows as objects, into a document's list `rows`."""
+
+    def __init__(self, stream: Stream, document: Document, note: Callable[[str], None]) -> None:
+        super().__init__(stream, io.BytesIO(), note)
+        self._document = document
+
+    def _write(self, times: Sequence[float], outputs: Sequence[float]) -> None:
+        self._document.extend("rows", self._format.objects(times, outputs))

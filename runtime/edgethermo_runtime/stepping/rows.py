@@ -1,5 +1,6 @@
 """Outputs as CSV text. Both `run` commands write through here, so they agree to the character."""
 
+import json
 import math
 from array import array
 from collections.abc import Iterable, Sequence
@@ -41,6 +42,18 @@ class RowFormat:
             words = {code: text_cell(word) for code, word in words_of(output).items()}
             columns.append([words.get(value, "") for value in values] if words else number_cells(values))
         return "".join([",".join(cells) + "\n" for cells in zip(*columns, strict=True)])
+
+    def objects(self, times: Iterable[float], outputs: Sequence[float]) -> list[str]:
+        """The same rows as JSON, with null for what is missing."""
+        columns = {"time": [f'"{self._clock.stamp(time)}"' for time in times]} if self._clock else {}
+        for index, output in enumerate(self._outputs):
+            values = outputs[index :: len(self._outputs)]
+            if words := words_of(output):
+                columns[output.name] = [json.dumps(words.get(value)) for value in values]
+            else:
+                columns[output.name] = [cell or "null" for cell in number_cells([*map(as_float32, values)])]
+        pairs = [[f"{json.dumps(name)}: {cell}" for cell in cells] for name, cells in columns.items()]
+        return ["{" + ", ".join(row) + "}" for row in zip(*pairs, strict=True)]
 
 
 def number_cells(values: Sequence[float]) -> list[str]:

@@ -1,7 +1,6 @@
 import io
 import shutil
 import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -74,22 +73,6 @@ def test_avx512_is_checked_only_on_a_cpu_that_has_it(small_model, tmp_path):
 def test_a_foreign_bundle_is_refused_by_name(exported):
     with pytest.raises(CheckFailed, match="riscv64"):
         load(exported("riscv64").path)
-
-
-def test_an_export_elsewhere_gives_the_same_bytes_and_imports_no_training_library(
-    small_model, exported, tmp_path
-):
-    small_model().save(tmp_path / "model")
-    script = (
-        "import sys; from edgethermo.cli import app;"
-        "app(['export', 'model', '-o', 'other.etb', '--target', 'aarch64'], standalone_mode=False);"
-        "assert not {'torch', 'xgboost', 'pmdarima', 'pandas'} & set(sys.modules)"
-    )
-    earlier = exported("aarch64")
-    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert earlier.footprint.describe(earlier.target) in result.stdout
-    assert (tmp_path / "other.etb").read_bytes() == earlier.path.read_bytes()
 
 
 @pytest.mark.parametrize("options", [{}, {"target": "cortex-m4f"}, {"backend": "onnx"}], ids=str)

@@ -1,10 +1,9 @@
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from edgethermo.progress import note
+from edgethermo_export.cli.verbs import Answer
 
 
 def command(
@@ -15,16 +14,12 @@ def command(
     ] = None,
     threshold: Annotated[float, typer.Option(help="The slowdown that --against allows, in per cent.")] = 10,
     seconds: Annotated[float, typer.Option(help="How long to time each bundle.")] = 1,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the result as JUnit XML.")
     ] = None,
-) -> None:
+) -> Answer:
     """Time a bundle's step, or count its instructions under emulation if it is for another CPU."""
     from edgethermo_export.verify.benchmarking import bench
 
     result = bench(bundle, against, threshold=threshold, seconds=seconds, junit=junit)
-    for notice in result.notices:
-        note(notice)
-    print(json.dumps(result.to_json()) if as_json else result, flush=True)
-    result.require()
+    return Answer(str(result), result.to_json(), result.notices, result.require)

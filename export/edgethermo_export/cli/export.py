@@ -3,14 +3,14 @@ from typing import Annotated
 
 import typer
 
-from edgethermo.progress import note
+from edgethermo_export.cli.verbs import Answer
 
 
 def command(
     model: Annotated[Path, typer.Argument(help="A folder that `train` or `import` wrote.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The bundle to write, such as oil.etb.")],
     target: Annotated[
-        str, typer.Option(help="A name from `edgethermo targets`, or a target file of your own.")
+        str, typer.Option(help="A name from `targets`, or a target file of your own.")
     ] = "host",
     backend: Annotated[str, typer.Option(help="native, onnx or tensorrt.")] = "native",
     sign: Annotated[
@@ -48,7 +48,7 @@ def command(
         str | None,
         typer.Option(help="Starts the SDK's file names and C names.", show_default="the bundle's name"),
     ] = None,
-) -> None:
+) -> Answer:
     """Compile a model for a target, check the machine code against the reference, and write a bundle."""
     from edgethermo_export.exporting import export
 
@@ -66,8 +66,4 @@ def command(
         sdk=sdk,
         prefix=prefix,
     )
-    print(exported)
-    if sdk is not None:
-        print(f"Wrote the SDK to {sdk}.")
-    for warning in exported.warnings:
-        note(f"Warning: {warning}")
+    return Answer(str(exported), exported.to_json(), [f"Warning: {each}" for each in exported.warnings])
