@@ -9,8 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 if TYPE_CHECKING:
     import pandas as pd
 
-Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
-Data: TypeAlias = "Source | Sequence[Source]"
+DataSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
+Data: TypeAlias = "DataSource | Sequence[DataSource]"
 """Paths, patterns such as `logs/*.csv`, folders or data frames."""
 
 

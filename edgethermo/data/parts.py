@@ -11,27 +11,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from edgethermo.data.names import fold, namesakes, one_line, split_unit
+from edgethermo.data.cells import Values, read_values
+from edgethermo.data.names import fold, one_line, split_unit
 from edgethermo.data.options import ReadOptions
-from edgethermo.data.saved import missing_entries, with_saved_columns
+from edgethermo.data.saved import with_saved_columns
 from edgethermo.data.series import Series
-from edgethermo.data.table import Column, Doubles, Integers, Mask, ReadLog, Table, mask, most
-from edgethermo.data.threads import each
+from edgethermo.data.table import Column, Integers, Mask, ReadLog, Table, mask, most
+from edgethermo.data.time.columns import find_time
 from edgethermo.data.time.counters import counts_rows, repeats_time
 from edgethermo.data.time.order import apart, in_order, rows_of_runs
-from edgethermo.data.time.timeline import Timeline, find_time, read_timeline, require_times
+from edgethermo.data.time.timeline import Timeline, read_timeline, require_times
 from edgethermo.data.units import symbol
-from edgethermo.data.values.numbers import decimal_mark, holds_numbers, read_numbers, spell
-from edgethermo.data.values.tags import Form, find_form, find_quality, good_rows, group_rows, with_switches
+from edgethermo.data.values.numbers import holds_numbers
+from edgethermo.data.values.quality import find_quality, good_rows
+from edgethermo.data.values.tags import Form, find_form, group_rows
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel
 
 Axis = Literal["dates", "elapsed", "rows"]
 """What times count: microseconds after 1970, microseconds after a start, or rows."""
-
-_Values = dict[Column, tuple[Doubles, str | None]]
 _NEARLY_A_NUMBER = re.compile(r"[-+<>]?\d[\d.,]* ?\D{1,12}\d?")
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass
@@ -91,7 +90,7 @@ def read_parts(table: Table, options: ReadOptions, wanted: Wanted) -> list[Part]
     if not (wanted.timed or form.keys):
         timeline = None
 
-    readings = _read_values(table, form, options)
+    readings = read_values(table, form, options)
     longest = max(runs.values(), key=len)
     counter = None if form.is_long else _drop_counts(table, readings, time.chosen, timeline, longest)
     gaps = {column: np.isnan(values) for column, (values, _) in readings.items()}
@@ -135,7 +134,7 @@ def read_parts(table: Table, options: ReadOptions, wanted: Wanted) -> list[Part]
 
 
 def _drop_counts(
-    table: Table, readings: _Values, time: list[Column], timeline: Timeline | None, run: Integers
+    table: Table, readings: Values, time: list[Column], timeline: Timeline | None, run: Integers
 ) -> tuple[float, float] | None:
     """Leaves out row numbers and second copies of the time. Gives the first and last row number."""
     counter, first = (
@@ -171,7 +170,7 @@ def _split(
     form: Form,
     timeline: Timeline | None,
     rows: Integers,
-    readings: _Values,
+    readings: Values,
     blanks: dict[Column, Mask],
     wanted: Wanted,
 ) -> Iterator[Series]:
@@ -204,62 +203,3 @@ def _where(table: Table, options: ReadOptions) -> Table:
             )
         table = replace(table, columns=[other for other in table.columns if other is not column]).filter(rows)
     return table
-
-
-def _read_values(table: Table, form: Form, options: ReadOptions) -> _Values:
-    """Each column of values as numbers, with its unit."""
-    shared_mark = options.decimal or decimal_mark(form.values) or _open_mark(table, form.values, options)
-    if shared_mark == ",":
-        table.log.facts["decimal mark"] = "comma"
-
-    def read(column: Column) -> tuple[Doubles, str | None]:
-        mark, cells = (
-            options.decimal or decimal_mark([column]) or shared_mark,
-            _without_words(column, options),
-        )
-        values, unit = read_numbers(table, with_switches(cells, form.keys) if form.is_long else cells, mark)
-        if not -_FLOAT32_MAX <= values.min(initial=0) <= values.max(initial=0) <= _FLOAT32_MAX:
-            values[np.abs(values) > _FLOAT32_MAX] = np.nan
-        return values, unit or column.unit or split_unit(column.name)[1]
-
-    return dict(zip(form.values, each(read, form.values, len(table)), strict=True))
-
-
-def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str | None:
-    """The decimal mark of a table in which no number shows it, such as one of 1.796 and 52."""
-    earlier, separator = options.saved.decimal, table.log.facts.get("separator")
-    doubtful = {
-        column: text
-        for column in columns
-        for text in (column.sample if column.is_text else ())
-        if (spelling := spell(text)) and spelling.is_ambiguous
-    }
-    if not doubtful:
-        return None
-    column, text = next(iter(doubtful.items()))
-    if earlier and ("," in text or separator != ","):
-        table.log.warn(f"{text!r} has the decimal mark of the model's history, {earlier!r}. See --decimal.")
-        return earlier
-    if separator == ";":
-        for mixed, example in doubtful.items():
-            # Whatever writes three decimals writes them after 950 too.
-            if len({cell for cell in mixed.sample if re.fullmatch(r"-?[1-9]\d\d", cell)}) > 3:
-                raise BadInput(
-                    f"{table.origin}: in {mixed.name!r}, {example!r} stands among whole hundreds, and could "
-                    "be thousands. Settle it with --decimal . or --decimal ,"
-                )
-    if "." in text and (separator == ";" or earlier == ","):
-        table.log.warn(f"{text!r} in {column.name!r} is read with a decimal point. See --decimal.")
-    return None
-
-
-def _without_words(column: Column, options: ReadOptions) -> Column:
-    """The user's words for a missing reading. Numbers that mean the same are dealt with as sentinels."""
-    entries = [entry.rpartition("=") for entry in missing_entries(options, [column.name])]
-    given = [
-        word for name, _, word in entries if not spell(word) and (not name or namesakes(name, [column.name]))
-    ]
-    if not given or not column.is_text:
-        return column
-    texts = column.texts()
-    return replace(column, cells=pc.if_else(mask(pc.is_in(texts, pc.cast(given, "string"))), None, texts))

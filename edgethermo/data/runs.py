@@ -28,14 +28,14 @@ class Run(NamedTuple):
 
 
 @dataclass
-class Group:
+class RunParts:
     """The parts of one run."""
 
     name: str
     parts: list[Part] = field(default_factory=list)
 
 
-def group_parts(parts: list[Part], options: ReadOptions) -> list[Group]:
+def group_parts(parts: list[Part], options: ReadOptions) -> list[RunParts]:
     """In order of first appearance. A history that is not made of runs is one group with no name."""
     by_file = options.file_runs if "file_runs" in options.model_fields_set else options.saved.file_runs
     by_value: dict[str | None, list[Part]] = {}
@@ -51,14 +51,14 @@ def group_parts(parts: list[Part], options: ReadOptions) -> list[Group]:
                 name = file if len(found) > 1 or len(by_value) > 1 or by_file is True else ""
             else:
                 name = f"{file}/{value}" if len(found) > 1 else value
-            groups.append(Group(name, own))
+            groups.append(RunParts(name, own))
     order = {id(part): at for at, part in enumerate(parts)}
     for group in groups if parts[0].axis == "rows" else ():
         _row_after_row(group.parts)
     return sorted(groups, key=lambda group: order[id(group.parts[0])])
 
 
-def lay_end_to_end(groups: Sequence[Group]) -> list[Run]:
+def lay_end_to_end(groups: Sequence[RunParts]) -> list[Run]:
     """Shifts each run's times to one step after the run before, so that readings keep one order."""
     runs: list[Run] = []
     end = None

@@ -10,21 +10,22 @@ import pandas as pd
 from edgethermo.data.changes.means import standing_means
 from edgethermo.data.changes.rule import learn, mark
 from edgethermo.data.changes.silences import heard, quiet_s
+from edgethermo.data.channels import choose, named
 from edgethermo.data.history import History
-from edgethermo.data.names import fold, match_column, namesakes, split_unit
+from edgethermo.data.names import namesakes
 from edgethermo.data.options import Data, ReadOptions
 from edgethermo.data.parts import Wanted
 from edgethermo.data.readings import Readings, read_readings
 from edgethermo.data.series import Series, all_times
-from edgethermo.data.table import Integers, ReadLog
+from edgethermo.data.table import Integers
 from edgethermo.data.ticks import Ticks, find_ticks, time_rows
 from edgethermo.data.time.grid import average, clock_input
 from edgethermo.data.time.stamps import SECOND
-from edgethermo.data.values.conversion import channel_of, in_unit_of
+from edgethermo.data.values.conversion import channel_of
 from edgethermo.data.values.sentinels import known_codes, screened
 from edgethermo.progress import note
 from edgethermo_export.program import Floats
-from edgethermo_runtime.errors import BadInput, unknown
+from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import REJECTED, Channel, Interface, Rules
 
 SAMPLES_OF = "samples of"
@@ -55,7 +56,7 @@ def read_history(
     if timed:
         prepare(readings, options, like, is_sampled=bool(_samples_of(sources)))
     present = [name for name in optional if namesakes(name, [one.name for one in readings.series])]
-    chosen = _choose(readings, channels, [*(columns or ()), *present])
+    chosen = choose(readings, channels, [*(columns or ()), *present])
     if like:
         chosen = screened(chosen, channels, readings.overall)
         # The other optional channels are those that the program does not read.
@@ -85,7 +86,7 @@ def read_series(sources: Data, options: ReadOptions, like: Interface) -> list[Se
     readings = read_readings(sources, options, Wanted(True, zone, not zone, like.channels))
     if readings.axis == "rows":
         raise BadInput(f"{readings.overall.origin} has no time column. Name it with --time-column.")
-    chosen = _choose(readings, like.channels, ())
+    chosen = choose(readings, like.channels, ())
     for warning in readings.warnings:
         note(warning)
     return chosen
@@ -102,7 +103,7 @@ def read_for_training(
     readings = read_readings(sources, options, Wanted())
     sampled = {channel.name: channel.standing for channel in _samples_of(sources)}
     prepare(readings, options, share=share, columns=columns, is_sampled=bool(sampled))
-    chosen = _choose(readings, (), columns)
+    chosen = choose(readings, (), columns)
     until = _end_of(all_times(chosen), share)
     ticks = find_ticks(readings, chosen, options, None, until)
     chosen = learn(chosen, readings.series, ticks, until)
@@ -157,7 +158,7 @@ def prepare(
         for name in namesakes(channel.name, names)
     }
     if not is_sampled:
-        until = _end_of(all_times([_named(readings, name) for name in columns] or readings.series), share)
+        until = _end_of(all_times([named(readings, name) for name in columns] or readings.series), share)
         mark(readings, options, known, timing, until)
 
 
@@ -237,66 +238,3 @@ def sample_points(series: list[Series], rejected: float = math.nan) -> History:
     times = all_times(series)
     samples = [_samples(one, np.searchsorted(times, one.times), len(times), rejected) for one in series]
     return History.of(list(map(channel_of, series)), np.column_stack(samples))
-
-
-def _choose(readings: Readings, channels: Sequence[Channel], columns: Sequence[str]) -> list[Series]:
-    names = [one.name for one in readings.series]
-    chosen: dict[str, Series] = {}
-    for channel in channels:
-        # Where the header's ending names a phase, another ending is another channel.
-        is_phase = not channel.unit and channel.quantity and split_unit(channel.name)[1]
-        own = [name for name in names if not is_phase or fold(name) == fold(channel.name)]
-        if channel.optional and not namesakes(channel.name, own):
-            continue
-        if is_phase and not own:
-            raise BadInput(f"{readings.overall.origin}: {unknown('column', channel.name, names)}")
-        found = _named(readings, channel.name)
-        if found.name in chosen:
-            raise BadInput(
-                f"{readings.overall.origin}: {found.name!r} could be the model's {chosen[found.name].name!r} "
-                f"or its {channel.name!r}. Name the columns as the model does."
-            )
-        chosen[found.name] = _as_channel(found, channel, readings.overall)
-    for name in columns:
-        found = _named(readings, name)
-        chosen.setdefault(found.name, found)
-    if not channels and not columns:
-        chosen = {one.name: one for one in readings.series if not np.isnan(one.values).all()}
-    if not any(len(one.times) for one in chosen.values()):
-        raise BadInput(f"{readings.overall.origin} has no readings: every cell is empty, missing or bad.")
-    return list(chosen.values())
-
-
-def _named(readings: Readings, name: str) -> Series:
-    by_name = {one.name: one for one in readings.series}
-    if not namesakes(name, by_name) and (found := namesakes(name, readings.ignored)):
-        raise BadInput(
-            f"{readings.overall.origin}: the column {found[0]!r} holds no readings that can be used."
-        )
-    try:
-        return by_name[match_column(name, by_name)]
-    except BadInput as error:
-        raise BadInput(f"{readings.overall.origin}: {error}") from None
-
-
-def _as_channel(found: Series, channel: Channel, log: ReadLog) -> Series:
-    """Under the name of a model's channel, and in its unit."""
-    if found.name == channel.name and found.unit == split_unit(found.name)[1]:
-        # The same header means the same unit, even if the model's release did not know it, or its case.
-        is_misread = (found.unit or "").casefold() == (channel.unit or "").casefold() or not channel.unit
-        found = replace(found, unit=channel.unit) if is_misread else found
-    values = in_unit_of(channel, found, log.origin)
-    if channel.unit and found.unit and found.unit != channel.unit:
-        log.warn(f"{found.name!r} is converted from {found.unit} to the model's {channel.unit}.")
-    elif channel.unit and not found.unit:
-        log.warn(f"{found.name!r} states no unit, and counts as the model's {channel.unit}. See --unit.")
-    elif found.unit not in (None, "°C") and not channel.unit:
-        raise BadInput(
-            f"{log.origin}: {found.name!r} is in {found.unit}, but the model's history stated no unit. "
-            f"If that was {found.unit} too, add --unit '{found.name}='. If not, train again with --unit."
-        )
-    if found.prior:
-        prior = replace(found, values=np.array(found.prior[1:]))
-        found = replace(found, prior=(found.prior[0], float(in_unit_of(channel, prior, log.origin)[0])))
-    found = replace(found, quantity=channel.quantity, average=channel.average)
-    return replace(found, name=channel.name, unit=channel.unit, values=values)

@@ -7,7 +7,7 @@ from typing import Any
 from edgethermo.data.names import fold, match_column, namesakes
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Table
-from edgethermo.data.values.tags import find_quality
+from edgethermo.data.values.quality import find_quality
 from edgethermo_runtime.errors import BadInput
 
 _COLUMNS = ("time_column", "tag_column", "value_column", "quality_column", "run_column")

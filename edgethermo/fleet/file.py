@@ -78,7 +78,7 @@ class FleetKeys(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Asset:
+class AssetConfig:
     name: str
     settings: dict[str, Any]
     """The defaults with the asset's own in their place, and its name in place of `{asset}`."""
@@ -133,7 +133,7 @@ class Fleet:
     path: Path
     output: Path
     sign: Path | None
-    assets: list[Asset]
+    assets: list[AssetConfig]
     collected: Path
     trust: list[Path]
     ssh_config: Path | None
@@ -145,7 +145,7 @@ class Fleet:
         return self.path.parent
 
     @cached_property
-    def by_identity(self) -> dict[str, Asset]:
+    def by_identity(self) -> dict[str, AssetConfig]:
         return {identity: asset for asset in self.assets for identity in asset.identities}
 
     def follow_renames(self) -> None:
@@ -170,7 +170,7 @@ class Fleet:
             except BadInput as error:
                 raise BadInput(f"{self.path}: assets.{asset.name}: {error}") from None
 
-    def error(self, asset: Asset, key: str, message: str) -> BadInput:
+    def error(self, asset: AssetConfig, key: str, message: str) -> BadInput:
         return BadInput(f"{self.path}: assets.{asset.name}.{key}: {message}")
 
 
@@ -183,12 +183,14 @@ def read_fleet(path: Path) -> Fleet:
                 f"{unknown('top-level key', key, FleetKeys.model_fields)} Shared options go in [defaults]."
             )
         fleet = section({"fleet": stored}, "fleet", FleetKeys)
-        Asset("defaults", fleet.defaults).check()
+        AssetConfig("defaults", fleet.defaults).check()
         overrides = (
             fleet.assets if fleet.assets is not None else {name: {} for name in _discover(fleet, folder)}
         )
         _require_names(list(overrides))
-        assets = [Asset(name, _named(_merged(fleet.defaults, own), name)) for name, own in overrides.items()]
+        assets = [
+            AssetConfig(name, _named(_merged(fleet.defaults, own), name)) for name, own in overrides.items()
+        ]
         _require_former_names(assets)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
@@ -212,11 +214,11 @@ def _identity(name: str) -> str:
     return name if is_asset_name(name) else f"{name[:12]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
 
 
-def _formerly(asset: Asset) -> tuple[str, ...]:
+def _formerly(asset: AssetConfig) -> tuple[str, ...]:
     return asset.placement.formerly if "formerly" in asset.settings else ()
 
 
-def _require_former_names(assets: list[Asset]) -> None:
+def _require_former_names(assets: list[AssetConfig]) -> None:
     taken = {asset.name for asset in assets}
     for asset in assets:
         for name in _formerly(asset):
@@ -237,7 +239,9 @@ def _date(given: Any) -> date:
 
 def _discover(fleet: FleetKeys, folder: Path) -> list[str]:
     """With no assets listed, they are whatever stands for `{asset}` in the history's files."""
-    patterns = [text for text in Asset("defaults", fleet.defaults).shipping.history if PLACEHOLDER in text]
+    patterns = [
+        text for text in AssetConfig("defaults", fleet.defaults).shipping.history if PLACEHOLDER in text
+    ]
     if not patterns:
         return []
     pattern = os.path.normpath(os.path.expanduser(patterns[0]))

@@ -47,7 +47,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Stretches:
+class StretchSummary:
     count: int = 0
     ticks: int = 0
     longest: list[Stretch] = field(default_factory=list)
@@ -69,8 +69,8 @@ class ChannelDescription:
     """Each value then stands until the next, for `stands_s` at most, and the mean is weighted by time."""
     stands_s: float | None = None
     missing_ticks: int | None = None
-    frozen: Stretches = field(default_factory=Stretches)
-    implausible: Stretches = field(default_factory=Stretches)
+    frozen: StretchSummary = field(default_factory=StretchSummary)
+    implausible: StretchSummary = field(default_factory=StretchSummary)
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Description:
     runs: list[RunDescription] = field(default_factory=list)
     run_column: str | None = None
     repeated_stamps: int = 0
-    gaps: Stretches = field(default_factory=Stretches)
+    gaps: StretchSummary = field(default_factory=StretchSummary)
     """Ticks at which no channel has a reading."""
     copies: list[Copies] = field(default_factory=list)
 
@@ -179,14 +179,14 @@ def _describe_ticks(description: Description, history: History) -> None:
     assert history.timing is not None
     clock = Clock(history.timing)
 
-    def stretches(flags: Mask) -> Stretches:
+    def stretches(flags: Mask) -> StretchSummary:
         starts, stops = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).T
         ticks, firsts, lasts = stops - starts, history.times[starts], history.times[stops - 1]
         longest = [
             Stretch(clock.stamp(firsts[at]), clock.stamp(lasts[at]), int(ticks[at]))
             for at in np.argsort(-ticks, kind="stable")[:_LISTED]
         ]
-        return Stretches(len(starts), int(np.count_nonzero(flags)), longest)
+        return StretchSummary(len(starts), int(np.count_nonzero(flags)), longest)
 
     description.period_s, description.ticks = history.timing.period_s, len(history)
     if not description.start:

@@ -27,7 +27,7 @@ from edgethermo.models.imported.inputs import (
     measured,
 )
 from edgethermo.models.imported.settling import LONGEST, settling_ticks
-from edgethermo.models.imported.source import Doubles, Layout, Source, as_written
+from edgethermo.models.imported.source import Doubles, ForeignModel, InputLayout, as_written
 from edgethermo.monitor.options import TABLES
 from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import check_sensors, learn_sensors
@@ -110,7 +110,7 @@ def import_model(
     asked = _configuration(stored, reading, {**options, "predict": targets, "period": period})
     if asked.reading.period is None:
         raise BadInput("Give --period, the time between the samples that the model was trained on.")
-    layout = Layout(names, window, channels_first, categories, sparse)
+    layout = InputLayout(names, window, channels_first, categories, sparse)
     opened = open_source(source, layout, len(targets) * max(len(asked.options.horizon), 1), seed)
     if opened.holds_rows and not allow_readings:
         raise BadInput(
@@ -239,7 +239,9 @@ def _features(inputs: Sequence[Feature], history: History) -> Doubles:
     return by_pandas(inputs, readings, history.clock.astype(float))
 
 
-def _note_misfit(source: Source, inputs: Sequence[Feature], history: History, goals: Sequence[Goal]) -> None:
+def _note_misfit(
+    source: ForeignModel, inputs: Sequence[Feature], history: History, goals: Sequence[Goal]
+) -> None:
     """Agreeing with its library does not show that the model has the right inputs, order, units or link."""
     if source.predict is None:
         return
@@ -258,7 +260,9 @@ def _note_misfit(source: Source, inputs: Sequence[Feature], history: History, go
             )
 
 
-def _answers(source: Source, inputs: Sequence[Feature], dataset: Dataset) -> tuple[Signal, Signal | None]:
+def _answers(
+    source: ForeignModel, inputs: Sequence[Feature], dataset: Dataset
+) -> tuple[Signal, Signal | None]:
     """A vector with an answer for each goal, and whether it is empty only for want of earlier samples."""
     signals = dataset.screening.signals
     features = as_signal(inputs, signals, source.ties)
@@ -276,7 +280,7 @@ def _answers(source: Source, inputs: Sequence[Feature], dataset: Dataset) -> tup
     return answers, filling
 
 
-def _made_up(source: Source, inputs: Sequence[Feature]) -> History:
+def _made_up(source: ForeignModel, inputs: Sequence[Feature]) -> History:
     """The source's samples as channels, each from the first input that reads it."""
     names, columns = columns_of(inputs), [one.column if isinstance(one, Input) else None for one in inputs]
     samples = source.samples[:, [columns.index(name) for name in names]]
@@ -286,7 +290,9 @@ def _made_up(source: Source, inputs: Sequence[Feature]) -> History:
     return History.of([Channel(name) for name in names], samples)
 
 
-def _trials(source: Source, inputs: Sequence[Feature], dataset: Dataset, is_probed: bool) -> list[Trial]:
+def _trials(
+    source: ForeignModel, inputs: Sequence[Feature], dataset: Dataset, is_probed: bool
+) -> list[Trial]:
     """The newest rows of any data, and made-up values of each input on its own."""
     history = dataset.history if len(dataset.history) else _made_up(source, inputs)
     channels = [Channel(name) for name in columns_of(inputs)]

@@ -8,7 +8,7 @@ import pytest
 
 from edgethermo import run, train
 from edgethermo.fleet.build.retraining import retrain
-from edgethermo.fleet.file import Asset
+from edgethermo.fleet.file import AssetConfig
 from edgethermo.simulation import transformer
 
 CONFIG = {"predict": "top_oil", "load": "load", "ambient": "ambient", "virtual": True, "model": "linear"}
@@ -31,7 +31,7 @@ def retrained(running, tmp_path, monkeypatch):
 
     def on(offset, trial="must beat", rows=ROWS, **keys):
         rows.assign(top_oil=rows["top_oil"] + offset).to_csv("log.csv", index=False)
-        return retrain(Asset("north", CONFIG | {"history": "log.csv", **keys}), trial)
+        return retrain(AssetConfig("north", CONFIG | {"history": "log.csv", **keys}), trial)
 
     return on
 
@@ -97,7 +97,7 @@ def test_a_loose_probe_is_left_out_and_heat_that_the_load_explains_is_learnt(
     rows.to_csv("log.csv", index=False)
     assert run("running/model", rows)["alarm_limit"][stretches["overload"]].any()
 
-    faults = retrain(Asset("north", config | {"history": "log.csv"}), None).normal.faults
+    faults = retrain(AssetConfig("north", config | {"history": "log.csv"}), None).normal.faults
     times = ROWS["time"].to_numpy("datetime64[s]").astype(int)
     out = np.any([(start <= times) & (times <= end) for start, end in faults], axis=0)
     assert {name: out[at].mean() for name, at in stretches.items()} == {

@@ -14,7 +14,7 @@ import pytest
 from edgethermo import collect
 from edgethermo.fleet.collect.collected import Collected
 from edgethermo_runtime import cli
-from edgethermo_runtime.agent.storage.store import Store
+from edgethermo_runtime.agent.storage.store import StateStore
 
 
 @pytest.fixture(params=["fleet-2", "fleet-3"])
@@ -30,7 +30,7 @@ def test_the_record_reads_the_same_once_this_version_has_packed_it(folder, capsy
         cli.main([f"--root={folder}", "record"])
         return list(map(json.loads, capsysbinary.readouterr().out.splitlines()))
 
-    before, store = messages(), Store(folder / "state")
+    before, store = messages(), StateStore(folder / "state")
     assert [message["samples"]["oil"] for message in before if "samples" in message] == [*range(51, 59)]
     assert [each["active"] for each in before if each.get("alarm") == "alarm_hot"] == [False, True, False]
     assert (store.assets[""].progress.life_used, store.damaged) == (11, set())

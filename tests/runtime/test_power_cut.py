@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from edgethermo_runtime import EdgethermoError, disk
-from edgethermo_runtime.agent.storage.store import Store
+from edgethermo_runtime.agent.storage.store import StateStore
 from edgethermo_runtime.root import Root
 from edgethermo_runtime.runners import open_runner
 from edgethermo_runtime.runners.selftest import golden_parity
@@ -115,12 +115,12 @@ def working_releases(folder):
 
 
 def saved_state(folder):
-    with closing(Store(folder)) as store:
+    with closing(StateStore(folder)) as store:
         return "broken" if store.damaged else store.assets[""].saved.state[:3]
 
 
 def write_state(folder, word):
-    with closing(Store(folder)) as store:
+    with closing(StateStore(folder)) as store:
         store.assets[""].progress.bundle = "one"
         store.commit([], [""])
         store.checkpoint({"": SavedState("", "", None, {}, word * 2000)})
@@ -147,14 +147,14 @@ def test_a_cut_at_any_step_leaves_the_old_or_the_new(flash, releases, eager_jour
 
 def test_a_tick_that_the_agent_has_committed_survives_a_cut(flash):
     def last_step(folder):
-        with closing(Store(folder)) as recovered:
+        with closing(StateStore(folder)) as recovered:
             return "broken" if recovered.damaged else recovered.assets[""].progress.step
 
     def commit(step):
         store.assets[""].progress.step = step
         store.commit([], [""])
 
-    with closing(Store(flash.folder)) as store:
+    with closing(StateStore(flash.folder)) as store:
         commit(1)
         assert_old_then_new(flash.outcomes(lambda _: commit(2), last_step, False), 1, 2)
 

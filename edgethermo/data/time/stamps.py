@@ -64,7 +64,7 @@ class Stamps(NamedTuple):
     """The order of day and month, where the spelling leaves that to the values."""
 
 
-class _Spelling(NamedTuple):
+class _StampForm(NamedTuple):
     """How one stamp is written. Its words stand in the patterns as they are, and their meaning here."""
 
     patterns: dict[str, str]
@@ -195,7 +195,7 @@ def _parse(texts: Cells, order: str | None) -> tuple[dict[str, Integers], Double
 
 
 def _strptime(
-    database: duckdb.DuckDBPyConnection, texts: Cells, pattern: str, spelling: _Spelling
+    database: duckdb.DuckDBPyConnection, texts: Cells, pattern: str, spelling: _StampForm
 ) -> Integers:
     database.register("stamps", pa.table({"text": texts}))
     query = "select epoch_us(try_strptime(? || text, ?)::timestamp) from stamps"
@@ -205,7 +205,7 @@ def _strptime(
     return np.where((wall > -300 * 365 * DAY) & (wall < 7000 * 365 * DAY), wall, _UNREAD)
 
 
-def _spelling(text: str, order: str | None) -> _Spelling:
+def _spelling(text: str, order: str | None) -> _StampForm:
     clock_end = re.search(rf"(?::\d\d?|T\d{{4,6}})(?:[.,:]\d+)*\s*(?:{_HALF})?\s*(.*)", text)
     rest = clock_end[1] if clock_end else ""
     zone = next((part for part in (rest, rest.partition(" ")[0]) if offset_of(part) is not None), "")
@@ -236,7 +236,7 @@ def _spelling(text: str, order: str | None) -> _Spelling:
                 pattern[field.start() : field.end()] = [f"%{code}"] + [""] * (len(field[0]) - 1)
         patterns[meaning.lower() if len(meanings) > 1 else "any"] = "".join(pattern)
     half = re.search(_HALF, plain)
-    return _Spelling(
+    return _StampForm(
         patterns,
         month=sum(_month(field[0]) or 0 for field in date),
         half=12 * bool(re.search("[pP下後후]", half[0])) if half else None,
@@ -268,3 +268,9 @@ def _require_steady(table: Table, wall: Integers, valid: Mask) -> None:
             "the dates are spelled in two ways and jump by months, as when a spreadsheet has swapped day and "
             "month in some cells. Use the original export.",
         )
+
+
+def typed_stamps(cells: object) -> Stamps:
+    """Typed times. Those with a zone count in UTC."""
+    moments = pc.cast(cells, pa.timestamp("us"), safe=False).cast(pa.int64())
+    return Stamps(np.asarray(moments.fill_null(0)), mask(moments.is_valid()))

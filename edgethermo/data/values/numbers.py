@@ -169,3 +169,12 @@ def _is_switch(column: Column) -> bool:
 
 def _doubles(cells: Cells) -> Doubles:
     return np.require(np.asarray(cells.cast(pa.float64(), safe=False)), requirements="W")
+
+
+def numbers_of(table: Table, column: Column) -> Doubles:
+    return read_numbers(table, column, decimal_mark([column]) or decimal_mark(table.columns))[0]
+
+
+def whole_number(text: str) -> int | None:
+    found = re.fullmatch(r"(-?\d{1,12})(?:[.,]0*)?|(0x[0-9a-f]{1,8})", text, re.IGNORECASE)
+    return None if not found else int(found[1]) if found[1] else int(found[2], 16)

@@ -12,7 +12,7 @@ from edgethermo.fleet.build.bundling import build
 from edgethermo.fleet.build.folder import RECORD, AssetFolder, AssetOutcome, Trial
 from edgethermo.fleet.build.overview import Overview
 from edgethermo.fleet.collect.collected import Collected
-from edgethermo.fleet.file import SUMMARY, Asset, Fleet, read_fleet
+from edgethermo.fleet.file import SUMMARY, AssetConfig, Fleet, read_fleet
 from edgethermo.fleet.jobs.job import AssetFiles
 from edgethermo.fleet.jobs.workers import Workers, workers_for
 from edgethermo.progress import note, track
@@ -54,7 +54,7 @@ def build_fleet(
         signing.sign(write_archive({MANIFEST: b"trial"}), plan.sign)
 
     pool = workers_for(scheduler, workers)
-    run = _Run(plan, pool, set(names if "*" in rebuild else rebuild))
+    run = _Builder(plan, pool, set(names if "*" in rebuild else rebuild))
     # The pool closes first, so that an interrupt need not wait for the jobs in hand.
     with ThreadPoolExecutor(pool.width) as threads, closing(pool):
         if not (plan.output / SUMMARY).exists():
@@ -72,12 +72,12 @@ def build_fleet(
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Builder:
     plan: Fleet
     workers: Workers
     forced: set[str]
 
-    def settle(self, asset: Asset) -> AssetOutcome:
+    def settle(self, asset: AssetConfig) -> AssetOutcome:
         folder, key = AssetFolder(self.plan.output, asset.name), self.plan.sign
         try:
             inputs = AssetFiles(

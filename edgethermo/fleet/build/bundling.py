@@ -3,11 +3,11 @@
 import sys
 
 from edgethermo.fleet.build.folder import Trial
-from edgethermo.fleet.file import Asset
+from edgethermo.fleet.file import AssetConfig
 from edgethermo.fleet.jobs.job import Built
 
 
-def build(asset: Asset, trial: Trial) -> Built:
+def build(asset: AssetConfig, trial: Trial) -> Built:
     """Trains and exports. Export runs every check that `verify` does. Only a worker loads their libraries."""
     from edgethermo.fleet.build.retraining import retrain
     from edgethermo_export.exporting import export

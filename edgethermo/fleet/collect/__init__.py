@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
-from edgethermo.fleet.collect.messages import Batch, End, Preamble, from_lines, from_packed, preamble_of
+from edgethermo.fleet.collect.messages import Batch, End, TransferHead, from_lines, from_packed, head_of
 from edgethermo.fleet.collect.receiver import Receiver
 from edgethermo.fleet.file import Fleet
 from edgethermo.fleet.gateways.devices import Device, by_gateway, devices_of
-from edgethermo.fleet.gateways.rounds import Outcome, Outcomes, failure, open_fleet, side_by_side
+from edgethermo.fleet.gateways.rounds import DeviceOutcome, DeviceOutcomes, failure, open_fleet, side_by_side
 from edgethermo.fleet.gateways.ssh import printable
 from edgethermo.fleet.gateways.survey import Survey
 from edgethermo.progress import track
@@ -28,7 +28,7 @@ def collect(
     ssh_options: Sequence[str] = (),
     jobs: int = 8,
     timeout_s: float = 1800,
-) -> Outcomes:
+) -> DeviceOutcomes:
     """Adds each device's new samples, results and alarms to the fleet's Parquet files.
 
     `folder` holds files from `edgethermo-device record --folder`, and is read in place of the hosts.
@@ -38,14 +38,14 @@ def collect(
     if folder is not None:
         if assets:
             raise BadInput("--folder takes every asset that it finds. Leave out --asset.")
-        return Outcomes(_from_folder(plan, Path(folder)))
+        return DeviceOutcomes(_from_folder(plan, Path(folder)))
     devices = devices_of(plan, assets)
     plan.follow_renames()
     fetch = partial(_fetch, plan, timeout_s, not assets)
-    return Outcomes.in_order(side_by_side(fetch, by_gateway(devices), jobs, "Collecting"), devices)
+    return DeviceOutcomes.in_order(side_by_side(fetch, by_gateway(devices), jobs, "Collecting"), devices)
 
 
-def _fetch(fleet: Fleet, timeout_s: float, takes_all: bool, devices: Sequence[Device]) -> list[Outcome]:
+def _fetch(fleet: Fleet, timeout_s: float, takes_all: bool, devices: Sequence[Device]) -> list[DeviceOutcome]:
     """One pass over a gateway's record serves all its assets."""
     gateway, own = devices[0].gateway, [device.asset for device in devices]
     receiver = Receiver(fleet, own, with_former=takes_all)
@@ -88,7 +88,7 @@ def _take_packed(receiver: Receiver, stream: IO[bytes], is_late: bool = False) -
     for part in from_packed(stream):
         if isinstance(part, Batch):
             receiver.take(part)
-        elif isinstance(part, Preamble) and is_late:
+        elif isinstance(part, TransferHead) and is_late:
             receiver.hear_late(part)
     return isinstance(part, End)
 
@@ -98,7 +98,7 @@ def _take_file(receiver: Receiver, path: Path) -> None:
         with path.open("rb") as stream:
             _require(_take_packed(receiver, stream, is_late=True))
         return
-    if preamble := preamble_of(path):
+    if preamble := head_of(path):
         receiver.hear_late(preamble)
     with gzip.open(path) as text:
         _take_lines(receiver, cast(IO[bytes], text))
@@ -109,7 +109,7 @@ def _require(is_whole: bool) -> None:
         raise CheckFailed("It is cut short. What came before the cut was collected.")
 
 
-def _from_folder(fleet: Fleet, folder: Path) -> list[Outcome]:
+def _from_folder(fleet: Fleet, folder: Path) -> list[DeviceOutcome]:
     fleet.check()
     if not (paths := sorted(path for suffix in (LINES, PACKED) for path in folder.rglob(f"*{suffix}"))):
         raise BadInput(f"{folder} has no files from `edgethermo-device record --folder`.")
@@ -126,6 +126,6 @@ def _from_folder(fleet: Fleet, folder: Path) -> list[Outcome]:
                     f"It holds messages of {min(receiver.strangers):.80}, which is not in this fleet."
                 )
         except (EdgethermoError, OSError, EOFError, zlib.error) as error:
-            outcomes.append(Outcome(printable(path.name), str(folder), "failed", str(error)))
+            outcomes.append(DeviceOutcome(printable(path.name), str(folder), "failed", str(error)))
         outcomes += [receiver.outcome(asset, str(path)) for asset in receiver.met]
     return outcomes

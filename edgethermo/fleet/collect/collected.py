@@ -25,10 +25,10 @@ from pydantic import ValidationError
 from edgethermo.data.history import History
 from edgethermo.fleet.collect import ranges
 from edgethermo.fleet.collect.contact import Contact, key_of
-from edgethermo.fleet.collect.messages import COLUMNS, KEYS, TEXT, Batch, Table
+from edgethermo.fleet.collect.messages import COLUMNS, KEYS, TEXT, Batch, TableName
 from edgethermo.fleet.collect.ranges import Ranges
 from edgethermo.fleet.file import CONTACT
-from edgethermo.fleet.gateways.survey import Epoch
+from edgethermo.fleet.gateways.survey import SurveyedEpoch
 from edgethermo.fleet.jobs.job import COLLECTED
 from edgethermo_runtime import disk
 from edgethermo_runtime.errors import BadInput
@@ -81,7 +81,7 @@ class Collected:
     ) -> Counter[str]:
         """Takes the new messages, in any order, and counts them by table. Those `passed` are another's."""
         with self.changing() as contact:
-            ledger, new = self._ledger(), defaultdict[Table, list[pa.Table]](list)
+            ledger, new = self._ledger(), defaultdict[TableName, list[pa.Table]](list)
             have = {key: ranges.union(each) for key, each in ledger["have"].items()}
             before = dict(have)
             for batch in batches:
@@ -94,10 +94,10 @@ class Collected:
                 self._write(ledger | {"have": have}, new)
         return Counter({name: sum(map(len, tables)) for name, tables in new.items()})
 
-    def table(self, name: Table) -> pd.DataFrame:
+    def table(self, name: TableName) -> pd.DataFrame:
         return _frame(_joined(name, [*map(_read, self._paths(name))]))
 
-    def on_ticks(self, name: Table, timing: Timing) -> pd.DataFrame:
+    def on_ticks(self, name: TableName, timing: Timing) -> pd.DataFrame:
         """A table without its keys, indexed by each row's tick in seconds, as `timing` counts them."""
         frame = self.table(name)
         seconds = frame["time"].to_numpy("datetime64[us]").astype("int64") / 1e6
@@ -155,7 +155,7 @@ class Collected:
             for origin, own in frame.groupby("origin")["sequence"]
         }
 
-    def _write(self, ledger: dict[str, Any], new: dict[Table, list[pa.Table]]) -> None:
+    def _write(self, ledger: dict[str, Any], new: dict[TableName, list[pa.Table]]) -> None:
         last, rows = max([0, *(int(path.stem) for path in self._paths("results"))]), ledger["rows"]
         is_open = last > 0 and rows["results"] < FILE_ROWS
         for name in COLUMNS:
@@ -174,7 +174,7 @@ class Collected:
             disk.make_folder(path.parent)
             disk.write_durably(path, content.getvalue().to_pybytes())
 
-    def _paths(self, name: Table) -> list[Path]:
+    def _paths(self, name: TableName) -> list[Path]:
         return sorted((self.folder / name).glob("[0-9]" * 6 + ".parquet"))
 
 
@@ -193,7 +193,7 @@ def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
         return file.read(columns, use_threads=False).replace_schema_metadata()
 
 
-def _unseen(batch: Batch, have: dict[str, Ranges]) -> dict[Table, pa.Table]:
+def _unseen(batch: Batch, have: dict[str, Ranges]) -> dict[TableName, pa.Table]:
     """The rows that `have` lacks, which it is given."""
     key, (numbers, places) = key_of(batch.origin, batch.epoch), np.unique(batch.numbers, return_index=True)
     if not (is_new := ~ranges.holds(have.get(key, []), numbers)).any():
@@ -221,11 +221,13 @@ def _note_in(contact: Contact, batch: Batch, is_replay: bool) -> None:
     known = contact.epochs.get(key_of(batch.origin, batch.epoch))
     if known is None or not known.first <= numbers.min() <= numbers.max() <= known.last:
         first = int(numbers.min()) if batch.epoch else 1
-        epoch = Epoch(id=batch.epoch, first=first, last=int(numbers.max()), life_from=life, life_to=life)
+        epoch = SurveyedEpoch(
+            id=batch.epoch, first=first, last=int(numbers.max()), life_from=life, life_to=life
+        )
         contact.learn(batch.origin, epoch, known.is_replay if known else is_replay)
 
 
-def _joined(name: Table, tables: Sequence[pa.Table]) -> pa.Table:
+def _joined(name: TableName, tables: Sequence[pa.Table]) -> pa.Table:
     tables = tables or [pa.schema(COLUMNS[name]).empty_table()]
     kinds = Counter(
         key for key, _ in {(own.name, own.type) for schema in {t.schema for t in tables} for own in schema}

@@ -12,7 +12,7 @@ from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
 from edgethermo.fleet.collect import ranges
 from edgethermo.fleet.collect.ranges import Ranges
-from edgethermo.fleet.gateways.survey import DeviceStatus, Epoch, Lineage, Survey
+from edgethermo.fleet.gateways.survey import DeviceStatus, Lineage, Survey, SurveyedEpoch
 
 Have = Mapping[str, Ranges]
 """The numbers that have been collected, by `key_of` each epoch."""
@@ -22,7 +22,7 @@ def key_of(origin: str, epoch: str) -> str:
     return f"{origin}/{epoch}"
 
 
-class KnownEpoch(Epoch):
+class KnownEpoch(SurveyedEpoch):
     is_replay: bool = False
     lost: Ranges = Field(default=[])
     """The messages that the user has been told are gone."""
@@ -59,7 +59,11 @@ class Contact(BaseModel):
         return stored | {"format_version": 3, "epochs": epochs, "present": key}
 
     def hear(
-        self, survey: Survey, status: DeviceStatus | None, epochs: Sequence[tuple[str, Epoch]], time: datetime
+        self,
+        survey: Survey,
+        status: DeviceStatus | None,
+        epochs: Sequence[tuple[str, SurveyedEpoch]],
+        time: datetime,
     ) -> None:
         """Takes what a gateway says now. `epochs` are this asset's, each with its origin."""
         newest = max((epoch.began for epoch in self.epochs.values()), default=0)
@@ -72,7 +76,11 @@ class Contact(BaseModel):
         self._show(status or DeviceStatus(), epochs)
 
     def hear_late(
-        self, survey: Survey, status: DeviceStatus | None, epochs: Sequence[tuple[str, Epoch]], time: datetime
+        self,
+        survey: Survey,
+        status: DeviceStatus | None,
+        epochs: Sequence[tuple[str, SurveyedEpoch]],
+        time: datetime,
     ) -> None:
         """Takes what a gateway said when a USB stick was written, which may be before all that is known."""
         for origin, epoch in epochs:
@@ -86,7 +94,7 @@ class Contact(BaseModel):
                 self.time = max(time, self.time or time)
                 self._show(status, epochs)
 
-    def learn(self, origin: str, epoch: Epoch, is_replay: bool) -> None:
+    def learn(self, origin: str, epoch: SurveyedEpoch, is_replay: bool) -> None:
         known = self.epochs.setdefault(key_of(origin, epoch.id), KnownEpoch(**epoch.model_dump()))
         known.first, known.is_replay = min(known.first, epoch.first), is_replay
         if epoch.last >= known.last:
@@ -100,7 +108,7 @@ class Contact(BaseModel):
         }
 
     def wanted(
-        self, lineage: Lineage, epochs: Sequence[Epoch], runtime: str | None, have: Have
+        self, lineage: Lineage, epochs: Sequence[SurveyedEpoch], runtime: str | None, have: Have
     ) -> Iterator[int]:
         """The first number of each range of these epochs that the gateway may still have to send."""
         asked = 0
@@ -125,7 +133,7 @@ class Contact(BaseModel):
         ]
         starts = [epoch for epoch in epochs if epoch.is_corrected or not epoch.id]
         start = max(
-            starts, key=lambda epoch: (epoch.began, epoch.life_to), default=Epoch(began=-1, life_to=0)
+            starts, key=lambda epoch: (epoch.began, epoch.life_to), default=SurveyedEpoch(began=-1, life_to=0)
         )
         later = [
             (epoch.life_from or 0, epoch.life_to or 0)
@@ -143,6 +151,6 @@ class Contact(BaseModel):
         short = (self.life_used(present.is_replay) or 0) - present.life_to
         return short if short > 1e-4 + 1e-6 * present.life_to else 0
 
-    def _show(self, status: DeviceStatus, epochs: Sequence[tuple[str, Epoch]]) -> None:
+    def _show(self, status: DeviceStatus, epochs: Sequence[tuple[str, SurveyedEpoch]]) -> None:
         own = [key_of(origin, epoch.id) for origin, epoch in epochs if origin == status.origin]
         self.status, self.present = status, own[-1] if own else None

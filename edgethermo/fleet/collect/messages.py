@@ -26,12 +26,12 @@ MAX_COLUMNS = 5000
 LINES = 10_000
 """Of JSON, taken at a time."""
 
-Table = Literal["alarms", "samples", "results"]
+TableName = Literal["alarms", "samples", "results"]
 TEXT = pa.large_string()
 KEYS = {"time": pa.timestamp("us", "UTC"), "utc_offset_s": pa.int32(), "origin": TEXT, "sequence": pa.int64()}
 _EVENT = {"kind": TEXT, "alarm": TEXT, "active": pa.bool_(), "cause": TEXT}
 _EVENT |= {"value": pa.float64(), "level": pa.float64(), "life_used": pa.float64(), "reason": TEXT}
-COLUMNS: dict[Table, dict[str, Any]] = {
+COLUMNS: dict[TableName, dict[str, Any]] = {
     "alarms": KEYS | _EVENT,
     "samples": KEYS,
     "results": KEYS | {"release": pa.int64(), "status": TEXT},
@@ -45,14 +45,14 @@ class Batch(NamedTuple):
     asset: str | None
     origin: str
     epoch: str
-    tables: dict[Table, pa.Table]
+    tables: dict[TableName, pa.Table]
 
     @property
     def numbers(self) -> NDArray[np.int64]:
         return np.asarray(next(iter(self.tables.values()))["sequence"])
 
 
-class Preamble(BaseModel):
+class TransferHead(BaseModel):
     """What a packed record starts with."""
 
     survey: Survey
@@ -63,20 +63,20 @@ class End(BaseModel):
     end: Literal[True]
 
 
-class _Said(BaseModel):
+class _Sender(BaseModel):
     asset: Text | None = None
     origin: Origin
     epoch: EpochId = ""
 
 
-class _Result(BaseModel):
+class _ResultFields(BaseModel):
     release: Count = 0
     status: Text | None = None
     outputs: dict[str, float | Text | None] = {}
     alarms: dict[str, bool | None] = {}
 
 
-class Message(_Said, _Result):
+class Message(_Sender, _ResultFields):
     """A line of `edgethermo-device record`: a result, a change of an alarm, or a correction of life used."""
 
     kind: Text
@@ -96,12 +96,12 @@ class Message(_Said, _Result):
         return int(offset.total_seconds()) if (offset := self.time.utcoffset()) else 0
 
 
-class _Template(_Result):
+class _Template(_ResultFields):
     time: Annotated[str, Field(pattern=r"^(\.\d{1,9})?[+-]\d\d:\d\d(:\d\d)?$")]
     rejected: dict[str, Any] = {}
 
 
-class _Head(_Said):
+class _TableHead(_Sender):
     """Of one of the runtime's tables."""
 
     rows: Annotated[int, Field(gt=0)]
@@ -110,7 +110,7 @@ class _Head(_Said):
     templates: list[_Template]
 
 
-def preamble_of(path: Path) -> Preamble | None:
+def head_of(path: Path) -> TransferHead | None:
     """From the comment of a file of lines. Before 0.3 there was none."""
     with path.open("rb") as file:
         if file.read(len(COMMENTED)) != COMMENTED:
@@ -119,7 +119,7 @@ def preamble_of(path: Path) -> Preamble | None:
     try:
         if checksum != b"%08x" % zlib.crc32(line):
             raise ValueError("its start is damaged")
-        return Preamble.model_validate_json(line)
+        return TransferHead.model_validate_json(line)
     except ValueError as error:
         raise _unreadable(error) from None
 
@@ -140,7 +140,7 @@ def from_lines(stream: IO[bytes]) -> Iterator[Batch]:
         raise _unreadable(error) from None
 
 
-def from_packed(stream: IO[bytes]) -> Iterator[Preamble | Batch | End]:
+def from_packed(stream: IO[bytes]) -> Iterator[TransferHead | Batch | End]:
     try:
         for member in _members(stream):
             line, _, payload = member.partition(b"\n")
@@ -148,11 +148,11 @@ def from_packed(stream: IO[bytes]) -> Iterator[Preamble | Batch | End]:
             if head["format_version"] != FORMAT_VERSION:
                 raise CheckFailed("It was written by a newer runtime. Upgrade this edgethermo.")
             if "rows" in head:
-                yield _unpacked(_Head.model_validate(head), payload)
+                yield _unpacked(_TableHead.model_validate(head), payload)
             elif "messages" in head:
                 yield from batches_of(list(map(Message.model_validate, head["messages"])))
             else:
-                yield (Preamble if "survey" in head else End).model_validate(head)
+                yield (TransferHead if "survey" in head else End).model_validate(head)
     except (ValueError, LookupError, TypeError, RecursionError, zlib.error) as error:
         raise _unreadable(error) from None
 
@@ -162,7 +162,7 @@ def batches_of(messages: Sequence[Message]) -> Iterator[Batch]:
     for message in messages:
         groups[message.asset, message.origin, message.epoch, message.kind == "result"].append(message)
     for (asset, origin, epoch, is_result), some in groups.items():
-        named: dict[Table, list[Mapping[str, Any]]] = {"alarms": []}
+        named: dict[TableName, list[Mapping[str, Any]]] = {"alarms": []}
         if is_result:
             named = {
                 "samples": [m.samples for m in some],
@@ -197,7 +197,7 @@ def _members(stream: IO[bytes]) -> Iterator[bytes]:
             inflater, content = zlib.decompressobj(GZIP), bytearray()
 
 
-def _unpacked(head: _Head, payload: bytes) -> Batch:
+def _unpacked(head: _TableHead, payload: bytes) -> Batch:
     size, width = 8 * len(COUNTERS) * head.rows, len(head.outputs) + len(head.samples)
     counters = dict(
         zip(COUNTERS, _columns(payload[:size], 8, len(COUNTERS), head.rows).view(np.int64), strict=True)
@@ -233,7 +233,7 @@ def _unpacked(head: _Head, payload: bytes) -> Batch:
         key: text.take(indices) for key, text in texts.items()
     }
     samples = dict(zip(head.samples, columns[len(head.outputs) :], strict=True))
-    tables: dict[Table, pa.Table] = {
+    tables: dict[TableName, pa.Table] = {
         "samples": _table("samples", own, samples),
         "results": _table("results", own, outputs),
     }
@@ -275,7 +275,7 @@ def _named(rows: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:
     return columns
 
 
-def _table(name: Table, own: Mapping[str, pa.Array], named: Mapping[str, pa.Array]) -> pa.Table:
+def _table(name: TableName, own: Mapping[str, pa.Array], named: Mapping[str, pa.Array]) -> pa.Table:
     """The table's own columns, and then those that the device has named and filled."""
     if len(named) > MAX_COLUMNS:
         raise CheckFailed(f"It sent over {MAX_COLUMNS:,} names of channels or outputs.")

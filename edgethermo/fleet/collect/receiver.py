@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from edgethermo.fleet.collect import ranges
 from edgethermo.fleet.collect.collected import Collected
 from edgethermo.fleet.collect.contact import key_of
-from edgethermo.fleet.collect.messages import Batch, Preamble
-from edgethermo.fleet.file import Asset, Fleet
-from edgethermo.fleet.gateways.rounds import Outcome
-from edgethermo.fleet.gateways.survey import DeviceStatus, Epoch, Lineage, Survey
+from edgethermo.fleet.collect.messages import Batch, TransferHead
+from edgethermo.fleet.file import AssetConfig, Fleet
+from edgethermo.fleet.gateways.rounds import DeviceOutcome
+from edgethermo.fleet.gateways.survey import DeviceStatus, Lineage, Survey, SurveyedEpoch
 
 HELD_ROWS = 500_000
 """Of all assets together, before they are written."""
@@ -27,11 +27,11 @@ class Receiver:
     A gateway speaks only for its `own` assets, and `with_former` for those that were known to run on it.
     """
 
-    def __init__(self, fleet: Fleet, own: Sequence[Asset], with_former: bool = False) -> None:
+    def __init__(self, fleet: Fleet, own: Sequence[AssetConfig], with_former: bool = False) -> None:
         self._fleet, self._own, self._with_former = fleet, {asset.name: asset for asset in own}, with_former
         self._survey, self._after = Survey(), dict[str, int]()
         self._is_late = True
-        self._epochs: dict[str, list[tuple[Lineage, Epoch]]] = defaultdict(list)
+        self._epochs: dict[str, list[tuple[Lineage, SurveyedEpoch]]] = defaultdict(list)
         self._held: dict[str, list[Batch]] = defaultdict(list)
         self._rows = 0
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -44,7 +44,7 @@ class Receiver:
         self._flush()
 
     @property
-    def met(self) -> list[Asset]:
+    def met(self) -> list[AssetConfig]:
         return [asset for name, asset in self._own.items() if name in self._counts or name in self._epochs]
 
     def hear(self, survey: Survey) -> None:
@@ -58,7 +58,7 @@ class Receiver:
             with self._collected(name).changing() as contact:
                 contact.hear_late(survey, None, self._epochs_of(name), now)
 
-    def hear_late(self, preamble: Preamble) -> None:
+    def hear_late(self, preamble: TransferHead) -> None:
         self._sort(survey := preamble.survey)
         self._after = preamble.after
         then = min(datetime.fromtimestamp(survey.time, UTC), datetime.now(UTC)).replace(microsecond=0)
@@ -123,7 +123,7 @@ class Receiver:
             with self._collected(name).changing() as contact:
                 contact.failure = reason
 
-    def outcome(self, asset: Asset, host: str) -> Outcome:
+    def outcome(self, asset: AssetConfig, host: str) -> DeviceOutcome:
         counts, collected = self._counts[asset.name], self._collected(asset.name)
         contact = collected.contact()
         if (
@@ -131,7 +131,7 @@ class Receiver:
             and not self._survey.status_of(*asset.identities)
             and asset.name not in self._epochs
         ):
-            return Outcome(
+            return DeviceOutcome(
                 asset.name, host, "failed", "It is not on its gateway. `edgethermo deploy` installs it."
             )
         missing = contact.missing(collected.have())
@@ -147,7 +147,7 @@ class Receiver:
             *record_warning(contact.status),
         ]
         total = sum(map(ranges.count, missing.values()))
-        return Outcome(asset.name, host, "collected", " ".join(filter(None, sentences)), total)
+        return DeviceOutcome(asset.name, host, "collected", " ".join(filter(None, sentences)), total)
 
     def _sort(self, survey: Survey) -> None:
         self._survey = survey
@@ -156,7 +156,7 @@ class Receiver:
                 if name := self._owner(lineage.name_for(epoch.asset), lineage.origin):
                     self._epochs[name].append((lineage, epoch))
 
-    def _epochs_of(self, name: str) -> list[tuple[str, Epoch]]:
+    def _epochs_of(self, name: str) -> list[tuple[str, SurveyedEpoch]]:
         return [(lineage.origin, epoch) for lineage, epoch in self._epochs.get(name, ())]
 
     def _owner(self, identity: str | None, origin: str) -> str | None:

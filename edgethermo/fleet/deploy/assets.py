@@ -16,7 +16,14 @@ from edgethermo.fleet.deploy.zipapp import libraries_for
 from edgethermo.fleet.file import Fleet
 from edgethermo.fleet.gateways.devices import Device, by_gateway, devices_of
 from edgethermo.fleet.gateways.gateway import Unreachable
-from edgethermo.fleet.gateways.rounds import Outcome, Outcomes, Status, failure, open_fleet, side_by_side
+from edgethermo.fleet.gateways.rounds import (
+    DeviceOutcome,
+    DeviceOutcomes,
+    Status,
+    failure,
+    open_fleet,
+    side_by_side,
+)
 from edgethermo.fleet.gateways.survey import DeviceStatus, Survey
 from edgethermo.progress import note
 from edgethermo_runtime.agent.protocols import every_protocol
@@ -37,7 +44,7 @@ def deploy_fleet(
     ssh_options: Sequence[str] = (),
     jobs: int = 8,
     timeout_s: float = 1800,
-) -> Outcomes:
+) -> DeviceOutcomes:
     """Brings each asset's gateway to the bundle that `build_fleet` made, and waits for its agent.
 
     A gateway whose agent does not become healthy is rolled back, and no further install starts. A host that
@@ -63,7 +70,7 @@ def deploy_fleet(
         planner.outcomes_of(stage, verdict)
         for stage, verdict in zip(stages, rollout.run(stages), strict=True)
     ]
-    return Outcomes.in_order([planner.settled, *outcomes], devices)
+    return DeviceOutcomes.in_order([planner.settled, *outcomes], devices)
 
 
 @dataclass
@@ -73,7 +80,7 @@ class _Planner:
     devices: dict[str, Device]
     is_named: bool
     """Whether the user has named the assets, and so wants even a release that was rolled back."""
-    settled: list[Outcome] = field(default_factory=list)
+    settled: list[DeviceOutcome] = field(default_factory=list)
     """Of the assets that get no install."""
     is_canary_ailing: bool = False
 
@@ -135,7 +142,7 @@ class _Planner:
                         contact.undone = release.number if is_back else None
         note(f"{', '.join(device.asset.name for device in devices)}: {verdict.status}")
 
-    def outcomes_of(self, stage: Stage, verdict: Verdict) -> list[Outcome]:
+    def outcomes_of(self, stage: Stage, verdict: Verdict) -> list[DeviceOutcome]:
         outcomes = []
         for device, release in zip(self._devices(stage), stage.installer.releases, strict=True):
             status, sentences = stage.status(verdict.after, release), [verdict.message]
@@ -209,8 +216,8 @@ def _is_there(release: Shipment, survey: Survey | None) -> bool:
     return bool(status and status.identity == release.identity and release.life_used is None)
 
 
-def _outcome(device: Device, status: Status, message: str) -> Outcome:
-    return Outcome(device.asset.name, device.gateway.host, status, message)
+def _outcome(device: Device, status: Status, message: str) -> DeviceOutcome:
+    return DeviceOutcome(device.asset.name, device.gateway.host, status, message)
 
 
 def _trusted_keys(fleet: Fleet) -> list[Path]:

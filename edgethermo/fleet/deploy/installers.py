@@ -17,7 +17,7 @@ from edgethermo_runtime.bundle.manifest import BARE_METAL, Manifest
 from edgethermo_runtime.bundle.signing import NAMESPACE, require_trusted, signature_of
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.install import contents
-from edgethermo_runtime.install.contents import Contents, Offer
+from edgethermo_runtime.install.contents import Offer, PackingList
 from edgethermo_runtime.install.installer import Choices
 from edgethermo_runtime.root import LAUNCHER, libraries
 from edgethermo_runtime.stepping.clock import Clock
@@ -131,7 +131,9 @@ class Installer:
         oldest = {
             name: version for name, wheel in self.libraries.items() if (version := oldest_python(wheel))
         }
-        return files | {contents.CONTENTS: Contents(__version__, offers, self.service, oldest).encode(files)}
+        return files | {
+            contents.CONTENTS: PackingList(__version__, offers, self.service, oldest).encode(files)
+        }
 
 
 def _own_runtime(python: str) -> str:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from edgethermo.fleet.file import Asset, Fleet, Placement
+from edgethermo.fleet.file import AssetConfig, Fleet, Placement
 from edgethermo.fleet.gateways.gateway import Gateway
 from edgethermo.fleet.gateways.ssh import Ssh, host_name, require_host
 from edgethermo_runtime.agent.section import HOST_FIELD
@@ -18,7 +18,7 @@ from edgethermo_runtime.errors import BadInput, unknown
 
 @dataclass(frozen=True)
 class Device:
-    asset: Asset
+    asset: AssetConfig
     keys: Placement
     gateway: Gateway
     site: str | None
@@ -63,7 +63,7 @@ def devices_of(fleet: Fleet, only: Sequence[str] = ()) -> list[Device]:
     return [device for device in devices if not only or device.asset.name in only]
 
 
-def _device(fleet: Fleet, asset: Asset, host: str, ssh: Ssh) -> Device:
+def _device(fleet: Fleet, asset: AssetConfig, host: str, ssh: Ssh) -> Device:
     keys = asset.placement
     try:
         require_host(host)
@@ -81,7 +81,7 @@ def _tables(text: str) -> dict[str, Any]:
     return tomllib.loads(text)
 
 
-def _site(fleet: Fleet, asset: Asset, name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def _site(fleet: Fleet, asset: AssetConfig, name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """The template with its fields filled in, as text and as tables."""
 
     def filled(field: re.Match[str]) -> str:

@@ -20,7 +20,7 @@ Status = Literal["installed", "current", "collected", "unreachable", "failed", "
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DeviceOutcome:
     asset: str
     host: str
     status: Status
@@ -34,16 +34,16 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    outcomes: Sequence[Outcome]
+class DeviceOutcomes:
+    outcomes: Sequence[DeviceOutcome]
 
     @staticmethod
-    def in_order(groups: Sequence[Sequence[Outcome]], devices: Sequence[Device]) -> "Outcomes":
+    def in_order(groups: Sequence[Sequence[DeviceOutcome]], devices: Sequence[Device]) -> "DeviceOutcomes":
         by_name = {outcome.asset: outcome for group in groups for outcome in group}
-        return Outcomes([by_name[device.asset.name] for device in devices])
+        return DeviceOutcomes([by_name[device.asset.name] for device in devices])
 
     @property
-    def failures(self) -> list[Outcome]:
+    def failures(self) -> list[DeviceOutcome]:
         return [outcome for outcome in self.outcomes if not outcome.succeeded]
 
     @property
@@ -63,8 +63,10 @@ class Outcomes:
         return "\n".join(f"{o.asset:{width}}  {o.status:11}  {o.message}" for o in self.outcomes)
 
 
-def failure(asset: str, host: str, error: Exception) -> Outcome:
-    return Outcome(asset, host, "unreachable" if isinstance(error, Unreachable) else "failed", str(error))
+def failure(asset: str, host: str, error: Exception) -> DeviceOutcome:
+    return DeviceOutcome(
+        asset, host, "unreachable" if isinstance(error, Unreachable) else "failed", str(error)
+    )
 
 
 def require_jobs(jobs: int) -> None:

@@ -47,7 +47,7 @@ class DeviceStatus(BaseModel):
         return " ".join(self.problems) or "The agent has not taken up the installed release."
 
 
-class Epoch(BaseModel):
+class SurveyedEpoch(BaseModel):
     """As the runtime's `Epoch`. All that a runtime before 0.3 said is one, whose `id` is empty."""
 
     id: EpochId = ""
@@ -66,7 +66,7 @@ class Lineage(BaseModel):
     origin: Origin
     asset: Text | None = None
     formerly: list[Text] = []
-    epochs: list[Epoch] = Field(default=[], max_length=10_000)
+    epochs: list[SurveyedEpoch] = Field(default=[], max_length=10_000)
 
     def name_for(self, said: str | None) -> str | None:
         """The present name of the asset that a message or an epoch named. A gateway may have had others."""
@@ -98,7 +98,7 @@ class Survey(BaseModel):
             # Such a runtime asked only for ticks on time.
             own.healthy &= own.status not in ("invalid", "held")
             if own.origin:
-                epochs = [Epoch(last=own.sequence, life_to=own.life_used)]
+                epochs = [SurveyedEpoch(last=own.sequence, life_to=own.life_used)]
                 survey.lineages.append(Lineage(origin=own.origin, asset=key or own.asset, epochs=epochs))
         return survey
 

@@ -11,7 +11,7 @@ from typing import Any
 from edgethermo.config import options_of
 from edgethermo.data.durations import parse_duration
 from edgethermo.data.files.sources import expand
-from edgethermo.fleet.file import Asset, Placement
+from edgethermo.fleet.file import AssetConfig, Placement
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.version import __version__
 
@@ -22,11 +22,11 @@ COLLECTED, RUNNING = "collected", "running"
 
 @dataclass(frozen=True)
 class Job:
-    asset: Asset
+    asset: AssetConfig
     """Its settings name files by their keys in `files`."""
     files: dict[str, bytes]
     timeout_s: float
-    task: "Callable[[Asset], Built]"
+    task: "Callable[[AssetConfig], Built]"
     """It runs in a folder that has the files."""
     wear: float = 1
     """How much it counts towards a fresh process."""
@@ -58,7 +58,7 @@ class Built:
 class AssetFiles:
     """The files that one asset needs, each under a name that works in any folder."""
 
-    def __init__(self, asset: Asset, folder: Path, besides: Mapping[str, Path] = {}) -> None:
+    def __init__(self, asset: AssetConfig, folder: Path, besides: Mapping[str, Path] = {}) -> None:
         asset.check()
         if not asset.shipping.history:
             raise BadInput("It has no `history`. Name its files, in [defaults] or in its own table.")
@@ -85,7 +85,7 @@ class AssetFiles:
             )
         if options.target and options.target.endswith(".toml"):
             settings["target"] = carry(options.target)[0]
-        self.asset, self._recipe = Asset(asset.name, settings), self.paths.keys() - history
+        self.asset, self._recipe = AssetConfig(asset.name, settings), self.paths.keys() - history
         self.paths |= besides
         if sum(path.stat().st_size for path in self.paths.values()) > MAX_JOB_BYTES:
             raise BadInput(
@@ -110,7 +110,7 @@ class AssetFiles:
             json.dumps([__version__, self.asset.name, described, contents]).encode()
         ).hexdigest()
 
-    def job(self, task: Callable[[Asset], Built], wear: float = 1) -> Job:
+    def job(self, task: Callable[[AssetConfig], Built], wear: float = 1) -> Job:
         files = {name: path.read_bytes() for name, path in self.paths.items()}
         return Job(self.asset, files, parse_duration(self.asset.shipping.timeout), task, wear)
 

@@ -14,7 +14,7 @@ from edgethermo.fleet.build.folder import AssetFolder
 from edgethermo.fleet.collect import ranges
 from edgethermo.fleet.collect.collected import Collected
 from edgethermo.fleet.collect.contact import Contact
-from edgethermo.fleet.file import Asset, Fleet, read_fleet
+from edgethermo.fleet.file import AssetConfig, Fleet, read_fleet
 from edgethermo.fleet.gateways.ssh import printable
 from edgethermo.fleet.gateways.survey import DeviceStatus
 from edgethermo.fleet.jobs.job import AssetFiles, Built
@@ -111,11 +111,11 @@ def _urgency(entry: dict[str, Any]) -> tuple[list[float], float, float]:
     )
 
 
-def _examined(asset: Asset) -> Built:
+def _examined(asset: AssetConfig) -> Built:
     return Built(examination=examine(asset))
 
 
-def _examine(fleet: Fleet, workers: Workers, asset: Asset) -> Examination:
+def _examine(fleet: Fleet, workers: Workers, asset: AssetConfig) -> Examination:
     """With every key of its entry that needs no other asset."""
     collected, built = Collected(fleet.collected / asset.name), AssetFolder(fleet.output, asset.name)
     found, contact, record, missing = Examination(), Contact(), built.record(), 0

@@ -17,11 +17,11 @@ from edgethermo.data.table import Doubles
 from edgethermo.data.time.grid import clock_input
 from edgethermo.data.units import convert, is_temperature
 from edgethermo.fleet.collect.collected import Collected
-from edgethermo.fleet.file import Asset
+from edgethermo.fleet.file import AssetConfig
 from edgethermo.fleet.jobs.job import COLLECTED, RUNNING
 from edgethermo.fleet.repairs import normal_from
 from edgethermo.fleet.review import sisters
-from edgethermo.fleet.review.sisters import RECENT_S, YEAR_S, Heat
+from edgethermo.fleet.review.sisters import RECENT_S, YEAR_S, TemperatureLaw
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import FAR, Channel, Interface, Output, Timing
@@ -38,7 +38,7 @@ class Examination:
 
     facts: dict[str, Any] = field(default_factory=dict)
     """Its part of the asset's entry in review.json."""
-    heat: dict[str, Heat] = field(default_factory=dict)
+    heat: dict[str, TemperatureLaw] = field(default_factory=dict)
     """By the name that the fleet's file gives each temperature."""
     load_unit: str | None = None
     drifts: dict[str, Doubles] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Examination:
     """For each output, rows of time, measurement and answer over the last year, for a plot."""
 
 
-def examine(asset: Asset) -> Examination:
+def examine(asset: AssetConfig) -> Examination:
     options, found, collected = options_of(asset.config, {}), Examination(), Collected(Path(COLLECTED))
     interface = Bundle(BUNDLE).manifest.interface if Path(BUNDLE).exists() else None
     metrics = json.loads(Path(METRICS).read_bytes()) if interface and Path(METRICS).exists() else {}

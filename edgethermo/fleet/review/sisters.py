@@ -27,7 +27,7 @@ REACH = 0.5
 """A law holds this share of its range of load beyond that range."""
 
 
-class Heat(NamedTuple):
+class TemperatureLaw(NamedTuple):
     """One temperature of one asset. Conditions are rows like those that `conditions` gives."""
 
     law: Doubles
@@ -63,7 +63,7 @@ def conditions(load: Doubles, ambient: Doubles, period_s: float) -> Doubles:
     return np.column_stack([np.ones(len(load)), drivers.to_numpy(), *lagged])
 
 
-def fit(times: Doubles, given: Doubles, temperatures: Doubles) -> Heat | None:
+def fit(times: Doubles, given: Doubles, temperatures: Doubles) -> TemperatureLaw | None:
     """None if too few rows are whole."""
     rows = np.isfinite(temperatures) & np.isfinite(given).all(axis=1)
     if rows.any():
@@ -86,7 +86,7 @@ def fit(times: Doubles, given: Doubles, temperatures: Doubles) -> Heat | None:
     low, high = np.quantile(given[:, 2], [0.01, 0.99])
     margin = REACH * (high - low) + 0.02 * high
     plot = in_parts(times, np.column_stack([times, temperatures, given]))
-    return Heat(
+    return TemperatureLaw(
         law, lately, recent, recent[2], (low - margin, high + margin), plot[:, 0], plot[:, 2:], plot[:, 1]
     )
 
@@ -107,7 +107,7 @@ def _law(given: Doubles, temperatures: Doubles) -> Doubles:
     return law
 
 
-def compare(group: Sequence[Heat]) -> list[Comparison | None]:
+def compare(group: Sequence[TemperatureLaw]) -> list[Comparison | None]:
     """Each against the median of the others. None where no other has carried such a load."""
     panel = np.unique(np.linspace(0, len(group) - 1, PANEL + 1).round().astype(int))
     laws, (low, high) = (

@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 import treelite
 
-from edgethermo.models.imported.features import Features, tabular
+from edgethermo.models.imported.features import FeatureTable, tabular
 from edgethermo.models.imported.forests import NUMERIC_SPLIT, coded, forest
-from edgethermo.models.imported.source import Doubles, Layout, Source
+from edgethermo.models.imported.source import Doubles, ForeignModel, InputLayout
 from edgethermo.progress import note
 from edgethermo_export import signals
 from edgethermo_export.signals import Signal
@@ -34,7 +34,7 @@ MISSING_BITS, ZERO_IS_MISSING, NAN_IS_MISSING = 0b1100, 0b0100, 0b1000
 Categories = dict[int, Sequence[Any]]
 
 
-def from_checkpoint(model: treelite.Model, seed: int) -> Source:
+def from_checkpoint(model: treelite.Model, seed: int) -> ForeignModel:
     return tabular(
         "treelite",
         lambda features: forest(model, features, single=model.input_type == "float32"),
@@ -86,7 +86,7 @@ class XGBoost:
         text = re.sub(r'"cats":\{.*?"sorted_idx":\[[\d,]*\]\},', "", self.booster.save_raw("json").decode())
         self.model = treelite.frontend.from_xgboost_json(text)
 
-    def convert(self, features: Features) -> Signal:
+    def convert(self, features: FeatureTable) -> Signal:
         features = coded(features, self.categories)
         for missing in {self.missing, 0.0 if features.is_sparse else math.nan}:
             if math.isnan(missing):
@@ -96,7 +96,7 @@ class XGBoost:
             features.suggest(np.full((1, len(features)), missing))
         return forest(self.model, features, single=True)
 
-    def source(self, seed: int, layout: Layout) -> Source:
+    def source(self, seed: int, layout: InputLayout) -> ForeignModel:
         import xgboost
 
         self.missing = 0.0 if layout.sparse else self.missing
@@ -124,7 +124,7 @@ class XGBoost:
             )
         return source
 
-    def _seems_sparse(self, source: Source) -> int | None:
+    def _seems_sparse(self, source: ForeignModel) -> int | None:
         """A feature whose gaps in training went with its lowest values, where gaps at random would go with
         the middling ones; and for which a gap and a zero now get different answers."""
         assert source.predict
@@ -234,7 +234,7 @@ class LightGBM:
             )
         return dict(zip(next(iter(meanings.values())), lists, strict=True))
 
-    def convert(self, features: Features) -> Signal:
+    def convert(self, features: FeatureTable) -> Signal:
         features = coded(features, self.categories)
         is_zero = abs(features.value) <= LIGHTGBM_ZERO
         zero = signals.where(signals.number(self.zero_is_missing) > 0, np.nan, features.unscaled * 0)
@@ -244,7 +244,7 @@ class LightGBM:
         unscaled = signals.where(is_zero & (is_plain > 0), zero, features.unscaled)
         return forest(self.model, replace(features, unscaled=unscaled), single=False)
 
-    def source(self, seed: int) -> Source:
+    def source(self, seed: int) -> ForeignModel:
         """The lightgbm package is needed only to check the result."""
         predict = None
         if importlib.util.find_spec("lightgbm"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgethermo.models.imported.inputs import Feature, Input, as_signal, by_pandas, columns_of, measured
-from edgethermo.models.imported.source import Doubles, Source, as_written
+from edgethermo.models.imported.source import Doubles, ForeignModel, as_written
 from edgethermo_export.assembly import tracing
 from edgethermo_export.program import Floats
 from edgethermo_export.program.reference import Reference
@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     """Of the inputs' columns, in order of first use."""
 
 
-def check(source: Source, outputs: Sequence[str], trials: Sequence[Trial]) -> Parity | None:
+def check(source: ForeignModel, outputs: Sequence[str], trials: Sequence[Trial]) -> Parity | None:
     """None if the library is not installed."""
     expected, actual = [], []
     for inputs, samples in trials:
@@ -73,7 +73,7 @@ def check(source: Source, outputs: Sequence[str], trials: Sequence[Trial]) -> Pa
 
 
 def _settle_steps(
-    source: Source, features: Doubles, sizes: Doubles, expected: Doubles, actual: Floats
+    source: ForeignModel, features: Doubles, sizes: Doubles, expected: Doubles, actual: Floats
 ) -> None:
     """On a step, either side is right: which one a computed feature falls on is decided by its rounding."""
     assert source.predict

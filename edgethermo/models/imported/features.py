@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo.models.imported.source import Doubles, Source, as_written
+from edgethermo.models.imported.source import Doubles, ForeignModel, as_written
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, any_of, concat, number, where
 
@@ -38,7 +38,7 @@ class Findings:
     """Each is true for a row that some step raises an error for, whatever later steps would make of it."""
 
 
-class Column(NamedTuple):
+class FeatureColumn(NamedTuple):
     origin: int | None = None
     """The model's input, for a column that is one or a scaling of one."""
     scale: Callable[[Doubles], Doubles] | None = None
@@ -49,10 +49,10 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureTable:
     value: Signal
     unscaled: Signal
-    columns: Sequence[Column]
+    columns: Sequence[FeatureColumn]
     findings: Findings
     is_sparse: bool = False
     """Whether they come as a sparse matrix."""
@@ -60,27 +60,27 @@ class Features:
     def __len__(self) -> int:
         return len(self.columns)
 
-    def __getitem__(self, places: Any) -> "Features":
+    def __getitem__(self, places: Any) -> "FeatureTable":
         chosen = np.arange(len(self))[places]
-        return Features(
+        return FeatureTable(
             self.value[chosen], self.unscaled[chosen], [self.columns[at] for at in chosen], self.findings
         )
 
-    def scaled(self, scaling: Scaling) -> "Features":
-        def then(at: int, column: Column) -> Column:
+    def scaled(self, scaling: Scaling) -> "FeatureTable":
+        def then(at: int, column: FeatureColumn) -> FeatureColumn:
             return column._replace(scale=lambda values: scaling(column.scaled(values), at))
 
         columns = [then(*entry) for entry in enumerate(self.columns)]
         return replace(self, value=scaling(self.value, slice(None)), columns=columns)
 
-    def derived(self, value: Signal, *, exact: bool = False) -> "Features":
+    def derived(self, value: Signal, *, exact: bool = False) -> "FeatureTable":
         value = number(value).reshape(-1)
-        return Features(value, value, [Column(is_rounded=not exact)] * value.size, self.findings)
+        return FeatureTable(value, value, [FeatureColumn(is_rounded=not exact)] * value.size, self.findings)
 
-    def joined(self, parts: Sequence["Features"]) -> "Features":
+    def joined(self, parts: Sequence["FeatureTable"]) -> "FeatureTable":
         parts = [part for part in parts if len(part)]
         values, unscaled = concat([p.value for p in parts]), concat([p.unscaled for p in parts])
-        return Features(
+        return FeatureTable(
             values, unscaled, [column for part in parts for column in part.columns], self.findings
         )
 
@@ -110,23 +110,23 @@ def last_reading(holds: Callable[[Doubles], NDArray[np.bool_]], count: int, sing
     return reading(low.clip(-infinity, infinity))
 
 
-def unscale(column: Column, values: Doubles) -> Floats:
+def unscale(column: FeatureColumn, values: Doubles) -> Floats:
     return last_reading(lambda x: column.scaled(x) <= values, len(values))
 
 
 def tabular(
     library: str,
-    convert: Callable[[Features], Signal],
+    convert: Callable[[FeatureTable], Signal],
     predict: Callable[[Doubles], Any] | None,
     count: int,
     names: Sequence[str],
     seed: int,
-) -> Source:
+) -> ForeignModel:
     """A model that reads one row of `count` features."""
 
     def formula(sample: Signal, findings: Findings | None = None) -> Signal:
         findings = findings or Findings()
-        result = convert(Features(sample, sample, [Column(at) for at in range(count)], findings))
+        result = convert(FeatureTable(sample, sample, [FeatureColumn(at) for at in range(count)], findings))
         return where(any_of(concat(findings.refusals)), np.nan, result) if findings.refusals else result
 
     findings = Findings()
@@ -146,7 +146,7 @@ def tabular(
     samples = probes(findings, count, seed)
     gappy = samples[np.isnan(samples).any(axis=1)].astype(np.float64)
     takes_missing = predict is None or bool(np.isfinite(answers(gappy)).any())
-    return Source(
+    return ForeignModel(
         library,
         formula,
         predict and answers,

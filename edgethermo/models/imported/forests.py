@@ -7,7 +7,7 @@ import numpy as np
 import treelite
 from treelite.model_builder import Metadata, ModelBuilder, PostProcessorFunc, TreeAnnotation
 
-from edgethermo.models.imported.features import Features, last_reading
+from edgethermo.models.imported.features import FeatureTable, last_reading
 from edgethermo.models.imported.source import Doubles
 from edgethermo_export import signals
 from edgethermo_export.program import trees as codes
@@ -17,7 +17,7 @@ from edgethermo_runtime.errors import BadInput
 NUMERIC_SPLIT = 1
 
 
-def forest(original: treelite.Model, features: Features, *, single: bool) -> Signal:
+def forest(original: treelite.Model, features: FeatureTable, *, single: bool) -> Signal:
     """`single` says that the library rounds its features to float32 before it compares them."""
     model = treelite.Model.deserialize_bytes(original.serialize_bytes())
     header: Any = model.get_header_accessor()
@@ -33,7 +33,7 @@ def forest(original: treelite.Model, features: Features, *, single: bool) -> Sig
     return signals.forest(model, vector)
 
 
-def _move_thresholds(trees: Sequence[Any], features: Features, single: bool) -> None:
+def _move_thresholds(trees: Sequence[Any], features: FeatureTable, single: bool) -> None:
     """Each to the last reading that the library sends to the same side."""
     kind, feature, threshold, comparison = (
         np.concatenate([tree.get_field(name) for tree in trees])
@@ -73,7 +73,7 @@ def _lie_between_singles(thresholds: Any) -> bool:
     return bool((sized.view(np.int64) + 1 & 0xFFFF <= 2).all())
 
 
-def _without_categories(trees: Sequence[Any], features: Features) -> list[Signal]:
+def _without_categories(trees: Sequence[Any], features: FeatureTable) -> list[Signal]:
     """Each set of categories becomes a feature of its own, which is 1 for a member. Returns those."""
     splits = []
     for tree in trees:
@@ -106,7 +106,7 @@ def _without_categories(trees: Sequence[Any], features: Features) -> list[Signal
     return added
 
 
-def coded(features: Features, categories: dict[int, Sequence[Any]]) -> Features:
+def coded(features: FeatureTable, categories: dict[int, Sequence[Any]]) -> FeatureTable:
     """With each of these columns as its place among its categories, or NaN if it is none of them."""
     parts = [features[[at]] for at in range(len(features))]
     for at, own in categories.items():

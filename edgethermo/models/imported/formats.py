@@ -12,13 +12,13 @@ import onnx
 import treelite
 
 from edgethermo.models.imported.boosters import LightGBM, XGBoost, from_checkpoint
-from edgethermo.models.imported.source import MAX_BYTES, Layout, Source
+from edgethermo.models.imported.source import MAX_BYTES, ForeignModel, InputLayout
 from edgethermo_runtime.errors import BadInput, EdgethermoError
 
 FORMATS = "ONNX, XGBoost's JSON or UBJSON, LightGBM's text, or a treelite checkpoint"
 
 
-def open_source(model: Any, layout: Layout, predictions: int, seed: int) -> Source:
+def open_source(model: Any, layout: InputLayout, predictions: int, seed: int) -> ForeignModel:
     """`model` is a path, or one of the libraries' own objects."""
     label = str(model) if isinstance(model, str | PathLike) else f"the {type(model).__name__}"
     with _plain_errors(label):
@@ -48,7 +48,7 @@ def open_source(model: Any, layout: Layout, predictions: int, seed: int) -> Sour
     raise BadInput(f"A {type(model).__name__} cannot be imported. Save it as {FORMATS}.")
 
 
-def _read(path: Path, layout: Layout) -> Any:
+def _read(path: Path, layout: InputLayout) -> Any:
     """Goes by the content, since these formats have no settled endings."""
     if not path.is_file():
         raise BadInput(f"There is no file {path}. Give a model file: {FORMATS}.")

@@ -19,7 +19,7 @@ from onnx.reference import ReferenceEvaluator
 
 from edgethermo.models.imported.features import Findings, probes
 from edgethermo.models.imported.ports import Ports, Run, find_ports
-from edgethermo.models.imported.source import MAX_BYTES, Doubles, Layout, Source
+from edgethermo.models.imported.source import MAX_BYTES, Doubles, ForeignModel, InputLayout
 from edgethermo.models.imported.tree_graphs import TREES, as_formula, thresholds
 from edgethermo.progress import note
 from edgethermo_export import signals
@@ -50,7 +50,7 @@ def load(path: Path) -> onnx.ModelProto:
     return model
 
 
-def from_onnx(original: onnx.ModelProto, layout: Layout, predictions: int, seed: int) -> Source:
+def from_onnx(original: onnx.ModelProto, layout: InputLayout, predictions: int, seed: int) -> ForeignModel:
     model = _tidied(original)
     _require_regression(model)
     run = _runner(model)
@@ -112,7 +112,7 @@ def _runner(model: onnx.ModelProto) -> Run:
     return run
 
 
-def from_torch(original: Any, layout: Layout, predictions: int, seed: int) -> Source:
+def from_torch(original: Any, layout: InputLayout, predictions: int, seed: int) -> ForeignModel:
     """The module takes one tensor. It is checked against itself, and not against its export."""
     import torch
 
@@ -160,8 +160,8 @@ def from_torch(original: Any, layout: Layout, predictions: int, seed: int) -> So
 
 
 def _source(
-    library: str, model: onnx.ModelProto, run: Run, ports: Ports, layout: Layout, seed: int
-) -> Source:
+    library: str, model: onnx.ModelProto, run: Run, ports: Ports, layout: InputLayout, seed: int
+) -> ForeignModel:
     channels, memory = len(layout.names), (layout.window or MEMORY) if ports.states else 0
     net = _native_form(_sealed(model, ports, channels))
     has_trees = any(node.op_type == TREES for node in net.graph.node) and bool(net.graph.value_info)
@@ -195,7 +195,7 @@ def _source(
         for column in np.unique(ports.readings[name] % channels) if name in ports.readings else ():
             samples[:, column] = np.random.default_rng([seed, column]).choice(values, len(samples))
     names = list(ports.readings) if len(ports.readings) == channels > 1 else ()
-    return Source(
+    return ForeignModel(
         library, formula, predict, samples, ports.window, is_classical, names, memory, ties=findings.ties
     )
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo.models.imported.source import Layout
+from edgethermo.models.imported.source import InputLayout
 from edgethermo_export.program import Shape
 from edgethermo_runtime.errors import BadInput
 
@@ -39,7 +39,7 @@ class Ports:
         return {name: window.ravel()[places] for name, places in self.readings.items()} | dict(state or zeros)
 
 
-def find_ports(declared: dict[str, Shape], run: Run, layout: Layout, predictions: int) -> Ports:
+def find_ports(declared: dict[str, Shape], run: Run, layout: InputLayout, predictions: int) -> Ports:
     """A size in `declared` is 0 where the model leaves it open."""
     channels = len(layout.names)
     data = _data_inputs(declared, channels)

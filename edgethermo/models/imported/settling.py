@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgethermo.models.imported.source import Doubles, Source
+from edgethermo.models.imported.source import Doubles, ForeignModel
 from edgethermo.progress import note
 from edgethermo_runtime.bundle.parity import Tolerance
 
@@ -13,7 +13,7 @@ SHORTEST, LONGEST = 128, 16_384
 STARTS = 4
 
 
-def settling_ticks(source: Source, real: Doubles) -> int:
+def settling_ticks(source: ForeignModel, real: Doubles) -> int:
     """The worst of several starts, in the `real` features if there are any, and else in made-up ones."""
     rows = real if np.isfinite(real).all(axis=1).any() else source.samples.astype(float)
     rows = rows[np.isfinite(rows).all(axis=1)]
@@ -27,7 +27,7 @@ def settling_ticks(source: Source, real: Doubles) -> int:
     return LONGEST
 
 
-def _forgets_after(source: Source, rows: Doubles) -> int | None:
+def _forgets_after(source: ForeignModel, rows: Doubles) -> int | None:
     """When a fresh net first keeps to the answers of one that has been running. The rows repeat."""
     assert source.predict
     length = SHORTEST

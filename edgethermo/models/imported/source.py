@@ -16,7 +16,7 @@ Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Layout:
+class InputLayout:
     """What the user says about a model's input, where the model leaves it open."""
 
     names: Sequence[str]
@@ -29,7 +29,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Source:
+class ForeignModel:
     library: str
     formula: Callable[[Signal], Signal]
     """From one tick's vector of features to the vector of outputs."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from edgethermo.models.imported.features import Features, unscale
+from edgethermo.models.imported.features import FeatureTable, unscale
 from edgethermo.models.imported.forests import numeric
 from edgethermo_export import signals
 from edgethermo_export.signals import Signal, equal, isnan, total, where
@@ -40,7 +40,7 @@ def table_for(estimator: Any, rows: Any) -> Any:
     return rows if names is None else pd.DataFrame(rows, columns=names)
 
 
-def transform(step: Any, features: Features) -> Features:
+def transform(step: Any, features: FeatureTable) -> FeatureTable:
     if step is None or isinstance(step, str):
         return features[:0] if step == "drop" else features
     if hasattr(step, "get_support"):
@@ -75,7 +75,7 @@ def product(x: Signal, weights: Any) -> Signal:
     return total(x.reshape(-1, 1) * weights)
 
 
-def _standardised(features: Features, centre: Any, scale: Any) -> Features:
+def _standardised(features: FeatureTable, centre: Any, scale: Any) -> FeatureTable:
     centre, scale = (
         np.broadcast_to(v, len(features))
         for v in (0 if centre is None else centre, 1 if scale is None else scale)
@@ -84,24 +84,24 @@ def _standardised(features: Features, centre: Any, scale: Any) -> Features:
     return features.scaled(lambda x, at: (x - centre[at]) / scale[at])
 
 
-def _min_max(step: Any, features: Features) -> Features:
+def _min_max(step: Any, features: FeatureTable) -> FeatureTable:
     features.suggest(np.linspace(step.data_min_, step.data_max_, 41))
     features = features.scaled(lambda x, at: x * step.scale_[at] + step.min_[at])
     return _clipped(features, *step.feature_range) if step.clip else features
 
 
-def _max_abs(step: Any, features: Features) -> Features:
+def _max_abs(step: Any, features: FeatureTable) -> FeatureTable:
     features = _standardised(features, None, step.scale_)
     return _clipped(features, -1, 1) if getattr(step, "clip", False) else features
 
 
-def _clipped(features: Features, low: float, high: float) -> Features:
+def _clipped(features: FeatureTable, low: float, high: float) -> FeatureTable:
     return features.scaled(
         lambda x, _: signals.clip(x, low, high) if isinstance(x, Signal) else x.clip(low, high)
     )
 
 
-def _imputer(step: Any, features: Features) -> Features:
+def _imputer(step: Any, features: FeatureTable) -> FeatureTable:
     fills = numeric(step.statistics_)
     missing = (
         isnan(features.value) if pd.isna(step.missing_values) else equal(features.value, step.missing_values)
@@ -121,7 +121,7 @@ def _imputer(step: Any, features: Features) -> Features:
     return features.joined([filled, features.derived(missing[step.indicator_.features_], exact=True)])
 
 
-def _polynomial(step: Any, features: Features) -> Features:
+def _polynomial(step: Any, features: FeatureTable) -> FeatureTable:
     parts = []
     for powers in step.powers_:
         factors = np.repeat(np.arange(len(features)), powers)
@@ -130,7 +130,7 @@ def _polynomial(step: Any, features: Features) -> Features:
     return features.joined(parts)
 
 
-def affine(step: Any, function: Callable[[Any], Any], features: Features) -> Signal:
+def affine(step: Any, function: Callable[[Any], Any], features: FeatureTable) -> Signal:
     """What a linear method gives, found by asking it. Taking off the mean first keeps digits."""
     centre = getattr(step, "mean_", getattr(step, "_x_mean", np.zeros(len(features))))
     rows = centre + np.eye(len(features) + 1, len(features), -1)
@@ -139,7 +139,7 @@ def affine(step: Any, function: Callable[[Any], Any], features: Features) -> Sig
     return product(features.value - centre, np.array(moved) - base) + signals.number(base)
 
 
-def _encoder(step: Any, features: Features) -> Features:
+def _encoder(step: Any, features: FeatureTable) -> FeatureTable:
     """Asks the encoder what it makes of each category, of an unknown one and of NaN."""
     categories = [numeric(own) for own in step.categories_]
 
@@ -184,7 +184,7 @@ def _applied(function: Any, x: Signal, arguments: dict[str, Any] | None) -> Sign
     return result.reshape(-1)
 
 
-def _function(step: Any, features: Features) -> Features:
+def _function(step: Any, features: FeatureTable) -> FeatureTable:
     return (
         features if step.func is None else features.derived(_applied(step.func, features.value, step.kw_args))
     )
@@ -198,7 +198,7 @@ def _root(x: Signal, power: Any) -> Signal:
     return where(equal(power, 0), signals.exp(x), (x * power + 1) ** (1 / power))
 
 
-def _power_transformer(step: Any, features: Features) -> Features:
+def _power_transformer(step: Any, features: FeatureTable) -> FeatureTable:
     x, power = features.value, step.lambdas_
     features.suggest(
         step.inverse_transform(_AROUND * np.ones(len(features)))
@@ -212,7 +212,7 @@ def _power_transformer(step: Any, features: Features) -> Features:
     return transform(step._scaler, result) if step.standardize else result
 
 
-def _normaliser(step: Any, features: Features) -> Features:
+def _normaliser(step: Any, features: FeatureTable) -> FeatureTable:
     x = features.value
     norm = {
         "l1": total(abs(x)),
@@ -222,7 +222,7 @@ def _normaliser(step: Any, features: Features) -> Features:
     return features.derived(x / where(equal(norm, 0), 1, norm))
 
 
-def _side_by_side(step: Any, features: Features, parts: list[tuple[str, Any, Any]]) -> Features:
+def _side_by_side(step: Any, features: FeatureTable, parts: list[tuple[str, Any, Any]]) -> FeatureTable:
     results = []
     for name, part, places in parts:
         if len(chosen := features[places]):
@@ -231,13 +231,13 @@ def _side_by_side(step: Any, features: Features, parts: list[tuple[str, Any, Any
     return replace(features.joined(results), is_sparse=any(result.is_sparse for result in results))
 
 
-def by_columns(step: Any, features: Features, **replaced: Any) -> Features:
+def by_columns(step: Any, features: FeatureTable, **replaced: Any) -> FeatureTable:
     places = step._transformer_to_input_indices
     parts = [(name, replaced.get(name, part), list(places[name])) for name, part, _ in step.transformers_]
     return _side_by_side(step, features, parts)
 
 
-_STEPS: dict[str, Callable[[Any, Features], Features]] = {
+_STEPS: dict[str, Callable[[Any, FeatureTable], FeatureTable]] = {
     "Pipeline": lambda step, x: reduce(lambda so_far, part: transform(part[1], so_far), step.steps, x),
     "ColumnTransformer": by_columns,
     "FeatureUnion": lambda step, x: _side_by_side(

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from edgethermo.models.imported.features import Column, Features, Findings
+from edgethermo.models.imported.features import FeatureColumn, FeatureTable, Findings
 from edgethermo.models.imported.forests import forest, from_attributes
 from edgethermo_export.assembly import tracing
 from edgethermo_export.program import declared_shape
@@ -40,7 +40,7 @@ def as_formula(net: onnx.ModelProto, sample: Signal, findings: Findings | None =
             for name in [name for name in given if name.endswith("_as_tensor")]:
                 given[name.removesuffix("_as_tensor")] = numpy_helper.to_array(given[name]).tolist()
             x, own = operands[0].reshape(-1), Findings()
-            features = Features(x, x, [Column(at) for at in range(x.size)], own)
+            features = FeatureTable(x, x, [FeatureColumn(at) for at in range(x.size)], own)
             results = [forest(from_attributes(given, x.size), features, single=True).reshape(*shapes[0])]
             if findings is not None:
                 _trace_back(own, x, sample.size, findings)

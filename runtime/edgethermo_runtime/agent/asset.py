@@ -16,7 +16,7 @@ from edgethermo_runtime.agent.sampling import Reading, RecentSamples, Sample
 from edgethermo_runtime.agent.site import AssetSite
 from edgethermo_runtime.agent.storage.progress import Progress
 from edgethermo_runtime.agent.storage.record import Entry
-from edgethermo_runtime.agent.storage.store import Stored
+from edgethermo_runtime.agent.storage.store import AssetState
 from edgethermo_runtime.agent.timekeeping import UNKNOWN_OUTAGE, ClockState, LiveTime, ReplayTime
 from edgethermo_runtime.agent.uptime import Now, uptime
 from edgethermo_runtime.errors import BadInput
@@ -55,7 +55,7 @@ class Asset:
     release: Release
     timekeeper: LiveTime | ReplayTime
 
-    def __init__(self, site: AssetSite, stored: Stored) -> None:
+    def __init__(self, site: AssetSite, stored: AssetState) -> None:
         self.name, self.site, self.stored, self.progress = site.name, site, stored, stored.progress
         self.running, self.log = False, AssetLog(site.name)
         self.problems: dict[str, str] = {}

@@ -12,7 +12,7 @@ from edgethermo_runtime.agent.backlog import Backlog
 from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.section import DAY_S
 from edgethermo_runtime.agent.site import Site, Source
-from edgethermo_runtime.agent.storage.store import Store
+from edgethermo_runtime.agent.storage.store import StateStore
 from edgethermo_runtime.agent.uptime import Now, read_clocks, uptime
 from edgethermo_runtime.version import __version__
 
@@ -41,7 +41,7 @@ class Hub:
     ) -> None:
         """`names` has the other names of any asset, and `setup` is the root's mark for this site."""
         self.site, self.started, self._setup = site, uptime(), setup
-        self.store = store = Store(folder, site.retention, len(site.assets))
+        self.store = store = StateStore(folder, site.retention, len(site.assets))
         store.follow({key: names.get(key, ()) for key in site.assets})
         self.assets = {name: Asset(own, store.assets[name]) for name, own in site.assets.items()}
         self.figures = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
-from edgethermo_runtime.agent.points import Points
+from edgethermo_runtime.agent.points import PointMap
 from edgethermo_runtime.agent.storage.record import Entry
 from edgethermo_runtime.agent.uptime import uptime
 from edgethermo_runtime.interface import STATUSES
@@ -18,7 +18,7 @@ MAX_EVENTS = 10_000
 IN_FLIGHT = 500
 
 
-class Value(NamedTuple):
+class PointValue(NamedTuple):
     number: float
     quality: str
     """A status, or "stale" when ticks have stopped. One that is empty is "invalid"."""
@@ -29,8 +29,8 @@ class Image(NamedTuple):
 
     time: float
     stale: bool
-    alarms: dict[str, Value]
-    values: dict[str, Value]
+    alarms: dict[str, PointValue]
+    values: dict[str, PointValue]
 
 
 def image(asset: Asset) -> Image:
@@ -39,7 +39,9 @@ def image(asset: Asset) -> Image:
     taken = Image(present.time, stale, {}, {})
     for output in outputs:
         if output.kind == "status":
-            taken.values[output.name] = Value(STATUSES.index("invalid" if stale else result.status), "good")
+            taken.values[output.name] = PointValue(
+                STATUSES.index("invalid" if stale else result.status), "good"
+            )
             continue
         active = result.alarms.get(output.name)
         number = result.number(output) if output.kind != "alarm" else math.nan if active is None else active
@@ -48,11 +50,11 @@ def image(asset: Asset) -> Image:
         quality = (
             "stale" if stale else "invalid" if math.isnan(number) else "good" if certain else result.status
         )
-        (taken.alarms if output.kind == "alarm" else taken.values)[output.name] = Value(number, quality)
+        (taken.alarms if output.kind == "alarm" else taken.values)[output.name] = PointValue(number, quality)
     return taken
 
 
-EMPTY = Value(math.nan, "invalid")
+EMPTY = PointValue(math.nan, "invalid")
 """Of a point that the running release lacks."""
 
 
@@ -82,7 +84,7 @@ class Event(NamedTuple):
 class Events:
     """Alarm changes on their way to one control room. They wait through lost links and restarts."""
 
-    def __init__(self, hub: Hub, sink: str, points: Points) -> None:
+    def __init__(self, hub: Hub, sink: str, points: PointMap) -> None:
         self._hub, self._points = hub, points
         self.backlog = hub.backlog(sink, MAX_EVENTS, alarms_only=True)
         self._confirmed: deque[Event] = deque()

@@ -18,7 +18,7 @@ from edgethermo_runtime.stepping.rows import text_cell, words_of
 UNUSED = "not in this release"
 
 
-class Points:
+class PointMap:
     """One protocol's numbering. `[TABLE.points]` in the site file fixes addresses by the output's name."""
 
     def __init__(

@@ -17,7 +17,7 @@ _SLACK = 1e-5
 
 
 @dataclass
-class Value:
+class StandingValue:
     """One channel's latest reading."""
 
     value: float
@@ -29,7 +29,7 @@ class Value:
 
 @dataclass
 class StandingState:
-    values: dict[str, Value] = field(default_factory=dict)
+    values: dict[str, StandingValue] = field(default_factory=dict)
     heard: float = -math.inf
     """When any channel last had a reading."""
     sums: dict[int, dict[str, list[float]]] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class StandingState:
     @staticmethod
     def from_json(stored: list[Any]) -> "StandingState":
         return StandingState(
-            {name: Value(*own) for name, own in stored[0].items()}, stored[1], dict(stored[2])
+            {name: StandingValue(*own) for name, own in stored[0].items()}, stored[1], dict(stored[2])
         )
 
 
@@ -65,7 +65,7 @@ class StandingValues:
             start = time
         self._count(name, start)
         if not last or time >= last.since:
-            self.state.values[name] = Value(value, time, max(start, last.counted) if last else start)
+            self.state.values[name] = StandingValue(value, time, max(start, last.counted) if last else start)
 
     def recall(self, name: str, value: float, since: float | None, now: float) -> None:
         """A value that a broker has kept, which stands from now on. Hearing it again makes it no younger."""
@@ -74,7 +74,7 @@ class StandingValues:
             since = last.since if last and last.value == value else now
         self._count(name, now)
         self._hear(since)
-        self.state.values[name] = Value(value, since, now)
+        self.state.values[name] = StandingValue(value, since, now)
 
     def lose(self, name: str, time: float) -> None:
         """Without a connection, a change would go unheard."""

@@ -235,7 +235,7 @@ class LiveTime(Timekeeper):
 class ReplayTime(Timekeeper):
     """A tick is over when a later stamp comes, or when every channel has a reading at the tick's own time.
 
-    A stamp that leaps over a tick is doubted until a later one bears it out, so that one wrong stamp cannot
+    A stamp that leaps over a tick is doubted until a later one confirms it, so that one wrong stamp cannot
     make everything after it late.
     """
 

@@ -20,7 +20,8 @@ from edgethermo_runtime.bundle.machine import require_fit
 from edgethermo_runtime.bundle.manifest import SHARED_LIBRARY
 from edgethermo_runtime.errors import BadInput, EdgethermoError
 from edgethermo_runtime.interface import Interface
-from edgethermo_runtime.root import Root, Slot, Slots
+from edgethermo_runtime.root import Root
+from edgethermo_runtime.root.slots import Slot, Slots
 from edgethermo_runtime.runners import start
 from edgethermo_runtime.runners.selftest import require_self_test
 

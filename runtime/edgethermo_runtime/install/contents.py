@@ -30,7 +30,7 @@ class Offer(NamedTuple):
     """What the fleet's records say that the asset has used, if the gateway has less."""
 
 
-class Contents(NamedTuple):
+class PackingList(NamedTuple):
     runtime: str
     """Its version."""
     offers: Sequence[Offer]
@@ -46,7 +46,7 @@ class Contents(NamedTuple):
         return json.dumps({"format_version": FORMAT_VERSION, **stored}, indent=1).encode()
 
 
-def copy_checked(source: Path, copy: Path, allowed_signers: Path | None) -> tuple[Contents, bool]:
+def copy_checked(source: Path, copy: Path, allowed_signers: Path | None) -> tuple[PackingList, bool]:
     """Copies an installer's files, so that none can change after its check. `copy` may be `source`.
 
     Also says whether a key in `allowed_signers` has signed them. A signature that is wrong is refused.
@@ -74,13 +74,13 @@ def _keep(content: bytes, path: Path) -> None:
         path.write_bytes(content)
 
 
-def _parse(listed: bytes, path: Path) -> Contents:
+def _parse(listed: bytes, path: Path) -> PackingList:
     try:
         stored = json.loads(listed)
         # A later runtime may add keys. It does the install, and this one only checks its files.
-        known: dict[str, Any] = {key: stored[key] for key in Contents._fields}
+        known: dict[str, Any] = {key: stored[key] for key in PackingList._fields}
         offers = [Offer(*(offer[key] for key in Offer._fields)) for offer in stored["offers"]]
-        contents = Contents(**known)._replace(offers=offers)
+        contents = PackingList(**known)._replace(offers=offers)
         named = {RUNTIME, *(name for offer in offers for name in (offer.bundle, offer.history) if name)}
         if not named <= contents.files.keys() or any(Path(name).name != name for name in contents.files):
             raise ValueError

@@ -17,8 +17,8 @@ from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.disk import make_folder, update_durably, write_durably
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
 from edgethermo_runtime.install import handover, placement, runtime, systemd
-from edgethermo_runtime.install.contents import RUNTIME, SIGNERS, SITE, UNIT, Contents, copy_checked
-from edgethermo_runtime.install.placement import Place
+from edgethermo_runtime.install.contents import RUNTIME, SIGNERS, SITE, UNIT, PackingList, copy_checked
+from edgethermo_runtime.install.placement import AssetPlace
 from edgethermo_runtime.root import LAUNCHER, Root, change, libraries
 from edgethermo_runtime.version import __version__
 
@@ -80,7 +80,7 @@ def _set_up_by_its_runtime(source: Path, folder: Path, choices: Choices) -> list
     return done.stdout.splitlines()
 
 
-def _set_up(source: Path, contents: Contents, folder: Path, choices: Choices, units: Path) -> list[str]:
+def _set_up(source: Path, contents: PackingList, folder: Path, choices: Choices, units: Path) -> list[str]:
     offers = [
         offer._replace(asset=choices.asset or offer.asset, formerly=[*offer.formerly, *choices.formerly])
         for offer in contents.offers
@@ -124,7 +124,7 @@ def _set_up(source: Path, contents: Contents, folder: Path, choices: Choices, un
 
 def _change(
     root: Root,
-    places: Sequence[Place],
+    places: Sequence[AssetPlace],
     source: Path,
     choices: Choices,
     units: Path,
@@ -162,7 +162,7 @@ def _change(
 
 
 def _start(
-    root: Root, places: Sequence[Place], source: Path, service: bool, is_changed: bool, units: Path
+    root: Root, places: Sequence[AssetPlace], source: Path, service: bool, is_changed: bool, units: Path
 ) -> list[str]:
     report = []
     make_folder(root.state)

@@ -15,7 +15,7 @@ from edgethermo_runtime.install.contents import SITE, Offer
 from edgethermo_runtime.root import OTHER_ASSET, Root, change
 
 
-class Place(NamedTuple):
+class AssetPlace(NamedTuple):
     root: Root
     earlier: Root
     """Where the asset's releases are now."""
@@ -51,23 +51,23 @@ def key_of(offer: Offer, bundle: Bundle, site: Site | None, has_many: bool) -> s
 
 def places(
     root: Root, offers: dict[str, Offer], source: Path, site: Site | None, allow_other: bool
-) -> list[Place]:
+) -> list[AssetPlace]:
     """Every other asset of the site must be able to go on with the release that it has."""
     if "" in offers:
         _require_one(root)
-        return [Place(root, root, offers[""])]
+        return [AssetPlace(root, root, offers[""])]
     installed, found = dict(_installed(root, offers, source, site)), []
     for key, offer in offers.items():
         own = Root(root.folder, key)
         earlier = next((installed.pop(name) for name in (key, *offer.formerly) if name in installed), own)
-        found.append(Place(own, earlier, offer))
+        found.append(AssetPlace(own, earlier, offer))
     is_new = [place.root.asset for place in found if not place.earlier.slots().current]
     for key, each in installed.items():
         if site and key in site.assets:
             # A damaged bundle stops no other asset.
             with suppress(_Damaged):
                 site.assets[key].timing_of(_opened(each).manifest.interface)
-            found += [Place(Root(root.folder, key), each, None)] * (not each.asset)
+            found += [AssetPlace(Root(root.folder, key), each, None)] * (not each.asset)
         elif site and is_new and not allow_other and _is_served(root, each):
             raise CheckFailed(f"{is_new[0]!r} would take the place of {key!r}. {OTHER_ASSET}")
     return found

@@ -6,14 +6,12 @@ still have no right to change any code. In a root of many assets, each has its r
 """
 
 import fcntl
-import json
 import os
 import shutil
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote, unquote
 
 from edgethermo_runtime import disk
@@ -21,36 +19,16 @@ from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle.manifest import is_asset_name
 from edgethermo_runtime.bundle.signing import require_trusted
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError, unknown
-from edgethermo_runtime.migrations.state import upgrade_slots
 from edgethermo_runtime.root import change
+from edgethermo_runtime.root.slots import Slot, Slots, decode_slots, encode_slots, renamed, rolled_back
 from edgethermo_runtime.runners.selftest import require_self_test
 from edgethermo_runtime.version import __version__
 
-FORMAT_VERSION = 2
 LAUNCHER = "edgethermo-device"
 OTHER_ASSET = (
     "If the asset was renamed, give its old name with --formerly, or as `formerly` in a fleet's file. "
     "If the gateway has moved, pass --allow-other-asset."
 )
-
-
-class Slot(NamedTuple):
-    release: int
-    file: str
-    """The bundle's name in releases/."""
-    signer: str
-    asset: str | None = None
-    """The bundle's, or else that of the release before."""
-
-
-class Slots(NamedTuple):
-    current: Slot | None = None
-    previous: Slot | None = None
-    install: str = ""
-    """Tells one install from another, even of the same bundle."""
-    rolled_back_from: Slot | None = None
-    formerly: tuple[str, ...] = ()
-    """The asset's earlier names. "" says that it was a root's only one."""
 
 
 def state_file(state: Path, asset: str, name: str) -> Path:
@@ -122,23 +100,10 @@ class Root:
 
     def slots(self) -> Slots:
         """Cheap enough to ask at every tick. The answer differs after any install or rollback."""
-        try:
-            if (content := change.read(self.folder, self.index)) is None:
-                return Slots()
-            stored = json.loads(content)
-            if stored["format_version"] == 1:
-                stored = upgrade_slots(stored, self.state)
-            elif stored.pop("crc32") != _checksum(stored):
-                raise ValueError
-            elif stored["format_version"] != FORMAT_VERSION:
-                raise BadInput(f"{self.index} was written by a newer runtime. Upgrade this one.")
-            current, previous = Slot(**stored["current"]), stored["previous"] and Slot(**stored["previous"])
-            install, formerly = str(stored["install"]), tuple(stored.get("formerly", ()))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise BadInput(f"{self.index} is damaged. Remove it and install a bundle again.") from error
-        if previous and (stored.get("rolled_back") or self._rollback_mark(install).exists()):
-            return Slots(previous, None, install, current, formerly)
-        return Slots(current, previous, install, None, formerly)
+        if (content := change.read(self.folder, self.index)) is None:
+            return Slots()
+        slots = decode_slots(content, self.index, self.state)
+        return rolled_back(slots) if slots.previous and self._rollback_mark(slots.install).exists() else slots
 
     def open(self, slot: Slot) -> Bundle:
         return Bundle(self.releases / slot.file)
@@ -202,7 +167,7 @@ class Root:
                 if path.is_file() and path != earlier.index:
                     disk.write_durably(self.releases / path.name, path.read_bytes())
             formerly = (*formerly, earlier.asset, *filter(None, [slots.current and slots.current.asset]))
-            slots = _named(slots, self.asset)
+            slots = renamed(slots, self.asset)
         return slots._replace(formerly=tuple(sorted({*slots.formerly, *formerly} - ({self.asset} - {""}))))
 
     def stage(
@@ -228,7 +193,7 @@ class Root:
                     f"{label} is for {name!r}, and this is the asset {held!r}. Leave out --asset."
                 )
             if name != held and (not held or held in before.formerly):
-                before = _named(before, name)
+                before = renamed(before, name)
             elif is_other := name != held:
                 if not allow_other_asset:
                     raise CheckFailed(
@@ -248,7 +213,7 @@ class Root:
 
     def switch(self, slots: Slots, earlier: "Root") -> None:
         with self._held():
-            disk.write_durably(self.index, _encode(slots))
+            disk.write_durably(self.index, encode_slots(slots))
         if earlier.asset != self.asset:
             disk.remove_durably(earlier.index)
 
@@ -373,22 +338,3 @@ class Root:
                 f"Cannot change {self.folder}: {error.strerror}. It needs its owner's rights and room for "
                 "three bundles. `edgethermo-device status` shows the release that runs."
             ) from error
-
-
-def _named(slots: Slots, name: str | None) -> Slots:
-    current, previous, withdrawn = (
-        slot and slot._replace(asset=name) for slot in (slots.current, slots.previous, slots.rolled_back_from)
-    )
-    return slots._replace(current=current, previous=previous, rolled_back_from=withdrawn)
-
-
-def _encode(slots: Slots) -> bytes:
-    pair = (slots.rolled_back_from, slots.current) if slots.rolled_back_from else slots[:2]
-    current, previous = (slot and slot._asdict() for slot in pair)
-    stored = {"format_version": FORMAT_VERSION, "install": slots.install, "current": current}
-    stored |= {"previous": previous, "rolled_back": bool(slots.rolled_back_from), "formerly": slots.formerly}
-    return json.dumps(stored | {"crc32": _checksum(stored)}, indent=1).encode()
-
-
-def _checksum(stored: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(stored).encode())

@@ -19,7 +19,7 @@ from edgethermo_runtime.stepping.rows import as_float32, words_of
 
 LIFE_USED, MAX_LIFE_USED_H = Durable("life_used"), 1e8
 LEAP_S = 3600
-"""A stamp that skips more than this is in doubt until the next one bears it out."""
+"""A stamp that skips more than this is in doubt until the next one confirms it."""
 _MOMENTS = (datetime, str)
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from edgethermo.models.imported.nets import from_onnx
-from edgethermo.models.imported.source import Layout
+from edgethermo.models.imported.source import InputLayout
 from edgethermo.models.nets.architectures import CnnLstm, GraphLstm, Lstm, WithLinearPath
 from edgethermo.models.nets.export import to_onnx
 from edgethermo_export.backends import native
@@ -21,7 +21,7 @@ from tests.models.imported.torch_nets import Convolutional, Recurrent, exported
 
 
 def imported(module):
-    return from_onnx(exported(module), Layout("abc"), 2, 0).formula(number(np.zeros(3))).details["model"]
+    return from_onnx(exported(module), InputLayout("abc"), 2, 0).formula(number(np.zeros(3))).details["model"]
 
 
 NETS = {

@@ -39,7 +39,7 @@ PRIMING_FILES = 12
 
 
 @dataclass
-class Stored:
+class AssetState:
     """What is kept of one asset."""
 
     progress: Progress = field(default_factory=Progress)
@@ -72,7 +72,7 @@ def every_epoch(folder: Path, kept: Iterable[Progress]) -> dict[str, list[Epoch]
     return epochs
 
 
-class Store:
+class StateStore:
     """Opens a state folder, keeps any other agent out of it, and recovers what it holds.
 
     A write that fails raises nothing, since the agent must go on watching. `faults` says what failed.
@@ -93,13 +93,13 @@ class Store:
         self.record = Record(folder / RECORD, retention, assets)
         self.damaged = self.record.damaged
         self.faults: dict[str, str] = {}
-        self.assets: dict[str, Stored] = defaultdict(Stored)
+        self.assets: dict[str, AssetState] = defaultdict(AssetState)
         self.sinks: dict[str, dict[str, int]] = defaultdict(dict)
         """What each sink keeps, such as how far it has come through the record."""
         self._checkpoints = [folder / "checkpoint.a", folder / "checkpoint.b"]
         """The older comes first."""
         self._generation = 0
-        self._found: dict[str, tuple[str, Stored]] = {}
+        self._found: dict[str, tuple[str, AssetState]] = {}
         """While recovering: by origin, since an asset's key can change from one commit to the next."""
         try:
             self._recover()
@@ -240,7 +240,9 @@ class Store:
             samples, self.record.end = RecentSamples.from_json(host["samples"]), host["position"]
             if host.get("format_version", 2) > FORMAT_VERSION:
                 raise BadInput(f"{self.folder} was written by a newer runtime. Upgrade this one.")
-            stored = Stored(Progress(**host["progress"]), samples, saved._replace(host=None), host["step"])
+            stored = AssetState(
+                Progress(**host["progress"]), samples, saved._replace(host=None), host["step"]
+            )
             if stored.progress.revision >= self._of(stored.progress.origin)[1].progress.revision:
                 self._found[stored.progress.origin] = host["asset"], stored
         return bool(generations)
@@ -256,8 +258,8 @@ class Store:
             if progress["revision"] >= (stored := self._of(progress["origin"])[1]).progress.revision:
                 stored.progress, self._found[progress["origin"]] = Progress(**progress), (key, stored)
 
-    def _of(self, origin: str) -> tuple[str, Stored]:
-        return self._found.get(origin) or self._found.setdefault(origin, ("", Stored()))
+    def _of(self, origin: str) -> tuple[str, AssetState]:
+        return self._found.get(origin) or self._found.setdefault(origin, ("", AssetState()))
 
     def _migrate(self) -> None:
         if old := read_agent_state(self.folder):
@@ -266,7 +268,7 @@ class Store:
                 RecentSamples(Sample(*sample) for sample in old.samples),
                 SavedState(bundle, "native", None, {}, state),
             )
-            self.assets[""] = Stored(Progress(**old.progress), samples, saved, step)
+            self.assets[""] = AssetState(Progress(**old.progress), samples, saved, step)
             self._found[self.assets[""].progress.origin] = "", self.assets[""]
             self.damaged.update(old.damaged)
             if next(self.record.commits(0), None) is None:

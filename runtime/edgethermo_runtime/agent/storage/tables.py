@@ -40,7 +40,7 @@ class Packer:
     def __init__(self) -> None:
         self.others: list[Entry] = []
         """Events, and results without a sample."""
-        self.tables: dict[tuple[Any, ...], _Table] = {}
+        self.tables: dict[tuple[Any, ...], _ResultTable] = {}
 
     def add(self, entry: Entry) -> None:
         body = entry.body
@@ -49,7 +49,7 @@ class Packer:
             return
         key = entry.asset, body["origin"], body["epoch"], body.get("asset"), *map(tuple, _columns(body))
         if key not in self.tables:
-            self.tables[key] = _Table(entry)
+            self.tables[key] = _ResultTable(entry)
         self.tables[key].add(entry)
 
     def packed(self) -> Iterator[bytes]:
@@ -60,7 +60,7 @@ def _columns(body: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return body["outputs"], body["samples"]
 
 
-class _Table:
+class _ResultTable:
     def __init__(self, first: Entry) -> None:
         body = first.body
         self._head = {"key": first.asset, **{key: body.get(key) for key in ("asset", "origin", "epoch")}}

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.outstation import Event, Events, count_events
-from edgethermo_runtime.agent.points import AssetAddresses, Points, write_point_list
+from edgethermo_runtime.agent.points import AssetAddresses, PointMap, write_point_list
 from edgethermo_runtime.agent.protocols import Protocol
-from edgethermo_runtime.agent.protocols.dnp3.settings import KEYS, Settings
+from edgethermo_runtime.agent.protocols.dnp3.settings import KEYS, Dnp3Settings
 from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.interface import Interface
@@ -26,9 +26,9 @@ class Dnp3(Protocol):
 
     def __init__(self, site: Section) -> None:
         keys = site.table("dnp3").allow(KEYS, "points")
-        self.settings = Settings.read(keys)
+        self.settings = Dnp3Settings.read(keys)
         indexes = range(BLOCK if "assets" in site else INDEXES)
-        self._points, self._blocks = Points("dnp3", keys, indexes, indexes), AssetAddresses()
+        self._points, self._blocks = PointMap("dnp3", keys, indexes, indexes), AssetAddresses()
 
     def asset(self, name: str, keys: Section | None) -> None:
         if keys:

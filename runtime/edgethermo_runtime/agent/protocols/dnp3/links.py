@@ -7,7 +7,7 @@ from contextlib import suppress
 from py1815 import Session, link
 
 from edgethermo_runtime.agent.listener import MAX_CLIENTS
-from edgethermo_runtime.agent.protocols.dnp3.settings import Settings
+from edgethermo_runtime.agent.protocols.dnp3.settings import Dnp3Settings
 from edgethermo_runtime.agent.uptime import uptime
 
 ANSWER_S = 30
@@ -21,12 +21,12 @@ class Links:
     Until one has, the newest has it, since a master may wait for an unsolicited response before it speaks.
     """
 
-    def __init__(self, session: Session, settings: Settings) -> None:
+    def __init__(self, session: Session, settings: Dnp3Settings) -> None:
         self.session, self.settings = session, settings
-        self.open: list[Link] = []
-        self.active: Link | None = None
+        self.open: list[Dnp3Link] = []
+        self.active: Dnp3Link | None = None
 
-    def activate(self, chosen: "Link") -> None:
+    def activate(self, chosen: "Dnp3Link") -> None:
         if self.active and self.active.master is not None:
             self.active.close()
         self.active = chosen
@@ -40,7 +40,7 @@ class Links:
             each.check_alive()
 
 
-class Link(asyncio.Protocol):
+class Dnp3Link(asyncio.Protocol):
     def __init__(self, links: Links) -> None:
         self._links, self._frames = links, link.FrameReader()
         self._heard_at, self._asked_at = uptime(), math.inf

@@ -19,7 +19,7 @@ from py1815.objects import (
     encode_time,
 )
 
-from edgethermo_runtime.agent.outstation import Value
+from edgethermo_runtime.agent.outstation import PointValue
 
 BINARY, ANALOG, ANALOG_EVENT = 1, 30, 32
 PACKED, FLOAT_WITH_TIME = 1, 7
@@ -53,15 +53,15 @@ class FloatSession(Session):
         return blocks
 
 
-def binary(value: Value) -> BinaryPoint:
+def binary(value: PointValue) -> BinaryPoint:
     return BinaryPoint(value.number == 1, FLAGS[value.quality])
 
 
-def analog(value: Value) -> AnalogPoint:
+def analog(value: PointValue) -> AnalogPoint:
     return AnalogPoint(0.0 if math.isnan(value.number) else value.number, FLAGS[value.quality])
 
 
-def static_blocks(group: int, variation: int, points: dict[int, Value]) -> Iterator[bytes]:
+def static_blocks(group: int, variation: int, points: dict[int, PointValue]) -> Iterator[bytes]:
     """One for each run of adjacent indexes, and small enough for a fragment.
 
     A packed bit has no flags, so a point that is not plainly online goes with them all the same.

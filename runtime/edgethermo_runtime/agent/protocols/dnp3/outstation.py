@@ -13,13 +13,13 @@ from py1815.session import ParameterError
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.background import Ready
 from edgethermo_runtime.agent.hub import Hub
-from edgethermo_runtime.agent.outstation import EMPTY, Changes, Event, Events, Value, image
-from edgethermo_runtime.agent.points import Points
+from edgethermo_runtime.agent.outstation import EMPTY, Changes, Event, Events, PointValue, image
+from edgethermo_runtime.agent.points import PointMap
 from edgethermo_runtime.agent.protocols.dnp3 import objects
 from edgethermo_runtime.agent.protocols.dnp3.buffers import Buffers
-from edgethermo_runtime.agent.protocols.dnp3.links import Link, Links
+from edgethermo_runtime.agent.protocols.dnp3.links import Dnp3Link, Links
 from edgethermo_runtime.agent.protocols.dnp3.objects import ANALOG, BINARY, VARIATIONS, FloatSession
-from edgethermo_runtime.agent.protocols.dnp3.settings import Settings
+from edgethermo_runtime.agent.protocols.dnp3.settings import Dnp3Settings
 
 # A client's malformed frame is not the agent's news.
 logging.getLogger("py1815").setLevel(logging.CRITICAL + 1)
@@ -31,7 +31,7 @@ MAX_POINTS = 1 << 17
 
 class Outstation:
     def __init__(
-        self, hub: Hub, points: Points, first: Callable[[str], int], events: Events, settings: Settings
+        self, hub: Hub, points: PointMap, first: Callable[[str], int], events: Events, settings: Dnp3Settings
     ) -> None:
         self._hub, self._points, self._first, self._settings = hub, points, first, settings
         self._buffers = Buffers(events.confirm, hub.store.sinks["dnp3"])
@@ -48,7 +48,7 @@ class Outstation:
     async def serve(self, ready: Ready) -> None:
         address = self._settings.listener
         try:
-            server = await asyncio.get_running_loop().create_server(lambda: Link(self._links), *address)
+            server = await asyncio.get_running_loop().create_server(lambda: Dnp3Link(self._links), *address)
         except OSError as error:
             raise address.unavailable("dnp3", error) from None
         try:
@@ -72,11 +72,11 @@ class Outstation:
         return b"".join(self.read_blocks(headers))
 
     def read_blocks(self, headers: Sequence[ObjectHeader]) -> list[bytes]:
-        groups: dict[int, dict[int, Value]] = {BINARY: {}, ANALOG: {}}
+        groups: dict[int, dict[int, PointValue]] = {BINARY: {}, ANALOG: {}}
         for asset in self._hub.assets.values():
             for group, points in self._groups(asset).items():
                 groups[group] |= points
-        wanted: list[tuple[int, int, dict[int, Value]]] = []
+        wanted: list[tuple[int, int, dict[int, PointValue]]] = []
         for header in dict.fromkeys(headers):
             if (header.group, header.variation) == CLASS_0:
                 wanted += ((group, 0, points) for group, points in groups.items())
@@ -108,7 +108,7 @@ class Outstation:
             point = objects.analog(now.values.get(name, EMPTY))
             yield first + index, point, self._settings.deadbands.get(name, 0), changed_at
 
-    def _groups(self, asset: Asset) -> dict[int, dict[int, Value]]:
+    def _groups(self, asset: Asset) -> dict[int, dict[int, PointValue]]:
         now, first = image(asset), self._first(asset.name)
         return {
             BINARY: {first + at: now.alarms.get(n, EMPTY) for n, at in self._points.alarms(asset).items()},
@@ -116,7 +116,7 @@ class Outstation:
         }
 
 
-def _chosen(header: ObjectHeader, points: dict[int, Value]) -> dict[int, Value]:
+def _chosen(header: ObjectHeader, points: dict[int, PointValue]) -> dict[int, PointValue]:
     if header.start is not None and header.stop is not None:
         wanted: Iterable[int] = range(header.start, header.stop + 1)
     else:

@@ -8,7 +8,7 @@ KEYS = "host port address master unsolicited keep_alive_s deadband"
 LAST_LINK_ADDRESS = 65519
 
 
-class Settings(NamedTuple):
+class Dnp3Settings(NamedTuple):
     listener: Address
     address: int
     master: int | None
@@ -18,7 +18,7 @@ class Settings(NamedTuple):
     """By the output's name."""
 
     @staticmethod
-    def read(keys: Section) -> "Settings":
+    def read(keys: Section) -> "Dnp3Settings":
         address = keys.integer("address", 1024, 0, LAST_LINK_ADDRESS)
         master = keys.integer("master", None, 0, LAST_LINK_ADDRESS) if "master" in keys else None
         if master == address:
@@ -29,4 +29,4 @@ class Settings(NamedTuple):
         )
         table = keys.table("deadband")
         deadbands = {name: table.number(name, None, 0, 3e38) for name in table.keys}
-        return Settings(keys.listener(20000), address, master, unsolicited, keep_alive_s, deadbands)
+        return Dnp3Settings(keys.listener(20000), address, master, unsolicited, keep_alive_s, deadbands)

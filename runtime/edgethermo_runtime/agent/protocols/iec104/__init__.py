@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.outstation import Events, count_events
-from edgethermo_runtime.agent.points import AssetAddresses, Points, write_point_list
+from edgethermo_runtime.agent.points import AssetAddresses, PointMap, write_point_list
 from edgethermo_runtime.agent.protocols import Protocol
-from edgethermo_runtime.agent.protocols.iec104.settings import KEYS, Settings
+from edgethermo_runtime.agent.protocols.iec104.settings import KEYS, Iec104Settings
 from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.agent.uptime import Now
 from edgethermo_runtime.interface import Interface
@@ -26,8 +26,8 @@ class Iec104(Protocol):
         self._keys = keys = site.table("iec104").allow(
             KEYS, "points", "" if "assets" in site else "common_address"
         )
-        self.settings = Settings.read(keys)
-        self._points = Points("iec104", keys, ALARMS, VALUES, anywhere=ADDRESSES)
+        self.settings = Iec104Settings.read(keys)
+        self._points = PointMap("iec104", keys, ALARMS, VALUES, anywhere=ADDRESSES)
         self._stations = AssetAddresses()
 
     def asset(self, name: str, keys: Section | None) -> None:

@@ -9,10 +9,10 @@ from hat.drivers.iec60870 import apci
 from hat.drivers.iec60870.apci.common import APDUU, ApduFunction
 from hat.drivers.iec60870.apci.transport import Transport
 
-from edgethermo_runtime.agent.protocols.iec104.settings import Settings
+from edgethermo_runtime.agent.protocols.iec104.settings import Iec104Settings
 
 
-class Link(apci.Connection):  # type: ignore[misc]
+class Iec104Link(apci.Connection):  # type: ignore[misc]
     """The library confirms STOPDT at once, and takes requests while stopped only to discard the answers."""
 
     async def _process_apduu(self, apdu: Any) -> None:
@@ -36,14 +36,14 @@ class Link(apci.Connection):  # type: ignore[misc]
         await super()._process_apdui(apdu)
 
 
-async def listen(settings: Settings, accept: Callable[[Any, str], None]) -> Any:
+async def listen(settings: Iec104Settings, accept: Callable[[Any, str], None]) -> Any:
     """`accept` gets each link and its master's name. A host that is no master is hung up on."""
 
     def on_connection(socket: Any) -> None:
         if (master := settings.master_at(socket.info.remote_addr.host)) is None:
             socket.close()
             return
-        link = Link(
+        link = Iec104Link(
             Transport(socket),
             always_enabled=False,
             response_timeout=settings.t1_s,

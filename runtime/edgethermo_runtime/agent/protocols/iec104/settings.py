@@ -8,7 +8,7 @@ from edgethermo_runtime.agent.section import Address, Section
 KEYS = "host port local_time masters k w t1_s t2_s t3_s"
 
 
-class Settings(NamedTuple):
+class Iec104Settings(NamedTuple):
     address: Address
     local_time: bool
     masters: dict[str, str]
@@ -20,7 +20,7 @@ class Settings(NamedTuple):
     t3_s: float
 
     @staticmethod
-    def read(keys: Section) -> "Settings":
+    def read(keys: Section) -> "Iec104Settings":
         """The ranges and defaults are the standard's. It wants w and t2 within two thirds of k and t1."""
         k, t1_s = keys.integer("k", 12, 1, 32767), keys.number("t1_s", 15, 1, 255)
         w, t2_s = (
@@ -31,7 +31,9 @@ class Settings(NamedTuple):
             raise keys.error("t2_s", f"must be less than t1_s, which is {t1_s:g}")
         t3_s = keys.number("t3_s", 20, 1, 48 * 3600)
         masters = _masters(keys.table("masters"))
-        return Settings(keys.listener(2404), keys.flag("local_time", False), masters, k, w, t1_s, t2_s, t3_s)
+        return Iec104Settings(
+            keys.listener(2404), keys.flag("local_time", False), masters, k, w, t1_s, t2_s, t3_s
+        )
 
     def master_at(self, host: str) -> str | None:
         return self.masters.get(_canonical(host)) if self.masters else ""

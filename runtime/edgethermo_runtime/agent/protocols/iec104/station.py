@@ -14,10 +14,10 @@ from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.background import Ready
 from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.listener import MAX_CLIENTS
-from edgethermo_runtime.agent.outstation import EMPTY, Changes, Event, Events, Value, image
-from edgethermo_runtime.agent.points import Points
+from edgethermo_runtime.agent.outstation import EMPTY, Changes, Event, Events, PointValue, image
+from edgethermo_runtime.agent.points import PointMap
 from edgethermo_runtime.agent.protocols.iec104.link import listen
-from edgethermo_runtime.agent.protocols.iec104.settings import Settings
+from edgethermo_runtime.agent.protocols.iec104.settings import Iec104Settings
 from edgethermo_runtime.stepping.clock import find_zone
 
 # A client's malformed frame is not the agent's news.
@@ -57,10 +57,10 @@ class Station:
     def __init__(
         self,
         hub: Hub,
-        points: Points,
+        points: PointMap,
         stations: Mapping[str, int],
         queues: Mapping[str, Events],
-        settings: Settings,
+        settings: Iec104Settings,
     ) -> None:
         self._hub, self._points, self._stations, self._queues = hub, points, stations, queues
         self._settings, self._changes = settings, Changes(hub)
@@ -119,7 +119,7 @@ class Station:
                     await client.link.send(list(filter(client.has_yet_to_hear, messages)))
 
     async def _send_event(self, client: Client, event: Event) -> None:
-        value = EMPTY if event.active is None else Value(event.active, "good")
+        value = EMPTY if event.active is None else PointValue(event.active, "good")
         time = _time(event.time.astimezone(self._zone(event)))
         place = self._stations[event.asset], event.address
         message = iec104.DataMsg(False, 0, *place, _single(value), time, iec104.DataResCause.SPONTANEOUS)
@@ -184,14 +184,14 @@ def _is_station_interrogation(request: Any) -> bool:
     return bool(asked and request.cause == iec104.CommandReqCause.ACTIVATION)
 
 
-def _single(value: Value) -> Any:
+def _single(value: PointValue) -> Any:
     quality = iec104.IndicationQuality(
         *(flag in FLAGS[value.quality] for flag in iec104.IndicationQuality._fields)
     )
     return iec104.SingleData(iec104.SingleValue(value.number == 1), quality)
 
 
-def _floating(value: Value) -> Any:
+def _floating(value: PointValue) -> Any:
     """Many masters stumble over NaN, so an empty value is an invalid 0."""
     quality = iec104.MeasurementQuality(
         *(flag in FLAGS[value.quality] for flag in iec104.MeasurementQuality._fields)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
-from edgethermo_runtime.agent.points import AssetAddresses, Points, write_point_list
+from edgethermo_runtime.agent.points import AssetAddresses, PointMap, write_point_list
 from edgethermo_runtime.agent.protocols import Probed, Protocol
 from edgethermo_runtime.agent.protocols.modbus import register_map, registers
 from edgethermo_runtime.agent.protocols.modbus.sources import Polled, read_link, read_polled
@@ -31,7 +31,7 @@ class Modbus(Protocol):
         listener = site.table("registers").allow("host port order points")
         self.address = listener.listener(5020) if "registers" in site else None
         self.order = listener.choice("order", "ABCD", registers.ORDERS[2])
-        self._points = Points("registers", listener, register_map.ALARMS, register_map.VALUES)
+        self._points = PointMap("registers", listener, register_map.ALARMS, register_map.VALUES)
         self._device_ids = AssetAddresses()
 
     def source(self, name: str, keys: Section) -> Polled:

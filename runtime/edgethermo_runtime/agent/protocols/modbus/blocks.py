@@ -10,7 +10,7 @@ LONG_SILENCE_S = 600
 
 
 @dataclass(eq=False)
-class Block:
+class RegisterBlock:
     """Adjacent registers of one device. It never spans a hole, which many devices refuse."""
 
     channels: list[Polled]
@@ -39,8 +39,8 @@ class Block:
         return 2, self.asked_at + min(self.asked_at - self.heard_at, LONG_SILENCE_S)
 
 
-def blocks_of(channels: Sequence[Polled]) -> list[Block]:
-    blocks: list[Block] = []
+def blocks_of(channels: Sequence[Polled]) -> list[RegisterBlock]:
+    blocks: list[RegisterBlock] = []
     for channel in sorted(channels, key=lambda c: (c.device_id, c.table, c.register)):
         last = blocks[-1] if blocks else None
         if not (
@@ -49,7 +49,7 @@ def blocks_of(channels: Sequence[Polled]) -> list[Block]:
             and channel.register <= last.span.stop
             and channel.end - last.span.start <= MAX_REGISTERS
         ):
-            blocks.append(last := Block([], range(channel.register, channel.end)))
+            blocks.append(last := RegisterBlock([], range(channel.register, channel.end)))
         last.channels.append(channel)
         last.span = range(last.span.start, max(last.span.stop, channel.end))
         for address in (address for member in last.channels for address in member.addresses):

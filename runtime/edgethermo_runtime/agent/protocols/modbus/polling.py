@@ -10,8 +10,14 @@ from pymodbus import ModbusException
 from pymodbus.client import ModbusSerialClient, ModbusTcpClient
 from pymodbus.exceptions import ConnectionException
 
-from edgethermo_runtime.agent.protocols.modbus.blocks import Block, blocks_of
-from edgethermo_runtime.agent.protocols.modbus.sources import BIT_TABLES, FUNCTIONS, Link, Polled, SerialLine
+from edgethermo_runtime.agent.protocols.modbus.blocks import RegisterBlock, blocks_of
+from edgethermo_runtime.agent.protocols.modbus.sources import (
+    BIT_TABLES,
+    FUNCTIONS,
+    ModbusLink,
+    Polled,
+    SerialLine,
+)
 from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.section import Address
 from edgethermo_runtime.agent.uptime import uptime
@@ -39,14 +45,14 @@ class Unanswered(Exception):
     """Nothing came, and the line was held up for that long."""
 
 
-class Unreachable(Exception):
+class NoConnection(Exception):
     """The connection could not be opened."""
 
 
 class Poller:
     """The channels of one connection."""
 
-    def __init__(self, link: Link, channels: Sequence[Polled]) -> None:
+    def __init__(self, link: ModbusLink, channels: Sequence[Polled]) -> None:
         self.link, self._blocks = link, blocks_of(channels)
         line = link.line
         self._client: ModbusTcpClient | ModbusSerialClient
@@ -82,7 +88,7 @@ class Poller:
                 except Unanswered as error:
                     block.fault = skipped[block.device_id] = str(error)
                     retried_in_vain |= block.silent
-                except Unreachable as error:
+                except NoConnection as error:
                     block.fault = str(error)
                     skipped = {other.device_id: block.fault for other in self._blocks}
             for channel in block.channels:
@@ -111,7 +117,7 @@ class Poller:
     def close(self) -> None:
         self._client.close()  # type: ignore[no-untyped-call]
 
-    def _is_turn_of(self, block: Block, until: float, retried_in_vain: bool) -> bool:
+    def _is_turn_of(self, block: RegisterBlock, until: float, retried_in_vain: bool) -> bool:
         now = uptime()
         start = max(now, self._quiet_until.get(block.device_id, 0))
         if start + self.link.timeout_s <= until:
@@ -120,7 +126,7 @@ class Poller:
             return False
         return not block.silent or now >= self._retry_at or all(other.misses for other in self._blocks)
 
-    def _ask(self, block: Block) -> dict[int, int]:
+    def _ask(self, block: RegisterBlock) -> dict[int, int]:
         """Its words by address. If the device refuses there are none, and the block has a fault."""
         if (wait_s := self._quiet_until.get(block.device_id, 0) - uptime()) > 0:
             time.sleep(wait_s)
@@ -144,7 +150,7 @@ class Poller:
         block.misses, block.heard_at = 0, uptime()
         return words
 
-    def _read_with_powers(self, block: Block) -> dict[int, int]:
+    def _read_with_powers(self, block: RegisterBlock) -> dict[int, int]:
         """A device may change its scale between two requests, so a value counts once that has stood still."""
         first = block.channels[0]
         for _ in range(3):
@@ -175,7 +181,7 @@ class Poller:
         self.close()
         if connected:
             return Unanswered(f"no answer within {self.link.timeout_s:g} s")
-        return Unreachable(
+        return NoConnection(
             f"cannot connect to {line}" if isinstance(line, Address) else f"cannot open {line.path}"
         )
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from edgethermo_runtime.agent.asset import Asset
-from edgethermo_runtime.agent.points import UNUSED, Points, meaning
+from edgethermo_runtime.agent.points import UNUSED, PointMap, meaning
 from edgethermo_runtime.agent.protocols.modbus.registers import encode
 from edgethermo_runtime.agent.uptime import uptime
 from edgethermo_runtime.interface import STATUSES, Interface, Output
@@ -13,7 +13,7 @@ ALARMS, VALUES = range(10, 200), range(200, 4096, 2)
 UNKNOWN = 0xFFFF
 
 
-def image(asset: Asset, points: Points, order: str, beats: int) -> list[int]:
+def image(asset: Asset, points: PointMap, order: str, beats: int) -> list[int]:
     """The registers up to the last value."""
     present, values = asset.present, points.values(asset)
     result, numbers = present.at(uptime()), asset.numbers(present)
@@ -32,7 +32,7 @@ def image(asset: Asset, points: Points, order: str, beats: int) -> list[int]:
 
 
 def point_list(
-    asset: Asset, points: Points, interface: Interface, order: str
+    asset: Asset, points: PointMap, interface: Interface, order: str
 ) -> Iterator[tuple[object, ...]]:
     outputs = {output.name: output for output in interface.outputs}
     rows = [

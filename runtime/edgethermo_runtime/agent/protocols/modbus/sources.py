@@ -27,7 +27,7 @@ class SerialLine(NamedTuple):
         return 3.5 * bits / self.baud if self.baud <= 19200 else 1.75e-3
 
 
-class Link(NamedTuple):
+class ModbusLink(NamedTuple):
     """One connection, which may reach several devices."""
 
     name: str
@@ -38,7 +38,7 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Polled(Source):
-    link: Link
+    link: ModbusLink
     device_id: int
     table: str
     register: int
@@ -97,7 +97,7 @@ class Polled(Source):
         return words[:-1], self.scaling._replace(scale=self.scaling.scale * factor)
 
 
-def read_link(name: str, keys: Section) -> Link:
+def read_link(name: str, keys: Section) -> ModbusLink:
     line: Address | SerialLine
     if "serial" in keys:
         keys.allow("serial baud parity stop_bits poll_s timeout_s")
@@ -105,10 +105,12 @@ def read_link(name: str, keys: Section) -> Link:
         line = SerialLine(keys.text("serial"), baud, parity, keys.integer("stop_bits", 1, 1, 2))
     else:
         line = keys.allow("host port serial poll_s timeout_s").address(None, 502)
-    return Link(name, line, keys.number("poll_s", 1, 0.01, DAY_S), keys.number("timeout_s", 1, 0.01, 60))
+    return ModbusLink(
+        name, line, keys.number("poll_s", 1, 0.01, DAY_S), keys.number("timeout_s", 1, 0.01, 60)
+    )
 
 
-def read_polled(name: str, keys: Section, links: dict[str, Link]) -> Polled:
+def read_polled(name: str, keys: Section, links: dict[str, ModbusLink]) -> Polled:
     table = keys.choice("table", "holding", list(FUNCTIONS))
     of_a_register = "type order bit" + " scale_register" * ("bit" not in keys)
     keys.allow("modbus device_id table register", "" if table in BIT_TABLES else of_a_register, SCALING_KEYS)

@@ -13,7 +13,7 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from edgethermo_runtime.agent.protocols.mqtt.settings import Settings
+from edgethermo_runtime.agent.protocols.mqtt.settings import MqttSettings
 from edgethermo_runtime.agent.storage.record import Entry
 from edgethermo_runtime.errors import BadInput
 
@@ -30,7 +30,7 @@ class Broker:
 
     def __init__(
         self,
-        mqtt: Settings,
+        mqtt: MqttSettings,
         topics: Sequence[str],
         receive: Callable[[str, bytes, bool], None],
         wake: Callable[[], None] = lambda: None,
@@ -136,7 +136,7 @@ class Broker:
         self.fault = fault
 
 
-def _tls(mqtt: Settings) -> ssl.SSLContext:
+def _tls(mqtt: MqttSettings) -> ssl.SSLContext:
     """A context that checks the broker's certificate and name. Nothing turns that off."""
     try:
         context = ssl.create_default_context(cafile=mqtt.ca_file)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
 from edgethermo_runtime.agent.protocols.mqtt.broker import Broker
-from edgethermo_runtime.agent.protocols.mqtt.settings import Settings
+from edgethermo_runtime.agent.protocols.mqtt.settings import MqttSettings
 from edgethermo_runtime.agent.storage.record import Entry
 from edgethermo_runtime.agent.uptime import Now, uptime
 
@@ -18,7 +18,7 @@ IN_FLIGHT = 250
 
 
 class Publisher:
-    def __init__(self, hub: Hub, broker: Broker, settings: Settings, topics: dict[str, str]) -> None:
+    def __init__(self, hub: Hub, broker: Broker, settings: MqttSettings, topics: dict[str, str]) -> None:
         self._hub, self._broker, self._heartbeat_s, self._topics = hub, broker, settings.heartbeat_s, topics
         self._backlog = backlog = hub.backlog("mqtt", settings.queue)
         self._beat_at, self._warn_at, self._connections = 0.0, 1, 0

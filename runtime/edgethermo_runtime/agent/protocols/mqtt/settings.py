@@ -7,7 +7,7 @@ from edgethermo_runtime.agent.section import Address, Section
 
 
 @dataclass(frozen=True)
-class Settings:
+class MqttSettings:
     address: Address
     topic: str
     client_id: str | None
@@ -28,7 +28,7 @@ def read_topic(keys: Section, key: str = "topic") -> str:
     return topic
 
 
-def read_settings(keys: Section) -> Settings:
+def read_settings(keys: Section) -> MqttSettings:
     keys.allow(
         "host port topic client_id tls ca_file cert_file key_file username password_file heartbeat_s queue",
         "plan_topic",
@@ -39,7 +39,7 @@ def read_settings(keys: Section) -> Settings:
     if certificates and not tls:
         raise keys.error(certificates[0], "has no use with tls = false")
     topic = read_topic(keys).rstrip("/")
-    return Settings(
+    return MqttSettings(
         address=keys.address(None, 8883 if tls else 1883),
         topic=topic,
         client_id=keys.text("client_id") if "client_id" in keys else None,

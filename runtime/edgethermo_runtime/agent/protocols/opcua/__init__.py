@@ -7,7 +7,14 @@ from contextlib import ExitStack
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Hub
 from edgethermo_runtime.agent.protocols import Probed, Protocol
-from edgethermo_runtime.agent.protocols.opcua.settings import KEYS, PORT, Endpoint, Link, Node, read_node_id
+from edgethermo_runtime.agent.protocols.opcua.settings import (
+    KEYS,
+    PORT,
+    Endpoint,
+    Node,
+    OpcUaLink,
+    read_node_id,
+)
 from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.agent.site import SCALING_KEYS, Scaling
 from edgethermo_runtime.agent.uptime import Now
@@ -22,8 +29,8 @@ class OpcUa(Protocol):
     libraries = {".reader": "asyncua", ".server": "asyncua"}  # noqa: RUF012
 
     def __init__(self, site: Section) -> None:
-        self._links = {name: Link.read(name, keys) for name, keys in site.tables("opcua_source").items()}
-        self._nodes: dict[Link, list[Node]] = {}
+        self._links = {name: OpcUaLink.read(name, keys) for name, keys in site.tables("opcua_source").items()}
+        self._nodes: dict[OpcUaLink, list[Node]] = {}
         keys = site.table("opcua").allow(KEYS, "trusted_clients")
         self.endpoint = Endpoint.read(keys, keys.listener(PORT), "username") if "opcua" in site else None
 

@@ -13,7 +13,7 @@ from asyncua.crypto.security_policies import SecurityPolicyBasic256Sha256
 
 from edgethermo_runtime.agent.background import Ready
 from edgethermo_runtime.agent.protocols.opcua.certificates import application_uri, content
-from edgethermo_runtime.agent.protocols.opcua.settings import Link, Node
+from edgethermo_runtime.agent.protocols.opcua.settings import Node, OpcUaLink
 from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.uptime import uptime
 
@@ -29,7 +29,10 @@ Answer = tuple[Node, str, float | None]
 
 class Reader:
     def __init__(
-        self, link: Link, nodes: Sequence[Node], deliver: Callable[[list[Reading]], None] = lambda _: None
+        self,
+        link: OpcUaLink,
+        nodes: Sequence[Node],
+        deliver: Callable[[list[Reading]], None] = lambda _: None,
     ) -> None:
         self._link, self._nodes, self._deliver = link, nodes, deliver
         self._uri: str | None = None

@@ -13,7 +13,7 @@ from asyncua.crypto.security_policies import SecurityPolicyFactory
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.background import Ready
 from edgethermo_runtime.agent.hub import Hub
-from edgethermo_runtime.agent.outstation import EMPTY, Changes, Value, image
+from edgethermo_runtime.agent.outstation import EMPTY, Changes, PointValue, image
 from edgethermo_runtime.agent.protocols.opcua.certificates import application_uri, content, trusted_clients
 from edgethermo_runtime.agent.protocols.opcua.sessions import (
     Discovery,
@@ -160,7 +160,7 @@ async def _add_variable(parent: Any, node: Any, output: Output) -> None:
         await type(parent)(parent.session, node).add_property(*place, unit)
 
 
-def _data_value(output: Output, value: Value, time: datetime | None) -> Any:
+def _data_value(output: Output, value: PointValue, time: datetime | None) -> Any:
     shown: Any = None if math.isnan(value.number) else words_of(output).get(value.number, value.number)
     kind = TYPES.get(output.kind, ua.VariantType.String)
     variant = (

@@ -56,7 +56,7 @@ class Endpoint:
         return Endpoint(address, *files, username, password, table, keys.files("trusted_clients"))
 
 
-class Link(NamedTuple):
+class OpcUaLink(NamedTuple):
     """A server that channels are read from."""
 
     name: str
@@ -67,17 +67,17 @@ class Link(NamedTuple):
     timeout_s: float
 
     @staticmethod
-    def read(name: str, keys: Section) -> "Link":
+    def read(name: str, keys: Section) -> "OpcUaLink":
         keys.allow(KEYS, "path server_cert_file poll_s timeout_s")
         endpoint = Endpoint.read(keys, keys.address(None, PORT), "server_cert_file")
         path = "/" + keys.text("path").lstrip("/") if "path" in keys else ""
         times = keys.number("poll_s", 1, 0.01, DAY_S), keys.number("timeout_s", 4, 0.01, 60)
-        return Link(name, endpoint, path, keys.file("server_cert_file"), *times)
+        return OpcUaLink(name, endpoint, path, keys.file("server_cert_file"), *times)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node(Source):
-    link: Link
+    link: OpcUaLink
     node: str
 
 
