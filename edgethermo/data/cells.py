@@ -12,6 +12,7 @@ from edgethermo.data.saved import missing_entries
 from edgethermo.data.table import Column, Doubles, Table, mask
 from edgethermo.data.threads import each
 from edgethermo.data.values.numbers import decimal_mark, read_numbers, spell
+from edgethermo.data.values.sentinels import CODES
 from edgethermo.data.values.tags import Form, with_switches
 from edgethermo_runtime.errors import BadInput
 
@@ -44,7 +45,7 @@ def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str
     doubtful = {
         column: text
         for column in columns
-        for text in (column.sample if column.is_text else ())
+        for text in (_marked(column) if column.is_text else ())
         if (spelling := spell(text)) and spelling.is_ambiguous
     }
     if not doubtful:
@@ -56,14 +57,23 @@ def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str
     if separator == ";":
         for mixed, example in doubtful.items():
             # Whatever writes three decimals writes them after 950 too.
-            if len({cell for cell in mixed.sample if re.fullmatch(r"-?[1-9]\d\d", cell)}) > 3:
+            wholes = {int(cell) for cell in mixed.sample if re.fullmatch(r"-?[1-9]\d{2,11}", cell)}
+            if wholes.difference(CODES):
                 raise BadInput(
-                    f"{table.origin}: in {mixed.name!r}, {example!r} stands among whole hundreds, and could "
+                    f"{table.origin}: in {mixed.name!r}, {example!r} stands among whole numbers, and could "
                     "be thousands. Settle it with --decimal . or --decimal ,"
                 )
     if "." in text and (separator == ";" or earlier == ","):
         table.log.warn(f"{text!r} in {column.name!r} is read with a decimal point. See --decimal.")
     return None
+
+
+def _marked(column: Column) -> list[str]:
+    """Cells that may show a mark. Where the sample has none, a rare one may lie elsewhere."""
+    if any("." in text or "," in text for text in column.sample):
+        return column.sample
+    rare = column.cells.filter(mask(pc.match_substring(column.cells, ".")))
+    return Column(column.name, rare).sample if len(rare) else []
 
 
 def _without_words(column: Column, options: ReadOptions) -> Column:

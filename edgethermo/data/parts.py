@@ -24,7 +24,7 @@ from edgethermo.data.time.timeline import Timeline, read_timeline, require_times
 from edgethermo.data.units import symbol
 from edgethermo.data.values.numbers import holds_numbers
 from edgethermo.data.values.quality import find_quality, good_rows
-from edgethermo.data.values.tags import Form, find_form, group_rows
+from edgethermo.data.values.tags import Form, find_form, group_rows, join_spellings
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel
 
@@ -175,7 +175,10 @@ def _split(
     wanted: Wanted,
 ) -> Iterator[Series]:
     """A series for each column of values and each owner among the rows."""
-    for texts, members in group_rows(table, [*form.keys, *([form.unit] if form.unit else [])], rows).items():
+    groups = group_rows(table, [*form.keys, *([form.unit] if form.unit else [])], rows)
+    for texts, members in (
+        join_spellings(table, groups, timeline.stamps.wall) if timeline else groups
+    ).items():
         owner = list(filter(None, texts[: len(form.keys)]))
         if form.is_long and not owner:
             continue

@@ -159,7 +159,8 @@ def evaluate(
         )
     for name, scores in metrics["outputs"].items():
         scores["earlier_mae"] = earlier.get(name)
-    first, last = training.span or (np.inf, np.inf)
+    # Elapsed times all start at zero, and say nothing of when a file was recorded.
+    first, last = training.span if training.span and not history.elapsed_s else (np.inf, np.inf)
     overlap = int(np.sum((first <= history.times) & (history.times <= last)))
     metrics |= {**_behaviour(backtest, training), "left_out": left_out, "rows_in_training_period": overlap}
     assessment = Assessment(metrics, outcomes, trusted, (), _nameplate_rows(backtest))

@@ -160,7 +160,7 @@ def probe(options: argparse.Namespace) -> None:
 
     libraries.use(options.root)
     options.document.content = {"channels": (channels := list[dict[str, Any]]())}
-    probing.probe(Path(options.site), channels.append)
+    probing.probe(Path(options.site), channels.append, options.root)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -245,7 +245,17 @@ def test_a_last_number_is_left_out_only_if_it_lacks_decimals_that_all_others_hav
 
 
 def test_a_point_among_whole_hundreds_is_refused_and_three_decimals_are_not(read, capsys):
-    with pytest.raises(BadInput, match=r"'1.796' stands among whole hundreds.*--decimal"):
+    with pytest.raises(BadInput, match=r"'1.796' stands among whole numbers.*--decimal"):
         read("load;oil\n950;40\n870;41\n910;41\n990;42\n1.796;43\n", period="1h")
     assert read("load;oil\n950.000;40\n1.750;43\n", period="1h").column("load").tolist() == [950, 1.75]
     assert "read with a decimal point" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rows", [12, 5000])
+def test_one_point_among_whole_numbers_is_refused_wherever_it_is(read, rows):
+    times = pd.date_range("2024-03-13", periods=rows, freq="min")
+    cells = ["2.000" if row == rows - 3 else str(2000 * (row % 2)) for row in range(rows)]
+    text = pd.DataFrame({"time": times, "load": cells}).to_csv(sep=";", index=False)
+    with pytest.raises(BadInput, match=r"'2.000' stands among whole numbers.*--decimal"):
+        read(text)
+    assert set(read(text, decimal=",").column("load")) == {0, 2000}

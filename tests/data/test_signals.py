@@ -361,3 +361,15 @@ def test_a_saved_code_is_a_reading_in_another_unit(clean):
     for name, expected in (("oil (°C)", np.nan), ("oil (°F)", 30)):
         frame = clean[["time"]].assign(**{name: 86.0})
         np.testing.assert_array_equal(read_history(frame, options, like=like).column("oil"), expected)
+
+
+@pytest.mark.parametrize("respelt", [slice(30, 30), slice(40, None)])
+def test_a_tag_in_another_case_is_the_same_signal_unless_both_run_side_by_side(
+    clean, read, assert_reads_as, respelt, capsys
+):
+    clean = clean.rename(columns={"oil": "Öl"})
+    long = clean.melt("time", var_name="tag")
+    rows = long.index[long["tag"] == "Öl"].to_series().loc[respelt]
+    assert_reads_as(read(long.assign(tag=long["tag"].mask(long.index.isin(rows), "o\u0308L"))), clean)
+    assert "taken as one signal" in capsys.readouterr().err
+    assert read(long.replace({"tag": {"load": "ÖL"}})).names == ["Öl", "ÖL", "ambient"]

@@ -1,6 +1,7 @@
 """Deploy, collect, review and retrain, with a real sshd and real agents. The tests follow one story."""
 
 import json
+import re
 import shutil
 import sys
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from edgethermo import build_fleet, collect, deploy_fleet, export, review
+from edgethermo import build_fleet, collect, deploy_fleet, export, review, run
 from edgethermo.fleet.deploy import rollout
 from edgethermo.fleet.gateways.gateway import Gateway
 from edgethermo.simulation import transformer
@@ -45,7 +46,8 @@ def release(story, name, number):
 def story(tmp_path_factory, installed):
     """North has a root of its own, south is in a root of many, and off is down. North's cooling fails."""
     folder, rows = tmp_path_factory.mktemp("cycle"), transformer.history(50, 0, FAULT / 24, dropouts=False)
-    rows[:BUILT].to_csv(folder / "history.csv", index=False)
+    # The first export reads high, so a later model has something to gain.
+    rows[:BUILT].assign(top_oil=rows["top_oil"] + 1.5).to_csv(folder / "history.csv", index=False)
     (folder / "site.toml").write_text(site(CHANNELS))
     (folder / "many.toml").write_text(site(CHANNELS, "assets.south."))
     with Gateways(folder, installed) as gateways, pytest.MonkeyPatch.context() as patch:
@@ -131,6 +133,11 @@ def test_a_usb_stick_gives_the_same_and_can_be_read_twice(story, collected, cli,
         pd.testing.assert_frame_equal(ours, theirs, check_like=True)
 
 
+def test_a_stick_without_messages_says_so(story, cli, tmp_path):
+    cli("--root", story.folder / "roots/south", "record", "--folder", tmp_path, program="edgethermo-device")
+    assert "It holds no messages." in str(collect(story.fleet, folder=tmp_path))
+
+
 def test_the_review_puts_the_alarm_first_with_its_cause_and_the_field_error(story, collected):
     assets = review(story.fleet).assets
     north, scores = assets["north"], assets["north"]["field"]["top_oil_estimate"]
@@ -144,16 +151,32 @@ def test_the_review_puts_the_alarm_first_with_its_cause_and_the_field_error(stor
     assert scores["mae"] > 2 * scores["training_mae"]
 
 
-def test_retraining_leaves_out_the_fault_and_keeps_a_model_that_it_cannot_beat(story, collected):
-    bundle = story.folder / "fleet-bundles/north/north.etb"
-    before = bundle.read_bytes()
+def test_retraining_leaves_out_the_fault_and_takes_only_a_better_model(story, collected):
+    folder, rows = story.folder / "fleet-bundles/north", story.rows[:SENT]
+
+    def errors():
+        return (run(folder / "north.etb", rows)["top_oil_estimate"] - rows["top_oil"]).abs()
+
+    old = errors()
+    rows[:BUILT].to_csv(story.folder / "history.csv", index=False)
     (outcome,) = build_fleet(story.north, workers=1).outcomes
-    ours, theirs = map(float, outcome.verdict.split("top_oil_estimate ")[1].split(". ")[0].split(" against "))
-    assert max(ours, theirs) < 2, "the fault, of about 8 K, is no part of the trial"
-    assert outcome.status == ("built" if ours < theirs else "kept")
-    assert (bundle.read_bytes() == before) == (outcome.status == "kept")
-    assert int(outcome.verdict.split(" rows in or near")[0].split()[-1]) >= SENT - FAULT
+    assert outcome.status == "built"
+    (fault,) = json.loads((folder / "asset.json").read_text())["normal"]["faults"]
+    first, last = rows["time"].searchsorted(pd.to_datetime(fault, unit="s"))
+    assert (FAULT - 24 <= first <= FAULT, last) == (True, SENT - 1)
+    figures = re.search(r"on (\d+) recent rows: \w+ (\S+) against (\S+)\. (\d+) rows in", outcome.verdict)
+    count, ours, theirs, left_out = map(float, figures.groups())
+    new, trial = errors(), slice(first - int(count), first)
+    assert (ours, theirs) == pytest.approx((new[trial].mean(), old[trial].mean()), abs=0.01)
+    assert (ours < 0.7, theirs > 1.2, left_out) == (True, True, SENT - first)
+    assert new[FAULT + 12 :].mean() > 5, "it has not learnt the fault"
     assert build_fleet(story.north).outcomes[0].status == "unchanged"
+
+    taken = (folder / "north.etb").read_bytes()
+    story.north.write_text(f"{story.north.read_text()}repaired = {rows['time'][SENT - 48].date()}\n")
+    (outcome,) = build_fleet(story.north, workers=1).outcomes
+    assert (outcome.status, "a new model needs 168" in outcome.verdict) == ("kept", True)
+    assert (folder / "north.etb").read_bytes() == taken
 
 
 def test_an_unhealthy_canary_is_rolled_back_and_stops_the_rest_until_it_is_mended(story, cli):

@@ -76,7 +76,10 @@ def test_the_drift_is_the_devices_or_else_a_replays(tmp_path):
     message = Message(sequence=1, time=rows["time"].iloc[-1].tz_localize("UTC"), **said)
     Collected(tmp_path / "fleet-collected/north").add([*batches_of([message])])
     assert review(fleet).assets["north"]["why"] == "top_oil runs 12 % hotter than when it was trained."
-    assert "Drift of top_oil" in (tmp_path / "fleet-review/review.html").read_text()
+    page = (tmp_path / "fleet-review/review.html").read_text()
+    assert "Drift of top_oil" in page
+    assert "set <code>repaired</code>" in page
+    assert "`" not in page.partition("<script>")[0]
 
 
 def test_an_asset_is_not_compared_at_a_load_that_no_sister_has_carried():

@@ -60,6 +60,15 @@ def test_the_command_prints_json_and_writes_a_report(trained, table, oil, cli, t
     assert "2,448 rows lie in the training period" in (tmp_path / "scores" / "report.html").read_text()
 
 
+def test_a_file_of_elapsed_time_is_not_said_to_lie_in_the_training_period(tmp_path):
+    first, second = (
+        transformer.history(10, seed, dropouts=False).assign(time=range(0, 240 * 3600, 3600))
+        for seed in (0, 1)
+    )
+    train(first, output=tmp_path / "model", predict="top_oil", model="persistence")
+    assert "training period" not in " ".join(cautions(evaluate(tmp_path / "model", second).metrics))
+
+
 def test_without_a_test_part_the_scores_say_so(table, oil, tmp_path):
     metrics = train(
         table, output=tmp_path / "model", predict=oil, model="persistence", split="82/18/0"

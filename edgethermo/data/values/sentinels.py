@@ -24,7 +24,7 @@ DOUBTFUL_CODES = (-99, -99.9, -99.99, -127, -200, -327.68, -888, 327.67, 655.35,
 OVERFLOW = 1e30
 STRAY, ABSURD = 30, 1000
 """Times the largest of a channel's other readings."""
-_ALL = (*LOGGER_CODES, *DOUBTFUL_CODES)
+CODES = (*LOGGER_CODES, *DOUBTFUL_CODES)
 _DOUBTFUL = np.array(DOUBTFUL_CODES, np.float32)
 
 
@@ -65,7 +65,7 @@ def remove_sentinels(
     series: list[Series], missing: tuple[str, ...], log: ReadLog
 ) -> dict[str, dict[float, int]]:
     """Turns them into NaN, and counts each code by series. `missing` has the user's codes, or `keep`."""
-    rows = each(lambda one: np.flatnonzero(_among(one.values, _ALL)), series, len(series[0].values))
+    rows = each(lambda one: np.flatnonzero(_among(one.values, CODES)), series, len(series[0].values))
     suspects = dict(zip((one.name for one in series), rows, strict=True))
     shared = _shared_since(series, suspects)
     for entry in missing:

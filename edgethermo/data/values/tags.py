@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from edgethermo.data import limits
-from edgethermo.data.names import fold, stem
+from edgethermo.data.names import fold, split_unit, stem
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Column, Integers, Table, mask
 from edgethermo.data.values.numbers import SWITCH, holds_numbers, whole_number
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.units import find_unit
 
 VALUE = re.compile(
     r"(var|tag|raw|num|real|float|measured|mess|\w\w)?(value|val|wert|valor|valeur|valore|值|値)|reading|result"
@@ -27,6 +28,7 @@ _ASSET = re.compile(
     r"(device|asset|station|site|location|equipment|machine|host|meter|transformer)(name|id|no)?|id|设备"
 )
 _UNIT = re.compile(r"(eng|engineering)?units?(ofmeasure(ment)?)?|uom|einheit|unidad|unité|单位")
+Groups = dict[tuple[str, ...], Integers]
 
 
 class Form(NamedTuple):
@@ -77,7 +79,7 @@ def find_form(table: Table, columns: list[Column], times: Integers | None, optio
     return Form(varying, values, unit=unit if len(values) == 1 and unit not in keys else None)
 
 
-def group_rows(table: Table, keys: list[Column], rows: Integers) -> dict[tuple[str, ...], Integers]:
+def group_rows(table: Table, keys: list[Column], rows: Integers) -> Groups:
     """The given rows under the texts of their keys, in order of first appearance."""
     if not keys:
         return {(): rows}
@@ -90,6 +92,30 @@ def group_rows(table: Table, keys: list[Column], rows: Integers) -> dict[tuple[s
         )
     members = np.split(rows[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups))[:-1])
     return {tuple(texts[codes[group[0]]] for codes, texts in coded): group for group in members if len(group)}
+
+
+def join_spellings(table: Table, groups: Groups, times: Integers) -> Groups:
+    """Tags that differ only in case are one, if the rarer is a slip or a renaming. Otherwise both stay."""
+    joined, usual = dict(groups), dict[tuple[str, ...], tuple[str, ...]]()
+    for texts in sorted(groups, key=lambda texts: -len(groups[texts])):
+        first = usual.setdefault(tuple(map(_caseless, texts)), texts)
+        if first == texts:
+            continue
+        ours, theirs = times[joined[first]], times[groups[texts]]
+        is_apart = theirs.min() > ours.max() or ours.min() > theirs.max()
+        names = " and ".join(repr("/".join(each)) for each in (first, texts))
+        if is_apart or (len(theirs) < len(ours) / 10 and not np.isin(theirs, ours).any()):
+            table.log.warn(f"{names} are taken as one signal.")
+            joined[first] = np.sort(np.concatenate([joined[first], joined.pop(texts)]))
+        else:
+            table.log.warn(f"{names} differ only in case, and are two signals as they run side by side.")
+    return joined
+
+
+def _caseless(text: str) -> str:
+    """Case tells mW from MW, so a unit keeps its own."""
+    name, unit = split_unit(text)
+    return text if find_unit(text) else f"{name.casefold()} {unit}"
 
 
 def with_switches(values: Column, keys: list[Column]) -> Column:

@@ -10,6 +10,7 @@ from edgethermo.data import ReadOptions
 from edgethermo.data.durations import DAY_S
 from edgethermo.fleet.build.saved_model import SavedModel
 from edgethermo.fleet.collect.collected import Collected
+from edgethermo.monitor.conditions import SENSOR_CHECKS
 from edgethermo_runtime.interface import Interface, Timing
 
 LEAD_TICKS, LEAD_S = 144, DAY_S
@@ -17,8 +18,6 @@ LEAD_TICKS, LEAD_S = 144, DAY_S
 LULL = 3
 """A fault's alarm comes and goes with the load. Alarms within this many leads are one stretch."""
 LEVEL_ALARMS = ("alarm_limit", "alarm_warning", "alarm_forecast", "alarm_hot_spot")
-LOOSE = ": far below its estimate"
-"""How the cause of a loose probe ends."""
 
 
 class Normal(NamedTuple):
@@ -42,6 +41,14 @@ def _explained(interface: Interface) -> set[str]:
     }
 
 
+def _reading_checks(interface: Interface) -> set[str]:
+    """The causes of alarm_sensor that judge a reading by itself. They are all that a mere input can have."""
+    inputs = {channel.name for channel in interface.channels if channel.role != "predicted"}
+    causes = [cause for cause in interface.with_role("cause") if cause.alarm == "alarm_sensor"]
+    labels = [label.rpartition(": ") for cause in causes for label in cause.labels]
+    return {*SENSOR_CHECKS, *(check for name, _, check in labels if name in inputs)}
+
+
 def _is_fault(said: pd.DataFrame, running: SavedModel | None) -> "pd.Series[float]":
     """1 or 0 for each row of a model's alarms and causes.
 
@@ -50,15 +57,15 @@ def _is_fault(said: pd.DataFrame, running: SavedModel | None) -> "pd.Series[floa
     """
     alarms = said.select_dtypes("boolean")
     of_sensors = [name for name in alarms if str(name).startswith("alarm_sensor")]
-    explained = [
-        *alarms.columns.intersection([*_explained(running.model.program.interface)] if running else [])
-    ]
+    interface = running.model.program.interface if running else Interface((), ())
+    explained = [*alarms.columns.intersection([*_explained(interface)])]
     needed = said.reindex(columns=["alarm_residual", "sensor_cause"])
+    checks = needed["sensor_cause"].astype("string").str.replace(r".*: ", "", regex=True)
     can_tell = needed["alarm_residual"].notna() & ~alarms[of_sensors].any(axis=1)
     return (
         alarms.drop(columns=[*of_sensors, *explained]).any(axis=1)
         | (alarms[explained].any(axis=1) & ~can_tell)
-        | needed["sensor_cause"].astype("string").str.endswith(LOOSE, na=False)
+        | (needed["sensor_cause"].notna() & ~checks.isin(_reading_checks(interface)))
     ).astype(float)
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import jinja2
 from rich.console import Group, RenderableType
 
 from edgethermo.fleet.build.folder import FORMAT_VERSION, AssetOutcome
 from edgethermo.fleet.file import OVERVIEW, SUMMARY
+from edgethermo.fleet.pages import templates
 from edgethermo.inspection.display import grid, plain
 from edgethermo.report.wording import figure, percent
 from edgethermo_export.atomic import atomic_file
@@ -52,9 +52,7 @@ class Overview:
             )
 
     def write(self) -> None:
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("edgethermo.fleet.build", "."), autoescape=True, trim_blocks=True
-        )
+        environment = templates(__package__)
         environment.filters |= {"figure": figure, "percent": percent}
         assets = [
             asdict(outcome)

@@ -18,6 +18,8 @@ from edgethermo.progress import track
 from edgethermo_runtime.agent.storage.transfer import LINES, PACKED
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
 
+EMPTY = "It holds no messages. Its gateway's agent had recorded nothing."
+
 
 def collect(
     fleet: str | Path,
@@ -127,5 +129,8 @@ def _from_folder(fleet: Fleet, folder: Path) -> list[DeviceOutcome]:
                 )
         except (EdgethermoError, OSError, EOFError, zlib.error) as error:
             outcomes.append(DeviceOutcome(printable(path.name), str(folder), "failed", str(error)))
+        else:
+            if not receiver.met:
+                outcomes.append(DeviceOutcome(printable(path.name), str(folder), "collected", EMPTY))
         outcomes += [receiver.outcome(asset, str(path)) for asset in receiver.met]
     return outcomes

@@ -7,10 +7,10 @@ from datetime import datetime
 from importlib import resources
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 
 from edgethermo.data.table import Doubles
+from edgethermo.fleet.pages import templates
 
 WIDTH, HEIGHT = 360, 100
 
@@ -44,9 +44,7 @@ class Plot(NamedTuple):
 def render(
     assets: Mapping[str, Mapping[str, Any]], plots: Mapping[str, Sequence[Plot]], time: datetime
 ) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
-    )
+    environment = templates(__package__)
     environment.filters["shown"] = lambda value, form: "–" if value is None else format(value, form)
     script = resources.files(__package__).joinpath("review.js").read_text(encoding="utf-8")
     # The page allows this one script to run, and so no text from a device can.

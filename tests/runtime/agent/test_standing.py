@@ -9,11 +9,12 @@ import pytest
 
 from edgethermo.data import read_history
 from edgethermo_runtime.agent.intake import Intake
+from edgethermo_runtime.agent.probing import probe
 from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.site import Scaling, Source
 from edgethermo_runtime.agent.timekeeping import ClockState, ReplayTime
 from edgethermo_runtime.agent.uptime import Now
-from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.interface import Channel, Interface, Standing, Timing
 from edgethermo_runtime.stepping.clock import Clock
 from tests.runtime.agent.gateway import HOUR, START, Gateway
@@ -83,6 +84,15 @@ def test_a_steady_source_is_good_while_its_broker_is_there(root, broker, room):
         broker.start()
         room.next("result", lambda result: result["status"] == "invalid")
         room.next("result", lambda result: result["status"] == "good")
+
+
+def test_probe_takes_a_retained_value_only_where_it_stands(factory, broker, room, tmp_path, monkeypatch):
+    monkeypatch.setattr("edgethermo_runtime.agent.protocols.mqtt.LISTEN_S", 0.5)
+    room.send("in", 55, retain=True).wait_for_publish()
+    (site := tmp_path / "site.toml").write_text(mqtt(broker) + "[channels.oil]\ntopic = 'in'\n")
+    probe(site, folder=factory.root(tmp_path / "root", factory.release(standing=Standing(3 * HOUR))).folder)
+    with pytest.raises(CheckFailed, match="No usable reading came for oil"):
+        probe(site)
 
 
 def test_a_site_names_the_unit_that_its_equipment_sends(factory, tmp_path):

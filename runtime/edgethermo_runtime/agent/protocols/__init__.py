@@ -29,6 +29,8 @@ class Probed(NamedTuple):
     """Where it was looked for, and then what was found."""
     value: float | None = None
     """None if nothing that the agent would take has come."""
+    is_retained: bool = False
+    """A broker has kept it, so it counts only for a channel whose value stands."""
 
 
 class Protocol:

@@ -25,7 +25,12 @@ class Modbus(Protocol):
     asset_keys = ("device_id",)
     libraries = {".polling": "pymodbus", "serial": "pyserial"}  # noqa: RUF012
 
+    @classmethod
+    def libraries_for(cls, site: Section) -> dict[str, str]:
+        return cls.libraries if "modbus" in site else {}
+
     def __init__(self, site: Section) -> None:
+        self.libraries = self.libraries_for(site)
         self.links = {name: read_link(name, keys) for name, keys in site.tables("modbus").items()}
         self.sources: list[Polled] = []
         listener = site.table("registers").allow("host port order points")
@@ -49,8 +54,6 @@ class Modbus(Protocol):
             write_point_list(hub.store.folder, asset, "points.csv", rows)
 
     def connect(self, hub: Hub, connections: ExitStack) -> None:
-        from edgethermo_runtime.agent.protocols.modbus.polling import pollers
-
         if self.address:
             from edgethermo_runtime.agent.protocols.modbus.server import serve_registers
 
@@ -62,6 +65,12 @@ class Modbus(Protocol):
 
             serve_registers(self.address, image, connections)
             log.info("Serving registers on %s. Point lists are in %s.", self.address, hub.store.folder)
+        if self.sources:
+            self._poll(hub, connections)
+
+    def _poll(self, hub: Hub, connections: ExitStack) -> None:
+        from edgethermo_runtime.agent.protocols.modbus.polling import pollers
+
         stop = threading.Event()
         for poller in pollers(self.sources):
             thread = threading.Thread(target=poller.run, args=[hub.deliver, stop], daemon=True)

@@ -129,7 +129,10 @@ class Mqtt(Protocol):
             lines += [f"raw {payload[:200].decode(errors='replace')!r}"] * isinstance(source, Subscribed)
             lines += [f"stamp {reading.stamp}"] * (reading.stamp is not None)
             lines += [FAULTS[reading.fault]] if reading.fault else []
-            yield Probed(source, lines, None if reading.fault else reading.value)
+            is_retained = reading.fault == "retained"
+            yield Probed(
+                source, lines, reading.value if is_retained or not reading.fault else None, is_retained
+            )
 
     def _read(self, topic: str, payload: bytes, retained: bool) -> list[Reading]:
         message = payload, retained, uptime()
