@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ from edgethermo.data.durations import format_duration
 from edgethermo.data.options import ReadOptions
 from edgethermo_export.atomic import atomic_file
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.units import find_unit
 
+LEAST_RISE = 5
 _AMBIENT = re.compile(r"(?i:ambient|outside|outdoor|air[ _]?temp|t_?amb|ext(?![a-z]))|^ATI?$|环境")
 _LOAD = re.compile(r"(?i:load|current|power)|^IL?[123]$|电流|负载")
 
@@ -28,8 +30,9 @@ def write_starter(data: Mapping[str, Any], reading: ReadOptions, path: Path) -> 
 def _starter(data: Mapping[str, Any], reading: ReadOptions) -> str:
     channels = {name: c for name, c in data["channels"].items() if c["count"] and c["min"] != c["max"]}
     temperatures = [name for name, channel in channels.items() if channel["is_temperature"]]
-    ambient = next((name for name in temperatures if _AMBIENT.search(name)), None)
+    ambient = next((name for name in temperatures if _AMBIENT.search(name)), _coldest(channels, temperatures))
     loads = [name for name in channels if name not in temperatures and _LOAD.search(name)]
+    loads = loads or [name for name, c in channels.items() if _quantity(c["unit"]) in ("current", "power")]
     candidates = (
         [name for name in temperatures if name != ambient] or temperatures or [*data["channels"]][-1:]
     )
@@ -62,7 +65,8 @@ def _starter(data: Mapping[str, Any], reading: ReadOptions) -> str:
     lines += ["# limit = 90  # the temperature that raises an alarm", "", 'model = "auto"']
     if period := data["period_s"]:
         # An hour and six hours, unless the history is too short or too slow for those.
-        hour = max(min(round(3600 / period), channels.get(predict, {"count": 0})["count"] // 200), 1)
+        filled = data["ticks"] - (data["channels"][predict]["missing_ticks"] or 0)
+        hour = max(min(round(3600 / period), filled // 200), 1)
         lines.append(f"horizon = {_toml([format_duration(ticks * period) for ticks in (hour, 6 * hour)])}")
     lines += ["", "[data]"]
     if not period:
@@ -70,6 +74,19 @@ def _starter(data: Mapping[str, Any], reading: ReadOptions) -> str:
     reading = reading.model_copy(update={"run_column": data["run_column"]})
     lines += [f"{key} = {_toml(value)}" for key, value in reading.model_dump(exclude_defaults=True).items()]
     return "\n".join(lines) + "\n"
+
+
+def _coldest(channels: Mapping[str, Any], temperatures: Sequence[str]) -> str | None:
+    """The one that lies well under all the others, as the air around an asset does."""
+    names = sorted(temperatures, key=lambda name: channels[name]["mean"])
+    is_comparable = len(names) > 1 and len({channels[name]["unit"] for name in names}) == 1
+    is_apart = is_comparable and channels[names[1]]["mean"] - channels[names[0]]["mean"] > LEAST_RISE
+    return names[0] if is_apart else None
+
+
+def _quantity(spelling: str | None) -> str | None:
+    unit = find_unit(spelling)
+    return unit and unit.quantity
 
 
 def _toml(value: object) -> str:

@@ -259,3 +259,11 @@ def test_one_point_among_whole_numbers_is_refused_wherever_it_is(read, rows):
     with pytest.raises(BadInput, match=r"'2.000' stands among whole numbers.*--decimal"):
         read(text)
     assert set(read(text, decimal=",").column("load")) == {0, 2000}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("plain_rows", [10_000, 150_000])
+def test_the_encoding_is_found_however_late_it_shows(read, encoding, plain_rows):
+    times = pd.date_range("2024-03-13", periods=plain_rows, freq="s").astype(str)
+    rows = [*(f"current,{time},100" for time in times), *(f"Öl (°C),{time},50" for time in times[:99])]
+    assert read("\n".join(["tag,time,value", *rows, ""]).encode(encoding)).names == ["current", "Öl (°C)"]

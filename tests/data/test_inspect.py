@@ -96,3 +96,10 @@ def test_the_manual_lists_every_reading_option():
     table = page.partition("## Options")[2].partition("## inspect")[0]
     keys = {flag.replace("-", "_") for flag in re.findall(r"`--([a-z-]+)", table)}
     assert keys - {"unit", "quantity"} | {"units", "quantities"} == set(ReadOptions.model_fields)
+
+
+def test_the_first_configuration_goes_by_what_a_historians_tags_hold(clean, tmp_path):
+    names = {"ambient": "S7.TT01 (°C)", "load": "S7.II02 (A)", "oil": "S7.TT03 (°C)"}
+    write_starter(inspect(clean[["time", *names]].rename(columns=names)), ReadOptions(), tmp_path / "a.toml")
+    keys = tomllib.loads((tmp_path / "a.toml").read_text(encoding="utf-8"))
+    assert [keys["ambient"], *keys["load"], *keys["predict"]] == [*names.values()]

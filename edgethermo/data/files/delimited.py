@@ -1,6 +1,5 @@
 """The cells of a CSV file in any dialect and encoding."""
 
-import codecs
 import io
 import itertools
 import re
@@ -10,16 +9,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import chardetng_py
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import webencodings
 from pyarrow import csv
 
 from edgethermo.data import limits
 from edgethermo.data.database import connect
+from edgethermo.data.files.encoding import decoded
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.table import Cells, ReadLog, mask, most
 from edgethermo.data.threads import THREADS
@@ -109,21 +107,9 @@ def _split(block: bytes, names: list[str], separator: str, is_quoted_across: boo
 
 def _whole_lines(blocks: Iterator[bytes], encoding: str | None, log: ReadLog) -> Iterator[str]:
     """Decoded blocks that end at the end of a line, every line with a plain newline."""
-    head = next(blocks)
-    # The domain breaks ties in favour of Windows-1252: a lone ° or ³ passes for a letter in any code page.
-    encoding = encoding or chardetng_py.detect(
-        head[: head.rfind(b"\n", 0, _TAIL)], allow_utf8=True, tld=b"de"
-    )
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise BadInput(f"--encoding {encoding} is not a text encoding. Try utf-8 or cp1252.") from None
-    codec = webencodings.Encoding(encoding.lower(), codecs.lookup(encoding))
-    texts, codec = webencodings.iter_decode(itertools.chain([head], blocks), codec)
-    log.facts["encoding"] = codec.name
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     size, rest, previous = 0, "", ""
-    for text in texts:
+    for text in decoded(blocks, encoding, log):
         size += len(text)
         limits.require_bytes_fit(log.origin, size, limits.FILE_BYTES)
         # A power cut leaves NULs in a log, and joined files leave byte-order marks.
