@@ -56,9 +56,12 @@ def _open_mark(table: Table, columns: list[Column], options: ReadOptions) -> str
         return earlier
     if separator == ";":
         for mixed, example in doubtful.items():
-            # Whatever writes three decimals writes them after 950 too.
-            wholes = {int(cell) for cell in mixed.sample if re.fullmatch(r"-?[1-9]\d{2,11}", cell)}
-            if wholes.difference(CODES):
+            # Whatever writes three decimals writes them after 950 too, and if it writes 2.000, after 0.
+            wholes = {int(cell) for cell in mixed.sample if re.fullmatch(r"-?\d{1,12}", cell)}.difference(
+                CODES
+            )
+            is_padded = any(re.search(r"\.\d\d0$", cell) for cell in _marked(mixed))
+            if any(is_padded or abs(whole) >= 100 for whole in wholes):
                 raise BadInput(
                     f"{table.origin}: in {mixed.name!r}, {example!r} stands among whole numbers, and could "
                     "be thousands. Settle it with --decimal . or --decimal ,"

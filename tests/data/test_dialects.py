@@ -259,6 +259,8 @@ def test_one_point_among_whole_numbers_is_refused_wherever_it_is(read, rows):
     with pytest.raises(BadInput, match=r"'2.000' stands among whole numbers.*--decimal"):
         read(text)
     assert set(read(text, decimal=",").column("load")) == {0, 2000}
+    with pytest.raises(BadInput, match="--decimal"):
+        read(text.replace(";2000", ";2.000"))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
