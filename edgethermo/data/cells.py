@@ -27,10 +27,8 @@ def read_values(table: Table, form: Form, options: ReadOptions) -> Values:
         table.log.facts["decimal mark"] = "comma"
 
     def read(column: Column) -> tuple[Doubles, str | None]:
-        mark, cells = (
-            options.decimal or decimal_mark([column]) or shared_mark,
-            _without_words(column, options),
-        )
+        mark = options.decimal or decimal_mark([column]) or shared_mark
+        cells = _without_words(column, options)
         values, unit = read_numbers(table, with_switches(cells, form.keys) if form.is_long else cells, mark)
         if not -_FLOAT32_MAX <= values.min(initial=0) <= values.max(initial=0) <= _FLOAT32_MAX:
             values[np.abs(values) > _FLOAT32_MAX] = np.nan

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from edgethermo.data.units import is_temperature, symbol
@@ -80,3 +80,7 @@ def match_column(name: str, names: Iterable[str]) -> str:
     if len(found) > 1:
         raise BadInput(f"{name!r} could mean {' or '.join(map(repr, found[:4]))}. Write the name in full.")
     return found[0]
+
+
+def few(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

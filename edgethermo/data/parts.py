@@ -137,10 +137,8 @@ def _drop_counts(
     table: Table, readings: Values, time: list[Column], timeline: Timeline | None, run: Integers
 ) -> tuple[float, float] | None:
     """Leaves out row numbers and second copies of the time. Gives the first and last row number."""
-    counter, first = (
-        None,
-        set(takewhile(lambda column: column not in time, table.columns if timeline else ())),
-    )
+    counter = None
+    first = set(takewhile(lambda column: column not in time, table.columns if timeline else ()))
     for column, (values, unit) in list(readings.items()):
         if counts_rows(column, values[run[:100_000]], unit, column in first, len(readings) > 1):
             counter = values[0], values[-1]

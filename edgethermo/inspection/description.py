@@ -198,10 +198,8 @@ def _describe_ticks(description: Description, history: History) -> None:
     description.gaps = stretches(np.asarray(np.isnan(history.samples).all(axis=1)))
 
     def check(at: int) -> None:
-        channel, values = (
-            description.channels[history.names[at]],
-            np.ascontiguousarray(history.samples[:, at]),
-        )
+        channel = description.channels[history.names[at]]
+        values = np.ascontiguousarray(history.samples[:, at])
         limits = learn_limits(values, clock.period_s, temperature=channel.is_temperature)
         channel.missing_ticks = int(np.isnan(values).sum())
         if not channel.change_only:

@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from edgethermo.data.durations import format_duration
+from edgethermo.data.names import few
 
 Document = Mapping[str, Any]
 _SHOWN = 5
@@ -90,17 +91,17 @@ def _data(data: Document) -> Iterator[RenderableType]:
             if channel[finding]["count"]:
                 by_stretches.setdefault(_stretches(channel[finding], period), []).append(name)
         yield from _section(
-            finding.capitalize(), [f"{_few(names)}: {text}" for text, names in by_stretches.items()]
+            finding.capitalize(), [f"{few(names)}: {text}" for text, names in by_stretches.items()]
         )
     yield from _section(
         "Stored on change (a value stands until the next)",
         [f"{name}: for up to {_length(c['stands_s'])}" for name, c in channels.items() if c["change_only"]],
     )
     constant = [name for name, c in channels.items() if c["count"] and c["min"] == c["max"]]
-    yield from _section("Constant", [_few(constant)] if constant else [])
+    yield from _section("Constant", [few(constant)] if constant else [])
     yield from _section(
         "Possible copies (keep a copy of the predicted column out of --input)",
-        [f"{_few(group['channels'])}: {group['reason']}" for group in data["copies"]],
+        [f"{few(group['channels'])}: {group['reason']}" for group in data["copies"]],
     )
     yield from _section("Left out or assumed", data["warnings"])
 
@@ -116,15 +117,11 @@ def _section(title: str, lines: Sequence[str]) -> Iterator[RenderableType]:
         yield items
 
 
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-
-
 def _runs(runs: Sequence[Document]) -> str:
     if not runs:
         return ""
     ticks = sorted({min(run["ticks"] for run in runs), max(run["ticks"] for run in runs)})
-    names = _few([run["name"] for run in runs])
+    names = few([run["name"] for run in runs])
     return f"{len(runs):,}, of {' to '.join(map('{:,}'.format, ticks))} ticks: {names}"
 
 

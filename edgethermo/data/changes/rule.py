@@ -8,7 +8,7 @@ import numpy as np
 from edgethermo.data.changes.recognition import Steps, recognise
 from edgethermo.data.changes.silences import heard, quiet_s, stands_s
 from edgethermo.data.durations import parse_duration
-from edgethermo.data.names import match_column, namesakes
+from edgethermo.data.names import few, match_column, namesakes
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.readings import Readings
 from edgethermo.data.series import Series
@@ -22,6 +22,7 @@ ALL = "all"
 MOST_SCANS = 10_000
 """In a tick. Past this, a lag of one scan is too small to matter."""
 _TO_LEARN = Standing(0)
+"""Until the ticks are known, a time of 0 in a rule is one that is still open."""
 
 
 def mark(
@@ -45,17 +46,15 @@ def mark(
             rules.setdefault(name, _TO_LEARN)
     for one in series:
         one.standing = rules.get(one.name)
-    if taken := [name for name in found if name not in {*said, *known}]:
-        log.warn(f"stored only on change, so each value stands until the next: {_few(taken)}. See --polled.")
-    if doubtful := [name for name in doubtful if name not in {*said, *known}]:
-        log.warn(
-            f"often silent, which counts as missing: {_few(doubtful)}. If a value stands, see --change-only."
-        )
+    if taken := few([repr(name) for name in found if name not in {*said, *known}]):
+        log.warn(f"stored only on change, so each value stands until the next: {taken}. See --polled.")
+    if silent := few([repr(name) for name in doubtful if name not in {*said, *known}]):
+        log.warn(f"often silent, which counts as missing: {silent}. If a value stands, see --change-only.")
 
 
 def learn(series: Sequence[Series], others: Sequence[Series], ticks: Ticks, until: int) -> list[Series]:
     """With whatever their rules leave open. `others` are all the signals that show that a source is alive."""
-    if not any(one.standing and not all(one.standing[:2]) for one in series):
+    if not any(map(_is_open, series)):
         return list(series)
     period = round(ticks.timing.period_s * SECOND)
     quiet, times = quiet_s(others, until, period), heard(others)
@@ -63,7 +62,7 @@ def learn(series: Sequence[Series], others: Sequence[Series], ticks: Ticks, unti
     scans = {one.name: scan for one in others if (scan := find_scan(one, until))}
 
     def learnt(one: Series) -> Standing | None:
-        if not one.standing or all(one.standing[:2]):
+        if not (one.standing and _is_open(one)):
             return one.standing
         # One that seldom speaks shares the quickest scan that its stamps fit.
         shared = (scan for scan in sorted({*scans.values()}) if keeps_to(one, scan, until))
@@ -74,6 +73,10 @@ def learn(series: Sequence[Series], others: Sequence[Series], ticks: Ticks, unti
         return Standing(stands_s(one, outages, until, period), quiet, scanned)
 
     return [replace(one, standing=learnt(one)) for one in series]
+
+
+def _is_open(one: Series) -> bool:
+    return one.standing is not None and 0 in (one.standing.stands_s, one.standing.quiet_s)
 
 
 def _stated(options: ReadOptions, names: Sequence[str]) -> dict[str, float | None]:
@@ -99,7 +102,3 @@ def _is_sampled(one: Series, timing: Timing) -> bool:
         and (steps.repeats or not steps.has_deadband)
         and not from_nearest_tick(one.times, timing).any()
     )
-
-
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

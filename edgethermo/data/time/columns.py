@@ -118,13 +118,9 @@ def _first_numbers(column: Column) -> Doubles:
 def fraction_s(column: Column) -> float:
     """The unit of a column that is called by nothing but a part of a second, or else 0."""
     name = fold(column.name).strip("()[]")
-    return (
-        1e-3
-        if re.fullmatch(r"ms(ecs?)?|milli(s|tm|se[ck].*)?", name)
-        else 1e-6
-        if re.fullmatch(r"[uμ]s(ecs?)?|microse[ck].*", name)
-        else 0
-    )
+    if re.fullmatch(r"ms(ecs?)?|milli(s|tm|se[ck].*)?", name):
+        return 1e-3
+    return 1e-6 if re.fullmatch(r"[uμ]s(ecs?)?|microse[ck].*", name) else 0
 
 
 def is_fraction(column: Column) -> bool:

@@ -142,14 +142,10 @@ def _running() -> tuple[SavedModel | None, Normal, float]:
     """The model of the last build, its normal, and the end of the data that it was built from."""
     folder = Path(RUNNING) / "model"
     try:
-        running, normal = (
-            SavedModel.load(folder),
-            json.loads((folder.parent / RECORD).read_bytes()).get("normal", {}),
-        )
-        end, timing = (
-            json.loads((folder / METRICS).read_bytes())["end"],
-            running.model.program.interface.timing,
-        )
+        running = SavedModel.load(folder)
+        normal = json.loads((folder.parent / RECORD).read_bytes()).get("normal", {})
+        end = json.loads((folder / METRICS).read_bytes())["end"]
+        timing = running.model.program.interface.timing
         return running, Normal(**normal), Clock(timing).seconds(end) if timing else math.inf
     except (EdgethermoError, OSError, ValueError, LookupError, TypeError):
         return None, Normal(), math.inf

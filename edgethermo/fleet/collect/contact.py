@@ -86,10 +86,8 @@ class Contact(BaseModel):
         for origin, epoch in epochs:
             self.learn(origin, epoch, survey.is_replay)
         if status and epochs:
-            own, present = (
-                self.epochs[key_of(epochs[-1][0], epochs[-1][1].id)],
-                self.epochs.get(self.present or ""),
-            )
+            own = self.epochs[key_of(epochs[-1][0], epochs[-1][1].id)]
+            present = self.epochs.get(self.present or "")
             if own.last == epochs[-1][1].last and not (present and present.began > own.began):
                 self.time = max(time, self.time or time)
                 self._show(status, epochs)

@@ -182,11 +182,9 @@ def _members(stream: IO[bytes]) -> Iterator[bytes]:
     rest = b""
     while START not in rest and (more := stream.read(4096)):
         rest = rest[-len(START) :] + more
-    rest, inflater, content = (
-        rest[rest.find(START) :] * (START in rest),
-        zlib.decompressobj(GZIP),
-        bytearray(),
-    )
+    rest = rest[rest.find(START) :] * (START in rest)
+    inflater = zlib.decompressobj(GZIP)
+    content = bytearray()
     while rest := rest or stream.read(1 << 14):
         content += inflater.decompress(rest, MAX_MEMBER_BYTES - len(content))
         if len(content) >= MAX_MEMBER_BYTES:

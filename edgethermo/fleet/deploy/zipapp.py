@@ -83,10 +83,8 @@ def _site_libraries(site: Section) -> dict[str, bytes]:
 
     One that is not installed here is left out. The gateway may have it, and says so if it has not.
     """
-    found, used = (
-        dict[str, bytes](),
-        [kind for kind in every_protocol() if any(t in site for t in kind.tables)],
-    )
+    found = dict[str, bytes]()
+    used = [kind for kind in every_protocol() if any(t in site for t in kind.tables)]
     wanted = [name for kind in used for name in kind.libraries_for(site).values()]
     while wanted:
         name = canonicalize_name(wanted.pop())

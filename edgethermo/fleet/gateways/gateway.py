@@ -68,10 +68,8 @@ class Gateway:
 
     def script(self, *words: str) -> str:
         """Runs `edgethermo-device`: the launcher in the root, or else the one from pip."""
-        launcher, arguments = (
-            shlex.quote(f"{self.root}/{LAUNCHER}"),
-            shlex.join([f"--root={self.root}", *words]),
-        )
+        launcher = shlex.quote(f"{self.root}/{LAUNCHER}")
+        arguments = shlex.join([f"--root={self.root}", *words])
         return f'device={launcher}; [ -x "$device" ] || device={LAUNCHER}; "$device" {arguments}'
 
     @property

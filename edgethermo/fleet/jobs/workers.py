@@ -44,10 +44,8 @@ class _Process:
 
     def __init__(self) -> None:
         self.wear, self._scratch = 0.0, tempfile.TemporaryDirectory(prefix="edgethermo-")
-        self._log, environment = (
-            Path(self._scratch.name, "log"),
-            _ENVIRONMENT | {"TMPDIR": self._scratch.name},
-        )
+        self._log = Path(self._scratch.name, "log")
+        environment = _ENVIRONMENT | {"TMPDIR": self._scratch.name}
         self._executor = loky.ProcessPoolExecutor(
             1, initializer=worker.start, initargs=[self._log, os.getpid()], env=environment
         )
@@ -58,17 +56,13 @@ class _Process:
             built: Built = self._executor.submit(worker.work, job).result(job.timeout_s)
             self.wear += job.wear
         except TimeoutError:
-            built, self.wear = (
-                Built(f"It took over {format_duration(job.timeout_s)}. Raise its `timeout`."),
-                JOBS_PER_PROCESS,
-            )
+            built = Built(f"It took over {format_duration(job.timeout_s)}. Raise its `timeout`.")
+            self.wear = JOBS_PER_PROCESS
         except loky.BrokenProcessPool as error:
             status = int(found[1]) if (found := re.search(r"\((-?\d+)\)", str(error))) else 1
             cause = f"signal {-status}" if status < 0 else f"status {status}"
-            built, self.wear = (
-                Built(f"Its worker process ended with {cause}. It may have run out of memory."),
-                JOBS_PER_PROCESS,
-            )
+            built = Built(f"Its worker process ended with {cause}. It may have run out of memory.")
+            self.wear = JOBS_PER_PROCESS
         return replace(built, log=self._log.read_text(encoding="utf-8", errors="replace")[-20_000:])
 
     def close(self) -> None:

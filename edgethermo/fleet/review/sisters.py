@@ -110,10 +110,8 @@ def _law(given: Doubles, temperatures: Doubles) -> Doubles:
 def compare(group: Sequence[TemperatureLaw]) -> list[Comparison | None]:
     """Each against the median of the others. None where no other has carried such a load."""
     panel = np.unique(np.linspace(0, len(group) - 1, PANEL + 1).round().astype(int))
-    laws, (low, high) = (
-        np.array([group[at].law for at in panel]),
-        np.array([group[at].loads for at in panel]).T,
-    )
+    laws = np.array([group[at].law for at in panel])
+    (low, high) = np.array([group[at].loads for at in panel]).T
     lately = np.array([group[at].lately for at in panel])
     comparisons: list[Comparison | None] = []
     for at, own in enumerate(group):

@@ -203,10 +203,8 @@ class LightGBM:
         found = re.search(r"^pandas_categorical:(.*)$", self.text, re.MULTILINE)
         lists = (found and json.loads(found[1])) or []
         names, ranges = self._field("feature_names"), self._field("feature_infos")
-        features, thresholds = (
-            np.array(self._field("split_feature"), int),
-            np.array(self._field("threshold"), float),
-        )
+        features = np.array(self._field("split_feature"), int)
+        thresholds = np.array(self._field("threshold"), float)
         named = {name.casefold().replace(" ", "_") for name in stated}
 
         def fits(at: int, size: int) -> bool:

@@ -316,10 +316,8 @@ def _sealed(original: onnx.ModelProto, ports: Ports, channels: int) -> onnx.Mode
 
     parts = [add("Gather", flat(name), kept) for name, kept in ports.answers.items()]
     add("Concat", *parts, *(flat(name) for name, _ in ports.states.values()), output=OUTPUT, axis=0)
-    nodes, results = (
-        copy.deepcopy(nodes),
-        size - ports.window * channels + sum(map(len, ports.answers.values())),
-    )
+    nodes = copy.deepcopy(nodes)
+    results = size - ports.window * channels + sum(map(len, ports.answers.values()))
     del graph.node[:], graph.input[:], graph.output[:], graph.value_info[:]
     graph.node.extend(nodes)
     graph.input.append(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, [size]))

@@ -227,10 +227,8 @@ class Asset:
         progress = self.progress
         if self.running:
             progress.revision += 1
-            progress.bundle, progress.durable = (
-                self.release.bundle.identity,
-                durable_to_json(self.release.durable),
-            )
+            progress.bundle = self.release.bundle.identity
+            progress.durable = durable_to_json(self.release.durable)
             progress.present, progress.timekeeping = list(self.latest), self.timekeeper.state.to_json()
         return progress
 

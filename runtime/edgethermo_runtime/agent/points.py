@@ -26,11 +26,9 @@ class PointMap:
     ) -> None:
         """With `anywhere`, both kinds share one range of addresses, and a fixed one may be any of them."""
         self._anywhere = anywhere
-        self._table, self._spans, self._keys = (
-            table,
-            {"alarms": alarms, "values": values},
-            keys.table("points"),
-        )
+        self._table = table
+        self._spans = {"alarms": alarms, "values": values}
+        self._keys = keys.table("points")
         self._fixed = {name: self._keys.integer(name, None, 0, 1 << 24) for name in self._keys.keys}
         for name, address in self._fixed.items() if anywhere else ():
             if list(self._fixed.values()).count(address) > 1:

@@ -111,10 +111,8 @@ class Status:
 
     def survey(self, root: Root) -> dict[str, Any]:
         """All that `edgethermo deploy` and `collect` ask of a gateway."""
-        site, epochs = (
-            change.read(root.folder, root.folder / "site.toml"),
-            every_epoch(self._state, self._kept.values()),
-        )
+        site = change.read(root.folder, root.folder / "site.toml")
+        epochs = every_epoch(self._state, self._kept.values())
         assets, vitals = self.of_each(root), self._health.get("assets", {})
         for key, facts in assets.items():
             facts["awaited_s"] = vitals.get(key, {}).get("awaited_s", 0)

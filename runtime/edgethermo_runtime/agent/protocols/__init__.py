@@ -105,10 +105,8 @@ def parse_site(top: Section) -> tuple[Site, list[Protocol]]:
     protocols = {kind: kind(top) for kind in kinds if any(table in top for table in kind.tables)}
     shared, own = _sources(top, top, protocols), top.tables("assets")
     sources = {name: shared | _sources(top, keys, protocols) for name, keys in own.items()} or {"": shared}
-    replay, stamped = (
-        top.flag("replay", False),
-        [s.stamped for each in sources.values() for s in each.values()],
-    )
+    replay = top.flag("replay", False)
+    stamped = [s.stamped for each in sources.values() for s in each.values()]
     if replay and not all(stamped):
         raise top.error("replay", "needs every channel to have a topic and a time_field")
     try:

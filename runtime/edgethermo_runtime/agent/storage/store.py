@@ -264,10 +264,8 @@ class StateStore:
     def _migrate(self) -> None:
         if old := read_agent_state(self.folder):
             bundle, step, state = old.checkpoint
-            samples, saved = (
-                RecentSamples(Sample(*sample) for sample in old.samples),
-                SavedState(bundle, "native", None, {}, state),
-            )
+            samples = RecentSamples(Sample(*sample) for sample in old.samples)
+            saved = SavedState(bundle, "native", None, {}, state)
             self.assets[""] = AssetState(Progress(**old.progress), samples, saved, step)
             self._found[self.assets[""].progress.origin] = "", self.assets[""]
             self.damaged.update(old.damaged)

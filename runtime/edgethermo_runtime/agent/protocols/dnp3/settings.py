@@ -23,10 +23,8 @@ class Dnp3Settings(NamedTuple):
         master = keys.integer("master", None, 0, LAST_LINK_ADDRESS) if "master" in keys else None
         if master == address:
             raise keys.error("master", "must differ from dnp3.address, which is the outstation's own")
-        unsolicited, keep_alive_s = (
-            keys.flag("unsolicited", False),
-            keys.number("keep_alive_s", 300, 0.1, DAY_S),
-        )
+        unsolicited = keys.flag("unsolicited", False)
+        keep_alive_s = keys.number("keep_alive_s", 300, 0.1, DAY_S)
         table = keys.table("deadband")
         deadbands = {name: table.number(name, None, 0, 3e38) for name in table.keys}
         return Dnp3Settings(keys.listener(20000), address, master, unsolicited, keep_alive_s, deadbands)

@@ -23,10 +23,8 @@ class Iec104Settings(NamedTuple):
     def read(keys: Section) -> "Iec104Settings":
         """The ranges and defaults are the standard's. It wants w and t2 within two thirds of k and t1."""
         k, t1_s = keys.integer("k", 12, 1, 32767), keys.number("t1_s", 15, 1, 255)
-        w, t2_s = (
-            keys.integer("w", max(1, min(8, 2 * k // 3)), 1, 32767),
-            keys.number("t2_s", min(10, t1_s * 2 / 3), 0.1, 255),
-        )
+        w = keys.integer("w", max(1, min(8, 2 * k // 3)), 1, 32767)
+        t2_s = keys.number("t2_s", min(10, t1_s * 2 / 3), 0.1, 255)
         if t2_s >= t1_s:
             raise keys.error("t2_s", f"must be less than t1_s, which is {t1_s:g}")
         t3_s = keys.number("t3_s", 20, 1, 48 * 3600)

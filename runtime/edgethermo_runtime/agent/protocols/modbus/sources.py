@@ -117,10 +117,8 @@ def read_polled(name: str, keys: Section, links: dict[str, ModbusLink]) -> Polle
     link, is_bit = links[keys.choice("modbus", None, list(links))], table in BIT_TABLES or "bit" in keys
     kinds = ["uint16", "uint32"] if is_bit else list(registers.FORMATS)
     kind = keys.choice("type", "uint16" if is_bit else None, kinds)
-    width, codes = (
-        registers.width(kind),
-        keys.items("missing", (int, float), () if is_bit else registers.no_sensor(kind)),
-    )
+    width = registers.width(kind)
+    codes = keys.items("missing", (int, float), () if is_bit else registers.no_sensor(kind))
     return Polled(
         name=name,
         scaling=Scaling.read(keys)._replace(missing=tuple(_as_type(keys, code, kind) for code in codes)),
