@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 # Tests run side by side, where thread pools only fight for the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.pop("SOURCE_DATE_EPOCH", None)
 
 GATEWAY = Path(os.environ.get("EDGETHERMO_GATEWAY", sys.prefix))
 """The environment whose `edgethermo-device` the tests run. CI also gives one with Python 3.10."""

@@ -17,7 +17,7 @@ from benchmarks.models import KEPT
 from benchmarks.speed.cycles import modelled_cycles
 from edgethermo_export.backends import native
 from edgethermo_export.build import elf, toolchain
-from edgethermo_export.build.selftest import image_of
+from edgethermo_export.build.image import image_of
 from edgethermo_export.build.targets import Target
 from edgethermo_export.verify.execution import boot
 

@@ -1,6 +1,8 @@
 """From a model to a bundle, which is written only after its own machine code has passed the golden trace."""
 
 import math
+import os
+import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,9 +14,11 @@ from edgethermo_export.backends import native
 from edgethermo_export.build import elf, toolchain
 from edgethermo_export.build.artefacts import Compiled, Footprint, compile_to_fit
 from edgethermo_export.build.golden import golden_trace
+from edgethermo_export.build.image import bootable_image
 from edgethermo_export.build.packed_trace import PackedTrace
-from edgethermo_export.build.sdk import MARKER, default_prefix, require_prefix, sdk_files
-from edgethermo_export.build.selftest import bootable_image
+from edgethermo_export.build.sbom import bill_of_materials
+from edgethermo_export.build.sdk import MARKER, default_prefix, require_one_target, require_prefix, sdk_files
+from edgethermo_export.build.selftest import short_selftest
 from edgethermo_export.build.static_program import static_program
 from edgethermo_export.build.targets import HOST, Target, host_for_integers, load_target, target_file
 from edgethermo_export.passes.rounding import rounded
@@ -123,6 +127,7 @@ def export(
     a folder for the C files, whose names start with `prefix`: by default the bundle's own name.
     `float16` and `int8` round the nets' weights, which may move a temperature by `tolerance` kelvins.
     With `int8`, native code also multiplies in integers.
+    No time in what it writes is later than SOURCE_DATE_EPOCH, if that is set.
     A device that holds another `asset` refuses the bundle.
     Raises CheckFailed, and writes nothing, when the code is wrong, over budget or over that tolerance.
     """
@@ -136,7 +141,7 @@ def export(
     is_host = target == HOST
     output, target = Path(output), load_target(target)
     _require_sense(output, target, backend, release)
-    form = _weight_form(float16, int8, tolerance)
+    form, epoch = _weight_form(float16, int8, tolerance), _source_date_epoch()
     if asset is not None and not members.is_asset_name(asset):
         raise BadInput("--asset must be a printable name of up to 64 bytes, with no space at either end.")
     if prefix is not None and sdk is None:
@@ -145,7 +150,10 @@ def export(
         prefix = default_prefix(output.stem) if prefix is None else prefix
         require_prefix(prefix)
         require_replaceable(Path(sdk), MARKER)
+        require_one_target(Path(sdk), target)
     model = model if isinstance(model, Model) else Model.load(Path(model))
+    if epoch is not None and model.provenance["trained_at"] > epoch:
+        model = replace(model, provenance=model.provenance | {"trained_at": epoch})
     if model.golden.is_measured:
         model = replace(model, golden=golden_trace(model.program, model.golden.inputs[:, 1:]))
     model, rounding = _round(model, form, tolerance, backend) if form else (model, None)
@@ -155,11 +163,16 @@ def export(
     golden = PackedTrace(model.program.interface, inputs, outputs, Tolerance())
 
     contents = _build(model.program, golden, target, backend, form, needs_native=sdk is not None)
-    _require_fit("The model", contents.footprint, target, model.program, form)
-    if target.bare_metal:
-        image = Footprint(*elf.sizes(contents.files[members.SELF_TEST]))
-        _require_fit("With its golden trace, the self-test image", image, target, model.program, form)
+    _require_fit(contents.footprint, target, model.program, form)
+    if target.bare_metal and not (image := Footprint(*elf.sizes(contents.files[members.SELF_TEST]))).fits(
+        target
+    ):
+        contents.warnings.append(
+            f"The model fits, but its bootable self-test needs {image.describe(target)}."
+        )
     manifest = _manifest(model, golden, contents, target, backend, release, rounding)._replace(asset=asset)
+    time = int(model.provenance["trained_at"]) if epoch is None else epoch
+    contents.files[members.BILL_OF_MATERIALS] = bill_of_materials(manifest, contents.files, time)
     checks = _check(pack(manifest, contents.files), output)
     if form and not _has_nets(model.program):
         contents.warnings.append(f"--{form} changes nothing, as the model has no net.")
@@ -173,9 +186,9 @@ def export(
         bundle = signing.sign(bundle, Path(sign))
 
     if sdk is not None and prefix and contents.compiled:
-        _write_sdk(
-            Path(sdk), sdk_files(model.program, contents.compiled, contents.files, golden, target, prefix)
-        )
+        kit = sdk_files(model.program, contents.compiled, contents.files, golden, target, prefix)
+        kit[f"{prefix}.cdx.json"] = bill_of_materials(manifest._replace(backend="native"), kit, time)
+        _write_sdk(Path(sdk), kit)
     with atomic_file(output) as draft:
         draft.write_bytes(bundle)
     warnings = [*contents.warnings, *(f"A check was not run: {reason}." for reason in not_run)]
@@ -203,6 +216,14 @@ def _require_sense(output: Path, target: Target, backend: str, release: int | No
         raise BadInput(f"The release {release} is out of range. Give a whole number from 0 to 2^63 - 1.")
     if output.is_dir():
         raise BadInput(f"{output} is a folder. Give the name of the bundle, such as {output / 'model.etb'}.")
+
+
+def _source_date_epoch() -> int | None:
+    if not (text := os.environ.get("SOURCE_DATE_EPOCH")):
+        return None
+    if not re.fullmatch("[0-9]{1,11}", text):
+        raise BadInput(f"SOURCE_DATE_EPOCH is {text!r:.40}. Set it to a time in whole Unix seconds.")
+    return int(text)
 
 
 def _weight_form(float16: bool, int8: bool, tolerance: float | None) -> Form | None:
@@ -263,17 +284,21 @@ def _build(
             raise
         contents.warnings.append(f"The bundle needs ONNX Runtime, and has no native fallback. {reason}.")
     else:
-        contents.files |= _native_members(contents.compiled, golden, target)
+        contents.files |= _native_members(program, contents.compiled, golden, target)
     return contents
 
 
-def _native_members(compiled: Compiled, golden: PackedTrace, target: Target) -> dict[str, bytes]:
+def _native_members(
+    program: Program, compiled: Compiled, golden: PackedTrace, target: Target
+) -> dict[str, bytes]:
     code, header = compiled.code, compiled.sources.files["model.h"]
     files = {members.SOURCES + name: text.encode() for name, text in compiled.sources.files.items()}
     files[members.STATIC_LIBRARY] = toolchain.static_library({"model.o": code}, target)
     if target.bare_metal:
-        image = bootable_image(files[members.STATIC_LIBRARY], header, golden, compiled.stack, target)
+        selftest = short_selftest(program, golden)
+        image = bootable_image(files[members.STATIC_LIBRARY], header, selftest, compiled.stack, target)
         return files | {
+            members.SELF_TEST_SOURCE: selftest.encode(),
             members.SELF_TEST: image,
             members.SELF_TEST_IMAGE: elf.flash_image(image),
             members.SELF_TEST_HEX: elf.intel_hex(image),
@@ -288,7 +313,7 @@ def _has_nets(program: Program) -> bool:
     return any(isinstance(node, Graph) and node.is_net for node in program.nodes)
 
 
-def _require_fit(subject: str, used: Footprint, target: Target, program: Program, form: Form | None) -> None:
+def _require_fit(used: Footprint, target: Target, program: Program, form: Form | None) -> None:
     if used.fits(target):
         return
     ways = []
@@ -302,7 +327,7 @@ def _require_fit(subject: str, used: Footprint, target: Target, program: Program
     if target.ram is not None and used.ram > target.ram:
         ways.append("train with a shorter window or fewer inputs")
     raise CheckFailed(
-        f"{subject} does not fit {target.name}: it needs {used.describe(target)} "
+        f"The model does not fit {target.name}: it needs {used.describe(target)} "
         f"({used.flash:,} and {used.ram:,} bytes). To make it fit, {', or '.join(ways)}. "
         "If the board has more room, raise `flash` or `ram` in a target file of your own."
     )

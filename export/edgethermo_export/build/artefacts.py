@@ -43,7 +43,7 @@ def compile_program(program: Program, target: Target, options: native.Options) -
     code = toolchain.compile_object(sources.files, target)
     functions = [f"{options.prefix}_{verb}" for verb in ("step", "replay", "reset")]
     linked = elf.sizes(toolchain.linked_alone([code], functions, target))
-    stack = elf.stack_bound([code, toolchain.support_functions(target)], functions)
+    stack = elf.stack_bound([code, toolchain.support_functions(target)], functions, target.bare_metal)
     used = Footprint(linked.stored, linked.writable + sources.state.size + stack)
     return Compiled(options, sources, code, stack, used)
 
@@ -60,5 +60,5 @@ def compile_to_fit(program: Program, target: Target, narrow_weights: bool = Fals
 
 
 def footprint(program: Program, target: Target | str, narrow_weights: bool = False) -> Footprint:
-    """The flash and RAM that an export for this target would use, whether or not they fit."""
+    """The flash and RAM that an export for this target would use. It refuses just those that do not fit."""
     return compile_to_fit(program, load_target(target), narrow_weights).footprint

@@ -15,6 +15,9 @@ from intelhex import IntelHex
 
 # Clang's frame sizes leave out the return address and the padding that aligns a frame to a cache line.
 _FRAME_MARGIN = 8 + 64
+# A microcontroller's frames hold their return address, and nothing in them is aligned beyond the stack's own
+# 8 or 16 bytes. `verify` measures the stack there, and fails if it passes the bound.
+_SMALL_FRAME_MARGIN = 8
 # On x86-64 the deepest function may use this much below the stack pointer.
 _RED_ZONE = 128
 
@@ -79,7 +82,7 @@ def load_library(elf: bytes) -> LoadedLibrary:
     return LoadedLibrary(image, pointers, functions)
 
 
-def stack_bound(objects: Sequence[bytes], functions: Sequence[str]) -> int:
+def stack_bound(objects: Sequence[bytes], functions: Sequence[str], bare_metal: bool = False) -> int:
     """The most stack that these functions can use: the frames along their deepest chain of calls.
 
     Each function of the object files has a section of its own, so relocations give the call graph. It holds
@@ -95,10 +98,7 @@ def stack_bound(objects: Sequence[bytes], functions: Sequence[str]) -> int:
         for symbol in symbols:
             if symbol["st_info"]["bind"] != "STB_LOCAL" and symbol["st_shndx"] != "SHN_UNDEF":
                 exported[symbol.name] = number, symbol["st_shndx"]
-        for section in file.iter_sections():
-            if section.name == ".stack_sizes":
-                after_address = section.data()[file.elfclass // 8 :]
-                frames[number, section["sh_link"]] = ULEB128("size").parse(after_address)
+        frames |= {(number, section): size for section, size in _frames(file).items()}
         for table in _relocation_tables(file):
             for index in {relocation["r_info_sym"] for relocation in table.iter_relocations()} - {0}:
                 home = symbols[index]["st_shndx"]
@@ -110,14 +110,30 @@ def stack_bound(objects: Sequence[bytes], functions: Sequence[str]) -> int:
             if symbol["st_info"]["type"] == "STT_FUNC" and (number, symbol["st_shndx"]) not in frames:
                 raise ValueError(f"The stack that {symbol.name} uses is not known when it is compiled.")
 
+    margin, red_zone = (_SMALL_FRAME_MARGIN, 0) if bare_metal else (_FRAME_MARGIN, _RED_ZONE)
+
     @cache
     def depth(callee: Place | str) -> int:
         place = exported[callee] if isinstance(callee, str) else callee
         if place not in frames:
             return 0
-        return frames[place] + _FRAME_MARGIN + max(map(depth, calls[place]), default=0)
+        return frames[place] + margin + max(map(depth, calls[place]), default=0)
 
-    return max(map(depth, functions)) + _RED_ZONE
+    return max(map(depth, functions)) + red_zone
+
+
+def total_frames(code: bytes) -> int:
+    """The stack that an object file's functions take if each calls the next."""
+    return sum(_frames(ELFFile(io.BytesIO(code))).values())
+
+
+def _frames(file: ELFFile) -> dict[int, int]:
+    """Each function's frame, by the number of its section."""
+    return {
+        section["sh_link"]: ULEB128("size").parse(section.data()[file.elfclass // 8 :])
+        for section in file.iter_sections()
+        if section.name == ".stack_sizes"
+    }
 
 
 def _symbols(file: ELFFile) -> list[Symbol]:

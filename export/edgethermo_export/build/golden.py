@@ -4,6 +4,7 @@ A bundle goes to contractors and field boxes, so the rows resemble a history and
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from edgethermo_export.program import Floats, Program
 from edgethermo_export.program.model import GoldenTrace
 from edgethermo_runtime.interface import FAR, Interface
 
-# The trace sits in a microcontroller's flash, beside the model.
+# The trace runs at each install, and under an emulator at each export.
 MAX_ROWS, MAX_BYTES = 2000, 140_000
 # The troubles take this many beats, each about as long as a default delay or hold.
 BEATS = 30
@@ -36,7 +37,7 @@ def golden_trace(program: Program, examples: Floats, probes: Floats | None = Non
             parts.insert(0, made_up(interface, examples, np.random.default_rng(seed)))
         samples = np.vstack(parts)
         inputs = np.column_stack([np.arange(len(samples)) * period_s % WEEK_S, samples]).astype(np.float32)
-        if not _has_tie(program, inputs):
+        if not has_tie(program, inputs):
             break
     return GoldenTrace.record(program, inputs)
 
@@ -108,7 +109,10 @@ def _add_troubles(tail: Floats, interface: Interface, beat: int) -> None:
     tail[16 * beat : 18 * beat + 1] = math.nan
 
 
-def _has_tie(program: Program, inputs: Floats) -> bool:
+def has_tie(
+    program: Program, inputs: Floats, replay: Callable[[Program, Floats, Floats], Floats] = replay
+) -> bool:
+    """Whether an alarm or the status comes so near to a level that targets could differ."""
     interface = program.interface
     nudge = np.array([0 if setting.unit == "s" else TIE for setting in interface.settings], np.float32)
     if not nudge.any():

@@ -1,5 +1,6 @@
 """Runs a program over a whole history, as the compiled code that ships. For training and scoring."""
 
+import platform
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,7 +9,7 @@ import numpy as np
 
 from edgethermo_export.backends import native
 from edgethermo_export.build import toolchain
-from edgethermo_export.build.targets import Target, load_target
+from edgethermo_export.build.targets import HOST, Target, load_target
 from edgethermo_export.program import Floats, Forest, Graph, Program
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.interface import StateLayout
@@ -40,7 +41,11 @@ def shared_library(
 
 
 def replay(
-    program: Program, inputs: Floats, settings: Floats | None = None, starts: Sequence[int] = (0,)
+    program: Program,
+    inputs: Floats,
+    settings: Floats | None = None,
+    starts: Sequence[int] = (0,),
+    target: str = HOST,
 ) -> Floats:
     """Steps through `[ticks, 1 + channels]`, afresh from each of `starts`, and returns `[ticks, outputs]`.
 
@@ -48,7 +53,9 @@ def replay(
     """
     optimise = len(inputs) * _work(program) > OPTIMISE_FROM
     try:
-        runner = compiled(program, load_target(), optimise=optimise) if sys.platform == "linux" else None
+        runner = (
+            compiled(program, load_target(target), optimise=optimise) if sys.platform == "linux" else None
+        )
     except native.Unsupported:
         runner = None
     runs = np.split(np.ascontiguousarray(inputs, np.float32), list(starts[1:]))
@@ -59,6 +66,11 @@ def replay(
             {s.name: value for s, value in zip(program.interface.settings, settings, strict=True)}
         )
     return replay_runs(runner, runs)
+
+
+def replay_anywhere(program: Program, inputs: Floats, settings: Floats | None = None) -> Floats:
+    """The same bits on every x86 machine, whatever its vectors, for answers that go into a bundle."""
+    return replay(program, inputs, settings, target="x86-64-v2" if platform.machine() == "x86_64" else HOST)
 
 
 def replay_runs(runner: Runner, runs: Sequence[Floats]) -> Floats:

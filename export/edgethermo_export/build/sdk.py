@@ -6,13 +6,14 @@ import re
 from array import array
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from edgethermo_export.backends import native
 from edgethermo_export.backends.native.emit.text import c_float, c_string
 from edgethermo_export.build import toolchain
 from edgethermo_export.build.artefacts import Compiled
 from edgethermo_export.build.packed_trace import PackedTrace
-from edgethermo_export.build.selftest import selftest_sources
+from edgethermo_export.build.selftest import short_selftest
 from edgethermo_export.build.targets import Target
 from edgethermo_export.program import Program
 from edgethermo_runtime.bundle import manifest as members
@@ -45,6 +46,19 @@ def require_prefix(prefix: str) -> None:
         raise BadInput(f"{prefix!r} cannot start C names. Try --prefix {default_prefix(prefix[:90])}.")
 
 
+def require_one_target(folder: Path, target: Target) -> None:
+    """The models in a folder are built together, and its flags are those of them all."""
+    try:
+        earlier = json.loads((folder / MARKER).read_bytes())["target"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return
+    if earlier != target.name:
+        raise BadInput(
+            f"{folder} is an SDK for {earlier}, and cannot also hold one for {target.name}. "
+            "Give each target a folder of its own."
+        )
+
+
 def sdk_files(
     program: Program,
     compiled: Compiled,
@@ -54,8 +68,9 @@ def sdk_files(
     prefix: str,
 ) -> dict[str, bytes]:
     """Every file and C name starts with `prefix`, so that several models can share a folder and an image."""
+    selftest = bundled.get(members.SELF_TEST_SOURCE, b"").decode() or short_selftest(program, golden)
     generated = native.generate(program, replace(compiled.options, prefix=prefix)).files
-    written = toolchain.sources("selftest.h", "example.c") | selftest_sources(golden)
+    written = toolchain.sources("selftest.h", "example.c") | {"selftest.c": selftest}
     written = {name: _renamed(text, prefix) for name, text in written.items()} | {
         "example.h": _example(golden, prefix)
     }
@@ -65,9 +80,7 @@ def sdk_files(
     kernels = {name: text for name, text in generated.items() if name != own}
     sources = {
         f"{prefix}.c": _with_includes(f"{prefix}.c", kernels),
-        f"{prefix}_selftest.c": _with_includes(
-            "selftest.c", {n: written[n] for n in ("selftest.c", "golden.h")}
-        ),
+        f"{prefix}_selftest.c": written["selftest.c"],
     }
     objects = {
         f"{name[:-2]}.o": toolchain.compile_object({name: text, **header}, target)

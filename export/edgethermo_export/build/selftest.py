@@ -1,59 +1,123 @@
-"""The golden trace as C, and the bootable image that replays it on a microcontroller."""
+"""The self-test as C: a short one for a board, and one with the whole golden trace where there is room."""
 
 import textwrap
-from array import array
-from string import Template
+
+import numpy as np
 
 from edgethermo_export.build import toolchain
+from edgethermo_export.build.golden import DRAWS, WEEK_S, has_tie
 from edgethermo_export.build.packed_trace import PackedTrace
-from edgethermo_export.build.targets import Target
+from edgethermo_export.build.replay import replay_anywhere
+from edgethermo_export.program import Floats, Program
+from edgethermo_runtime.interface import FAR
 
-# The frames of the image's own functions, apart from the row of inputs that one of them holds.
-_HARNESS_STACK_BYTES = 256
-_BOOT_SECTION = ".boot {} : {{ LONG(stack_top) LONG(_start) LONG(fault) LONG(fault) }}"
+# The tables of a board's self-test. With its code and the start-up of an image, that stays under 4 KiB.
+TABLE_BYTES = 1408
+# Beyond these, channels share a range and outputs share a sum.
+MAX_RANGES, MAX_SUMS = 112, 32
+# The troubles take 48 ticks. A program's windows are full after its `memory`.
+MIN_TICKS, WARM_TICKS = 64, 160
+HUGE, FOR_NAN, FOR_HUGE = 2.0**100, -77.75, 999.0
 
+_STORED_SAMPLES = """\
+static const uint32_t samples[][MODEL_INPUTS] = {};
 
-def selftest_sources(golden: PackedTrace) -> dict[str, str]:
-    """selftest.c, and the header with its trace."""
-    exact = ", ".join(str(int(output.kind != "value")) for output in golden.interface.outputs)
-    ticks = len(golden.rows)
-    header = f"""\
-#define GOLDEN_TICKS {ticks}
-#define GOLDEN_ABSOLUTE_TOLERANCE {float(golden.tolerance.absolute)!r}f
-#define GOLDEN_RELATIVE_TOLERANCE {float(golden.tolerance.relative)!r}f
-
-/* Alarms and the status have no tolerance. */
-static const unsigned char golden_is_exact[MODEL_OUTPUTS] = {{{exact}}};
-
-static const uint32_t golden_inputs[GOLDEN_TICKS][MODEL_INPUTS] = {_bits(golden.inputs, ticks)};
-
-static const uint32_t golden_outputs[GOLDEN_TICKS][MODEL_OUTPUTS] = {_bits(golden.outputs, ticks)};
+static void make_sample(uint32_t tick, float *inputs) {{
+    for (size_t i = 0; i < MODEL_INPUTS; i++) inputs[i] = from_bits(samples[tick][i]);
+}}
 """
-    return toolchain.sources("selftest.c") | {"golden.h": header}
 
 
-def bootable_image(library: bytes, header: str, golden: PackedTrace, stack: int, target: Target) -> bytes:
-    """An ELF file with no more stack than the model's bound allows, so that booting it tests the bound."""
-    files = selftest_sources(golden) | {"model.h": header}
-    return image_of(toolchain.sources("boot.c") | files, [library], stack + golden.row_bytes, target)
+def short_selftest(program: Program, golden: PackedTrace) -> str:
+    """A C file whose samples are made on the board, within the ranges of the golden trace's made-up ones."""
+    interface = program.interface
+    rows = np.frombuffer(golden.inputs, "<f4").reshape(-1, 1 + len(interface.channels))
+    ranges = np.array([_range(own) for own in rows.T[1 : 1 + MAX_RANGES]] or [(0, 0)], np.float32)
+    width = min(len(interface.outputs), MAX_SUMS)
+    wanted = max(min(interface.memory + WARM_TICKS, len(rows)), MIN_TICKS)
+    stretch = -(-wanted // ((TABLE_BYTES - ranges.nbytes) // (4 * width)))
+    ticks = -(-wanted // stretch) * stretch
+    period_s = round(interface.timing.period_s) % WEEK_S if interface.timing else 0
+    for seed in range(0, 1000 * DRAWS, 1000):
+        inputs = _waves(ranges, len(interface.channels), ticks, period_s, seed)
+        if not has_tie(program, inputs, replay_anywhere):
+            break
+    samples = f"""\
+#define ET_TEST_SEED {seed}u
+#define ET_TEST_PERIOD_S {period_s}u
+#define ET_TEST_RANGES {len(ranges)}u
+
+/* Each channel's lowest sample, and the rise for each of about 65,536 levels. */
+static const uint32_t ranges[ET_TEST_RANGES][2] = {_bits(ranges)};
+
+{toolchain.sources("selftest_waves.h")["selftest_waves.h"]}"""
+    return _source(golden, _sums(replay_anywhere(program, inputs), stretch, width), stretch, samples)
 
 
-def image_of(files: dict[str, str], libraries: list[bytes], stack: int, target: Target) -> bytes:
-    """A bootable ELF file from C that includes board.h."""
-    files = files | toolchain.sources("board.h", "cortex_m.h", "riscv32.h", "board.ld")
-    vectors = target.board.vectors if target == target.as_emulated() else None
-    script = Template(files["board.ld"]).substitute(
-        flash_origin=target.flash_origin,
-        ram_origin=target.ram_origin,
-        stack_bytes=stack + _HARNESS_STACK_BYTES,
-        boot_section="" if vectors is None else _BOOT_SECTION.format(vectors),
+def full_selftest(golden: PackedTrace) -> str:
+    """A C file that holds the golden trace, and checks each of its outputs."""
+    inputs, outputs = (
+        np.frombuffer(part, "<f4").reshape(len(golden.rows), -1) for part in (golden.inputs, golden.outputs)
     )
-    return toolchain.executable([toolchain.compile_object(files, target), *libraries], target, script)
+    return _source(golden, _sums(outputs, 1, outputs.shape[1]), 1, _STORED_SAMPLES.format(_bits(inputs)))
 
 
-def _bits(values: bytes, ticks: int) -> str:
-    words = [f"{word:#010x}" for word in array("I", values)]
-    width = len(words) // ticks
-    rows = ("{" + ", ".join(words[at : at + width]) + "}," for at in range(0, len(words), width))
+def _source(golden: PackedTrace, sums: Floats, stretch: int, samples: str) -> str:
+    tables = f"""\
+#define ET_TEST_STRETCHES {len(sums)}u
+#define ET_TEST_STRETCH_TICKS {stretch}u
+#define ET_TEST_SUMS {sums.shape[1]}u
+
+/* Each value in a sum may be off by this much, or by this share of its size. */
+#define ET_TEST_ABSOLUTE {float(golden.tolerance.absolute)!r}f
+#define ET_TEST_RELATIVE {float(golden.tolerance.relative)!r}f
+
+/* What stands in a sum for a value that is missing, or too large to add. */
+#define ET_TEST_FOR_NAN ({FOR_NAN}f)
+#define ET_TEST_FOR_HUGE {FOR_HUGE}f
+
+static const uint32_t expected_sums[ET_TEST_STRETCHES][ET_TEST_SUMS] = {_bits(sums)};
+
+{samples}"""
+    return toolchain.sources("selftest.c")["selftest.c"].replace('#include "selftest_tables.h"\n', tables)
+
+
+def _range(samples: Floats) -> tuple[float, float]:
+    """Most of the channel's range, or as much of it as waves can cross at the channel's own pace."""
+    known = samples[np.abs(samples) < FAR].astype(float)
+    if len(known) < 2:
+        return known.sum(), 0
+    low, middle, high = np.quantile(known, [0.05, 0.5, 0.95], method="nearest")
+    span = min(high - low, 25 * np.quantile(np.abs(np.diff(known)), 0.75, method="nearest"))
+    return min(max(middle - span / 2, low), high - span), span / 65536
+
+
+def _waves(ranges: Floats, channels: int, ticks: int, period_s: int, seed: int) -> Floats:
+    """What selftest_waves.h makes, to the bit."""
+
+    def triangle(phase: np.ndarray) -> np.ndarray:
+        return np.where(phase & 0x8000, ~phase, phase) & 0x7FFF
+
+    tick, channel = np.arange(ticks, dtype=np.int64)[:, None], np.arange(channels, dtype=np.int64)
+    left, time = ticks - tick, tick + seed
+    own = triangle(time * (1900 + 260 * (channel & 7)) + 9000 * channel)
+    noise = (time * time + channel) * 2654435761 % 2**32 >> 22
+    surge = np.where((left > 24) & (left <= 48), (48 - left) * 2048, 0)
+    missing = (left > 12) & (left <= 24) & ((left <= 16) | (left & 7 == channel & 7))
+    low, rise = ranges[channel % len(ranges)].T
+    samples = low + rise * (triangle(time * 1400) + own + noise + surge).astype(np.float32)
+    return np.hstack([tick * period_s & 0x7FFFF, np.where(missing, np.nan, samples)]).astype(np.float32)
+
+
+def _sums(outputs: Floats, stretch: int, width: int) -> Floats:
+    """`[stretches, width]`, added up in the order and the precision of selftest.c."""
+    values = np.select([np.isnan(outputs), np.abs(outputs) >= HUGE], [FOR_NAN, FOR_HUGE], outputs)
+    values = np.pad(values, [(0, 0), (0, -values.shape[1] % width)])
+    return values.reshape(len(values) // stretch, -1, width).cumsum(axis=1, dtype=np.float32)[:, -1]
+
+
+def _bits(table: Floats) -> str:
+    words = np.ascontiguousarray(table, np.float32).view(np.uint32).tolist()
+    rows = ("{" + ", ".join(f"{word:#010x}" for word in row) + "}," for row in words)
     lines = (textwrap.fill(row, 110, initial_indent=" " * 4, subsequent_indent=" " * 5) for row in rows)
     return "{\n" + "\n".join(lines) + "\n}"

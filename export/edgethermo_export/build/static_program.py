@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timezone, tzinfo
 from edgethermo_export.backends.native import c_string
 from edgethermo_export.build import toolchain
 from edgethermo_export.build.packed_trace import PackedTrace
-from edgethermo_export.build.selftest import selftest_sources
+from edgethermo_export.build.selftest import full_selftest
 from edgethermo_export.build.targets import Target
 from edgethermo_runtime.interface import Interface, Timing
 from edgethermo_runtime.stepping import clock
@@ -27,7 +27,11 @@ def static_program(code: bytes, header: str, golden: PackedTrace, target: Target
 
 def program_sources(header: str, golden: PackedTrace) -> dict[str, str]:
     files = toolchain.sources("program.c", "calendar.h", "csv.h", "decimal.h", "linux.h")
-    return files | selftest_sources(golden) | {"model.h": header, "tables.h": _tables(golden.interface)}
+    return files | {
+        "selftest.c": full_selftest(golden),
+        "model.h": header,
+        "tables.h": _tables(golden.interface),
+    }
 
 
 def _tables(interface: Interface) -> str:

@@ -55,10 +55,13 @@ def sources(*names: str) -> dict[str, str]:
     return {name: (DATA / "c" / name).read_text(encoding="utf-8") for name in names}
 
 
-def compile_object(files: Mapping[str, str | bytes], target: Target, optimise: bool = True) -> bytes:
+def compile_object(
+    files: Mapping[str, str | bytes], target: Target, optimise: bool = True, small: bool = False
+) -> bytes:
     """The object file of the first `.c` file in `files`. The others are there for it to include."""
+    level = "-Os" if small else "-O2" if optimise else "-O0"
     main = next(name for name in files if name.endswith(".c"))
-    flags = (*_ARCHITECTURE_FLAGS[target.architecture], *target.flags, "-O2" if optimise else "-O0", *_FLAGS)
+    flags = (*_ARCHITECTURE_FLAGS[target.architecture], *target.flags, level, *_FLAGS)
     headers = ("-nostdinc", "-isystem", str(_ZIG / "lib" / "include"))
     contents = {name: text.encode() if isinstance(text, str) else text for name, text in files.items()}
     return _run(["clang", *flags, *headers, "-c", main, "-o", "output"], contents, target)

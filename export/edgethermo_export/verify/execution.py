@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -86,7 +87,8 @@ def running(
         source.write_bytes(given or b"")
         command = [*launcher(target), *emulator_options, *_naming(path, arguments, target)]
         with source.open("rb") as file, errors.open("wb") as stderr:
-            stdin = subprocess.PIPE if given is None else file
+            # A board opens the file by name. On its console, the bytes would only be in the way.
+            stdin = subprocess.PIPE if given is None else subprocess.DEVNULL if target.bare_metal else file
             try:
                 process = subprocess.Popen(
                     command, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, cwd=scratch
@@ -119,23 +121,43 @@ class Booted(NamedTuple):
     outputs: bytes
     instructions_per_step: float
     verdict: str
+    steps: tuple[float, ...]
+    """Each step's instructions. Empty for an image that holds its own trace, as older bundles' do."""
+    resolution: float
+    """Instructions in a period of the board's clock."""
+    stack: int
+    """The most bytes that a step used."""
 
 
-def boot(image: bytes, target: Target, ticks: int = 0) -> Booted:
-    """Raises CheckFailed unless the image reaches the end of its trace."""
-    # The board's clock then advances by a fixed amount for each instruction, so its timer counts them.
-    counting = ["-icount", "shift=0,sleep=off"]
+def boot(image: bytes, target: Target, rows: Sequence[bytes] = (), shift: int = 0) -> Booted:
+    """Streams rows of inputs to an image. Raises CheckFailed unless it reaches the end of them.
+
+    Each instruction takes `2**shift` ns on the board's clock, so its timer counts them.
+    """
+    counting = ["-icount", f"shift={shift},sleep=off"]
     # With no FPU a net takes seconds for a tick, so the time allowed grows with the trace.
-    limit_s = TIME_LIMIT_S * (1 + ticks / TICKS_IN_LIMIT)
-    with running(image, target, ["details"], given=b"", emulator_options=counting, limit_s=limit_s) as board:
+    limit_s = TIME_LIMIT_S * (1 + len(rows) / TICKS_IN_LIMIT)
+    given = b"".join(rows)
+    with running(
+        image, target, ["details"], given=given, emulator_options=counting, limit_s=limit_s
+    ) as board:
         printed = board.stdout.read()
     *lines, verdict = printed.decode(errors="replace").splitlines() or [""]
     if not lines or not lines[-1].startswith("count "):
         raise CheckFailed(f"it stopped early, with {verdict!r:.100}")
-    *rows, count = ([int(word, 16) for word in line.split()[1:]] for line in lines)
-    steps, periods, yardstick, yardstick_periods = count
-    outputs = b"".join(array("I", row).tobytes() for row in rows)
-    return Booted(outputs, periods * yardstick / max(yardstick_periods, 1) / steps, verdict)
+    numbers = defaultdict(list)
+    for kind, *words in map(str.split, lines):
+        numbers[kind].append([int(word, 16) for word in words])
+    steps, periods, yardstick, yardstick_periods = numbers["count"][-1]
+    resolution = yardstick / max(yardstick_periods, 1)
+    return Booted(
+        b"".join(array("I", row).tobytes() for row in numbers["row"]),
+        periods * resolution / max(steps, 1),
+        verdict,
+        tuple(own * resolution for own, _ in numbers["step"]),
+        resolution,
+        max((stack for _, stack in numbers["step"]), default=0),
+    )
 
 
 def _naming(path: Path, arguments: Sequence[str], target: Target) -> list[str]:

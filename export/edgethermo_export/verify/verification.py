@@ -14,10 +14,10 @@ from elftools.common.exceptions import ELFError
 
 from edgethermo_export.atomic import require_apart
 from edgethermo_export.build import elf
+from edgethermo_export.build.image import bootable_image
 from edgethermo_export.build.packed_trace import PackedTrace
-from edgethermo_export.build.selftest import bootable_image
 from edgethermo_export.build.targets import Target
-from edgethermo_export.verify.execution import CannotRun, boot, launcher, manner, running
+from edgethermo_export.verify.execution import Booted, CannotRun, boot, launcher, manner, running
 from edgethermo_export.verify.junit import Check, write_junit
 from edgethermo_export.verify.probe import Net, Probe, as_object
 from edgethermo_runtime.bundle import Bundle
@@ -111,7 +111,7 @@ class BundledCode:
         trace = bundle.read(members.GOLDEN_INPUTS), bundle.read(members.GOLDEN_OUTPUTS)
         self.golden = PackedTrace(self.manifest.interface, *trace, self.manifest.tolerance)
         # The image that the static library links into is normally the bundle's own, byte for byte.
-        self.boot = cache(lambda image: boot(image, self.target, len(self.golden.rows)))
+        self.boot = cache(lambda image: boot(image, self.target, self.golden.rows))
 
     @cached_property
     def target(self) -> Target:
@@ -152,17 +152,18 @@ class BundledCode:
                 f"the self-test image is linked for addresses that {self.target.emulated_board} lacks. "
                 "Boot it on the board; the static library holds the same code"
             )
-        return self._judge_image(image)
+        return self.judge_boot(self.boot(image))
 
     def firmware_library(self) -> str:
-        return self._judge_image(self.linked_image)
+        source = members.SELF_TEST_SOURCE
+        selftest = self.bundle.read(source).decode() if source in self.manifest.files else None
+        return self.judge_boot(self.boot(self.linked_image(selftest)))
 
-    @cached_property
-    def linked_image(self) -> bytes:
-        """The static library in a self-test image for the emulated board."""
+    def linked_image(self, selftest: str | None = None) -> bytes:
+        """The static library in an image for the emulated board."""
         library, header = self.bundle.read(members.STATIC_LIBRARY), self.bundle.read(members.HEADER).decode()
         stack = int(self.manifest.build["stack_bytes"])
-        return bootable_image(library, header, self.golden, stack, self.target.as_emulated())
+        return bootable_image(library, header, selftest, stack, self.target.as_emulated())
 
     def delegating_library(self) -> str:
         names = takewhile(self.manifest.files.__contains__, map(members.TENSORRT_NET.format, count()))
@@ -189,18 +190,19 @@ class BundledCode:
             raise CheckFailed(f"it gave {len(outputs)} bytes of outputs, and not {len(self.golden.outputs)}")
         return f"{_required(self.golden.parity(outputs))} ({manner(self.target)})"
 
+    def judge_boot(self, booted: Booted) -> str:
+        detail = self.judge(booted.outputs)
+        if booted.verdict != "self-test passed":
+            raise CheckFailed(f"its outputs are right, but it says {booted.verdict!r:.100}")
+        if booted.stack > (bound := self.manifest.build["stack_bytes"]):
+            raise CheckFailed(f"a step took {booted.stack} bytes of stack, and its bound is {bound}")
+        return detail
+
     def _on_runtime(self, backend: str) -> Parity:
         # Wrong code can crash or hang, so a child tries it first.
         if failure := failure_in_child(self.bundle, backend):
             raise CheckFailed(failure)
         return _required(golden_parity(self.bundle, start(self.bundle, backend)))
-
-    def _judge_image(self, image: bytes) -> str:
-        booted = self.boot(image)
-        detail = self.judge(booted.outputs)
-        if booted.verdict != "self-test passed":
-            raise CheckFailed(f"its outputs are right, but it says {booted.verdict!r:.100}")
-        return detail
 
 
 def _required(parity: Parity) -> Parity:

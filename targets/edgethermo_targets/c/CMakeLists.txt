@@ -2,6 +2,8 @@
 #
 #   add_subdirectory(sdk)
 #   target_link_libraries(firmware PRIVATE edgethermo::NAME edgethermo::NAME_selftest)
+#
+# The optimisation level is your project's. Unoptimised, a step takes many times the time and the stack.
 cmake_minimum_required(VERSION 3.13)
 project(edgethermo_sdk C)
 
@@ -14,8 +16,8 @@ foreach(selftest IN LISTS selftests)
         target_include_directories(edgethermo_${part} PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
         target_compile_features(edgethermo_${part} PRIVATE c_std_99)
         if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
-            # The kernels count on being optimised, and the trees on arithmetic that is done as written.
-            target_compile_options(edgethermo_${part} PRIVATE -O2 -ffp-contract=off -fno-fast-math)
+            # The trees count on arithmetic that is done as written.
+            target_compile_options(edgethermo_${part} PRIVATE -ffp-contract=off -fno-fast-math)
         endif()
     endforeach()
     target_link_libraries(edgethermo_${model}_selftest PUBLIC edgethermo_${model})

@@ -22,8 +22,9 @@ void run(void), fault(void);
 
 static void print(const char *text) { semihost(SYS_WRITE0, text); }
 
-static void print_hex(uint32_t word) {
+__attribute__((noinline)) static void print_hex(uint32_t word) {
     char text[10] = {' '};
+#pragma nounroll
     for (int digit = 8; digit; digit--, word >>= 4) text[digit] = "0123456789abcdef"[word & 15];
     print(text);
 }

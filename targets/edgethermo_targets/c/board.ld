@@ -12,6 +12,7 @@ SECTIONS {
 
     /* The stack lies at the bottom of RAM, where an overflow cannot corrupt the state. */
     .stack $ram_origin (NOLOAD) : {
+        stack_bottom = .;
         . += $stack_bytes;
         . = ALIGN(8);
         stack_top = .;

@@ -6,10 +6,17 @@
 
 enum { FPU_FULL_ACCESS = 0xf << 20, SYSTICK_ON_CORE_CLOCK = 5, CLOCK_MAX = 0xffffff };
 
-static void semihost(uintptr_t operation, const void *argument) {
+static uintptr_t semihost(uintptr_t operation, const void *argument) {
     register uintptr_t r0 __asm__("r0") = operation;
     register const void *r1 __asm__("r1") = argument;
     __asm__ volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
+    return r0;
+}
+
+__attribute__((always_inline)) static inline uint32_t *stack_pointer(void) {
+    uint32_t *pointer;
+    __asm__ volatile("mov %0, sp" : "=r"(pointer));
+    return pointer;
 }
 
 static void start_clock(void) {

@@ -1,4 +1,4 @@
-/* Checks the model, then steps it through a few ticks. Replace `read_sensors` with your own. */
+/* Checks the model, then steps it through a few ticks. Replace `read_sensors` and `publish` with your own. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,10 +10,16 @@
 /* One state for each asset that the model watches. */
 static model_state state;
 
+/* Publish every tick, with its status. An overload is not "good", and that is when the answers matter most. */
+static void publish(const float *outputs) {
+    int i;
+    for (i = 0; i < MODEL_OUTPUTS; i++)
+        printf("%s = %g%s", output_names[i], (double)outputs[i], i + 1 < MODEL_OUTPUTS ? ", " : "\n");
+}
+
 int main(void) {
     float inputs[MODEL_INPUTS], outputs[MODEL_OUTPUTS];
     unsigned long tick;
-    int i;
 
     if (model_selftest(&state) != 0) {
         puts("self-test FAILED: compile with -ffp-contract=off, and without -ffast-math");
@@ -26,7 +32,7 @@ int main(void) {
         /* Step once in every period. Pass NaN for a reading that is missing, and for all of a missed tick. */
         read_sensors(tick, inputs);
         model_step(&state, NULL, inputs, outputs);
+        publish(outputs);
     }
-    for (i = 0; i < MODEL_OUTPUTS; i++) printf("%s = %g\n", output_names[i], (double)outputs[i]);
     return 0;
 }

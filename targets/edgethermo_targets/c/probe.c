@@ -4,7 +4,7 @@
  * Out: for each tick, OUTPUTS_FOLLOW and a row of outputs; when the input ends, the state.
  * A library that delegates its nets sends a net's index and input, and waits for its output.
  *
- * With any argument, it starts from a state that comes before the rows, and writes nothing.
+ * With any argument, it starts from a state that comes before the rows, calls only the step, and writes nothing.
  */
 #include "linux.h"
 #include "sizes.h"
@@ -37,7 +37,7 @@ static int run(char **arguments) {
     else model_reset(state);
     for (size_t tick = 0; read_all(inputs, sizeof inputs) == sizeof inputs; tick++) {
         /* Hosts call both, so both take turns. */
-        if (tick % 2) model_step(state, NULL, inputs, outputs, ask);
+        if (silent || tick % 2) model_step(state, NULL, inputs, outputs, ask);
         else model_replay(state, NULL, inputs, outputs, 1, ask);
         if (!silent) send(OUTPUTS_FOLLOW, outputs, OUTPUTS);
     }

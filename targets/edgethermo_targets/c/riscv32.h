@@ -2,11 +2,18 @@
 enum { CLOCK_MAX = 0x7fffffff };
 
 /* A debugger knows the request by these three instructions, which must be full size and in one page. */
-static void semihost(uintptr_t operation, const void *argument) {
+static uintptr_t semihost(uintptr_t operation, const void *argument) {
     register uintptr_t a0 __asm__("a0") = operation;
     register const void *a1 __asm__("a1") = argument;
     __asm__ volatile(".balign 16; .option push; .option norvc; slli zero, zero, 31; ebreak; srai zero, zero, 7; .option pop"
                      : "+r"(a0) : "r"(a1) : "memory");
+    return a0;
+}
+
+__attribute__((always_inline)) static inline uint32_t *stack_pointer(void) {
+    uint32_t *pointer;
+    __asm__ volatile("mv %0, sp" : "=r"(pointer));
+    return pointer;
 }
 
 static void start_clock(void) {}

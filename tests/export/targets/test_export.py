@@ -1,10 +1,14 @@
 import io
+import json
 import shutil
 import subprocess
 from dataclasses import replace
+from hashlib import sha256
 
 import numpy as np
 import pytest
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
 from elftools.elf.elffile import ELFFile
 from onnx import TensorProto, helper
 
@@ -108,10 +112,41 @@ def test_a_model_over_budget_fails_with_the_figures_and_the_way_out(budget, way_
     assert not list(tmp_path.iterdir())
 
 
-def test_the_self_test_image_must_fit_too(small_model, exported, tmp_path):
-    tight = with_budget("cortex-m4f", flash=exported("cortex-m4f").footprint.flash + 100)
-    with pytest.raises(CheckFailed, match="self-test image does not fit"):
-        export(small_model(), tmp_path / "m.etb", target=tight)
+def test_the_budget_that_training_accepts_is_enough_to_the_byte(small_model, emulator, tmp_path):
+    emulator("cortex-m4f")
+    program, used = small_model().program, footprint(small_model().program, "cortex-m4f")
+    exact = with_budget("cortex-m4f", flash=used.flash, ram=used.ram)
+    assert footprint(program, exact).fits(exact)
+    result = export(small_model(), tmp_path / "m.etb", target=exact)
+    assert result.footprint == used
+    assert "bootable self-test needs" in result.warnings[0]
+
+
+def test_the_bills_of_materials_are_valid_and_list_every_file(small_model, tmp_path):
+    result = export(small_model(), tmp_path / "oil.etb", backend="onnx", sdk=tmp_path / "sdk", asset="T<1>")
+    bundle = Bundle(result.path)
+    for name, files in {
+        "sbom.cdx.json": {name: bundle.read(name) for name in bundle.manifest.files},
+        "oil.cdx.json": {path.name: path.read_bytes() for path in (tmp_path / "sdk").iterdir()},
+    }.items():
+        text = files.pop(name).decode()
+        assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
+        components = json.loads(text)["components"]
+        listed = {each["name"]: each["hashes"][0]["content"] for each in components if each["type"] == "file"}
+        assert listed == {name: sha256(content).hexdigest() for name, content in files.items()}
+        assert ("onnxruntime" in text) == (name == "sbom.cdx.json")
+
+
+def test_no_time_is_later_than_the_source_date(small_model, member, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "1600000000")
+    retrained = replace(small_model(), provenance=small_model().provenance | {"trained_at": 1_800_000_000})
+    first, second = export(small_model(), tmp_path / "1.etb"), export(retrained, tmp_path / "2.etb")
+    assert first.path.read_bytes() == second.path.read_bytes()
+    assert first.release == 1_600_000_000
+    assert json.loads(member(first.path, "sbom.cdx.json"))["metadata"]["timestamp"] == "2020-09-13T12:26:40Z"
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "yesterday")
+    with pytest.raises(BadInput, match="SOURCE_DATE_EPOCH is 'yesterday'"):
+        export(small_model(), tmp_path / "3.etb")
 
 
 def test_short_of_ram_the_code_keeps_less_and_still_passes(model_of, tmp_path):

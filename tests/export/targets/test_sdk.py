@@ -1,11 +1,13 @@
+import re
 import subprocess
 
 import pytest
 
-from edgethermo_export.build.selftest import image_of
+from edgethermo_export.build.image import image_of
 from edgethermo_export.build.targets import load_target
 from edgethermo_export.exporting import export
 from edgethermo_export.verify.execution import running
+from edgethermo_runtime.errors import BadInput
 
 STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 STRICTER = [*STRICT, "-Wconversion", "-Wdouble-promotion", "-Wshadow"]
@@ -48,15 +50,25 @@ def quietly(folder, *command):
     return result.stdout
 
 
+def test_a_folder_refuses_a_second_target(sdk, small_model, tmp_path):
+    before = {path: path.read_bytes() for path in sdk.iterdir()}
+    with pytest.raises(BadInput, match="cannot also hold one for cortex-m7"):
+        export(small_model(), tmp_path / "oil.etb", target="cortex-m7", sdk=sdk)
+    assert before == {path: path.read_bytes() for path in sdk.iterdir()}
+
+
 def test_each_model_has_one_header(sdk):
     assert sorted(path.name for path in sdk.glob("*.h")) == ["model_2nd.h", "oil.h"]
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_the_example_builds_without_warnings_and_passes_its_self_test(compiler, sdk, installed):
-    quietly(sdk, installed(compiler), *STRICTER, "-fsyntax-only", "oil.c")
+    quietly(sdk, installed(compiler), *STRICTER, "-fsyntax-only", "oil.c", "oil_selftest.c", "oil_example.c")
     quietly(sdk, installed(compiler), *STRICT, "oil.c", "oil_selftest.c", "oil_example.c", "-o", "example")
-    assert quietly(sdk, "./example").startswith("self-test passed\noil+1h = ")
+    verdict, *ticks = quietly(sdk, "./example").splitlines()
+    assert verdict == "self-test passed"
+    # None of these first ticks is good, and each is published with its status.
+    assert [bool(re.fullmatch(r"oil\+1h = \d.*, status = 1", tick)) for tick in ticks] == [True] * 8
 
 
 def test_the_source_builds_for_a_cortex_m_without_warnings(sdk, installed):
@@ -95,6 +107,8 @@ def test_cmake_builds_both_models_into_firmware(sdk, installed, tmp_path):
     for_board = (sdk / "oil_selftest.elf").exists()
     options = [f"-DCMAKE_{name}={value}" for name, value in cross.items()] * for_board
     quietly(tmp_path, installed("cmake"), "-B", "build", *options)
+    flags = (tmp_path / "build/sdk/CMakeFiles/edgethermo_oil.dir/flags.make").read_text()
+    assert re.findall(r" -O\w+", flags) == [" -Ofast"] * for_board
     quietly(tmp_path, installed("cmake"), "--build", "build")
     if not for_board:
         quietly(tmp_path, "build/firmware")

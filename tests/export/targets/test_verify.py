@@ -3,11 +3,11 @@ from xml.etree import ElementTree
 import pytest
 
 from edgethermo_export.build import toolchain
-from edgethermo_export.build.selftest import bootable_image
+from edgethermo_export.build.image import bootable_image
 from edgethermo_export.exporting import export
 from edgethermo_export.verify import execution
 from edgethermo_export.verify.verification import BundledCode, verify
-from edgethermo_runtime.bundle import Bundle
+from edgethermo_runtime.bundle import Bundle, pack
 from edgethermo_runtime.bundle import manifest as members
 from edgethermo_runtime.errors import CheckFailed
 
@@ -63,9 +63,21 @@ def test_code_that_crashes_or_hangs_fails(body, complaint, exported, repacked, m
 def test_an_image_with_too_little_stack_faults(exported):
     code = BundledCode(Bundle(exported("cortex-m4f").path))
     library, header = code.bundle.read(members.STATIC_LIBRARY), code.bundle.read(members.HEADER).decode()
-    image = bootable_image(library, header, code.golden, -200, code.target)
+    image = bootable_image(library, header, None, -128, code.target)
     with pytest.raises(CheckFailed, match=r"stopped early|died"):
-        execution.boot(image, code.target)
+        execution.boot(image, code.target, code.golden.rows)
+
+
+def test_a_step_that_passes_its_stack_bound_fails(exported, tmp_path):
+    bundle = Bundle(exported("cortex-m4f").path)
+    code = BundledCode(bundle)
+    used = code.boot(bundle.read(members.SELF_TEST)).stack
+    assert used <= bundle.manifest.build["stack_bytes"] < 1.5 * used
+    understated = bundle.manifest._replace(build=bundle.manifest.build | {"stack_bytes": used - 4})
+    (tmp_path / "m.etb").write_bytes(
+        pack(understated, {name: bundle.read(name) for name in understated.files})
+    )
+    assert f"took {used} bytes of stack" in str(verify(tmp_path / "m.etb"))
 
 
 def test_the_command_reports_to_the_terminal_and_to_junit(cli, exported, repacked, member, tmp_path):
