@@ -65,11 +65,13 @@ class Exported:
     warnings: tuple[str, ...]
     rounding: Rounding | None = None
     sdk: Path | None = None
+    parameters: Path | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
             "path": str(self.path),
             "sdk": self.sdk and str(self.sdk),
+            "parameters": self.parameters and str(self.parameters),
             "target": self.target.name,
             "backend": self.backend,
             "release": self.release,
@@ -87,7 +89,8 @@ class Exported:
             f"Uses {uses}.",
         ]
         sdk = self.sdk and f"Wrote the SDK to {self.sdk}."
-        return "\n".join([*lines, *map(str, filter(None, [self.rounding, *self.checks, sdk]))])
+        block = self.parameters and f"Wrote the parameters to {self.parameters}."
+        return "\n".join([*lines, *map(str, filter(None, [self.rounding, *self.checks, sdk, block]))])
 
 
 @dataclass
@@ -120,11 +123,13 @@ def export(
     sdk: Location | None = None,
     prefix: str | None = None,
     asset: str | None = None,
+    parameters: Location | None = None,
 ) -> Exported:
     """Compiles a model for a target, runs the result on the golden trace, and writes the bundle.
 
     `sign` is an OpenSSH private key. `release` defaults to the time of training, in Unix seconds. `sdk` is
     a folder for the C files, whose names start with `prefix`: by default the bundle's own name.
+    `parameters` is a file for the block of numbers, which the code of any model with this structure can load.
     `float16` and `int8` round the nets' weights, which may move a temperature by `tolerance` kelvins.
     With `int8`, native code also multiplies in integers.
     No time in what it writes is later than SOURCE_DATE_EPOCH, if that is set.
@@ -138,6 +143,9 @@ def export(
     ]
     require_apart(output, *files, sdk)
     require_apart(sdk, *files)
+    require_apart(parameters, *files, output)
+    if parameters is not None and Path(parameters).is_dir():
+        raise BadInput(f"{parameters} is a folder. Give --parameters the name of a file, such as oil.bin.")
     is_host = target == HOST
     output, target = Path(output), load_target(target)
     _require_sense(output, target, backend, release)
@@ -162,7 +170,7 @@ def export(
     inputs, outputs = (rows.astype("<f4").tobytes() for rows in (model.golden.inputs, model.golden.outputs))
     golden = PackedTrace(model.program.interface, inputs, outputs, Tolerance())
 
-    contents = _build(model.program, golden, target, backend, form, needs_native=sdk is not None)
+    contents = _build(model.program, golden, target, backend, form, sdk is not None, parameters is not None)
     _require_fit(contents.footprint, target, model.program, form)
     if target.bare_metal and not (image := Footprint(*elf.sizes(contents.files[members.SELF_TEST]))).fits(
         target
@@ -186,11 +194,16 @@ def export(
         bundle = signing.sign(bundle, Path(sign))
 
     if sdk is not None and prefix and contents.compiled:
-        kit = sdk_files(model.program, contents.compiled, contents.files, golden, target, prefix)
+        kit = sdk_files(
+            model.program, contents.compiled, contents.files, golden, target, prefix, manifest.release
+        )
         kit[f"{prefix}.cdx.json"] = bill_of_materials(manifest._replace(backend="native"), kit, time)
         _write_sdk(Path(sdk), kit)
     with atomic_file(output) as draft:
         draft.write_bytes(bundle)
+    if parameters is not None and contents.compiled:
+        with atomic_file(Path(parameters)) as draft:
+            draft.write_bytes(contents.compiled.sources.block)
     warnings = [*contents.warnings, *(f"A check was not run: {reason}." for reason in not_run)]
     return Exported(
         output,
@@ -202,6 +215,7 @@ def export(
         tuple(warnings),
         rounding,
         None if sdk is None else Path(sdk),
+        None if parameters is None else Path(parameters),
     )
 
 
@@ -249,7 +263,13 @@ def _round(model: Model, form: Form, tolerance: float | None, backend: str) -> t
 
 
 def _build(
-    program: Program, golden: PackedTrace, target: Target, backend: str, form: Form | None, needs_native: bool
+    program: Program,
+    golden: PackedTrace,
+    target: Target,
+    backend: str,
+    form: Form | None,
+    for_sdk: bool,
+    for_block: bool,
 ) -> _Contents:
     contents = _Contents({members.GOLDEN_INPUTS: golden.inputs, members.GOLDEN_OUTPUTS: golden.outputs})
     if backend == "onnx":
@@ -272,7 +292,9 @@ def _build(
         contents.files |= nets | {members.TENSORRT_LIBRARY: library}
         contents.accelerated_state = sources.state
     try:
-        contents.compiled = compile_to_fit(program, target, narrow_weights=form is not None)
+        contents.compiled = compile_to_fit(
+            program, target, narrow_weights=form is not None, trees_as_data=for_block
+        )
     except BadInput as refusal:
         reason = str(refusal).partition(". ")[0]
         if isinstance(refusal, native.Unsupported) and target.bare_metal:
@@ -280,7 +302,7 @@ def _build(
                 f"{reason}, and {target.name} runs native code alone. Build the model from what "
                 "docs/operators.md lists, or export it for a Linux target with --backend onnx."
             ) from None
-        if backend != "onnx" or needs_native:
+        if backend != "onnx" or for_sdk or for_block:
             raise
         contents.warnings.append(f"The bundle needs ONNX Runtime, and has no native fallback. {reason}.")
     else:

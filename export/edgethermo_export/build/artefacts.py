@@ -41,16 +41,18 @@ class Compiled:
 def compile_program(program: Program, target: Target, options: native.Options) -> Compiled:
     sources = native.generate(program, options)
     code = toolchain.compile_object(sources.files, target)
-    functions = [f"{options.prefix}_{verb}" for verb in ("step", "replay", "reset")]
+    functions = [f"{options.prefix}_{verb}" for verb in ("step", "replay", "reset", "load")]
     linked = elf.sizes(toolchain.linked_alone([code], functions, target))
     stack = elf.stack_bound([code, toolchain.support_functions(target)], functions, target.bare_metal)
     used = Footprint(linked.stored, linked.writable + sources.state.size + stack)
     return Compiled(options, sources, code, stack, used)
 
 
-def compile_to_fit(program: Program, target: Target, narrow_weights: bool = False) -> Compiled:
+def compile_to_fit(
+    program: Program, target: Target, narrow_weights: bool = False, trees_as_data: bool = False
+) -> Compiled:
     """The fastest code that fits. Loops save flash, and repeating work in place of keeping it saves RAM."""
-    options = native.Options.for_target(target, narrow_weights=narrow_weights)
+    options = native.Options.for_target(target, narrow_weights=narrow_weights, trees_as_data=trees_as_data)
     looped, tried = replace(options, unroll=0), []
     for each in dict.fromkeys([options, looped, replace(looped, streaming=False)]):
         tried.append(compile_program(program, target, each))

@@ -25,6 +25,12 @@ EXAMPLE_TICKS = 8
 
 # Names that the generated code or its kernels already have.
 _RESERVED = re.compile("(et|edgethermo|golden|example)(_|$)")
+_BUILD_FACTS = """\
+#define {upper}_RELEASE {release}
+
+/* No function of the model in lib{prefix}.a uses more stack. Another compiler's code may. */
+#define {upper}_STACK_BYTES {stack}
+"""
 _READY_MADE = {
     members.STATIC_PROGRAM: "{}",
     members.SELF_TEST: "{}_selftest.elf",
@@ -66,6 +72,7 @@ def sdk_files(
     golden: PackedTrace,
     target: Target,
     prefix: str,
+    release: int,
 ) -> dict[str, bytes]:
     """Every file and C name starts with `prefix`, so that several models can share a folder and an image."""
     selftest = bundled.get(members.SELF_TEST_SOURCE, b"").decode() or short_selftest(program, golden)
@@ -76,14 +83,15 @@ def sdk_files(
     }
     own = f"{prefix}.h"
     body, guard_end, rest = generated[own].rpartition("#endif")
-    header = {own: f"{body}{written['selftest.h'].lstrip()}\n{guard_end}{rest}"}
-    kernels = {name: text for name, text in generated.items() if name != own}
+    built = _BUILD_FACTS.format(upper=prefix.upper(), prefix=prefix, release=release, stack=compiled.stack)
+    included = {own: f"{body}{built}{written['selftest.h']}\n{guard_end}{rest}"}
+    included[f"{prefix}_parameters.c"] = generated[f"{prefix}_parameters.c"]
     sources = {
-        f"{prefix}.c": _with_includes(f"{prefix}.c", kernels),
+        f"{prefix}.c": generated[f"{prefix}.c"],
         f"{prefix}_selftest.c": written["selftest.c"],
     }
     objects = {
-        f"{name[:-2]}.o": toolchain.compile_object({name: text, **header}, target)
+        f"{name[:-2]}.o": toolchain.compile_object({name: text, **included}, target)
         for name, text in sources.items()
     }
     facts = {
@@ -92,7 +100,7 @@ def sdk_files(
         "compiler_flags": [*target.flags, "-O2", "-ffp-contract=off"],
     }
     texts = {
-        **header,
+        **included,
         **sources,
         f"{prefix}_example.c": _with_includes(
             "example.c", {n: written[n] for n in ("example.c", "example.h")}

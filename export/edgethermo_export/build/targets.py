@@ -62,6 +62,8 @@ class Target(BaseModel):
     registers: int = Field(ge=8, le=64)
     slow_fma: bool = False
     """A fused multiply-add takes more cycles than its two parts, as on a Cortex-M4."""
+    portable: bool = False
+    """The C uses no extension of C99, so that any compiler takes it."""
     flash: ByteSize | None = None
     """The budget for code and weights, in bytes. None is no limit."""
     ram: ByteSize | None = None

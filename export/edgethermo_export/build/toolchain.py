@@ -13,6 +13,7 @@ from pathlib import Path
 
 import ziglang
 
+from edgethermo_export.backends import native
 from edgethermo_export.build.targets import DATA, Target
 from edgethermo_runtime.errors import BadInput
 
@@ -95,7 +96,9 @@ def static_library(objects: Mapping[str, bytes], target: Target) -> bytes:
 @cache
 def support_functions(target: Target) -> bytes:
     """The object file that every link gets: `memcpy` and its kin, and arithmetic that the CPU lacks."""
-    return compile_object(sources("support.c", "memory.h", "soft_float.h"), target)
+    files = sources("support.c", "memory.h", "soft_float.h")
+    arithmetic = native.kernels_for(files["soft_float.h"], native.Options(lanes=1, soft_float=True))
+    return compile_object(files | {"arithmetic.h": arithmetic}, target)
 
 
 def _link(

@@ -48,6 +48,12 @@ def command(
         str | None,
         typer.Option(help="Starts the SDK's file names and C names.", show_default="the bundle's name"),
     ] = None,
+    parameters: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Also write the numbers as a block, which a sister's firmware can load."
+        ),
+    ] = None,
 ) -> Answer:
     """Compile a model for a target, check the machine code against the reference, and write a bundle."""
     from edgethermo_export.exporting import export
@@ -65,5 +71,6 @@ def command(
         tolerance=tolerance,
         sdk=sdk,
         prefix=prefix,
+        parameters=parameters,
     )
     return Answer(str(exported), exported.to_json(), [f"Warning: {each}" for each in exported.warnings])

@@ -5,7 +5,7 @@ Whatever varies is float32 or boolean, as on a device. Whole numbers travel as f
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from edgethermo_export.program import IR_VERSION, OPSET, Shape
+from edgethermo_export.program.parameters import marked
 from edgethermo_export.program.reference import plain_session
 
 ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
@@ -36,6 +37,8 @@ class Value:
     name: str | None = None
     """None for a constant, whose example is its value."""
     is_integer: bool = False
+    is_parameter: bool = False
+    """A constant that was fitted, which is never merged with an equal one."""
     __array_ufunc__ = None
 
     @property
@@ -79,7 +82,7 @@ class Tracer:
         self._nodes: list[onnx.NodeProto] = []
         self._values: dict[str, Value] = {}
         self._inputs: list[str] = []
-        self._constants: dict[tuple[str, Shape, bytes], str] = {}
+        self._constants: dict[Hashable, str] = {}
         self._sessions: dict[tuple[Any, ...], Any] = {}
 
     def input(self, example: NDArray[Any], name: str) -> Value:
@@ -89,6 +92,9 @@ class Tracer:
 
     def constant(self, value: Any) -> Value:
         return value if isinstance(value, Value) else Value(self, np.asarray(value))
+
+    def parameter(self, value: NDArray[Any]) -> Value:
+        return Value(self, value, is_parameter=True)
 
     def opaque(self, value: Any) -> Value:
         """A constant that keeps its type, because it passes for something that varies."""
@@ -112,7 +118,9 @@ class Tracer:
     def add(self, node: onnx.NodeProto, inputs: Sequence[Value | None]) -> list[Value]:
         """The results of a node, which joins the graph unless its inputs are all constant."""
         if not any(value and value.name for value in inputs):
-            return [Value(self, result) for result in self.run(node, [v and v.example for v in inputs])]
+            fitted = any(value and value.is_parameter for value in inputs)
+            results = self.run(node, [value and value.example for value in inputs])
+            return [Value(self, result, is_parameter=fitted) for result in results]
         if len(self._nodes) > MAX_NODES:
             raise NotStatic(f"over {MAX_NODES:,} operators once its loops are written out")
         data = _data_inputs(node.op_type, len(inputs), node.domain)
@@ -159,13 +167,17 @@ class Tracer:
         def declared(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
             return [_declared(name, values[name].example, values[name].shape) for name in names]
 
-        constants = [name for name in self._constants.values() if name in needed]
+        constants = [
+            numpy_helper.from_array(values[name].example, name)
+            for name in self._constants.values()
+            if name in needed
+        ]
         graph = helper.make_graph(
             nodes[::-1],
             "net",
             declared(self._inputs),
             declared(list(outputs)),
-            [numpy_helper.from_array(values[name].example, name) for name in constants],
+            [marked(tensor) if values[tensor.name].is_parameter else tensor for tensor in constants],
             value_info=declared([name for node in nodes for name in node.output if name not in outputs]),
         )
         return _model(graph, OPSET)
@@ -173,7 +185,7 @@ class Tracer:
     def _name(self, value: Value) -> str:
         if value.name:
             return value.name
-        key = (value.example.dtype.str, value.shape, value.example.tobytes())
+        key = value if value.is_parameter else (value.example.dtype.str, value.shape, value.example.tobytes())
         name = self._constants.setdefault(key, f"constant_{len(self._constants)}")
         self._values[name] = value
         return name

@@ -114,7 +114,7 @@ def _reduced(op: Call) -> Value:
 def _batch_normalisation(op: Call) -> Any:
     gain = op.fixed(1) / np.sqrt(op.fixed(4) + op.get("epsilon", 1e-5))
     shape = (-1, *[1] * (len(op[0].shape) - 2))
-    return (op[0] - op.fixed(3).reshape(shape)) * gain.reshape(shape) + op.fixed(2).reshape(shape)
+    return (op[0] - op[3].reshape(*shape)) * op.graph.parameter(gain.reshape(shape)) + op[2].reshape(*shape)
 
 
 WAVES: dict[str, Rule] = {"Cos": lambda op: _wave(op[0], 1), "Sin": lambda op: _wave(op[0], 0)}

@@ -19,6 +19,7 @@ from edgethermo_export.passes import exact
 from edgethermo_export.passes.weights import MIN_DEPTH, as_bytes
 from edgethermo_export.program import OPSET, Floats, Graph, Node, Program, declared_shape
 from edgethermo_export.program.checker import EXACT_OPERATORS, inexact_signals
+from edgethermo_export.program.parameters import is_parameter
 
 RECURRENCES = ("LSTM", "GRU", "RNN")
 LAYERS = ("MatMul", "Gemm", "Conv", *RECURRENCES)
@@ -67,7 +68,10 @@ def _by(rules: Mapping[str, Rule]) -> Rule:
 
 def _rewritten(model: onnx.ModelProto, rule: Rule) -> onnx.ModelProto:
     graph, source = Tracer(), model.graph
-    scope: dict[str, Any] = {t.name: graph.constant(numpy_helper.to_array(t)) for t in source.initializer}
+    scope: dict[str, Any] = {
+        t.name: Value(graph, numpy_helper.to_array(t), is_parameter=is_parameter(t))
+        for t in source.initializer
+    }
     for value in source.input:
         kind = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
         scope[value.name] = graph.input(np.ones(declared_shape(value), kind), value.name)
@@ -140,7 +144,7 @@ def _conv(op: Call) -> Value:
     places = np.split(np.where(seen, starts + seen, 0), groups, -1)
     matrices = np.split(np.moveaxis(weights, 1, -1).reshape(len(weights), -1), groups)
     parts = [
-        _product(padded[own.reshape(*own.shape[:-2], -1)], op.graph.constant(matrix.T))
+        _product(padded[own.reshape(*own.shape[:-2], -1)], op.graph.parameter(matrix.T))
         for own, matrix in zip(places, matrices, strict=True)
     ]
     result = op.graph.Concat(*parts, axis=-1)

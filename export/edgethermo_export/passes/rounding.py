@@ -26,7 +26,7 @@ def rounded(model: Model, form: Form, integers: bool = False) -> Rounded:
     """Rounds the weights. With `integers`, the nets compute in them too."""
     program = model.program
     nodes = [
-        replace(node, model=rounded_net(node.model, form))
+        replace(node, model=rounded_net(node.model, form), rounded_to=form)
         if isinstance(node, Graph) and node.is_net
         else node
         for node in program.nodes

@@ -35,6 +35,8 @@ class Graph:
     outputs: tuple[str, ...]
     is_net: bool = False
     """A trained net, with one input and one output, which a back end may hand to an accelerator."""
+    rounded_to: str | None = None
+    """Set by `export`: the form, "float16" or "int8", that holds the net's matrices exactly."""
     in_integers: onnx.ModelProto | None = None
     """Made by `export`: the net as layers that compute in integers, whose meaning `model` spells out."""
 
@@ -86,6 +88,21 @@ def declared_shape(value: onnx.ValueInfoProto) -> Shape:
     return tuple(dimension.dim_value for dimension in value.type.tensor_type.shape.dim)
 
 
+def identity(program: Program) -> str:
+    """A hash of the structure and every number in it, which names one fitted model."""
+    digest = hashlib.sha256(structure(program).encode() + program.default_settings().tobytes())
+    for node in program.nodes:
+        match node:
+            case Graph():
+                for tensor in node.model.graph.initializer:
+                    digest.update(tensor.raw_data or tensor.SerializeToString())
+            case Forest():
+                digest.update(node.model.serialize_bytes())
+            case Delay():
+                digest.update(str(node.initial.tolist()).encode())
+    return digest.hexdigest()[:16]
+
+
 def structure(program: Program) -> str:
     """A hash that two programs share exactly when they differ only in their parameters' values.
 
@@ -97,7 +114,7 @@ def structure(program: Program) -> str:
         match node:
             case Graph():
                 facts["model"] = without_values(node.model)
-                del facts["in_integers"]
+                del facts["in_integers"], facts["rounded_to"]
             case Forest():
                 header: Any = node.model.get_header_accessor()
                 trees = sorted(Counter(header.get_field("target_id").tolist()).items())

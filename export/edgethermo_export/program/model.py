@@ -105,7 +105,7 @@ def _store(node: Node, number: int, parts: dict[str, bytes]) -> dict[str, Any]:
     stored = {"kind": type(node).__name__, **vars(node)}
     match node:
         case Graph():
-            del stored["in_integers"]
+            del stored["in_integers"], stored["rounded_to"]
             stored["model"] = f"{number}.onnx"
             parts[stored["model"]] = node.model.SerializeToString(deterministic=True)
         case Forest():

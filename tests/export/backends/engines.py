@@ -41,8 +41,10 @@ ENGINES = {
     "neon": on_native(lanes=4, registers=32),
     "scalar": on_native(lanes=1, registers=32, unroll=32),
     "scalar-whole-window": on_native(lanes=1, registers=32, streaming=False),
+    "soft": on_native(lanes=1, registers=8, unroll=32, soft_float=True),
+    "portable": on_native(lanes=1, registers=16, portable=True),
 }
-USUAL = [name for name in ENGINES if name != "scalar"]
+USUAL = ["onnx", "avx2", "avx512", "neon", "scalar-whole-window"]
 
 
 def program_of(signal, channels):

@@ -11,7 +11,7 @@ from edgethermo_export.backends import native
 from edgethermo_export.build.replay import compiled
 from edgethermo_export.build.targets import load_target
 from edgethermo_runtime.interface import Channel, Durable, Output
-from tests.export.backends.engines import assert_all_agree, program_of, stream
+from tests.export.backends.engines import USUAL, assert_all_agree, program_of, stream
 
 A, B, C = map(s.channel, ("x0", "x1", "x2"))
 
@@ -95,7 +95,7 @@ def random_scalars(random, size):
 def test_simplifying_changes_no_value_even_at_the_edges_of_float32(seed):
     program = program_of(random_scalars(np.random.default_rng(seed), 400), 2)
     inputs = np.float32([[0, a, b] for a in EDGES for b in EDGES])
-    assert_all_agree(program, inputs, engines=["scalar"])
+    assert_all_agree(program, inputs, engines=[("scalar", "soft")[seed % 2]])
 
 
 def test_a_small_core_computes_nothing_that_is_known_beforehand():
@@ -105,8 +105,8 @@ def test_a_small_core_computes_nothing_that_is_known_beforehand():
     known = seen.feed((seen > 0.5) | ~s.isnan(x) & (never < 1))
     program = program_of(s.where(known, s.clip(s.fill(x, 7), 0, 9) * [1, 0.25, 3], 0), 2)
     code = native.generate(program, native.Options(lanes=1, unroll=32)).files["model.c"]
-    step = code[code.index("void model_step") : code.index("void model_replay")]
-    assert not re.search(r"ET_FOR|ET_NAN|scratch|delay1|\* 1\.0f|\* 3\.0f", step)
+    step = code[code.index("const uint32_t tick") : code.index("asset->tick = (")]
+    assert not re.search(r"ET_FOR|ET_NAN|work|delays\[3\]|\* 1\.0f|\* 3\.0f", step)
 
 
 def test_elementary_functions_hold_parity_over_their_range_and_at_its_edges():
@@ -116,7 +116,7 @@ def test_elementary_functions_hold_parity_over_their_range_and_at_its_edges():
     inputs[:, 2] = np.exp(inputs[:, 2] * 2)
     edges = [0, -1, 1, math.nan, 88.5, 100, -100]
     inputs[:49, 1:] = [[a, a, b] for a in edges for b in (0, 1, 2, -2, 0.5, 3, math.nan)]
-    assert_all_agree(program_of(formula, 3), inputs, rtol=2e-6, atol=5e-7)
+    assert_all_agree(program_of(formula, 3), inputs, engines=[*USUAL, "soft"], rtol=2e-6, atol=5e-7)
 
 
 @pytest.mark.parametrize("shape", [(1,), (3,), (5, 9), (24, 70)])
@@ -130,7 +130,7 @@ def test_a_long_window_is_summed_in_logarithmic_work():
     program = program_of(s.total(s.window(A, 1024)), 1)
     code = native.generate(program, native.Options()).files["model.c"]
     assert len(re.findall(r"= t\d+\[-\d+\] \+ ", code)) == 10
-    assert "ET_FOR" not in code
+    assert "ET_FOR" not in code[code.index("void model_asset_step") :]
     assert_all_agree(program, stream(1100, 1), engines=["avx2"])
 
 
@@ -138,6 +138,7 @@ def test_a_chain_of_element_wise_work_is_one_loop_that_stores_only_its_result():
     x = s.concat([A, B, C])
     formula = s.where(s.isnan(x), 0, s.clip(x * np.arange(3) + 1, -2, 2))
     code = native.generate(program_of(formula, 3), native.Options(lanes=1)).files["model.c"]
+    code = code[code.index("void model_asset_step") :]
     assert code.count("ET_FOR") == 1
     assert re.findall(r"(\w+)\[i\] =", code) == ["outputs"]
 

@@ -24,6 +24,7 @@ INTEGER_ENGINES = {
     "sse": on_native(lanes=4, registers=16, pairs=True),
     "neon": on_native(lanes=4, registers=32),
     "scalar": on_native(lanes=1, registers=32, streaming=False),
+    "portable": on_native(lanes=1, registers=16, portable=True),
 }
 
 

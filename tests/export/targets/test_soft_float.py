@@ -3,44 +3,47 @@ import ctypes
 import numpy as np
 import pytest
 
-from edgethermo_export.backends.native.emit.source import KERNELS
+from edgethermo_export.backends import native
 from edgethermo_export.build import toolchain
 from edgethermo_export.build.targets import load_target
 
 LOOPS = """
 #include "soft_float.h"
-#define __SOFTFP__
-#define ET_LANES 1
-#include "edgethermo_math.h"
 #define EACH(name, value) \\
-    void name(uint32_t *out, const uint32_t *a, const uint32_t *b, int count) { \\
-        for (int i = 0; i < count; i++) out[i] = value; }
-EACH(add, __addsf3(a[i], b[i]))
-EACH(subtract, __subsf3(a[i], b[i]))
-EACH(multiply, __mulsf3(a[i], b[i]))
-EACH(divide, __divsf3(a[i], b[i]))
-EACH(less, __ltsf2(a[i], b[i]) < 0)
-EACH(less_equal, __lesf2(a[i], b[i]) <= 0)
-EACH(greater, __gtsf2(a[i], b[i]) > 0)
-EACH(greater_equal, __gesf2(a[i], b[i]) >= 0)
-EACH(equal, __eqsf2(a[i], b[i]) == 0)
-EACH(above, et_above(a[i], b[i], 0))
-EACH(not_below, et_above(a[i], b[i], 1))
-EACH(from_integer, __floatsisf(a[i]))
-EACH(to_integer, __fixsfsi(a[i]))
+    void each_##name(__typeof__(value) *out, const float *x, const float *y, int count) { \\
+        for (int i = 0; i < count; i++) { a = x[i], b = y[i], out[i] = value; } }
+static float a, b;
+EACH(add, __addsf3(a, b))
+EACH(subtract, __subsf3(a, b))
+EACH(multiply, __mulsf3(a, b))
+EACH(divide, __divsf3(a, b))
+EACH(sqrt, et_sqrt(a))
+EACH(floor, et_floor(a))
+EACH(exp, et_exp(a))
+EACH(log, et_log(a))
+EACH(less, __ltsf2(a, b) < 0)
+EACH(less_equal, __lesf2(a, b) <= 0)
+EACH(greater, __gtsf2(a, b) > 0)
+EACH(greater_equal, __gesf2(a, b) >= 0)
+EACH(equal, __eqsf2(a, b) == 0)
+EACH(above, et_above(et_bits(a), et_bits(b), 0))
+EACH(not_below, et_above(et_bits(a), et_bits(b), 1))
+EACH(from_integer, __floatsisf(et_bits(a)))
+EACH(to_integer, __fixsfsi(a))
 """
 
 
 @pytest.fixture(scope="module")
 def soft(tmp_path_factory):
     host, path = load_target(), tmp_path_factory.mktemp("soft") / "soft.so"
-    kernels = {"edgethermo_math.h": (KERNELS / "edgethermo_math.h").read_text()}
-    code = toolchain.compile_object({"loops.c": LOOPS, **toolchain.sources("soft_float.h"), **kernels}, host)
+    files = {"loops.c": LOOPS, **toolchain.sources("soft_float.h")}
+    arithmetic = native.kernels_for("".join(files.values()), native.Options(lanes=1, soft_float=True))
+    code = toolchain.compile_object(files | {"arithmetic.h": arithmetic}, host)
     path.write_bytes(toolchain.shared_library(code, host))
 
     def apply(name, a, b):
         out = np.empty(len(a), np.uint32)
-        getattr(ctypes.CDLL(path), name)(out.ctypes, a.ctypes, b.ctypes, len(a))
+        getattr(ctypes.CDLL(path), f"each_{name}")(out.ctypes, a.ctypes, b.ctypes, len(a))
         return out
 
     return apply
@@ -60,13 +63,21 @@ def pairs():
     return np.concatenate(left).view(np.float32), np.concatenate(right).view(np.float32)
 
 
-@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide"])
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "sqrt", "floor"])
 def test_arithmetic_gives_the_hardware_s_bits(name, soft, pairs):
     with np.errstate(all="ignore"):
-        expected = getattr(np, name)(*pairs)
+        expected = getattr(np, name)(*pairs[: getattr(np, name).nin])
     actual, missing = soft(name, *pairs), np.isnan(expected)
     np.testing.assert_array_equal(np.isnan(actual.view(np.float32)), missing)
     np.testing.assert_array_equal(actual[~missing], expected.view(np.uint32)[~missing])
+
+
+@pytest.mark.parametrize(("name", "atol"), [("exp", 2e-45), ("log", 1e-7)])
+def test_exponentials_and_logarithms_are_within_a_few_bits(name, atol, soft, pairs):
+    values = np.concatenate([pairs[0], np.linspace(-110, 90, 200_001, dtype=np.float32)])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(values.astype(float)).astype(np.float32)
+    np.testing.assert_allclose(soft(name, values, values).view("f4"), expected, rtol=5e-7, atol=atol)
 
 
 @pytest.mark.parametrize("name", ["less", "less_equal", "greater", "greater_equal", "equal"])

@@ -10,7 +10,16 @@ from edgethermo_runtime.errors import BadInput
 def test_the_command_lists_every_target_with_its_budgets(cli):
     lines = {line.split()[0]: line for line in cli("targets").stdout.splitlines()[1:]}
     assert set(lines) == {
-        *("host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "raspberry-pi-5", "jetson-orin"),
+        *(
+            "host",
+            "portable",
+            "x86-64-v2",
+            "x86-64-v3",
+            "x86-64-v4",
+            "aarch64",
+            "raspberry-pi-5",
+            "jetson-orin",
+        ),
         *(
             "armv7",
             "riscv64",

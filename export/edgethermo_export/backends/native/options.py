@@ -1,3 +1,4 @@
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -5,6 +6,7 @@ from typing import Any, Protocol
 EXACT_VECTORS = ("x86_64", "aarch64")
 # Past this many values, a loop costs a small core little time and saves much flash.
 UNROLL = 32
+NO_FPU = "-mfloat-abi=soft|-mfpu=none|-march=rv32[^fg_]+(_.*)?"
 
 
 class Processor(Protocol):
@@ -18,6 +20,10 @@ class Processor(Protocol):
     def registers(self) -> int: ...
     @property
     def slow_fma(self) -> bool: ...
+    @property
+    def flags(self) -> tuple[str, ...]: ...
+    @property
+    def portable(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,10 @@ class Options:
     """Vector registers, which set the size of a matrix tile."""
     slow_fma: bool = False
     """A fused multiply-add takes more cycles than its two parts."""
+    soft_float: bool = False
+    """It has no floating-point unit, so the code brings its own arithmetic, which is known to pass NaN on."""
+    portable: bool = False
+    """Uses no extension of C99."""
     pairs: bool = False
     """Its vectors multiply 16-bit numbers and add them in pairs, as x86's do."""
     packs: bool = True
@@ -37,7 +47,9 @@ class Options:
     unroll: int = 0
     """Without packs, maps of up to this many values are written out, where each is simplified by itself."""
     narrow_weights: bool = False
-    """Stores each of the nets' matrices as int8 or float16 where that loses nothing."""
+    """Stores each of the nets' matrices in the form to which it was rounded."""
+    trees_as_data: bool = False
+    """Lays forests out by the number and depth of their trees alone, in the block of parameters."""
     streaming: bool = True
     """Keeps the work that overlapping windows share, which costs RAM and saves time."""
     delegate_nets: bool = False
@@ -49,6 +61,8 @@ class Options:
             lanes=target.lanes,
             registers=target.registers,
             slow_fma=target.slow_fma,
+            soft_float=any(re.fullmatch(NO_FPU, flag) for flag in target.flags),
+            portable=target.portable,
             pairs=target.architecture == "x86_64",
             packs=target.architecture in EXACT_VECTORS,
         )
@@ -58,6 +72,12 @@ class Options:
     def small_core(self) -> bool:
         """It runs one instruction at a time: it has no vectors, or Helium's eight."""
         return self.lanes == 1 or self.registers <= 8
+
+    @property
+    def macros(self) -> dict[str, int]:
+        """What the kernels are told."""
+        flags = {"ET_SLOW_FMA": self.slow_fma, "ET_SOFT_FLOAT": self.soft_float, "ET_SMALLEST": False}
+        return {"ET_LANES": self.lanes, "ET_PACK": self.pack} | {name: int(on) for name, on in flags.items()}
 
     @property
     def pack(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from edgethermo_export.backends.native.emit.text import c_names, c_string
+from edgethermo_export.backends.native.emit.text import c_float, c_names, c_string
 from edgethermo_runtime.interface import STATUSES, Channel, Interface
 
 
@@ -29,12 +29,28 @@ def describe(interface: Interface, prefix: str) -> str:
             "Positions in the outputs.", f"{upper}_OUT", [(o.name, _quoted(o.name, o.unit)) for o in outputs]
         ),
         _enum(
-            "Positions in the settings.", f"{upper}_SET", [(s.name, _quoted(s.description)) for s in settings]
+            "Positions in the settings.",
+            f"{upper}_SET",
+            [(s.name, _quoted(s.description, s.unit)) for s in settings],
         ),
+        *_lists(interface, upper),
         _enum("Values of the status output.", f"{upper}_STATUS", [(name, "") for name in STATUSES]),
         *_labels(interface, prefix),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _lists(interface: Interface, upper: str) -> Iterator[str]:
+    lists = {
+        "DEFAULT_SETTINGS": [c_float(each.default) for each in interface.settings],
+        "SETTING_UNITS": [c_string(each.unit or "") for each in interface.settings],
+        "INPUT_UNITS": ['"s"', *(c_string(each.unit or "") for each in interface.channels)],
+        "OUTPUT_UNITS": [c_string(each.unit or "") for each in interface.outputs],
+    }
+    lines = (f"\n#define {upper}_{name} {{{', '.join(items)}}}" for name, items in lists.items() if items)
+    yield '/* Initialisers for arrays in those orders. A unit is UTF-8, or "" if none is known. */' + "".join(
+        lines
+    )
 
 
 def _labels(interface: Interface, prefix: str) -> Iterator[str]:

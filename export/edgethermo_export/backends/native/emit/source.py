@@ -1,27 +1,30 @@
-"""Writes a lowered program as a header and a C file, beside the kernels that they use."""
+"""Writes a lowered program as a header, a C file that its structure fixes, and a file of its numbers."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.resources import files
 from string import Template
+from typing import Any
 
 import numpy as np
 
 from edgethermo_export import program as ir
+from edgethermo_export.backends.native.emit.block import VERSION, ParameterBlock
 from edgethermo_export.backends.native.emit.header import describe
+from edgethermo_export.backends.native.emit.library import KERNELS, kernels_for
 from edgethermo_export.backends.native.emit.printer import Printer
-from edgethermo_export.backends.native.emit.text import c_float, c_string, indent
+from edgethermo_export.backends.native.emit.text import indent
 from edgethermo_export.backends.native.ir.function import Function
-from edgethermo_export.backends.native.ir.loops import padded
+from edgethermo_export.backends.native.ir.loops import Buffer, padded
 from edgethermo_export.backends.native.lower.program import lower
 from edgethermo_export.backends.native.optimise.expansion import optimised
 from edgethermo_export.backends.native.optimise.layout import Arrangement, arrange, whole_lines
 from edgethermo_export.backends.native.options import Options
+from edgethermo_export.program.parameters import meaning
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import StateLayout
 
-KERNELS = files("edgethermo_export.backends.native") / "kernels"
 NET_PARAMETER = ",\n    void (*net)(int index, const float *in, float *out)"
 
 
@@ -29,6 +32,8 @@ NET_PARAMETER = ",\n    void (*net)(int index, const float *in, float *out)"
 class Sources:
     files: dict[str, str]
     state: StateLayout
+    block: bytes
+    """The parameters, as `load` takes them."""
 
 
 def generate(program: ir.Program, options: Options) -> Sources:
@@ -41,75 +46,95 @@ def generate(program: ir.Program, options: Options) -> Sources:
         )
     step = lower(program, options)
     code, history = optimised(step)
-    layout, printer = arrange(code, history, options.lanes), Printer(options)
-    state = _State(step, layout, printer)
+    layout = arrange(code, history, options.lanes)
+    state = _State(step, layout)
+    printer = Printer(step, state.delays)
     body = "\n".join([*_declarations(layout, options), "", *map(printer.instruction, code)])
-    fields = {
-        "prefix": prefix,
-        "PREFIX": prefix.upper(),
-        "lanes": options.lanes,
-        "pack": options.pack,
-        "slow_fma": int(options.slow_fma),
-        "net_parameter": NET_PARAMETER if options.delegate_nets else "",
-        "net_argument": ", net" if options.delegate_nets else "",
-        "interface": describe(program.interface, prefix),
-        "saved_bytes": state.layout.saved,
-        "members": indent("\n".join(state.members)),
-        "default_settings": ", ".join(map(c_float, program.default_settings())) or "0",
+    settings = program.default_settings() if program.interface.settings else np.zeros(1, np.float32)
+    tables = {"settings": settings, **printer.parameters(), "initial": state.initial}
+    block = ParameterBlock(tables, for_vectors=options.lanes > 1)
+    fields: dict[str, Any] = {
+        "block": block.declaration(),
         "definitions": "\n\n".join(printer.definitions()),
-        "reset": indent("\n".join(state.reset)),
         "step": indent(body),
         "remember": indent("\n".join(state.remember)),
+        "reset": indent("\n".join(state.reset)),
+        "members": indent("\n".join(state.members)),
+        "net_parameter": NET_PARAMETER if options.delegate_nets else "",
+        "net_argument": ", net" if options.delegate_nets else "",
     }
-    kernels = {entry.name: entry.read_text("utf-8") for entry in sorted(KERNELS.iterdir(), key=str)}
-    written = {f"{prefix}.{end}": Template(kernels.pop(f"model.{end}.in")).substitute(fields) for end in "hc"}
-    return Sources(written | kernels, state.layout)
+    code_and_data = "\n".join([*fields.values(), _template("model.c").template, "ET_ALIGNED"])
+    fields["kernels"] = kernels_for(code_and_data, options)
+    # All that fixes the code and the block's layout, but not the names that a prefix changes.
+    structure = hashlib.sha256(repr([code_and_data, fields["kernels"], meaning(program.interface)]).encode())
+    structure_id, model_id = structure.hexdigest()[:16], ir.identity(program)
+    content = block.to_bytes(structure_id, model_id, program.interface.memory)
+    fields |= {
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "model_id": model_id,
+        "structure_id": structure_id,
+        "structure": ", ".join(map(hex, np.frombuffer(bytes.fromhex(structure_id), "<u4").tolist())),
+        "version": VERSION,
+        "interface": describe(program.interface, prefix),
+        "saved_bytes": state.layout.saved,
+        "block_bytes": block.size,
+        "scratch": state.scratch,
+        "built_in": block.definition(content, options.portable),
+    }
+    files = {
+        f"{prefix}{end}": _template(f"model{end}").substitute(fields) for end in (".h", ".c", "_parameters.c")
+    }
+    return Sources(files, state.layout, content)
+
+
+def _template(name: str) -> Template:
+    return Template((KERNELS / f"{name}.in").read_text("utf-8"))
 
 
 class _State:
     """The state's members, and the lines that start them and carry them on."""
 
-    def __init__(self, step: Function, layout: Arrangement, printer: Printer) -> None:
+    def __init__(self, step: Function, layout: Arrangement) -> None:
         self.members: list[str] = []
         self.reset: list[str] = []
         self.remember: list[str] = []
-        floats, durable = 0, {}
+        self.delays: dict[Buffer, int] = {}
+        floats, durable, initial = 0, {}, list[float]()
         for history in layout.histories:
             name, row, slack = history.buffer.name, history.buffer.size, history.slack
             self.members.append(f"float {name}[{history.size}];")
-            self.reset.append(f"et_fill(state->{name}, ET_NAN, {history.size});")
+            self.reset.append(f"et_fill(asset->{name}, ET_NAN, {history.size});")
             when = f"if ((tick + 1) % {slack} == 0)\n    " * (slack > 1)
-            self.remember.append(f"{when}et_slide(state->{name}, {slack * row}, {history.ticks * row});")
+            self.remember.append(f"{when}et_slide(asset->{name}, {slack * row}, {history.ticks * row});")
             floats += history.size
         for buffer, delay in step.delays.items():
-            size = padded(delay.initial.size, step.options.pack)
-            note = f" /* {c_string(delay.durable.role)} */" if delay.durable else ""
-            self.members.append(f"float {buffer.name}[{size}];{note}")
-            initial = step.table(
-                "initial", np.pad(delay.initial.ravel(), (0, size - delay.initial.size), "edge")
-            )
-            self.reset.append(f"et_copy({printer.name(buffer)}, {printer.name(initial)}, {size});")
+            self.delays[buffer] = len(initial)
             if delay.durable:
-                durable[delay.durable] = (floats, delay.initial.size)
-            floats += size
-        saved = floats + 1
-        self.members.append("uint32_t tick;")
-        if padding := whole_lines(saved) - saved:
-            self.members.append(f"float padding[{padding}];")
-        self.members.append(f"float scratch[{layout.scratch_size}];")
-        self.layout = StateLayout(4 * (saved + padding + layout.scratch_size), 4 * saved, durable)
+                durable[delay.durable] = (floats + len(initial), buffer.size)
+            spare = padded(buffer.size, step.options.pack) - buffer.size
+            initial += np.pad(delay.initial.ravel(), (0, spare), "edge").tolist()
+        self.initial = np.array(initial or [0], np.float32)
+        saved = floats + self.initial.size + 1
+        # The block's address has two words to itself, so that the layout is the same for every compiler.
+        whole = whole_lines if step.options.lanes > 1 else lambda words: words + words % 2
+        size = whole(saved + 2)
+        self.members += [f"float delays[{self.initial.size}];", "uint32_t tick;"]
+        self.members += [f"uint32_t padding[{size - saved - 2}];"] * (size > saved + 2)
+        self.scratch = layout.scratch_size + layout.scratch_size % 2
+        self.layout = StateLayout(4 * (size + self.scratch), 4 * saved, durable)
 
 
 def _declarations(layout: Arrangement, options: Options) -> Iterator[str]:
     for history in layout.histories:
         name, row = history.buffer.name, history.buffer.size
         moved = f" + tick % {history.slack} * {row}" * (history.slack > 1)
-        yield f"float *const {name} = state->{name} + {history.ticks * row}{moved};"
+        yield f"float *const {name} = asset->{name} + {history.ticks * row}{moved};"
     if layout.scratch:
         # A small core reaches only a kilobyte from a pointer.
-        origin = "et_origin((uintptr_t)state->scratch)" if options.small_core else "state->scratch"
-        yield f"float *const scratch = {origin};"
+        origin = "et_origin((uintptr_t)scratch->values)" if options.small_core else "scratch->values"
+        yield f"float *const work = {origin};"
     for buffer, offset in layout.scratch.items():
-        yield f"float *const {buffer.name} = scratch + {offset};"
+        yield f"float *const {buffer.name} = work + {offset};"
     for buffer in layout.stack:
         yield f"float {buffer.name}[{padded(buffer.size, options.pack)}];"

@@ -46,13 +46,17 @@ def c_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     return identifiers
 
 
-def c_table(name: str, values: NDArray[Any]) -> str:
+def c_table(name: str, values: NDArray[Any], portable: bool) -> str:
     flat = values.ravel()
-    if flat.nbytes > MAX_LISTED_BYTES:
-        return _packed_table(name, flat)
+    if flat.nbytes > MAX_LISTED_BYTES and not portable:
+        members = f"char bytes[{flat.nbytes + 1}]; {C_TYPES[flat.dtype.name]} values[{flat.size}];"
+        table = (
+            f"static const union {{ {members} }} {name}_packed ET_ALIGNED = {{{c_bytes(flat.tobytes())}}};"
+        )
+        return f"{table}\n#define {name} {name}_packed.values"
     if flat.dtype != np.float32:
         items, per_line = list(map(str, flat.tolist())), 9 if flat.itemsize == 4 else 16
-    elif flat.size > 256 and np.isfinite(flat).all():
+    elif flat.size > 256:
         # Nine digits also read back exactly, and print several times faster than the shortest.
         items, per_line = [f"{value:.8e}f" for value in flat.tolist()], 6
     else:
@@ -62,17 +66,11 @@ def c_table(name: str, values: NDArray[Any]) -> str:
     return f"static const {C_TYPES[flat.dtype.name]} {name}[{flat.size}]{aligned} = {{\n    {lines}\n}};"
 
 
-def _packed_table(name: str, flat: NDArray[Any]) -> str:
-    """The table's little-endian bytes as a string."""
-    content = flat.tobytes()
-    lines = np.frombuffer(content + bytes(-len(content) % 32), np.uint8).reshape(-1, 32)
+def c_bytes(content: bytes) -> str:
+    """A string literal of many lines."""
     escapes = np.frombuffer(b"".join(b"\\%03o" % byte for byte in range(256)), np.uint32)
-    text = np.empty((len(lines), 3 + 4 * 32), np.uint8)
-    text[:, [0, -2, -1]] = list(b'""\n')
-    text[:, 1:-2] = escapes[lines].view(np.uint8)
-    members = f"char bytes[{lines.size + 1}]; {C_TYPES[flat.dtype.name]} values[{flat.size}];"
-    table = f"static const union {{ {members} }} {name}_packed ET_ALIGNED = {{\n{text.tobytes().decode()}}};"
-    return f"{table}\n#define {name} {name}_packed.values"
+    text = escapes[np.frombuffer(content, np.uint8)].tobytes().decode()
+    return "".join(f'\n"{text[i : i + 128]}"' for i in range(0, len(text), 128))
 
 
 def indent(code: str) -> str:

@@ -1,6 +1,7 @@
 """A tensor at compile time: an integer array that says where each of its values will be.
 
-A cell names a buffer, an offset in it, and how many ticks ago; or, when negative, a constant. Transposes,
+A cell names a buffer, an offset in it, and how many ticks ago; or, when negative, a fixed value.
+That is a constant's bits, or a parameter's number, from which no pass can learn its value. Transposes,
 slices, padding and windows are then numpy operations on cells, and cost nothing when the step runs.
 """
 
@@ -15,17 +16,24 @@ Cells = NDArray[np.int64]
 
 BUFFER = 1 << 24
 TICK = 1 << 42
+FIRST_PARAMETER = -1 - (1 << 32)
 
 
 def constant(values: ArrayLike) -> Cells:
     return np.asarray(-1 - np.asarray(values, np.float32).view(np.uint32).astype(np.int64))
 
 
-def is_constant(cells: Cells) -> bool:
+def is_fixed(cells: Cells) -> bool:
+    """Whether they are all constants or parameters."""
     return bool(cells.flat[0] < 0 and cells.max() < 0) if cells.size else True
 
 
+def is_constant(cells: Cells) -> bool:
+    return is_fixed(cells) and not (cells <= FIRST_PARAMETER).any()
+
+
 def values_of(cells: Cells) -> Floats:
+    """For constants."""
     return np.asarray(-1 - cells).astype(np.uint32).view(np.float32)
 
 
@@ -70,7 +78,7 @@ def memory_order(cells: Cells) -> list[int]:
     """The axes from outermost to innermost, by how far apart neighbours along each usually lie."""
 
     def spacing(axis: int) -> float:
-        if cells.shape[axis] == 1 or is_constant(cells):
+        if cells.shape[axis] == 1 or is_fixed(cells):
             return np.inf
         return float(np.median(abs(np.diff(cells, axis=axis)))) or np.inf
 

@@ -4,7 +4,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from edgethermo_export.backends.native.ir.expressions import Expression, node
+import numpy as np
+
+from edgethermo_export.backends.native.ir import cells as cell
+from edgethermo_export.backends.native.ir.cells import Cells
+from edgethermo_export.backends.native.ir.expressions import Expression, constant, node, parameter
 from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel
 from edgethermo_export.backends.native.ir.ranges import ANYTHING, Range
 from edgethermo_export.program import Shape
@@ -29,6 +33,16 @@ def load(
     place: Place, *, packed: bool = False, within: Range = ANYTHING, loop: Hashable = None
 ) -> Expression:
     return node("load", detail=place, packed=packed, within=within, loop=loop)
+
+
+def fixed(one: int) -> Expression:
+    """The value of a negative cell."""
+    return parameter(one) if one <= cell.FIRST_PARAMETER else constant(cell.value_of(one))
+
+
+def range_of(cells: Cells) -> Range:
+    """What fixed cells may hold."""
+    return Range.of(*cell.values_of(np.unique(cells)).tolist()) if cell.is_constant(cells) else ANYTHING
 
 
 @dataclass(frozen=True, eq=False)

@@ -113,6 +113,10 @@ def constant(value: float) -> Expression:
     return node("constant", detail=value.hex(), within=Range.of(value))
 
 
+def parameter(cell: int) -> Expression:
+    return node("parameter", detail=cell)
+
+
 TRUE, FALSE = node("true", truth=True), node("false", truth=True)
 ZERO, ONE, NAN = constant(0), constant(1), constant(math.nan)
 # The operands of a template, which `substitute` fills in.

@@ -1,7 +1,7 @@
 """The step function under construction: its buffers, its statements and the tables that they use."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from edgethermo_export.backends.native.ir.loops import (
 from edgethermo_export.backends.native.ir.ranges import ARITHMETIC
 from edgethermo_export.backends.native.options import Options
 from edgethermo_export.backends.native.unsupported import Unsupported
-from edgethermo_export.program import Delay, Shape
+from edgethermo_export.program import Delay, Floats, Shape
 
 # Past this many values, a loop is as quick as straight code and much smaller.
 MAX_PACKED = 192
@@ -39,10 +39,12 @@ class Function:
         self.streaming = options.streaming
         self.in_net = False
         self.in_integers = False
+        self.rounded_to: str | None = None
         self.buffers: list[Buffer] = []
         self.statements: list[Statement] = []
         self.delays: dict[Buffer, Delay] = {}
         self.computed: dict[Hashable, Cells] = {}
+        self._parameters: Floats = np.zeros(0, np.float32)
         self._tables: dict[Hashable, Buffer] = {}
         self._places: dict[Hashable, tuple[Buffer, Cells] | None] = {}
 
@@ -66,9 +68,39 @@ class Function:
         self._places[cells.shape, cells.tobytes()] = buffer, positions
         return cells
 
-    def table(self, kind: str, values: NDArray[Any]) -> Buffer:
-        table = Buffer(f"{kind}_{len(self._tables)}", values.size, temporary=False, values=values)
-        return self._tables.setdefault((values.dtype.name, values.tobytes()), table)
+    def parameters(self, values: NDArray[Any]) -> Cells:
+        """New parameters with these values."""
+        numbers = len(self._parameters) + np.arange(values.size).reshape(values.shape)
+        self._parameters = np.append(self._parameters, values.astype(np.float32))
+        return np.asarray(cell.FIRST_PARAMETER - numbers)
+
+    def values(self, fixed: Cells) -> Floats:
+        """Today's values. They may fill a table, but must not shape the code."""
+        values, fitted = cell.values_of(fixed), fixed <= cell.FIRST_PARAMETER
+        values[fitted] = self._parameters[cell.FIRST_PARAMETER - fixed[fitted]]
+        return values
+
+    def derived(self, compute: Callable[..., Any], *fixed: Cells) -> Cells:
+        """A function of fixed values, which is a parameter if any of them is."""
+        values = np.asarray(compute(*map(self.values, fixed)))
+        return cell.constant(values) if all(map(cell.is_constant, fixed)) else self.parameters(values)
+
+    def table(self, kind: str, values: NDArray[Any], source: Cells | None = None) -> Buffer:
+        """`source` has the cell from which each value was made. Only its identity can make two tables one."""
+        fitted = source is not None and not cell.is_constant(source)
+        key = (kind, source.tobytes()) if source is not None and fitted else values.tobytes()
+        # Plain C has no literal for NaN or infinity, and the block needs none.
+        fitted |= not np.isfinite(values).all()
+        table = Buffer(f"{kind}_{len(self._tables)}", values.size, False, values=values, fitted=fitted)
+        return self._tables.setdefault((values.dtype.name, key), table)
+
+    def fitted_table(self, kind: str, values: NDArray[Any]) -> Buffer:
+        """A table in the block of parameters that is merged with no other."""
+        table = Buffer(f"{kind}_{len(self._tables)}", values.size, False, values=values, fitted=True)
+        return self._tables.setdefault(table, table)
+
+    def table_of(self, kind: str, fixed: Cells) -> Buffer:
+        return self.table(kind, self.values(fixed), fixed)
 
     def call(
         self, kernel: Kernel | str, results: Sequence[Cells], operands: Sequence[Cells], *arguments: Argument
@@ -112,8 +144,8 @@ class Function:
         )
 
     def contiguous(self, cells: Cells) -> Cells:
-        if cell.is_constant(cells):
-            return self.cells_of(self.table("values", cell.values_of(cells)), cells.shape)
+        if cell.is_fixed(cells):
+            return self.cells_of(self.table_of("values", cells), cells.shape)
         return cells if self.strides(cells.ravel()) == (int(cells.size > 1),) else self.gather(cells)
 
     def gather(self, cells: Cells) -> Cells:

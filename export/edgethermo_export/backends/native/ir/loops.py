@@ -26,6 +26,8 @@ class Buffer:
     is_delay: bool = False
     values: NDArray[Any] | None = None
     """What it holds, if it is a table."""
+    fitted: bool = False
+    """The table is part of the block of parameters."""
 
     @property
     def padded(self) -> bool:

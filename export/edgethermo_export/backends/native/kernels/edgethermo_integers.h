@@ -1,10 +1,6 @@
 /* Products in integers: 8-bit weights by 16-bit activations, summed in 32 bits. Every core gives the same bits.
  *
  * Each row of activations is scaled by its own largest value, so nothing clips or overflows. */
-#ifndef EDGETHERMO_INTEGERS_H
-#define EDGETHERMO_INTEGERS_H
-
-#include "edgethermo_nets.h"
 
 typedef struct {
     const int8_t *weights; /* [panel][depth / run][column in the panel][run], with zeros to fill */
@@ -19,8 +15,22 @@ typedef struct {
 #ifdef __GNUC__
 typedef int16_t et_short __attribute__((may_alias));
 typedef uint32_t et_pair __attribute__((may_alias));
+
+ET_INLINE int16_t et_short_at(const et_short *from) { return *from; }
+ET_INLINE void et_put_short(et_short *to, uint32_t bits) { *to = (int16_t)bits; }
 #else
-typedef int16_t et_short;
+/* They lie in an array of floats, which plain C lets only bytes touch. */
+typedef struct {
+    uint8_t bytes[2];
+} et_short;
+
+ET_INLINE int16_t et_short_at(const et_short *from) { return (int16_t)(((const uint8_t *)from)[0] | ((const uint8_t *)from)[1] << 8); }
+
+ET_INLINE void et_put_short(et_short *to, uint32_t bits)
+{
+    ((uint8_t *)to)[0] = (uint8_t)bits;
+    ((uint8_t *)to)[1] = (uint8_t)(bits >> 8);
+}
 #endif
 
 #if ET_LANES == 1 && defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__OPTIMIZE__)
@@ -70,7 +80,7 @@ ET_INLINE float et_round_row(et_short *restrict to, const float *restrict from, 
 #endif
     ET_UNROLL_BY_8
     for (; k < layer.depth; k++)
-        to[k / 2 * apart + k % 2] = (int16_t)et_bits(from[k] * gain + ET_ROUNDER);
+        et_put_short(to + k / 2 * apart + k % 2, et_bits(et_add(et_multiply(from[k], gain), ET_ROUNDER)));
     return largest < ET_INFINITE_BITS ? reach * (1.0f / (float)layer.limit) : ET_NAN;
 }
 
@@ -201,7 +211,7 @@ ET_INLINE void et_scalar_sums(uint32_t *sums, const et_short *in, const int8_t *
             }
 #endif
             for (int j = 0; j < layer.run; j++)
-                sums[i] += (uint32_t)(own[j] * x[j]);
+                sums[i] += (uint32_t)(own[j] * et_short_at(x + j));
         }
     }
 }
@@ -238,8 +248,9 @@ ET_INLINE void et_integer_tile(
     ET_UNROLL
     for (int i = 0; i < rows * layer.panel; i++) {
         const int at = i % layer.panel;
-        const float scaled = (float)(int32_t)sums[i] * (work + row)[i / layer.panel] * (layer.scales + column)[at];
-        (out + column)[i / layer.panel * layer.width + at] = layer.bias ? scaled + (layer.bias + column)[at] : scaled;
+        const float sum = et_multiply(et_from_integer((int32_t)sums[i]), (work + row)[i / layer.panel]);
+        const float scaled = et_multiply(sum, (layer.scales + column)[at]);
+        (out + column)[i / layer.panel * layer.width + at] = layer.bias ? et_add(scaled, (layer.bias + column)[at]) : scaled;
     }
 }
 
@@ -265,5 +276,3 @@ ET_INLINE void et_integer_dense(float *restrict out, float *restrict work, const
             et_integer_tile(out, work, layer, column, whole, spare, widens ? ET_WIDE : ET_NARROW);
     }
 }
-
-#endif

@@ -1,75 +1,5 @@
 /* Scalar arithmetic without libm. Nothing here branches, so loops over it vectorise. */
-#ifndef EDGETHERMO_MATH_H
-#define EDGETHERMO_MATH_H
 
-#include <stddef.h>
-#include <stdint.h>
-
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
-#error "NaN marks missing readings, so build this file without -ffast-math and -ffinite-math-only."
-#endif
-
-/* A fused multiply-add rounds differently, and one bit can send a tree down another branch. */
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("fp-contract=off")
-#else
-#pragma STDC FP_CONTRACT OFF
-#endif
-
-#ifdef __GNUC__
-#define ET_INLINE static inline __attribute__((always_inline, unused))
-#define ET_ONCE static __attribute__((noinline, unused))
-#define ET_ALIGNED __attribute__((aligned(ET_LANES > 1 ? 64 : 4)))
-#define ET_UNROLL _Pragma("GCC unroll 64")
-#define ET_UNROLL_BY_4 _Pragma("GCC unroll 4")
-#define ET_UNROLL_BY_8 _Pragma("GCC unroll 8")
-#define ET_UNROLL_BY_25 _Pragma("GCC unroll 25")
-#define ET_ROLLED _Pragma("GCC unroll 1")
-#define ET_PREFETCH(address) (ET_LANES > 1 ? __builtin_prefetch(address) : (void)0)
-#define ET_NAN __builtin_nanf("")
-#define ET_INFINITY __builtin_inff()
-#else
-#include <math.h>
-#define ET_INLINE static inline
-#define ET_ONCE static
-#define ET_ALIGNED
-#define ET_UNROLL
-#define ET_UNROLL_BY_4
-#define ET_UNROLL_BY_8
-#define ET_UNROLL_BY_25
-#define ET_ROLLED
-#define ET_PREFETCH(address)
-#define ET_NAN NAN
-#define ET_INFINITY INFINITY
-#endif
-
-/* On a core that runs one instruction at a time, a loop's own are worth saving. */
-#if ET_LANES == 1 || defined(__ARM_FEATURE_MVE)
-#define ET_UNROLL_SCALAR ET_UNROLL_BY_4
-#else
-#define ET_UNROLL_SCALAR
-#endif
-
-#ifdef __has_builtin
-#define ET_HAS_BUILTIN(name) __has_builtin(name)
-#else
-#define ET_HAS_BUILTIN(name) 0
-#endif
-
-#define ET_FOR(i, count) ET_ROLLED for (int i = 0; i < (count); i++)
-
-typedef union {
-    float value;
-    uint32_t bits;
-} et_word;
-
-ET_INLINE uint32_t et_bits(float x) { return (et_word){.value = x}.bits; }
-ET_INLINE float et_from_bits(uint32_t bits) { return (et_word){.bits = bits}.value; }
-
-#define ET_SIGN 0x80000000u
-#define ET_INFINITE_BITS 0x7f800000u
-
-ET_INLINE int et_is_missing(float x) { return et_bits(x) << 1 > ET_INFINITE_BITS << 1; }
 ET_INLINE float et_select(int truth, float then, float otherwise) { return truth ? then : otherwise; }
 #define et_not(truth) ((truth) ^ 1)
 
@@ -79,20 +9,29 @@ ET_INLINE float et_select(int truth, float then, float otherwise) { return truth
 ET_INLINE float et_abs(float x) { return et_from_bits(et_bits(x) & ~ET_SIGN); }
 #endif
 
+#if !ET_SOFT_FLOAT
+ET_INLINE float et_add(float a, float b) { return a + b; }
+ET_INLINE float et_subtract(float a, float b) { return a - b; }
+ET_INLINE float et_multiply(float a, float b) { return a * b; }
+ET_INLINE float et_divide(float a, float b) { return a / b; }
+#define et_from_integer(n) ((float)(n))
+#define et_any_equal(a, b) ((a) == (b))
+#endif
+
 #if ET_LANES == 1 && defined(__GNUC__)
 /* Two numbers are equal when their bits are, but for the zeros. */
 ET_INLINE int et_equal(float a, float b)
 {
     const uint32_t x = et_bits(a), y = et_bits(b);
     if (__builtin_constant_p(y) && !et_is_missing(b))
-        return y << 1 ? x == y : x << 1 == 0;
-    return a == b;
+        return y << 1 != 0 ? x == y : x << 1 == 0;
+    return et_any_equal(a, b);
 }
 #else
-#define et_equal(a, b) ((a) == (b))
+#define et_equal et_any_equal
 #endif
 
-#if defined(__GNUC__) && (defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen)))
+#if ET_SOFT_FLOAT && defined(__GNUC__)
 /* With no floating-point unit a comparison is a call. One with a constant is a test of the bits' range. */
 ET_INLINE int et_above(uint32_t x, uint32_t level, uint32_t or_equal)
 {
@@ -111,12 +50,16 @@ ET_INLINE int et_ordered(float a, float b, uint32_t or_equal)
         return et_above(y, x, or_equal);
     if (__builtin_constant_p(y))
         return et_above(x ^ ET_SIGN, y ^ ET_SIGN, or_equal);
-    return or_equal ? a <= b : a < b;
+    return or_equal ? et_any_less_equal(a, b) : et_any_less(a, b);
 }
 
 #define et_is_nan et_is_missing
 #define et_less(a, b) et_ordered(a, b, 0)
 #define et_less_equal(a, b) et_ordered(a, b, 1)
+#elif ET_SOFT_FLOAT
+#define et_is_nan et_is_missing
+#define et_less et_any_less
+#define et_less_equal et_any_less_equal
 #else
 ET_INLINE int et_is_nan(float x) { return x != x; }
 #define et_less(a, b) ((a) < (b))
@@ -141,15 +84,6 @@ ET_INLINE float et_max(float a, float b) { return et_is_nan(b) ? b : et_at_least
 ET_INLINE float et_min(float a, float b) { return et_is_nan(b) ? b : et_at_most(a, b); }
 ET_INLINE float et_clamp(float x, float low, float high) { return et_at_most(et_at_least(x, low), high); }
 
-/* An address to count from. Left to itself, a compiler would work it out again at each use. */
-ET_INLINE void *et_origin(uintptr_t address)
-{
-#ifdef __GNUC__
-    __asm__("" : "+r"(address));
-#endif
-    return (void *)address;
-}
-
 ET_ONCE void et_fill(float *to, float value, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -159,19 +93,22 @@ ET_ONCE void et_fill(float *to, float value, size_t count)
 /* Moves `count` floats back by `distance`, to the start of `values`. */
 ET_INLINE void et_slide(float *values, int distance, int count)
 {
-    int i = 0;
+    const float *from = values + distance;
 #if defined(__GNUC__) && defined(__thumb2__) && !defined(__ARM_NEON) && defined(__OPTIMIZE__)
     /* Compilers move them one by one, which takes four times the instructions. */
-    for (float *to = values, *from = values + distance; i + 12 <= count; i += 12)
+    for (int dozens = count / 12; dozens > 0; dozens--)
         __asm__ volatile(".rept 2\n\tldmia %1!, {r0-r5}\n\tstmia %0!, {r0-r5}\n\t.endr"
-                         : "+r"(to), "+r"(from) : : "r0", "r1", "r2", "r3", "r4", "r5", "memory");
+                         : "+r"(values), "+r"(from) : : "r0", "r1", "r2", "r3", "r4", "r5", "memory");
+    count %= 12;
 #endif
-    for (; i < count; i++)
-        values[i] = values[i + distance];
+    for (int i = 0; i < count; i++)
+        values[i] = from[i];
 }
 
 /* Adding this rounds anything below 2^22 to an integer, which lands in the sum's low bits. */
 #define ET_ROUNDER 12582912.0f
+
+#if !ET_SOFT_FLOAT
 
 ET_INLINE float et_floor(float x)
 {
@@ -228,21 +165,6 @@ ET_INLINE float et_log(float x)
     return x == 0 ? -ET_INFINITY : x < 0 ? ET_NAN : x < ET_INFINITY ? result : x;
 }
 
-/* ln(1 + x). The ratio puts back what rounding the sum took away. */
-ET_INLINE float et_log1p(float x)
-{
-    const float sum = 1 + x;
-    return sum == 1 ? x : et_log(sum) * (x / (sum - 1));
-}
-
-ET_INLINE float et_pow(float x, float y)
-{
-    const float magnitude = y == 0 || x == 1 ? 1.0f : et_exp(y * et_log(et_abs(x)));
-    const float half = 0.5f * y;
-    const float sign = et_floor(y) != y ? ET_NAN : et_floor(half) != half ? -1.0f : 1.0f;
-    return x < 0 ? sign * magnitude : magnitude;
-}
-
 /* sin(x + quarters * pi / 2), from the Taylor series at the nearest multiple of pi / 2. For |x| < 10^5. */
 ET_INLINE float et_wave(float x, uint32_t quarters)
 {
@@ -252,6 +174,42 @@ ET_INLINE float et_wave(float x, uint32_t quarters)
     const float cosine = 1 + r2 * (-0.5f + r2 * (1.0f / 24 + r2 * (-1.0f / 720 + r2 * (1.0f / 40320))));
     const uint32_t quadrant = et_bits(rounded) + quarters;
     return et_from_bits(et_bits(quadrant & 1 ? cosine : sine) ^ (quadrant & 2) << 30);
+}
+
+#else
+
+/* The same series, with only the one that is needed. */
+ET_ONCE float et_wave(float x, uint32_t quarters)
+{
+    static const float right_angle[3] = {1.5703125f, 4.8255920410156e-4f, 1.2675908465098e-6f};
+    static const float terms[2][5] = {
+        {1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1}, {1.0f / 40320, -1.0f / 720, 1.0f / 24, -0.5f, 1}};
+    const float rounded = et_add(et_multiply(x, 0.636619772f), ET_ROUNDER), n = et_subtract(rounded, ET_ROUNDER);
+    const uint32_t quadrant = et_bits(rounded) + quarters;
+    float sum = 0;
+    ET_FOR(i, 3) x = et_subtract(x, et_multiply(n, right_angle[i]));
+    const float square = et_multiply(x, x);
+    ET_FOR(i, 5) sum = et_add(et_multiply(sum, square), terms[quadrant & 1][i]);
+    return et_from_bits(et_bits(quadrant & 1 ? sum : et_multiply(sum, x)) ^ (quadrant & 2) << 30);
+}
+
+#endif
+
+/* ln(1 + x). The ratio puts back what rounding the sum took away. */
+ET_INLINE float et_log1p(float x)
+{
+    const float sum = 1 + x;
+    return sum == 1 ? x : et_log(sum) * (x / (sum - 1));
+}
+
+ET_INLINE float et_pow(float x, float y)
+{
+    const float magnitude = et_equal(y, 0.0f) || et_equal(x, 1.0f) ? 1.0f : et_exp(et_multiply(y, et_log(et_abs(x))));
+    if (ET_LANES == 1 && !et_less(x, 0.0f))
+        return magnitude;
+    const float half = et_multiply(0.5f, y);
+    const float of_negative = !et_equal(et_floor(y), y) ? ET_NAN : et_equal(et_floor(half), half) ? magnitude : -magnitude;
+    return et_less(x, 0.0f) ? of_negative : magnitude;
 }
 
 ET_INLINE float et_sin(float x) { return et_wave(x, 0); }
@@ -271,5 +229,3 @@ ET_INLINE float et_elu(float x, float alpha)
     const float below = alpha * (et_exp(x) - 1);
     return x < 0 ? below : x;
 }
-
-#endif

@@ -1,8 +1,4 @@
 /* The nets' kernels. Every size is a constant at the call, so the loops unroll and the sums stay in registers. */
-#ifndef EDGETHERMO_NETS_H
-#define EDGETHERMO_NETS_H
-
-#include "edgethermo_vector.h"
 
 enum { ET_MAX_TILE = 32, ET_MAX_PANEL = 8 };
 
@@ -166,6 +162,10 @@ ET_INLINE void et_delegate(float *out, const float *in, void (*net)(int, const f
 /* tanh as a minimax ratio of polynomials, within 4e-7. At the limit it is exactly 1, fused or not. */
 ET_INLINE et_vector et_tanh_of(et_vector x)
 {
+#if ET_SOFT_FLOAT
+    if (et_is_missing(x))
+        return x;
+#endif
     x = et_limit(x, et_splat(8.134375f));
     const et_vector square = x * x;
     et_vector above = et_fma(square, et_splat(1.5208975e-8f), et_splat(2.1879565e-5f));
@@ -306,5 +306,3 @@ ET_INLINE void et_lstm(float *restrict hidden, float *restrict cell, et_gates ga
         }
     }
 }
-
-#endif

@@ -1,8 +1,4 @@
 /* Packs: the vectors in which small tensors stay in registers. Each function gives its scalar namesake's bits. */
-#ifndef EDGETHERMO_PACKS_H
-#define EDGETHERMO_PACKS_H
-
-#include "edgethermo_vector.h"
 
 #if ET_PACK > 1
 
@@ -46,5 +42,4 @@ ET_INLINE void et_pack_store(float *to, et_pack x, int count)
         __builtin_memcpy(to, &x, 4 * (size_t)count);
 }
 
-#endif
 #endif

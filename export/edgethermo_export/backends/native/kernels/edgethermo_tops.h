@@ -2,10 +2,6 @@
  *
  * A byte can hold a feature because only its rank among the thresholds matters. The turns taken so far pick
  * each tree's split, and a byte shuffle fetches its feature's rank, so nothing is gathered. */
-#ifndef EDGETHERMO_TOPS_H
-#define EDGETHERMO_TOPS_H
-
-#include "edgethermo_vector.h"
 
 #define ET_GROUP (ET_LANES >= 8 ? 4 * ET_LANES : 16)
 #define ET_MAX_RANKS 128
@@ -238,5 +234,4 @@ ET_INLINE void et_walk_tops(uint8_t *exits, const int8_t *ranks, et_tops tops, s
 #define et_rank(ranks, features, count, tops) ((void)(ranks), (void)(features))
 #define et_walk_tops(exits, ranks, tops, group) ((void)(exits), (void)(ranks))
 
-#endif
 #endif

@@ -1,9 +1,5 @@
 /* The forests' kernels. Nothing branches on a feature, so no time goes on mispredictions, and many trees
  * are under way at once, so each one's loads hide behind the others'. */
-#ifndef EDGETHERMO_TREES_H
-#define EDGETHERMO_TREES_H
-
-#include "edgethermo_tops.h"
 
 /* What a walk needs, whichever way the trees are stored. */
 typedef struct {
@@ -84,7 +80,7 @@ ET_INLINE void et_add_leaf(et_forest forest, const void *leaves, size_t at)
         const size_t leaf = at * (size_t)width + (size_t)target;
         et_word sum = forest.sums[target];
         if (forest.leaf_bytes == 4) {
-            sum.value += ((const et_word *)leaves)[leaf].value;
+            sum.value = et_add(sum.value, ((const et_word *)leaves)[leaf].value);
         } else {
             const int32_t grains = forest.leaf_bytes == 2 ? ((const int16_t *)leaves)[leaf] : ((const int8_t *)leaves)[leaf];
             sum.bits += (uint32_t)grains;
@@ -102,8 +98,8 @@ ET_INLINE void et_totals(float *out, et_forest forest)
     for (int target = 0; target < forest.width; target++) {
         const et_word *sums = forest.sums + target;
         const et_word a = sums[0], b = sums[forest.width], c = sums[2 * forest.width], d = sums[3 * forest.width];
-        out[target] = forest.leaf_bytes == 4 ? (a.value + b.value) + (c.value + d.value)
-                                             : (float)(int32_t)(a.bits + b.bits + c.bits + d.bits) * forest.grain;
+        out[target] = forest.leaf_bytes == 4 ? et_add(et_add(a.value, b.value), et_add(c.value, d.value))
+                                             : et_multiply(et_from_integer((int32_t)(a.bits + b.bits + c.bits + d.bits)), forest.grain);
     }
 }
 
@@ -284,5 +280,3 @@ ET_INLINE void et_walk_linked(et_forest forest, et_linked tables)
             et_add_leaf(forest, tables.leaves, at[tree]);
     }
 }
-
-#endif

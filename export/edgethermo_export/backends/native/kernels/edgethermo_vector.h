@@ -1,8 +1,4 @@
 /* A vector of ET_LANES floats: the compiler's own vector type, or in plain C99 a single float. */
-#ifndef EDGETHERMO_VECTOR_H
-#define EDGETHERMO_VECTOR_H
-
-#include "edgethermo_math.h"
 
 /* A float16 moved to a float's bit positions is too small by this factor. */
 #define ET_HALF_SCALE 0x1p112f
@@ -18,6 +14,8 @@ typedef int16_t et_halves __attribute__((vector_size(ET_LANES * 2), aligned(2), 
 typedef int8_t et_octets __attribute__((vector_size(ET_LANES), aligned(1), may_alias));
 
 #define ET_LANE(vector, i) (vector)[i]
+
+ET_INLINE et_vector et_splat(float x) { return x - (et_vector){0}; }
 
 ET_INLINE et_vector et_load_bytes(const int8_t *from)
 {
@@ -45,6 +43,8 @@ typedef float et_vector;
 
 #define ET_LANE(vector, i) (vector)
 
+ET_INLINE et_vector et_splat(float x) { return x; }
+
 ET_INLINE et_vector et_load_bytes(const int8_t *from) { return *from; }
 
 ET_INLINE et_vector et_load_half(const int16_t *from)
@@ -54,19 +54,20 @@ ET_INLINE et_vector et_load_half(const int16_t *from)
 
 ET_INLINE et_vector et_limit(et_vector x, et_vector limit)
 {
-    return et_abs(x) > limit ? et_from_bits((et_bits(x) & 0x80000000u) | et_bits(limit)) : x;
+    return et_less(limit, et_abs(x)) ? et_from_bits((et_bits(x) & 0x80000000u) | et_bits(limit)) : x;
 }
 
 #endif
 
 ET_INLINE et_vector et_load(const float *from) { return *(const et_vector *)from; }
 ET_INLINE void et_store(float *to, et_vector x) { *(et_vector *)to = x; }
-ET_INLINE et_vector et_splat(float x) { return x - (et_vector){0}; }
 
 /* a * b + c, fused where the CPU can. Only for the nets' kernels, which never feed a tree. */
 ET_INLINE et_vector et_fma(et_vector a, et_vector b, et_vector c)
 {
-#if defined(__clang__)
+#if ET_SOFT_FLOAT
+    return et_add(et_multiply(a, b), c);
+#elif defined(__clang__)
 #pragma STDC FP_CONTRACT ON
     return a * b + c;
 #elif defined(__FP_FAST_FMAF)
@@ -100,11 +101,3 @@ ET_INLINE void et_store_some(float *to, et_vector x, int count)
 
 /* Where the vector that covers position i starts. The last one overlaps its neighbour, and so is whole. */
 ET_INLINE int et_covering(int i, int count) { return i + ET_LANES <= count || count < ET_LANES ? i : count - ET_LANES; }
-
-ET_INLINE void et_copy(float *restrict to, const float *restrict from, int count)
-{
-    for (int i = 0; i < count; i++)
-        to[i] = from[i];
-}
-
-#endif

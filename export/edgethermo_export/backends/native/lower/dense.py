@@ -1,4 +1,4 @@
-"""Products with constant weights, packed in the order that the kernel reads them."""
+"""Products with fixed weights, packed in the order that the kernel reads them."""
 
 from math import ceil
 from typing import Any
@@ -21,14 +21,18 @@ CONCURRENT_SUMS = 8
 MAX_TILE_VECTORS = 8
 # A microcontroller loads up to this many weights with one instruction, into registers that are set aside.
 WEIGHTS_AT_ONCE = 7
+ZERO = cell.constant(0)
 
 
-def dense(step: Function, rows: Cells, weights: Floats, bias: Floats | None = None) -> Cells:
+def dense(step: Function, rows: Cells, weights: Cells, bias: Cells | None = None) -> Cells:
     """`rows @ weights + bias`, for `rows` of any rank and `weights` of rank 2."""
     depth, width = weights.shape
-    offset = np.zeros(width, np.float32) if bias is None else bias
-    if cell.is_constant(rows) and not (step.in_integers and cell.values_of(rows).any()):
-        return cell.constant(cell.values_of(rows) @ weights + offset)
+    offset = np.full(width, ZERO) if bias is None else bias
+    # A recurrence starts from zeros. What a net makes of weights that are not finite is unspecified.
+    if step.in_net and (rows == ZERO).all():
+        return np.broadcast_to(offset, (*rows.shape[:-1], width))
+    if cell.is_fixed(rows) and not step.in_integers:
+        return step.derived(lambda x, matrix, shift: x @ matrix + shift, rows, weights, offset)
 
     def compute(array: Cells) -> Cells:
         narrow = 2 * width <= step.options.lanes <= depth
@@ -42,36 +46,34 @@ def _kernel(kind: str, *arguments: Argument) -> Kernel:
     return Kernel(kind, ("out",), ("in",), ((f"et_{kind}", ("out", "in", *arguments)),))
 
 
-def _dots(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
+def _dots(step: Function, rows: Cells, weights: Cells, bias: Cells) -> Cells:
     """Too few columns to fill a vector, so vectors run along the depth."""
     rows = step.contiguous(rows)
     result = step.buffer((len(rows), len(bias)))
-    tables = step.table("weights", weights.T), step.table("bias", bias)
+    tables = step.table_of("weights", weights.T), step.table_of("bias", bias)
     kernel = _kernel("dots", *tables, len(rows), len(weights), len(bias))
     step.call(kernel, [result], [rows])
     return result
 
 
-def _tiles(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
+def _tiles(step: Function, rows: Cells, weights: Cells, bias: Cells) -> Cells:
     rows = step.strided(rows)
     row_stride, column_stride = step.strides(rows) or ()
     depth, width = weights.shape
-    form, stored, scales = (
-        _narrowest(weights) if step.options.narrow_weights else ("ET_FLOAT32", weights, None)
-    )
+    form, stored, scales = _narrowest(step.values(weights), step.rounded_to)
     tile_rows, tile_vectors = _tile(len(rows), width, step.options, widening=form != "ET_FLOAT32")
     panel = tile_vectors * step.options.lanes
     padding = -width % panel
-    packed = np.pad(stored, ((0, 0), (0, padding))).reshape(depth, -1, panel).swapaxes(0, 1)
 
-    def per_column(kind: str, values: Floats | None) -> Buffer | None:
-        return step.table(kind, np.pad(values, (0, padding))) if values is not None and values.any() else None
+    def packed(matrix: NDArray[Any], filling: Any = 0) -> NDArray[Any]:
+        filled = np.pad(matrix, ((0, 0), (0, padding)), constant_values=filling)
+        return filled.reshape(depth, -1, panel).swapaxes(0, 1)
 
     layer: dict[str, Argument] = {
-        "weights": step.table("weights", packed),
+        "weights": step.table("weights", packed(stored), packed(weights, ZERO)),
         "form": form,
-        "scales": per_column("scales", scales),
-        "bias": per_column("bias", bias),
+        "scales": None if scales is None else _scales(step, scales, weights, padding),
+        "bias": _bias(step, bias, padding),
         "rows": len(rows),
         "depth": depth,
         "width": width + padding,
@@ -86,7 +88,7 @@ def _tiles(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
     return result[:, :width]
 
 
-def _in_integers(step: Function, rows: Cells, weights: Floats, bias: Floats) -> Cells:
+def _in_integers(step: Function, rows: Cells, weights: Cells, bias: Cells) -> Cells:
     rows, (depth, width), options = by_row(step, rows), weights.shape, step.options
     if options.small_core:
         # Helium adds eight products to a sum at once. A Cortex-M0+ has registers for one row alone.
@@ -95,13 +97,17 @@ def _in_integers(step: Function, rows: Cells, weights: Floats, bias: Floats) -> 
     else:
         tile_rows, vectors = _tile(len(rows), width, options, widening=True)
         run, panel = 1 + options.pairs, vectors * options.lanes
-    steps, scales = as_bytes(weights, axis=1)
+    steps, scales = as_bytes(step.values(weights), axis=1)
     span, padding = depth + -depth % max(run, 2), -width % panel
-    filled = np.pad(steps, ((0, span - depth), (0, padding)))
+
+    def packed(matrix: NDArray[Any], filling: Any = 0) -> NDArray[Any]:
+        filled = np.pad(matrix, ((0, span - depth), (0, padding)), constant_values=filling)
+        return filled.reshape(span // run, run, -1, panel).transpose(2, 0, 3, 1)
+
     layer: dict[str, Argument] = {
-        "weights": step.table("weights", filled.reshape(span // run, run, -1, panel).transpose(2, 0, 3, 1)),
-        "scales": step.table("scales", np.pad(scales.ravel(), (0, padding))),
-        "bias": step.table("bias", np.pad(bias, (0, padding))) if bias.any() else None,
+        "weights": step.table("weights", packed(steps), packed(weights, ZERO)),
+        "scales": _scales(step, scales, weights, padding),
+        "bias": _bias(step, bias, padding),
         "rows": len(rows),
         "depth": depth,
         "width": width + padding,
@@ -121,18 +127,30 @@ def _in_integers(step: Function, rows: Cells, weights: Floats, bias: Floats) -> 
     return result[:, :width]
 
 
+def _scales(step: Function, scales: Floats, weights: Cells, padding: int) -> Buffer:
+    source = np.pad(weights, ((0, 0), (0, padding)), constant_values=ZERO)
+    return step.table("scales", np.pad(scales.ravel(), (0, padding)), source)
+
+
+def _bias(step: Function, bias: Cells, padding: int) -> Buffer | None:
+    if (bias == ZERO).all():
+        return None
+    return step.table_of("bias", np.pad(bias, (0, padding), constant_values=ZERO))
+
+
 def by_row(step: Function, matrix: Cells) -> Cells:
     """The same values, with each row contiguous and the rows evenly spaced."""
     steps = step.strides(matrix)
     return matrix if steps and (steps[1] == 1 or matrix.shape[1] == 1) else step.contiguous(matrix)
 
 
-def _narrowest(weights: Floats) -> tuple[str, NDArray[Any], Floats | None]:
-    """The smallest form that holds the weights exactly: its C name, its values and each column's scale."""
-    steps, scales = as_bytes(weights, axis=1)
-    if len(weights) >= MIN_DEPTH and weights.any() and np.array_equal(steps * scales, weights):
-        return "ET_INT8", steps, scales.ravel()
-    if np.array_equal(halves := as_halves(weights), weights):
+def _narrowest(weights: Floats, form: str | None) -> tuple[str, NDArray[Any], Floats | None]:
+    """That form, if the weights were rounded to it: its C name, its values and each column's scale."""
+    if form == "int8" and len(weights) >= MIN_DEPTH:
+        steps, scales = as_bytes(weights, axis=1)
+        if np.array_equal(steps * scales, weights):
+            return "ET_INT8", steps, scales.ravel()
+    if form == "float16" and np.array_equal(halves := as_halves(weights), weights):
         return "ET_FLOAT16", halves.view(np.int16), None
     return "ET_FLOAT32", weights, None
 

@@ -11,7 +11,7 @@ from edgethermo_export.backends.native.ir.function import Function
 from edgethermo_export.backends.native.ir.loops import Argument, Array, Kernel, Struct
 from edgethermo_export.backends.native.lower.arithmetic import SIGMOID
 from edgethermo_export.backends.native.lower.formulas import formula
-from edgethermo_export.backends.native.trees.layouts import store
+from edgethermo_export.backends.native.trees.layouts import as_data, store
 from edgethermo_export.backends.native.trees.nodes import Nodes
 from edgethermo_export.backends.native.unsupported import Unsupported
 from edgethermo_export.program import Floats
@@ -27,32 +27,37 @@ def forest(step: Function, model: treelite.Model, features: Cells) -> Cells:
     if features.size > MAX_FEATURES:
         raise Unsupported(f"a forest with {features.size} features; the limit is {MAX_FEATURES}")
     whole = _ensemble(model)
-    result = cell.constant(whole.base)
+    fixed = step.parameters if step.options.trees_as_data else cell.constant
+    result, depth = fixed(whole.base), max((tree.depth for tree in whole.trees), default=0)
     for targets in dict.fromkeys(tree.targets for tree in whole.trees):
-        sums, offset = _sums(step, [tree for tree in whole.trees if tree.targets == targets], features)
+        sums, offset = _sums(step, [tree for tree in whole.trees if tree.targets == targets], depth, features)
         # The base comes last, because a large one would swallow the leaves' low bits.
-        result[targets] = formula(step, A + B, sums, cell.constant(whole.base[targets] + offset))
+        result[targets] = formula(step, A + B, sums, fixed(whole.base[targets] + offset))
     if whole.link == "Sigmoid":
         return formula(step, SIGMOID, result)
     return formula(step, apply("exp", A), result) if whole.link == "Exp" else result
 
 
-def _sums(step: Function, trees: list[Tree], features: Cells) -> tuple[Cells, Floats]:
+def _sums(step: Function, trees: list[Tree], deepest: int, features: Cells) -> tuple[Cells, Floats]:
     """The sums over trees that have the same targets, and a constant that they lack."""
     count, width = features.size, len(trees[0].targets)
-    layout, nodes, tables, top = store(Nodes.of(trees, count), count, step.options)
+    nodes, is_data = Nodes.of(trees, count), step.options.trees_as_data
+    layout, nodes, tables, top = (
+        as_data(nodes, count, deepest) if is_data else store(nodes, count, step.options)
+    )
+    table = step.fitted_table if is_data else step.table
     fields: dict[str, Argument] = {}
     if top:
         tables |= {f"tops.{name}": values for name, values in top.tables().items()}
         fields = {f"tops.{name}": value for name, value in top.sizes().items()}
-    fields |= {name: step.table(name.removeprefix("tops."), values) for name, values in tables.items()}
+    fields |= {name: table(name.removeprefix("tops."), values) for name, values in tables.items()}
     operands = {"features": features}
     if top and top.scans:
         fields["tops.scanned"] = "scanned"
         operands["scanned"] = features[top.scanned_features()]
         if layout == "ranked" and top.depth == nodes.depths.max():
             del operands["features"]
-    sides = 1 + int(nodes.key.max() >= count)
+    sides = 1 + int(is_data or nodes.key.max() >= count)
     described: dict[str, Argument] = {
         "features": "features" if "features" in operands else None,
         "keys": "keys",
@@ -60,7 +65,7 @@ def _sums(step: Function, trees: list[Tree], features: Cells) -> tuple[Cells, Fl
         "count": count,
         "sides": sides,
         "trees": len(nodes.roots),
-        "depth": int(nodes.depths.max()),
+        "depth": deepest if is_data else int(nodes.depths.max()),
         "width": width,
         "leaf_bytes": nodes.values.itemsize,
         "grain": float(nodes.grain),

@@ -97,7 +97,7 @@ def _by_rows(step: Function, arrays: Sequence[Cells]) -> bool:
     """Scattered or past rows are mapped one by one. That gathers nothing, and a sum over them fuses."""
     if step.in_net or arrays[0].ndim != 2 or len(arrays[0]) > MAX_ROWS or arrays[0].shape[1] < MIN_ROW:
         return False
-    variables = [array for array in arrays if not cell.is_constant(array)]
+    variables = [array for array in arrays if not cell.is_fixed(array)]
     return any(step.strides(array) is None or array.max() >= cell.TICK for array in variables)
 
 
@@ -125,11 +125,11 @@ def _accumulated(step: Function, fold: Fold, term: Expression, arrays: Sequence[
 
 def _in_one_place(step: Function, array: Cells) -> Cells:
     """A loop reads each operand from one buffer or one table."""
-    return array if array.size == 1 or cell.is_constant(array) or step.place(array) else step.strided(array)
+    return array if array.size == 1 or cell.is_fixed(array) or step.place(array) else step.strided(array)
 
 
 def _memory_order(arrays: Sequence[Cells]) -> list[int]:
     if arrays[0].ndim < 2:
         return list(range(arrays[0].ndim))
-    variables = [array for array in arrays if not cell.is_constant(array)] or arrays
+    variables = [array for array in arrays if not cell.is_fixed(array)] or arrays
     return cell.memory_order(max(variables, key=lambda array: cell.without_repeats(array).size))

@@ -24,10 +24,10 @@ def _matmul(step: Function, left: Cells, right: Cells) -> Cells:
     if left.ndim == 1:
         return _matmul(step, left[None], right)[..., 0, :]
     # A linear model is left as a map, to join the loop that makes its features.
-    if right.ndim == 2 and cell.is_constant(right) and (step.in_net or right.shape[1] > 1):
-        return dense(step, left, cell.values_of(right))
-    if left.ndim == 2 and cell.is_constant(left) and len(left) >= right.shape[-1]:
-        return dense(step, right.swapaxes(-1, -2), cell.values_of(left).T).swapaxes(-1, -2)
+    if right.ndim == 2 and cell.is_fixed(right) and (step.in_net or right.shape[1] > 1):
+        return dense(step, left, right)
+    if left.ndim == 2 and cell.is_fixed(left) and len(left) >= right.shape[-1]:
+        return dense(step, right.swapaxes(-1, -2), left.T).swapaxes(-1, -2)
     return reduction(step, SUM, PRODUCT, left[..., :, None, :], right.swapaxes(-1, -2)[..., None, :, :])
 
 
@@ -61,8 +61,8 @@ def _patches(op: Operator, kernel: Sequence[int], fill: float) -> Cells:
 
 
 def _conv(op: Operator) -> Cells:
-    weights, groups = op.constant(1), op.attribute("group", 1)
-    bias = op.optional(2, np.zeros(len(weights), np.float32))
+    weights, groups = op.weights(1), op.attribute("group", 1)
+    bias = op.weights(2, len(weights))
     # Channels go last, where each tick's values lie together.
     patches, weights = np.moveaxis(_patches(op, weights.shape[2:], 0), 1, -1), np.moveaxis(weights, 1, -1)
     positions = patches.shape[: weights.ndim - 1]
@@ -71,10 +71,8 @@ def _conv(op: Operator) -> Cells:
     else:
         grouped = patches.reshape(*positions, -1, groups, weights.shape[-1]).swapaxes(-2, -3)
         rows = grouped.reshape(*positions, groups, 1, -1)
-        sums = reduction(
-            op.step, SUM, PRODUCT, rows, cell.constant(weights.reshape(groups, -1, rows.shape[-1]))
-        )
-        result = formula(op.step, ADD, sums.reshape(*positions, -1), cell.constant(bias))
+        sums = reduction(op.step, SUM, PRODUCT, rows, weights.reshape(groups, -1, rows.shape[-1]))
+        result = formula(op.step, ADD, sums.reshape(*positions, -1), bias)
     return np.moveaxis(result, -1, 1)
 
 
@@ -99,16 +97,12 @@ def _per_channel(op: Operator, position: int) -> Cells:
 def _batch_normalisation(op: Operator) -> Cells:
     if op.attribute("training_mode", 0):
         op.refuse("in training mode")
-    gain = op.constant(1) / np.sqrt(op.constant(4) + op.attribute("epsilon", 1e-5))
-    centre, shift = _per_channel(op, 3), _per_channel(op, 2)
-    return formula(
-        op.step,
-        (A - B) * C + D,
-        op.input(0),
-        centre,
-        cell.constant(gain).reshape(shift.shape),
-        shift,
+    epsilon = op.attribute("epsilon", 1e-5)
+    gain = op.step.derived(
+        lambda scale, spread: scale / np.sqrt(spread + epsilon), op.weights(1), op.weights(4)
     )
+    centre, shift = _per_channel(op, 3), _per_channel(op, 2)
+    return formula(op.step, (A - B) * C + D, op.input(0), centre, gain.reshape(shift.shape), shift)
 
 
 def _standardised(op: Operator, first_axis: int, gain: Cells, shift: Cells) -> list[Cells]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
 
@@ -18,13 +19,15 @@ class Operator:
     node: onnx.NodeProto
     step: Function
     constants: dict[str, NDArray[Any]]
+    """What is known before the step runs."""
     variables: dict[str, Cells]
+    """What is not a constant. A parameter is in both."""
 
     def has(self, position: int) -> bool:
         return position < len(self.node.input) and bool(self.node.input[position])
 
     def is_constant(self, position: int) -> bool:
-        return self.node.input[position] in self.constants
+        return self.node.input[position] not in self.variables
 
     def input(self, position: int) -> Cells:
         name = self.node.input[position]
@@ -34,9 +37,17 @@ class Operator:
         return [self.input(position) for position in range(len(self.node.input))]
 
     def constant(self, position: int) -> NDArray[Any]:
-        if not self.is_constant(position):
+        """An input that shapes the code."""
+        if self.node.input[position] not in self.constants:
             self.refuse(f"with an input {position} that changes from step to step")
         return self.constants[self.node.input[position]]
+
+    def weights(self, position: int, *shape: int) -> Cells:
+        """An input that is fixed, or zeros of this shape if it is left out."""
+        if not self.has(position):
+            return cell.constant(np.zeros(shape))
+        self.constant(position)
+        return self.input(position)
 
     def optional(self, position: int, default: Any) -> Any:
         return self.constant(position) if self.has(position) else default

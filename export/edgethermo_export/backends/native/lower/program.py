@@ -18,6 +18,7 @@ from edgethermo_export.backends.native.lower.forests import forest
 from edgethermo_export.backends.native.lower.operator import Operator
 from edgethermo_export.backends.native.options import Options
 from edgethermo_export.program.checker import check
+from edgethermo_export.program.parameters import is_parameter
 from edgethermo_export.program.reference import plain_session
 
 RULES = arithmetic.RULES | layers.RULES | movement.RULES | recurrent.RULES
@@ -43,6 +44,7 @@ def lower(program: ir.Program, options: Options) -> Function:
                 signals[node.outputs[0]] = result
             case ir.Graph():
                 step.in_net, step.in_integers = node.is_net, node.in_integers is not None
+                step.rounded_to = node.rounded_to if options.narrow_weights else None
                 results = _graph(
                     step, node.in_integers or node.model, [signals[name] for name in node.inputs]
                 )
@@ -76,6 +78,7 @@ def _graph(step: Function, model: onnx.ModelProto, inputs: list[Cells]) -> list[
     graph = model.graph
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     variables = {value.name: cells for value, cells in zip(graph.input, inputs, strict=True)}
+    variables |= {t.name: step.parameters(constants[t.name]) for t in graph.initializer if is_parameter(t)}
     for node in graph.node:
         op = Operator(node, step, constants, variables)
         if node.op_type == "Shape":
@@ -83,15 +86,13 @@ def _graph(step: Function, model: onnx.ModelProto, inputs: list[Cells]) -> list[
                 op.attribute("start") : op.attribute("end")
             ]
         elif _is_fixed(op):
-            constants.update(_evaluate(node, constants, model))
+            constants |= (values := _evaluate(node, constants, model))
+            if any(name in variables for name in node.input):
+                variables |= _derived(op, values)
         elif node.domain or node.op_type not in RULES:
             op.refuse()
         else:
-            made = RULES[node.op_type](op)
-            results = made if isinstance(made, list) else [made]
-            if any(node.output[len(results) :]):
-                op.refuse("with more than one output")
-            variables.update(zip(node.output, map(np.asarray, results), strict=False))
+            variables |= _applied(op)
     return [
         variables[v.name] if v.name in variables else cell.constant(constants[v.name]) for v in graph.output
     ]
@@ -100,6 +101,21 @@ def _graph(step: Function, model: onnx.ModelProto, inputs: list[Cells]) -> list[
 def _is_fixed(op: Operator) -> bool:
     varies = op.node.op_type.startswith(("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan"))
     return not varies and all(name in op.constants for name in op.node.input if name)
+
+
+def _derived(op: Operator, values: dict[str, Any]) -> dict[str, Cells]:
+    """What an operator makes of parameters is a parameter too: the same one, if it is only moved."""
+    if op.node.op_type in movement.RULES:
+        return _applied(op)
+    return {name: op.step.parameters(np.asarray(value)) for name, value in values.items()}
+
+
+def _applied(op: Operator) -> dict[str, Cells]:
+    made = RULES[op.node.op_type](op)
+    results = made if isinstance(made, list) else [made]
+    if any(op.node.output[len(results) :]):
+        op.refuse("with more than one output")
+    return dict(zip(op.node.output, map(np.asarray, results), strict=False))
 
 
 def _evaluate(

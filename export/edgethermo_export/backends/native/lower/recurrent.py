@@ -24,7 +24,7 @@ from edgethermo_export.program import Floats
 
 State = list[Cells]
 """The hidden values, and for an LSTM the cell values, each `[rows, hidden]`."""
-Advance = Callable[[Operator, Cells, State, Floats, Floats], State]
+Advance = Callable[[Operator, Cells, State, Cells, Cells], State]
 """From the projected input, the state, and the state's own weights and bias, to the next state."""
 
 EXACT_TANH = tanh_within_limit(apply("min", apply("max", A, -TANH_LIMIT), TANH_LIMIT))
@@ -33,7 +33,7 @@ ZERO = cell.constant(0)
 ACTIVATIONS = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "RNN": [b"Tanh"]}
 
 
-def _lstm(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
+def _lstm(op: Operator, projected: Cells, state: State, weights: Cells, bias: Cells) -> State:
     step, (rows, hidden) = op.step, state[0].shape
     parts = {
         "from_input": projected,
@@ -74,7 +74,7 @@ def _tanh(step: Function, x: Cells) -> Cells:
     return formula(step, EXACT_TANH, x) if step.in_integers else mapped(step, "et_tanh", x)
 
 
-def _gru(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
+def _gru(op: Operator, projected: Cells, state: State, weights: Cells, bias: Cells) -> State:
     step, (previous,) = op.step, state
     gates = 2 * previous.shape[1]
     opening = formula(
@@ -89,7 +89,7 @@ def _gru(op: Operator, projected: Cells, state: State, weights: Floats, bias: Fl
     return [formula(step, A + B * (C - A), candidate, update, previous)]
 
 
-def _rnn(op: Operator, projected: Cells, state: State, weights: Floats, bias: Floats) -> State:
+def _rnn(op: Operator, projected: Cells, state: State, weights: Cells, bias: Cells) -> State:
     return [_tanh(op.step, formula(op.step, A + B, projected, dense(op.step, state[0], weights, bias)))]
 
 
@@ -121,15 +121,13 @@ def _together(
 
 def _direction(op: Operator, advance: Advance, index: int, sequence: Cells, initial: State) -> State:
     """The state after each position, `[positions, batch, hidden]`."""
-    step, weights, own_weights = op.step, op.constant(1)[index].T, op.constant(2)[index].T
-    bias, own_bias = np.split(
-        op.constant(3)[index] if op.has(3) else np.zeros(2 * weights.shape[1], np.float32), 2
-    )
+    step, weights, own_weights = op.step, op.weights(1)[index].T, op.weights(2)[index].T
+    bias, own_bias = np.split(op.weights(3, index + 1, 2 * weights.shape[1])[index], 2)
     if advance is not _gru:
-        bias, own_bias = bias + own_bias, np.zeros_like(bias)
+        bias, own_bias = step.derived(np.add, bias, own_bias), np.full_like(bias, ZERO)
     projected = dense(step, sequence, weights, bias)
     lags = cell.newest_lags(projected.reshape(len(projected), -1))
-    one_by_one = len(lags) > 1 and (np.diff(lags) < 0).all() and all(map(cell.is_constant, initial))
+    one_by_one = len(lags) > 1 and (np.diff(lags) < 0).all() and all(map(cell.is_fixed, initial))
 
     def bound(position: Cells, state: State) -> State:
         return advance(op, position, state, own_weights, own_bias)

@@ -1,15 +1,22 @@
 """From maps and calls to code, in which each value is an expression that is simplified by itself."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edgethermo_export import program as ir
 from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.cells import Cells
-from edgethermo_export.backends.native.ir.code import Instruction, Invoke, Loop, Place, Store, load
+from edgethermo_export.backends.native.ir.code import (
+    Instruction,
+    Invoke,
+    Loop,
+    Place,
+    Store,
+    fixed,
+    load,
+    range_of,
+)
 from edgethermo_export.backends.native.ir.expressions import (
     Expression,
     condition_of,
@@ -20,7 +27,6 @@ from edgethermo_export.backends.native.ir.expressions import (
 )
 from edgethermo_export.backends.native.ir.function import Function
 from edgethermo_export.backends.native.ir.loops import Buffer, KernelCall, Map, Nest, Statement
-from edgethermo_export.backends.native.ir.ranges import Range
 from edgethermo_export.backends.native.optimise.fusion import elide_copies, fuse, prune
 from edgethermo_export.backends.native.optimise.liveness import needed
 from edgethermo_export.backends.native.optimise.packs import Packs
@@ -42,13 +48,13 @@ def optimised(step: Function) -> tuple[list[Instruction], dict[Buffer, int]]:
 
 
 def _old_values(step: Function, code: list[Instruction]) -> dict[Place, Expression]:
-    """A delay holds its initial value or one that the step stored. A durable one may hold anything."""
+    """A delay holds its initial value or one that the step stored, unless it is durable or fitted."""
     known = {}
     for store in code:
         if isinstance(store, Store) and not store.packed and store.place.buffer.is_delay:
             delay, place = step.delays[store.place.buffer], store.place
             initial = constant(delay.initial.flat[place.first].item())
-            if delay.durable:
+            if delay.durable or delay.fitted:
                 continue
             if store.value is initial or store.value is load(place):
                 known[place] = initial
@@ -108,33 +114,33 @@ class _Expander:
         self.code.append(loop)
 
     def _interleaved(self, nest: Nest, loop: Hashable) -> dict[bytes, Expression]:
-        """A loop's constants as the columns of one table, so that one pointer serves them all."""
+        """A loop's fixed values as the columns of one table, so that one pointer serves them all."""
         columns = {
-            operand.tobytes(): cell.values_of(operand).ravel()
+            operand.tobytes(): operand.ravel()
             for statement in nest.maps
             for operand in statement.operands
-            if cell.is_constant(operand) and cell.without_repeats(operand).size == operand.size
+            if cell.is_fixed(operand) and cell.without_repeats(operand).size == operand.size
         }
         if len(columns) < 2:
             return {}
         rows = np.column_stack(list(columns.values()))
-        table, places = self.step.table("values", rows), np.arange(rows.size).reshape(*nest.shape, -1)
+        table, places = self.step.table_of("values", rows), np.arange(rows.size).reshape(*nest.shape, -1)
         return {
-            key: load(self._indexed(table, places[..., n]), within=_range(values), loop=loop)
-            for n, (key, values) in enumerate(columns.items())
+            key: load(self._indexed(table, places[..., n]), within=range_of(cells), loop=loop)
+            for n, (key, cells) in enumerate(columns.items())
         }
 
     def _operand(self, cells: Cells, loop: Hashable) -> Expression:
         if cells.flat[0] == cells.flat[-1] and (cells == cells.flat[0]).all():
             return self._scalar(int(cells.flat[0]))
         if cells.flat[0] < 0:
-            values = cell.values_of(cells)
-            return load(self._looked_up("values", values), within=_range(values), loop=loop)
+            table = self.step.table_of("values", distinct := cell.without_repeats(cells))
+            return load(self._whole(table, distinct.shape), within=range_of(distinct), loop=loop)
         return load(self._place(cells), loop=loop)
 
     def _scalar(self, each: int) -> Expression:
         if each < 0:
-            return constant(cell.value_of(each))
+            return fixed(each)
         if known := self.scalars.get(each) or self.packs.lane(each):
             return known
         place = Place.at(*self.step.locate(each))
@@ -162,14 +168,8 @@ class _Expander:
         first, table = int(rest.flat[0]), None
         if rest.size > 1:
             apart = (rest - first).astype(np.int16 if np.ptp(rest) < 1 << 15 else np.int32)
-            table = self._looked_up("places", apart)
+            table = self._whole(self.step.table("places", apart), apart.shape)
         return Place(buffer, first, range(positions.min(), positions.max() + 1), tuple(strides), table)
 
-    def _looked_up(self, kind: str, values: NDArray[Any]) -> Place:
-        distinct = cell.without_repeats(values.view(f"i{values.itemsize}"))
-        table = self.step.table(kind, distinct.view(values.dtype))
-        return self._indexed(table, np.arange(distinct.size).reshape(distinct.shape))
-
-
-def _range(values: ir.Floats) -> Range:
-    return Range.of(*np.unique(values).tolist())
+    def _whole(self, table: Buffer, shape: ir.Shape) -> Place:
+        return self._indexed(table, np.arange(table.size).reshape(shape))

@@ -7,13 +7,11 @@ several narrow stores to one wide load.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.cells import Cells
-from edgethermo_export.backends.native.ir.code import Place, Store, load
+from edgethermo_export.backends.native.ir.code import Place, Store, fixed, load, range_of
 from edgethermo_export.backends.native.ir.expressions import (
     Expression,
     condition_of,
-    constant,
     node,
     number,
     substitute,
@@ -21,7 +19,6 @@ from edgethermo_export.backends.native.ir.expressions import (
 )
 from edgethermo_export.backends.native.ir.function import Function
 from edgethermo_export.backends.native.ir.loops import Buffer, Map, padded
-from edgethermo_export.backends.native.ir.ranges import Range
 
 Lanes = dict[int, int]
 """For some lanes of the pack that is being put together, the lane of a source that each takes."""
@@ -102,12 +99,10 @@ class Packs:
                 sources[pack] |= lanes
         if constants:
             filled = cells[[n if n in constants else constants[-1] for n in range(self.width)]]
-            values = cell.values_of(filled).tolist()
-            pack = constant(values[0])
+            values = tuple(map(fixed, filled.tolist()))
+            pack = values[0]
             if (filled != filled[0]).any():
-                pack = node(
-                    "constants", detail=tuple(map(constant, values)), packed=True, within=Range.of(*values)
-                )
+                pack = node("constants", detail=values, packed=True, within=range_of(filled))
             sources[pack] |= {lane: lane for lane in constants}
         return sources
 

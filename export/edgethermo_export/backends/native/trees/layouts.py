@@ -10,12 +10,15 @@ from edgethermo_export.backends.native.options import Options
 from edgethermo_export.backends.native.trees.nodes import Nodes
 from edgethermo_export.backends.native.trees.tops import MAX_DEPTH, Top, best_top
 from edgethermo_export.backends.native.unsupported import Unsupported
+from edgethermo_runtime.errors import BadInput
 
 # A node of a heap names a key in one byte, and each feature has two keys.
 MAX_BYTE_FEATURES = 128
 # Filled out to more than this many times its leaves, a forest takes more room than it does linked.
 MAX_GROWTH = 2.5
 ABREAST = 8
+# A tree that is filled out this far takes 9 KiB.
+MAX_DATA_DEPTH = 10
 
 
 class Stored(NamedTuple):
@@ -43,11 +46,21 @@ def store(nodes: Nodes, features: int, options: Options) -> Stored:
     return Stored("ranked", nodes, _branches(nodes, depth, top.depth), top)
 
 
-def _heap(nodes: Nodes, depth: int) -> dict[str, NDArray[Any]]:
+def as_data(nodes: Nodes, features: int, depth: int) -> Stored:
+    """A heap whose form depends on nothing that was fitted."""
+    if depth > MAX_DATA_DEPTH or features > MAX_BYTE_FEATURES:
+        raise BadInput(
+            f"--parameters takes trees of up to {MAX_DATA_DEPTH} levels and {MAX_BYTE_FEATURES} features, "
+            f"and these have {depth} and {features}. Train shallower trees, or export each model as code."
+        )
+    return Stored("heap", nodes, _heap(nodes, depth, may_pack=False))
+
+
+def _heap(nodes: Nodes, depth: int, may_pack: bool = True) -> dict[str, NDArray[Any]]:
     *splits, leaves = (level[::-1] for level in nodes.filled_out(depth))
     order, unread = np.concatenate([nodes.roots, *splits]), len(nodes.roots) * bool(splits)
     thresholds, keys = nodes.threshold[order], nodes.key[order].astype(np.uint8)
-    if (thresholds & 0xFF == 0xFF).all():
+    if may_pack and (thresholds & 0xFF == 0xFF).all():
         return {"thresholds": (thresholds ^ ~keys)[unread:], "leaves": nodes.values[leaves]}
     return {"thresholds": thresholds[unread:], "keys": keys, "leaves": nodes.values[leaves]}
 
