@@ -60,6 +60,7 @@ class Options(BaseModel, frozen=True):
     split: str = "70/15/15"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     target: str | None = None
+    like: Path | None = None
 
 
 def read_config(config: Config | None) -> dict[str, Any]:

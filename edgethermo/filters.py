@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from edgethermo.data.durations import DAY_S
-from edgethermo_export.signals import Feedback, Signal, clock, concat, cos, fill, floor, sin
+from edgethermo_export.signals import Feedback, Signal, clock, concat, cos, fill, floor, parameter, sin
 
 
 def smoothed(value: Signal, ticks: float) -> Signal:
     """A first-order lag with this time constant. It is missing while the value is, and then starts there."""
     before = Feedback(np.full(value.shape, math.nan))
-    return before.feed(fill(before + -math.expm1(-1 / ticks) * (value - before), value))
+    return before.feed(fill(before + parameter(-math.expm1(-1 / ticks)) * (value - before), value))
 
 
 def waves(harmonics: int) -> Signal:

@@ -1,5 +1,6 @@
 """The one ridge regression."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,26 +21,32 @@ class Plane(NamedTuple):
 
 
 class Ridge:
-    """Features scaled once, for any number of fits. One that never varies gets no weight."""
+    """Features centred once, for any number of fits. One that never varies gets no weight."""
 
     def __init__(self, values: Array) -> None:
-        self.centre = values.mean(axis=0, dtype=float).astype(values.dtype)
-        centred = (values - self.centre).astype(float)
-        self._scale = np.where(np.ptp(values, axis=0) > 0, centred.std(axis=0), np.inf)
-        self._design = np.column_stack([centred / self._scale, np.ones(len(values))])
+        # From the first row, so that a constant feature comes to exactly zero.
+        self._design = design = np.ones((len(values), values.shape[1] + 1), values.dtype)
+        centred = np.subtract(values, values[0], out=design[:, :-1])
+        mean = design[:, -1] @ centred / len(values)
+        centred -= mean
+        self.centre = values[0] + mean
+        spread = np.sqrt(np.einsum("ij,ij->j", design, design) / len(values), dtype=float)
+        self._gain = 1 / np.where(spread > 0, spread, np.inf)
 
     def fit(self, targets: Array, penalty: float, trust: Array | None = None) -> Plane:
         """`penalty` is per row, on features of unit spread. `trust` weighs the rows."""
-        trust = np.ones(len(targets)) if trust is None else trust
-        weighted = self._design * np.sqrt(trust)[:, None]
-        gram = weighted.T @ weighted + penalty * trust.sum() * np.diag(
-            np.append(np.ones(len(self._scale)), 0)
-        )
-        solution = np.linalg.solve(gram, self._design.T @ (trust * targets.T).T)
-        return Plane(self.centre, (solution[:-1].T / self._scale).T, solution[-1])
+        return self.fit_each(targets, [penalty], trust)[0]
+
+    def fit_each(self, targets: Array, penalties: Sequence[float], trust: Array | None = None) -> list[Plane]:
+        kind, gain = self._design.dtype, self._gain
+        trust = np.ones(len(targets), kind) if trust is None else (trust / trust.mean()).astype(kind)
+        weighted, mean = self._design * np.sqrt(trust)[:, None], targets.mean(axis=0)
+        gram = weighted.T @ weighted * np.outer(gain, gain)
+        moments = ((trust * (targets - mean).T).astype(kind) @ self._design * gain).T
+        ridge = np.diag(np.append(np.full(len(gain) - 1, len(targets)), 0))
+        solutions = [(np.linalg.solve(gram + each * ridge, moments).T * gain).T for each in penalties]
+        return [Plane(self.centre, own[:-1].astype(kind), own[-1] + mean) for own in solutions]
 
     def fitted(self, plane: Plane) -> Array:
         """What a fit says on its own rows."""
-        return np.asarray(
-            self._design[:, :-1] @ (plane.weights.T * np.nan_to_num(self._scale, posinf=0)).T + plane.offset
-        )
+        return np.asarray(self._design[:, :-1] @ plane.weights + plane.offset)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from edgethermo.choices import Choices
 from edgethermo.data.history import History
 from edgethermo.thermal.estimator import Estimator, Plans
 from edgethermo_export.program import Floats
@@ -42,6 +43,8 @@ class Task:
     """Whether the predicted columns are measured only in training."""
     is_load_named: bool = False
     """Whether the user named the load. One that training found may not be the only one."""
+    choices: Choices = field(default_factory=Choices)
+    """Whatever follows from the history and changes the formulas goes through this, for `--like`."""
 
     @property
     def load(self) -> tuple[str, ...]:
@@ -74,3 +77,5 @@ class Fit:
     """Whether its answers give way to the thermal network or the trend outside the range of training."""
     unplanned: "Fit | None" = None
     """For a fit that reads plans: one that does not, to answer while there is none. Training sets it."""
+    fitted: Mapping[Goal, Floats] = field(default_factory=dict)
+    """`held_out`, with its own answers in the other rows. With these, training compiles it once less."""

@@ -76,6 +76,9 @@ def command(
     target: Annotated[
         str | None, _option("NAME", "The board whose flash and RAM the model must fit.")
     ] = None,
+    like: Annotated[
+        Path | None, _option("MODEL", "Take that model's options and structure, and fit only the numbers.")
+    ] = None,
     config: Annotated[
         Path | None, _option("FILE.toml", "These options and the models' own. The command line wins.")
     ] = None,

@@ -23,6 +23,7 @@ from edgethermo_export.signals import (
     maximum,
     minimum,
     number,
+    parameter,
     where,
 )
 from edgethermo_runtime.interface import STATUSES
@@ -40,6 +41,8 @@ class Record(NamedTuple):
     truth: Floats
     is_unseen: NDArray[np.bool_]
     """Where the intervals are calibrated: on validation and, with no sensor to adapt to, on every fold."""
+    heating: Floats
+    """How far the network says that a forecast's column will move."""
 
 
 class Answers:
@@ -72,7 +75,7 @@ class Answers:
         """How far the truth may be from an answer, for what is unknown of a start or a gap."""
         self.record = self._replayed(fit_of) if screening.train_rows else None
         """None for a model that came without a history, and so has nothing to calibrate on."""
-        faded = [self._faded(fit, goal) for goal, fit in fit_of.items()]
+        faded = [self._faded(fit_of[goal], at) for at, goal in enumerate(goals)]
         self.model, self.doubt, overload = (concat(part) for part in zip(*faded, strict=True))
         self.measured = sensors.pick(where(sensors.fresh, sensors.raw, math.nan), columns)
 
@@ -85,9 +88,9 @@ class Answers:
         self.optional = [name for name in sensors.names if name in columns and name not in needed]
         """Columns that are only estimated, and so serve intervals and alarms alone."""
 
-        self.loose = Feedback(np.zeros(len(goals)))
+        self.reads_low = Feedback(np.zeros(len(goals)))
         """Whether the column's thermometer reads far too low to be believed. The residual alarm feeds it."""
-        lost = (sensors.pick(sensors.stale, columns, 0) | self.loose) & number(
+        lost = (sensors.pick(sensors.stale, columns, 0) | self.reads_low) & number(
             np.array([goal.ticks > 0 and goal.column in needed for goal in goals])
         )
         self.degraded = lost | isnan(self.learnt)
@@ -97,7 +100,7 @@ class Answers:
         self.estimate_of = [estimates.get(goal.column, index) for index, goal in enumerate(goals)]
         """The index of the estimate that can stand in for each goal, or the goal's own."""
         self.standing_in = lost
-        is_wrong = sensors.pick(sensors.frozen, columns, 0) | self.loose
+        is_wrong = sensors.pick(sensors.frozen, columns, 0) | self.reads_low
         stand_ins = [
             self.value[estimates[name]]
             if name in estimates
@@ -111,9 +114,8 @@ class Answers:
             isnan(concat([0, *(p for own in screening.plans.values() for p in own.values())]))
         )
         self.filling = filling = any_of(concat([0, *(f.filling for f in fits if f.filling is not None)]))
-        settled = SETTLED_DEGREES * np.array(
-            [screening.history.kelvin(n) if n in networks else 1 for n in columns]
-        )
+        kelvins = [screening.history.kelvin(name) if name in networks else 1 for name in columns]
+        settled = parameter(SETTLED_DEGREES * np.array(kelvins))
         self.status = number(STATUSES.index("good"))
         for name, holds in (
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),
@@ -156,9 +158,18 @@ class Answers:
             fit.unplanned.predictions[goal] if fit.unplanned else self.fallback[at]
             for at, (goal, fit) in enumerate(fits.items())
         ]
-        traced = concat([self.learnt, *second, self.cooler, self.hotter])
+        heating = [
+            own.heating(g.column, g.ticks, self.screening.plans)[0] if (own := self._ahead(g)) else 0
+            for g in fits
+        ]
+        # Compiling a family's trees again would take longer than fitting them did.
+        is_known = not withheld and all(goal in fit.fitted for goal, fit in fits.items())
+        traced = concat(
+            [np.zeros(len(fits)) if is_known else self.learnt, *second, *heating, self.cooler, self.hotter]
+        )
         measured = history.trace(traced)
-        model, stand_in, *_ = np.split(measured.copy(), 4, axis=1)
+        model, stand_in, heated, *_ = np.split(measured.copy(), 5, axis=1)
+        model = np.column_stack([fit.fitted[goal] for goal, fit in fits.items()]) if is_known else model
         is_unseen = np.broadcast_to(
             (np.arange(len(history)) >= self.screening.train_rows)[:, None], model.shape
         ).copy()
@@ -173,22 +184,27 @@ class Answers:
         if withheld:
             # In the field no reading gives the start, and the interval allows for that apart.
             blind = history.without(withheld).trace(traced)
-            model = model + np.split(blind - measured, 4, axis=1)[0]
-            cooler, hotter = np.split(blind, 4, axis=1)[2:]
+            model = model + np.split(blind - measured, 5, axis=1)[0]
+            cooler, hotter = np.split(blind, 5, axis=1)[3:]
             model = model + np.clip(truth - model, -cooler, hotter)
-        return Record(model, stand_in, truth, is_unseen)
+        return Record(model, stand_in, truth, is_unseen, heated)
 
-    def _faded(self, fit: Fit, goal: Goal) -> Faded:
+    def _ahead(self, goal: Goal) -> Estimator | None:
+        """The network that can foresee a goal's heating."""
+        return self.networks.get(goal.column) if goal.ticks and self.screening.load else None
+
+    def _faded(self, fit: Fit, at: int) -> Faded:
+        screening, goal = self.screening, self.goals[at]
         learnt = fit.predictions[goal]
         if fit.unplanned:
             learnt = fill(learnt, fit.unplanned.predictions[goal])
-        screening, network = self.screening, self.networks.get(goal.column)
         if fit.anchored and self.record and screening.history.timing:
-            if network and not goal.ticks:
-                return faded_estimate(screening, goal.column, learnt, network, self.estimated_from)
+            if goal.column in self.networks and not goal.ticks:
+                return faded_estimate(goal.column, learnt, self.networks[goal.column])
             # With no sensor, a forecast is the network's already.
             if goal.ticks and goal.column not in screening.withheld:
-                return faded_forecast(screening, goal, learnt, network)
+                said, heated = self.record.model[:, at], self.record.heating[:, at]
+                return faded_forecast(screening, goal, learnt, self._ahead(goal), said, heated)
         return Faded(learnt, number(0), number(0))
 
 
@@ -201,7 +217,7 @@ def unsettled(sensors: Sensors, inputs: Sequence[Sequence[str]], memory: Sequenc
         concat([sensors.any_of(flags, names) for names in inputs])
         for flags in (sensors.stale, sensors.jumps.lasting)
     )
-    owed, longest = Feedback(np.array(memory)), np.maximum(memory, 1)
+    owed, longest = Feedback(parameter(np.array(memory))), parameter(np.maximum(memory, 1))
     owed.feed(
         where(wild, 2 * longest, where(gap, maximum(minimum(owed + 2, longest), owed), maximum(owed - 1, 0)))
     )

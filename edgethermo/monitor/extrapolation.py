@@ -1,6 +1,6 @@
 """Lets what a model has learnt fade as its inputs leave what it has seen, and the network take over."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +9,19 @@ from edgethermo.filters import smoothed
 from edgethermo.monitor.screening import Screening
 from edgethermo.task import Goal
 from edgethermo.thermal.estimator import Estimator
+from edgethermo_export.program import Floats
 from edgethermo_export.signals import (
     Feedback,
     Signal,
-    channel,
     clip,
     concat,
     fill,
     lag,
     largest,
     maximum,
+    minimum,
     number,
+    parameter,
     where,
 )
 
@@ -45,88 +47,72 @@ class Faded(NamedTuple):
     """The heating that a load above the usual is to bring, for a forecast with no reading to start from."""
 
 
-def novelty(
-    screening: Screening, names: Sequence[str], estimate: Signal | None = None, column: str = ""
-) -> Signal:
-    """How far the furthest channel, or a column's estimate, is out of training's range, as a share of it."""
-    values = {name: screening.signals[name] for name in names} | (
-        {} if estimate is None else {column: estimate}
-    )
-    limits = screening.sensors.limits
-    low, high = np.array([(limits[name].usual_low, limits[name].usual_high) for name in values]).T
+def novelty(screening: Screening, values: Mapping[str, Signal]) -> Signal:
+    """How far the furthest of these channels' values is out of training's range, as a share of that."""
+    sensors = screening.sensors
+    low, high = (sensors.pick(sensors.each(end), [*values]) for end in ("usual_low", "usual_high"))
     apart = abs(concat([*values.values()]) - (low + high) / 2) - (high - low) / 2
-    return clip(largest(fill(apart * (1 / np.maximum(high - low, 1e-6)), 0)), 0, MOST_NOVELTY)
+    return clip(largest(fill(apart * (1 / maximum(high - low, 1e-6)), 0)), 0, MOST_NOVELTY)
 
 
-def faded_estimate(
-    screening: Screening, column: str, learnt: Signal, network: Estimator, inputs: Sequence[str]
-) -> Faded:
-    """`inputs` are the channels that the estimate reads."""
+def faded_estimate(column: str, learnt: Signal, network: Estimator) -> Faded:
     simple, values = network.estimate(column), network.fitted.values[column]
-    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    low, high = parameter(np.nanmin(values)), parameter(np.nanmax(values))
     excess = fill(maximum(maximum(simple - high, low - simple), 0), 0)
-    weight = maximum(excess * (1 / (ESTIMATE_FADE * max(high - low, 1))), _overload(network, network.load()))
-    doubt = ESTIMATE_DOUBT * excess
-    # An input that has left its range, as a speed does at a stop, says nothing that training has checked.
-    if others := [name for name in inputs if name not in network.channels]:
-        strange = clip(2 * novelty(screening, others) - 0.5, 0, 1)
-        missed = np.abs(values - screening.trusted.column(column))
-        weight, doubt = maximum(weight, strange), doubt + strange * float(np.nanquantile(missed, 0.9))
-    value = learnt if learnt is simple else learnt + fill(clip(weight, 0, 1) * (simple - learnt), 0)
-    return Faded(value, doubt, number(0))
+    weight = minimum(excess * (1 / (ESTIMATE_FADE * maximum(high - low, 1))), 1)
+    value = learnt if learnt is simple else learnt + fill(weight * (simple - learnt), 0)
+    return Faded(value, ESTIMATE_DOUBT * excess, number(0))
 
 
-def faded_forecast(screening: Screening, goal: Goal, learnt: Signal, network: Estimator | None) -> Faded:
-    """Beyond its range a model keeps its place only once its forecasts there have beaten the simple one."""
-    trusted, now = screening.trusted, screening.signals[goal.column]
-    readings = trusted.column(goal.column).astype(float)
-    low, high = np.nanquantile(readings, [0, 1]).tolist()
-    if network and screening.load:
+def faded_forecast(
+    screening: Screening, goal: Goal, learnt: Signal, network: Estimator | None, said: Floats, heated: Floats
+) -> Faded:
+    """Beyond its range a model keeps its place only while its forecasts there beat the simple one.
+
+    `said` is what it forecast at each row of the history, and `heated` the network's heating there.
+    """
+    now, readings = screening.signals[goal.column], screening.trusted.column(goal.column).astype(float)
+    later = screening.trusted.ahead(goal.column, goal.ticks) - readings
+    simple, overload, heating = now, number(0), number(0)
+    if network:
         change, load = network.heating(goal.column, goal.ticks, screening.plans)
-        overload, moved = _overload(network, load), screening.history.trace(change)
-        change = change * _borne_out(screening, network, goal.column, overload)
-    else:
-        # As far as a reading is ahead of its running mean, it has lately been moving.
-        ticks = max(screening.pace / 2, 1)
-        change, own = (each - smoothed(each, ticks) for each in (now, channel(goal.column)))
-        overload, moved = number(0), trusted.trace(own)
-    # A load or a trend seldom lasts. In an overload it is taken to.
-    later = trusted.ahead(goal.column, goal.ticks) - readings
-    rows = np.isfinite(moved + later) & (readings >= np.nanquantile(readings, 0.8))
-    share = min(np.linspace(0, 1, 11), key=lambda share: np.abs(later - share * moved)[rows].sum())
-    simple = now + fill(change * (share + (1 - share) * overload), 0)
+        overload = fill(clip(network.overload(load) * (1 / LOAD_FADE), 0, 1), 0)
+        change = fill(change * _share_followed(screening, network, goal.column, overload), 0)
+        # A load seldom lasts. In an overload it is taken to.
+        rows = np.isfinite(heated + later) & (readings >= np.nanquantile(readings, 0.8))
+        share = parameter(
+            min(np.linspace(0, 1, 11), key=lambda own: np.abs(later - own * heated)[rows].sum())
+        )
+        simple, heating = now + change * (share + (1 - share) * overload), overload * maximum(change, 0)
+    low, high = map(parameter, np.nanquantile(readings, [0, 1]))
     strange = fill(clip(STEEPEST_FADE * maximum(now - high, low - now) / (abs(simple - learnt) + 1), 0, 1), 0)
 
     due = lag(concat([learnt, simple, strange]), goal.ticks)
     missed = _faded_sum(abs(due[:2] - now), REMEMBERED * goal.ticks, due[2])
-    usual = CONVINCING * goal.ticks * float(np.nanmean(np.abs(later))) + 1e-6
-    helps = clip(5 * (missed[1] - missed[0]) / (missed[1] + usual), 0, 1)
-    weight, heating = maximum(overload, strange * (1 - helps)), fill(overload * maximum(change, 0), 0)
+    moved, erred = (np.nansum(np.abs(own + 0 * said)) for own in (later, readings + later - said))
+    usual = parameter(CONVINCING * goal.ticks * float(np.nanmean(np.abs(later))) + 1e-6)
+    # One that has halved the error of persistence, as the time of day lets it, starts with some credit.
+    credit = usual * parameter(max(1 - 2 * erred / (moved + 1e-6), 0))
+    helps = clip(5 * (missed[1] - missed[0] + credit) / (missed[1] + usual), 0, 1)
+    weight = maximum(overload, strange * (1 - helps))
     return Faded(learnt + fill(weight * (simple - learnt), 0), FORECAST_DOUBT * heating, heating)
 
 
-def _borne_out(screening: Screening, network: Estimator, column: str, overload: Signal) -> Signal:
+def _share_followed(screening: Screening, network: Estimator, column: str, overload: Signal) -> Signal:
     """The share of the network's movements that the asset has made in overloads, where a fan may start."""
-    ticks = max(screening.pace / 2, 1)
     both = concat([network.estimate(column), screening.signals[column]])
-    moves = both - smoothed(both, ticks)
-    products = moves[[0, 0, 1]] * moves[[0, 1, 1]]
+    ticks = max(screening.pace / 2, 1)
+    moves, pace = both - smoothed(both, ticks), parameter(2 * ticks)
     # Until there is evidence, it is as if they had moved together by a degree for one pace.
-    sums = _faded_sum(products, 2 * REMEMBERED * ticks, overload) + 2 * ticks
+    sums = _faded_sum(moves[[0, 0, 1]] * moves[[0, 1, 1]], REMEMBERED * pace, overload) + pace
     # If the two hardly move together at all, the network says nothing here.
     agreement = sums[1] * sums[1] / (sums[0] * sums[2])
     return clip(sums[1] / sums[0], 0, 1) * clip((agreement - 0.45) * (1 / 0.4), 0, 1)
 
 
-def _faded_sum(values: Signal, ticks: float, weight: Signal) -> Signal:
+def _faded_sum(values: Signal, ticks: Signal | float, weight: Signal) -> Signal:
     """A sum that forgets in these ticks. It stands still at no weight, or while values are missing."""
     before = Feedback(np.zeros(values.shape))
     faded = before + (values - before * (1 / ticks)) * weight
     # A sum of zeros would sink into the subnormal numbers, which some processors flush and others keep.
-    return before.feed(fill(where(abs(faded) < 1e-20, 0, faded), before))
-
-
-def _overload(network: Estimator, load: Signal) -> Signal:
-    if not (highest := network.network.highest_load):
-        return number(0)
-    return fill(clip((load * (1 / highest) - 1) * (1 / LOAD_FADE), 0, 1), 0)
+    return before.feed(where(weight > 0, fill(where(abs(faded) < 1e-20, 0, faded), before), before))

@@ -15,7 +15,7 @@ import numpy as np
 from edgethermo.monitor.answers import Answers
 from edgethermo.task import Goal
 from edgethermo_export.program import Floats
-from edgethermo_export.signals import Feedback, Signal, clip, concat, fill, lag, maximum, where
+from edgethermo_export.signals import Feedback, Signal, clip, concat, fill, lag, maximum, parameter, where
 from edgethermo_runtime.errors import BadInput
 
 # An asset that runs hotter than promised costs more than one that runs cooler, so most misses fall below.
@@ -65,12 +65,13 @@ def bounds(answers: Answers, start: Start, coverage: float, distrust: Signal) ->
     It learns nothing from a thermometer under `distrust`, or from a reading that is in doubt.
     """
     screening, sensors = answers.screening, answers.screening.sensors
+    width, fallback_factor, level, spread = map(parameter, start)
     low, high = answers.value - answers.doubt - answers.cooler, answers.value + answers.doubt + answers.hotter
     if screening.history.timing is None or screening.withheld:
-        return low - start.width, high + UPPER_OVER_LOWER * start.width
-    heat = _heat(answers.value, start, _season_ticks(screening.history.period_s))
-    usual, hot_factor = Feedback(start.width), Feedback(np.full(heat.shape, HOT_FACTOR_START))
-    width = usual * (1 + heat * (hot_factor - 1)) * where(answers.degraded, start.fallback_factor, 1)
+        return low - width, high + UPPER_OVER_LOWER * width
+    heat = _heat(answers.value, level, spread, _season_ticks(screening.history.period_s))
+    usual, least, hot_factor = Feedback(width), width / 20, Feedback(np.full(heat.shape, HOT_FACTOR_START))
+    width = usual * (1 + heat * (hot_factor - 1)) * where(answers.degraded, fallback_factor, 1)
     width = where(answers.standing_in, width + fill(width[answers.estimate_of], 0), width)
 
     # News of a miss comes a horizon late. A faster rate or a steeper ramp would make the width oscillate.
@@ -87,7 +88,7 @@ def bounds(answers: Answers, start: Start, coverage: float, distrust: Signal) ->
     miss = clip(maximum(above, -error / due_width) * steepness + (0.5 - steepness), 0, 1)
 
     allowed = 1 - coverage
-    usual.feed(maximum(fill(usual + usual * pace * (miss - allowed), usual), start.width / 20))
+    usual.feed(maximum(fill(usual + usual * pace * (miss - allowed), usual), least))
     hot_step = hot_factor * pace * due_heat * (miss - allowed / 2)
     hot_factor.feed(clip(fill(hot_factor + hot_step, hot_factor), 1, HOT_FACTOR_MOST))
     # The same miss already moves the other two, so this ramp is gentler, or together they would overshoot.
@@ -96,12 +97,12 @@ def bounds(answers: Answers, start: Start, coverage: float, distrust: Signal) ->
     return low - width, high + upper * width
 
 
-def _heat(value: Signal, start: Start, season: int) -> Signal:
+def _heat(value: Signal, first_level: Signal, first_spread: Signal, season: int) -> Signal:
     """0 up to the recent mean of the predictions, and 1 from their mean distance above it."""
-    level, spread = Feedback(start.level), Feedback(start.spread)
+    level, spread = Feedback(first_level), Feedback(first_spread)
     departure = value - level
     level.feed(fill(level + departure * (1 / season), level))
-    spread.feed(maximum(fill(spread + (abs(departure) - spread) * (1 / season), spread), start.spread / 10))
+    spread.feed(maximum(fill(spread + (abs(departure) - spread) * (1 / season), spread), first_spread / 10))
     return clip(departure / spread, 0, 1)
 
 

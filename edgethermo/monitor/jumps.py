@@ -1,4 +1,4 @@
-"""A reading that jumps out of its range counts only as far as the heat and the next readings bear it out.
+"""A reading that jumps out of its range counts only as far as the heat and the next readings confirm it.
 
 | The jump                             | Reaches the models       | Is proven, and ages the asset     |
 |--------------------------------------|--------------------------|-----------------------------------|
@@ -11,12 +11,12 @@ With no thermometer to ask, a moderate load reaches the models at once. So does 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edgethermo.monitor.limits import Limits
 from edgethermo_export.signals import (
     Feedback,
     Signal,
@@ -42,8 +42,8 @@ class Jumps(NamedTuple):
     followed: Signal
     """Whether this tick's reading reaches the models."""
     unproven: Signal
-    """Whether the latest reading has jumped and has not been borne out."""
-    borne_out: Signal
+    """Whether the latest reading has jumped and has not been confirmed."""
+    confirmed: Signal
     """Whether this tick's reading has proven the ones before it."""
     lasting: Signal
     """Whether an unproven jump has gone on for so long that the sensor needs looking at."""
@@ -52,20 +52,26 @@ class Jumps(NamedTuple):
 
 
 def judge_jumps(
-    reading: Signal, stale: Signal, limits: Mapping[str, Limits], roles: Sequence[str], patience: int
+    reading: Signal,
+    stale: Signal,
+    each: Callable[[str], Signal],
+    rests: NDArray[np.bool_],
+    roles: Sequence[str],
+    patience: Signal,
 ) -> Jumps:
-    """`stale` is as of the last tick. Heat has `patience` readings in which to bear a load out."""
-    low, high, step, jump, most, rests = (
-        np.array([getattr(own, field) for own in limits.values()])
-        for field in ("usual_low", "usual_high", "step", "jump", "wild", "rests")
+    """`stale` is as of the last tick. `each` gives a field of the channels' `Limits`.
+
+    Heat has `patience` readings in which to confirm a load.
+    """
+    low, high, step, jump, most = map(each, ("usual_low", "usual_high", "step", "jump", "wild"))
+    is_input, is_load, is_heated = (
+        number(own) > 0 for own in (rests, *np.equal([["load"], ["predicted"]], roles))
     )
-    loads, is_input = np.array(roles) == "load", number(rests) > 0
-    is_load, is_heated = number(loads) > 0, number(np.array(roles) == "predicted") > 0
-    size = np.maximum(np.maximum(-low, high), 1e-6)
+    size = maximum(maximum(-low, high), 1e-6)
     # A load's sign does not matter, and any input may stop.
-    low, high = np.where(loads, -size, np.where(rests, np.minimum(low, 0), low)), np.where(loads, size, high)
-    margin = np.where(rests, 0.3 * size, (high - low) / 20)
-    unseen = np.where(rests, 0, UNSEEN * most)
+    low, high = where(is_load, -size, where(is_input, minimum(low, 0), low)), where(is_load, size, high)
+    margin = where(is_input, 0.3 * size, (high - low) / 20)
+    unseen = where(is_input, 0, UNSEEN * most)
 
     before, count = Feedback(np.full(reading.shape, math.nan)), Feedback(np.zeros(reading.shape))
     in_doubt = count > 0
@@ -77,14 +83,14 @@ def judge_jumps(
     )
     leap = maximum(up, down)
     jumped = leap > jump
-    wild = where(is_input, abs(reading) - most, leap - np.maximum(most, 1.5 * jump)) > 0
+    wild = where(is_input, abs(reading) - most, leap - maximum(most, 1.5 * jump)) > 0
 
     # Losses grow with the square of the load. So do the rise that speaks for it and the leap it excuses.
-    losses = (reading / size) * (reading / size)
+    losses = (reading * (1 / size)) * (reading * (1 / size))
     overload = largest(where(is_load & (losses > 1), losses, 0))
     cool = Feedback(np.full(reading.shape, math.nan))
     cool_before = where(any_of(is_load & in_doubt), cool, fill(before, cool))
-    warming = where(is_heated, (reading - cool.feed(cool_before)) / step, math.nan)
+    warming = where(is_heated, (reading - cool.feed(cool_before)) * (1 / step), math.nan)
     has_thermometer = any_of(~isnan(warming))
     heated = (largest(fill(warming, 0)) > 0.5 * losses) & (count <= patience)
     # A logger that garbles a whole row makes both wild, and so two wild readings need a third.

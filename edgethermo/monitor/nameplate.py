@@ -35,6 +35,7 @@ from edgethermo_export.signals import (
     maximum,
     minimum,
     number,
+    parameter,
     setting,
     total,
     where,
@@ -80,6 +81,13 @@ class Transformer:
             [plate.top_oil_rise, *(plate.hot_spot_gradient * (cooling.k21 - k) for k in (0, 1))]
         )
         """How far each state rises at rated load."""
+        numbers: Any = (
+            self._closed([self.period_s / 60])[:, 0],
+            self.rated,
+            plate.loss_ratio,
+            plate.rated_load,
+        )
+        self._tick, self._rated, self._loss_ratio, self._rated_load = map(parameter, numbers)
         self.load_unit = screening.history.unit(screening.load[0])
         self.ambient = screening.signals[str(screening.ambient)]
         self.uncooled = _uncooled(screening, plate, answers)
@@ -90,14 +98,14 @@ class Transformer:
         self.oil = [str(screening.top_oil)] if is_measured else []
         read = [*screening.load, str(screening.ambient), *self.oil]
 
-        # The outputs follow a reading that is in doubt. The ageing does without it, until it is borne out.
+        # The outputs follow a reading that is in doubt. The ageing does without it, until it is confirmed.
         doubted = sensors.jumps.unproven & ~sensors.stale & ~equal(sensors.bridged, sensors.jumps.proven)
-        in_doubt, self.borne_out = (sensors.any_of(each, read) for each in (doubted, sensors.jumps.borne_out))
+        in_doubt, self.confirmed = (sensors.any_of(each, read) for each in (doubted, sensors.jumps.confirmed))
         trusted = where(doubted, math.nan, sensors.bridged)
         self.usual_ambient = self._usual_ambient(sensors.pick(trusted, [str(screening.ambient)])[0])
         provisional, proven = Feedback(np.full(4, math.nan)), Feedback(np.full(4, math.nan))
         self.targets, states = self._step(
-            where(in_doubt | self.borne_out, provisional, proven), sensors.bridged, shortfall
+            where(in_doubt | self.confirmed, provisional, proven), sensors.bridged, shortfall
         )
         _, without = self._step(proven, trusted, shortfall)
         self.states, self.proven = provisional.feed(states)[:3], where(in_doubt, without, states)
@@ -168,10 +176,13 @@ class Transformer:
 
         A fourth state trails the oil's readings, and so tells how fast they move.
         """
-        sensors, plate, cooling = self.screening.sensors, self.plate, self.plate.constants
+        sensors, cooling = self.screening.sensors, self.plate.constants
         ambient = fill(sensors.pick(readings, [str(self.screening.ambient)])[0], self.usual_ambient)
-        closed, rise = self._closed([self.period_s / 60])[:, 0], self.rated[0] * self.uncooled
-        phases = sensors.pick(readings, self.screening.load) / plate.rated_load
+        closed, rated, ratio = self._tick, self._rated, self._loss_ratio
+        rise, phases = (
+            rated[0] * self.uncooled,
+            sensors.pick(readings, self.screening.load) / self._rated_load,
+        )
         count = total(number(~isnan(phases)))
         load_squared = where(count > 0, total(fill(phases * phases, 0)) / maximum(count, 1), math.nan)
         oil = trailing = number(math.nan)
@@ -179,14 +190,14 @@ class Transformer:
             # The oil's own equation, backwards: where it is heading, and the load that would take it there.
             oil = sensors.pick(readings, self.oil)[0] + shortfall
             last = fill(before[3], oil)
-            moved = (oil - last) * -math.expm1(-self.period_s / 60 / (TRAIL_SHARE * self.time_constants[0]))
+            moved = (oil - last) * parameter(self._closed([self.period_s / 60 / TRAIL_SHARE])[0, 0])
             trailing, heading = last + moved, last + moved / closed[0]
             losses = _power(maximum((heading - ambient) / rise, 0), 1 / cooling.x)
-            implied = (losses * (1 + plate.loss_ratio) - 1) / plate.loss_ratio
+            implied = (losses * (1 + ratio) - 1) / ratio
             load_squared = fill(load_squared, clip(implied, 0, HIGHEST_LOAD**2))
-        losses = (1 + plate.loss_ratio * load_squared) / (1 + plate.loss_ratio)
+        losses = (1 + ratio * load_squared) / (1 + ratio)
         targets = concat(
-            [ambient + _power(losses, cooling.x) * rise, _power(load_squared, cooling.y / 2) * self.rated[1:]]
+            [ambient + _power(losses, cooling.x) * rise, _power(load_squared, cooling.y / 2) * rated[1:]]
         )
         states = fill(before[:3] + closed * (targets - before[:3]), targets)
         top = where(sensors.any_of(sensors.fresh, self.oil), fill(oil, states[0]), states[0])
@@ -197,7 +208,7 @@ class Transformer:
         limits, before = self.screening.sensors.limits[str(self.screening.ambient)], Feedback(math.nan)
         moved = before + (ambient - before) * -math.expm1(-self.period_s / DAY_S)
         mean = before.feed(fill(moved, fill(before, ambient)))
-        return fill(mean, (limits.usual_low + limits.usual_high) / 2)
+        return fill(mean, parameter((limits.usual_low + limits.usual_high) / 2))
 
     def _rate(self, states: Signal) -> Signal:
         return ageing_rate(minimum(_hot_spot(states), HOTTEST_AGEING), self.plate.paper == "upgraded")
@@ -208,7 +219,7 @@ class Transformer:
         hours, pending = where(self.is_known, fill(self._rate(self.proven), 0), 0) * tick, Feedback(0.0)
         pending.feed(where(self.in_doubt, pending + fill(rate * tick - hours, 0), 0))
         return (
-            _sum("life_used", maximum(hours + where(self.borne_out, pending, 0), 0)),
+            _sum("life_used", maximum(hours + where(self.confirmed, pending, 0), 0)),
             _sum("life_estimated", where(self.is_estimated, hours, 0)),
         )
 
@@ -216,7 +227,8 @@ class Transformer:
         """Whole minutes until either limit is reached if load and ambient stay as they are; a day at most."""
         to_go = self.targets - self.states
         ahead = [
-            self.states[i] + to_go[i] * closed for i, closed in enumerate(self._closed(LOOK_AHEAD_MINUTES))
+            self.states[i] + to_go[i] * parameter(closed)
+            for i, closed in enumerate(self._closed(LOOK_AHEAD_MINUTES))
         ]
         hot_spot, oil = _crossings(_hot_spot(ahead) - self.limits[0]), _crossings(ahead[0] - self.limits[1])
         return floor(_least(minimum(hot_spot, oil)))
@@ -232,7 +244,9 @@ class Transformer:
         is_hot_spot = np.arange(len(minutes)) < len(HOT_SPOT_CHECKS)
         signs = np.where(is_hot_spot, [[1], [1], [-1]], [[1], [0], [0]])
         closed = self._closed(minutes)
-        unloaded = total(self.states[:, None] * (signs * (1 - closed))) + self.ambient * closed[0]
+        unloaded = total(self.states[:, None] * parameter(signs * (1 - closed))) + self.ambient * parameter(
+            closed[0]
+        )
         headroom = concat(self.limits)[np.where(is_hot_spot, 0, 1)] - unloaded
 
         loads = np.linspace(0, plate.load_limit, LOAD_STEPS + 1)
@@ -240,10 +254,10 @@ class Transformer:
         targets = np.column_stack([losses**cooling.x, loads**cooling.y, loads**cooling.y]) * self.rated
         oil, winding = (targets[:, part] @ (signs * closed)[part] for part in (slice(1), slice(1, 3)))
         # A term for each step of the table, so that one loop over the checks does them all.
-        rises = [self.uncooled * a + b for a, b in zip(oil, winding, strict=True)]
+        rises = [self.uncooled * parameter(a) + parameter(b) for a, b in zip(oil, winding, strict=True)]
         shares = (clip((headroom - low) * (1 / (high - low)), 0, 1) for low, high in pairwise(rises))
         steps = reduce(add, shares)
-        allowed = steps * (plate.rated_load * plate.load_limit / LOAD_STEPS)
+        allowed = steps * parameter(plate.rated_load * plate.load_limit / LOAD_STEPS)
         return _least(allowed[minutes <= 30]), _least(allowed)
 
 
@@ -262,8 +276,8 @@ def _uncooled(screening: Screening, plate: Nameplate, answers: Answers) -> Signa
         gains = np.full(len(fans), (factor - 1) / len(fans))
     # A fan that does not report is taken to be off.
     most = np.array([max(-limits[name].usual_low, limits[name].usual_high) or 1.0 for name in fans])
-    running = minimum(abs(screening.sensors.pick(screening.sensors.bridged, fans)) / most, 1)
-    return 1 + total((1 - fill(running, 0)) * gains)
+    running = minimum(abs(screening.sensors.pick(screening.sensors.bridged, fans)) / parameter(most), 1)
+    return 1 + total((1 - fill(running, 0)) * parameter(gains))
 
 
 def _sum(role: str, hours: Signal) -> Signal:
@@ -306,4 +320,4 @@ def _power(base: Signal, exponent: float) -> Signal:
     with np.errstate(invalid="ignore", divide="ignore"):
         nodes, weights = roots_jacobi(16, -surplus, surplus - 1)
     weights *= 2 * math.sin(math.pi * surplus) / math.pi
-    return result * total(weights / (1 + nodes) / (base + (1 - nodes) / (1 + nodes)))
+    return result * total(parameter(weights / (1 + nodes)) / (base + parameter((1 - nodes) / (1 + nodes))))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, FiniteFloat
 
+from edgethermo.choices import Choices
 from edgethermo.config import Options, section
 from edgethermo.data.history import History
 from edgethermo.thermal.iec60076 import COOLING, Constants, Cooling
@@ -114,9 +115,10 @@ class MonitorOptions(NamedTuple):
     thermal: ThermalOptions = ThermalOptions.model_construct()
     asked: Options = Options()
     """Those of `train`, for its limits, warning levels, phases and plans."""
+    choices: Choices = Choices()
 
     @staticmethod
-    def read(tables: Mapping[str, Any], options: Options) -> "MonitorOptions":
+    def read(tables: Mapping[str, Any], options: Options, choices: Choices | None = None) -> "MonitorOptions":
         return MonitorOptions(
             section(tables, "sensors", SensorOptions),
             section(tables, "intervals", IntervalOptions),
@@ -124,6 +126,7 @@ class MonitorOptions(NamedTuple):
             section(tables, "nameplate", Nameplate) if "nameplate" in tables else None,
             section(tables, "thermal", ThermalOptions),
             options,
+            choices or Choices(),
         )
 
 

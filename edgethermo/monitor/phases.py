@@ -11,7 +11,7 @@ from edgethermo.monitor.alarms import Cause, Condition, delays
 from edgethermo.monitor.answers import unsettled
 from edgethermo.monitor.screening import Screening
 from edgethermo.regression import Ridge
-from edgethermo_export.signals import Signal, concat, fill, isnan, largest, setting, total, where
+from edgethermo_export.signals import Signal, concat, fill, isnan, largest, parameter, setting, total, where
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Durable
 
@@ -44,9 +44,8 @@ def phase_conditions(screening: Screening) -> list[Condition]:
     if rows.sum() < MIN_ROWS:
         raise BadInput("Too few rows have every --phase column together with the load. Give more history.")
     plane = Ridge(given[rows]).fit(wanted[rows], RIDGE)
-    excess = smoothed(
-        apart - plane.offset - total((features - plane.centre)[:, None] * plane.weights), 0.75 * pace
-    )
+    centre, weights, offset = map(parameter, plane)
+    excess = smoothed(apart - offset - total((features - centre)[:, None] * weights), 0.75 * pace)
     errors = pd.DataFrame(np.abs(screening.history.trace(excess))[rows])
     lasting = errors.rolling(DELAY * pace + 1).min().fillna(0).to_numpy()
     least = SMALLEST_LEVEL * screening.history.kelvin(names[0])

@@ -91,8 +91,8 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
             sensor_condition(screening, [*required], [n for n in answers.optional if n not in required])
         )
     states = latch(conditions, period_s)
-    answers.loose.feed(
-        concat([states[thermometers[n].loose] if n in thermometers else 0 for n in answers.columns])
+    answers.reads_low.feed(
+        concat([states[thermometers[n].reads_low] if n in thermometers else 0 for n in answers.columns])
     )
     outputs += alarm_outputs(states)
     if history.plans:
@@ -114,7 +114,7 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
     if period_s and (is_watched or screening.sensors.hold):
         # Windows fill with NaN only once the hold has run out, and the sensor alarm's delay starts then too.
         settling += (
-            int(screening.sensors.patience.max()) + 1 + math.ceil(options.alarms.sensor_delay_s / period_s)
+            screening.sensors.longest_silence + 1 + math.ceil(options.alarms.sensor_delay_s / period_s)
         )
     program = build([*channels, *history.plans], outputs, history.timing, settling)
     distinct = dict.fromkeys(network.fitted for network in networks.values())

@@ -1,6 +1,6 @@
 """Puts an observer on each thermometer, and turns what it finds into alarms.
 
-Far above its estimate means a fault of the asset, such as its cooling. Far below means a probe that is loose.
+Far above its estimate is a fault of the asset, such as its cooling. Far below is a probe that has come off.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from edgethermo.monitor.alarms import Cause, Condition, delays
 from edgethermo.monitor.answers import Answers
 from edgethermo.monitor.extrapolation import novelty
-from edgethermo.monitor.observer import Noise, Observer, smallest_fault
+from edgethermo.thermal.observer import Noise, Observer, smallest_fault
 from edgethermo_export.signals import (
     Feedback,
     Signal,
@@ -23,6 +23,7 @@ from edgethermo_export.signals import (
     maximum,
     minimum,
     number,
+    parameter,
     setting,
     where,
 )
@@ -44,14 +45,21 @@ NAMEPLATE_NOISE = Noise(block=3.0, day=3.0, rise=30.0, scale=30.0, blocks_a_day=
 # An asset with less than this share of its highest load may be off, and rightly cools below its estimate.
 IDLE = 0.02
 LEAST_ERRORS = 8
+# How many times as far the network may stray as the estimate that it stands in for.
+ROUGHER = 2
 
 
 def watch(answers: Answers) -> dict[str, "Thermometer"]:
     """By column, for those that have a sensor and something exact enough to compare it with."""
-    noises = {
-        name: _noise(answers, name) for name in answers.columns if name in answers.screening.sensors.names
-    }
-    watched = {name: noise for name, noise in noises.items() if noise}
+    screening = answers.screening
+    noises = {name: _noise(answers, name) for name in answers.columns if name in screening.sensors.names}
+
+    def is_exact(name: str) -> bool:
+        noise, most = noises[name], ROUGHEST_NETWORK * screening.history.kelvin(name)
+        return bool(noise and (name in answers.estimates or noise.block <= most))
+
+    names = screening.options.choices.take("watched columns", lambda: [*filter(is_exact, noises)])
+    watched = {name: noises[name] or NAMEPLATE_NOISE for name in names}
     # A history that never came near the level has less to wait out.
     is_calm = all(noise.worst < LEVEL * noise.block for noise in watched.values())
     delay = DELAY // 2 if is_calm else DELAY
@@ -73,24 +81,24 @@ class Thermometer:
         )
         self.expected, self._is_exact = fill(model, answers.physical(column)), ~isnan(model)
         error = answers.measured[own] - self.expected
+        read = {name: screening.signals[name] for name in (*inputs, *answers.estimated_from)}
         self._observer = observer = Observer(
             column,
             noise,
             screening.pace,
             where(sensors.any_of(~sensors.sound, inputs), math.nan, error),
             self.expected - _base(answers, column)[0],
-            novelty(screening, inputs, self.expected, column) if screening.train_rows else number(0),
+            novelty(screening, read | {column: self.expected}) if screening.train_rows else number(0),
             setting(f"repairs{self._suffix}", 0, f"Add 1 after a repair, to make {column} forget its drift"),
         )
-        self._scale = observer.scale * where(self._is_exact, 1, _roughness(answers, column, noise))
+        self._scale = observer.scale * where(self._is_exact, 1, ROUGHER)
 
         # What the estimate missed while it could not be right lingers, as long as the model remembers.
-        highest = network.network.highest_load if network else 0
-        is_on = network.load() > IDLE * highest if network and highest else number(1) > 0
+        is_on = network.overload(network.load()) > IDLE - 1 if network and screening.load else number(1) > 0
         is_wild = sensors.any_of(sensors.jumps.lasting, inputs)
         ticks = max(answers.memories[own if at is None else at] / 3, network.slowest_ticks if network else 1)
         before = Feedback(np.zeros(2))
-        fading = where(before < 1e-6, 0, before * math.exp(-1 / (1.5 * ticks)))
+        fading = where(before < 1e-6, 0, before * parameter(math.exp(-1 / (1.5 * ticks))))
         missed = maximum(fill(concat([error, -error]), before), 0)
         lingering = before.feed(where(concat([is_wild, is_wild | ~is_on]), missed, fading))
         unsettled = lingering + (network.doubt(column)[1] if network else 0)
@@ -100,26 +108,31 @@ class Thermometer:
         self._level = self._setting(
             "level", self._usual_level, f"How far {column} may run above its estimate"
         )
-        self._tolerance = maximum(self._level * (1 / self._usual_level), 0.1)
+        self._learnt = parameter(self._usual_level)
+        self._tolerance = maximum(self._level * (1 / self._learnt), 0.1)
         # Heat beyond all of training may never come, as when a fan starts, so a probe need not show it.
         if screening.train_rows:
-            below = below + fill(maximum(self.expected - sensors.limits[column].usual_high, 0), 0)
-        self.loose, low = self._low(is_on, below, "sensor" if at is None else "residual")
-        self.conditions = [self._high(above, delay), *[self._slow()] * bool(screening.train_rows), self.loose]
+            below = below + fill(maximum(self.expected - parameter(sensors.limits[column].usual_high), 0), 0)
+        self.reads_low, low = self._low(is_on, below, "sensor" if at is None else "residual")
+        self.conditions = [
+            self._high(above, delay),
+            *[self._slow()] * bool(screening.train_rows),
+            self.reads_low,
+        ]
 
         # One low reading may be noise, so it takes two.
         earlier = Feedback(0.0)
         lately = earlier.feed(where(is_on, fill(clip(-4 * observer.below / (low + 1e-3) - 3, 0, 1), 0), 0))
-        self.distrust = maximum(minimum(lately, earlier), answers.loose[own])
+        self.distrust = maximum(minimum(lately, earlier), answers.reads_low[own])
         """From 0 to 1 as the reading falls to its low level. It acts at once, where the alarm has a delay."""
         is_telling = is_on & self._is_exact & ~sensors.any_of(sensors.jumps.unproven, [column])
-        trust = (1 - self.distrust) * maximum(1 - largest(unsettled) * (1 / self._usual_level), 0)
+        trust = (1 - self.distrust) * maximum(1 - largest(unsettled) * (1 / self._learnt), 0)
         observer.learn(where(is_telling, trust, 0), self._tolerance)
 
     @property
     def drift(self) -> tuple[Output, Signal]:
         output = Output(f"{self.column}_drift", unit="%", role="drift", column=self.column)
-        return output, self._observer.drift * (100 / self._noise.scale)
+        return output, self._observer.drift * 100
 
     @property
     def sensitivity(self) -> dict[str, Any]:
@@ -138,7 +151,7 @@ class Thermometer:
         level, excess = self._level, self._observer.above
         given = self._screening.options.alarms.residual_level or self._usual_level
         hysteresis = self._setting("hysteresis", given / 2, "How far under its level alarm_residual clears")
-        least = where(abs(level - self._usual_level) < 0.01, LEAST_LEVEL * self._kelvin, level)
+        least = where(abs(level - self._learnt) < 0.01, parameter(LEAST_LEVEL * self._kelvin), level)
         own = maximum(level * self._scale, least)
         now, known = own + doubt, ~isnan(excess) & self._is_exact
         return Condition(
@@ -152,9 +165,9 @@ class Thermometer:
         )
 
     def _slow(self) -> Condition:
-        observer, noise = self._observer, self._noise
+        observer, scale, day = self._observer, parameter(self._noise.scale), parameter(self._noise.day)
         # In a season that training never saw, wear cannot be told from the model's own error.
-        most = (MOST_DRIFT * self._tolerance + observer.season) * self._noise.scale
+        most = MOST_DRIFT * self._tolerance + observer.season
         has_drifted, labels = (
             observer.drift > most,
             ["above its estimate for days", "hotter than when it was trained"],
@@ -168,8 +181,8 @@ class Thermometer:
             (number(0), number(0)),
             Cause(
                 [f"{self.column}: {label}" for label in labels],
-                where(has_drifted, observer.drift, observer.lately),
-                where(has_drifted, most, noise.day * self._tolerance),
+                where(has_drifted, observer.drift * scale, observer.lately),
+                where(has_drifted, most * scale, day * self._tolerance),
                 number(has_drifted),
             ),
         )
@@ -181,7 +194,7 @@ class Thermometer:
             round(max(LEAST_LOW_LEVEL * self._kelvin, LOW_LEVEL * self._noise.block), 2),
             f"How far {self.column} may read under its estimate",
         )
-        now = level + doubt + 2 * self._noise.block * maximum(self._scale - 1, 0)
+        now = level + doubt + parameter(2 * self._noise.block) * maximum(self._scale - 1, 0)
         raises, known = is_on & (-excess > now), is_on & ~isnan(excess) & self._is_exact
         condition = Condition(
             alarm,
@@ -208,10 +221,9 @@ def _noise(answers: Answers, column: str) -> Noise | None:
                 "Give more rows, or set residual_level or residual = false in [alarms]."
             )
         return noise or NAMEPLATE_NOISE
-    noise = (
+    return (
         _noise_of(answers, column, network.fitted.values[column]) if network and screening.ambient else None
     )
-    return noise if noise and noise.block <= ROUGHEST_NETWORK * screening.history.kelvin(column) else None
 
 
 def _noise_of(answers: Answers, column: str, said: Any) -> Noise | None:
@@ -230,11 +242,4 @@ def _base(answers: Answers, column: str) -> tuple[Any, Any]:
     if network and (ambient := network.network.wiring.ambient):
         gain, shift = network.network.wiring.scales[ambient]
         return screening.signals[ambient] * gain + shift, screening.trusted.column(ambient) * gain + shift
-    return (screening.sensors.limits[column].usual_low,) * 2
-
-
-def _roughness(answers: Answers, column: str, noise: Noise) -> float:
-    """How many times as much as the model its network errs."""
-    network = answers.networks.get(column)
-    own = _noise_of(answers, column, network.fitted.values[column]) if network and answers.record else None
-    return max(own.block / noise.block, 1) if own else 1
+    return parameter(coolest := screening.sensors.limits[column].usual_low), coolest

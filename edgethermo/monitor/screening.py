@@ -15,10 +15,10 @@ from edgethermo.data.history import History
 from edgethermo.data.names import match_column
 from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits, pace_of, sleeps
 from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate
-from edgethermo.monitor.sensors import Sensors
+from edgethermo.monitor.sensors import Form, Sensors
 from edgethermo.progress import note
 from edgethermo.thermal.estimator import Reading
-from edgethermo_export.signals import Signal, concat, fill, where
+from edgethermo_export.signals import Signal, concat, fill, parameter, where
 from edgethermo_export.signals import channel as raw
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import FAR
@@ -65,9 +65,9 @@ class Screening:
         """The inputs that read nearly the same as a predicted column, each with that column."""
         training = self.trusted[: self.train_rows]
         pairs = product(training.with_role("input"), () if self.withheld else training.with_role("predicted"))
-        return {
-            name: column for name, column in pairs if training.timing and _are_twins(training, name, column)
-        }
+        return self.options.choices.take(
+            "twins", lambda: dict(pair for pair in pairs if training.timing and _are_twins(training, *pair))
+        )
 
     @property
     def estimate_inputs(self) -> list[str]:
@@ -147,7 +147,9 @@ def learn_sensors(
         return Sensors({name: replace(own, cadence=1) for name, own in limits.items()}, None)
     given, pace = options.sensors.hold, pace_of(training)
     hold = int(parse_duration(given) / period_s) if given else max(pace, 3)
-    return Sensors(limits, hold, [channel.role for channel in channels], pace)
+    form = Form(*options.choices.take("sensor checks", lambda: Form.of(limits)))
+    limits = {name: form.holding(own) for name, own in limits.items()}
+    return Sensors(limits, hold, [channel.role for channel in channels], pace, form)
 
 
 def check_sensors(
@@ -175,7 +177,7 @@ def check_sensors(
         name: Reading(
             *(
                 each[index]
-                for each in (sensors.latest, sensors.overdue, sensors.stale, sensors.jumps.borne_out)
+                for each in (sensors.latest, sensors.overdue, sensors.stale, sensors.jumps.confirmed)
             )
         )
         for index, name in enumerate(sensors.names)
@@ -264,7 +266,9 @@ def _plans(history: History, sensors: Sensors) -> dict[str, dict[int, Signal]]:
     for name in dict.fromkeys(str(channel.column) for channel in history.plans):
         own, limits = [c for c in history.plans if c.column == name], sensors.limits[name]
         planned = concat([raw(channel.name) for channel in own])
-        planned = where((planned >= limits.low) & (planned <= limits.high), planned, math.nan)
+        planned = where(
+            (planned >= parameter(limits.low)) & (planned <= parameter(limits.high)), planned, math.nan
+        )
         later, plans[name] = planned[-1], {}
         for index, channel in reversed([*enumerate(own)]):
             later = plans[name][round(channel.horizon_s / history.period_s)] = fill(planned[index], later)

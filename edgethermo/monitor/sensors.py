@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from edgethermo.data.durations import DAY_S
 from edgethermo.monitor.jumps import Jumps, judge_jumps
 from edgethermo.monitor.limits import Limits
-from edgethermo_export.program import Floats
 from edgethermo_export.signals import (
     Feedback,
     Signal,
@@ -22,7 +24,7 @@ from edgethermo_export.signals import (
     maximum,
     minimum,
     number,
-    total,
+    parameter,
     where,
 )
 from edgethermo_runtime.errors import BadInput
@@ -31,6 +33,34 @@ from edgethermo_runtime.interface import FAR
 LARGEST = float(np.finfo(np.float32).max)
 # Shares of a channel's range: how near either end an input rests, and how far a load moves its temperature.
 RESTING, STIRRING = 0.02, 0.15
+
+
+class Form(NamedTuple):
+    """What the checks' code has room for, whatever the limits are."""
+
+    jumps: bool
+    sparse: bool
+    """Whether some channel is logged less often than the rest."""
+    sentinels: int
+    doubtful: int
+    """The most codes of each kind that a channel has."""
+
+    @staticmethod
+    def of(limits: Mapping[str, Limits]) -> "Form":
+        each = [
+            (own.jump < FAR, own.cadence > 1, len(own.sentinels), len(own.doubtful))
+            for own in limits.values()
+        ]
+        return Form._make(map(max, zip(*each, strict=True)))
+
+    def holding(self, limits: Limits) -> Limits:
+        """As much of a channel's limits as there is room for."""
+        return replace(
+            limits,
+            cadence=limits.cadence if self.sparse else 1,
+            sentinels=limits.sentinels[: self.sentinels],
+            doubtful=limits.doubtful[: self.doubtful],
+        )
 
 
 class _NoPast(Feedback):
@@ -49,16 +79,25 @@ class Sensors:
     """
 
     def __init__(
-        self, limits: Mapping[str, Limits], hold: int | None, roles: Sequence[str] = (), pace: int = 1
+        self,
+        limits: Mapping[str, Limits],
+        hold: int | None,
+        roles: Sequence[str] = (),
+        pace: int = 1,
+        form: Form | None = None,
     ) -> None:
-        self.names, self.limits = list(limits), limits
+        self.names, self.limits, self.form = list(limits), limits, form or Form.of(limits)
         self._hold, self._roles, self.pace = hold, roles, pace
+        self.each = cache(lambda field: parameter(np.array([getattr(own, field) for own in limits.values()])))
+        """A field of `Limits`, as a parameter."""
         self._state = _NoPast if hold is None else Feedback
-        cadence = self.each("cadence")
-        self.holds = (hold or 0) + cadence - 1
-        self.hold = int(self.holds.max())
-        """The longest gap that is bridged in any channel."""
-        self.patience = np.maximum(self.holds, self.each("asleep"))
+        holds = np.array([(hold or 0) + own.cadence - 1 for own in limits.values()])
+        patience = np.maximum(holds, [own.asleep for own in limits.values()])
+        self.hold, self.longest_silence = int(holds.max()), int(patience.max())
+        """The longest gap that is bridged in any channel, and the longest that raises no alarm."""
+        self.holds, self.patience, cadence = parameter(holds), parameter(patience), self.each("cadence")
+
+        self._rests = np.array([own.rests for own in limits.values()])
 
         self.raw = raw = concat([channel(name) for name in self.names])
         last_plausible = self._state(np.full(raw.shape, math.nan))
@@ -71,8 +110,10 @@ class Sensors:
         age, last = self._state(np.zeros(raw.shape)), self._state(np.full(raw.shape, math.nan))
         never = number(np.zeros(raw.shape)) > 0
         self.jumps = Jumps(plausible, never, never, never, raw)
-        if hold is not None and roles and (self.each("jump") < FAR).any():
-            self.jumps = judge_jumps(self.plausible, age > self.holds, limits, roles, max(2 * pace, 6))
+        if hold is not None and roles and self.form.jumps:
+            self.jumps = judge_jumps(
+                self.plausible, age > self.holds, self.each, self._rests, roles, parameter(max(2 * pace, 6))
+            )
         self.frozen = self._frozen(self.jumps.followed, last)
         self.fresh = self.jumps.followed & ~self.frozen
         """Whether this very tick has a reading that can be believed."""
@@ -87,14 +128,14 @@ class Sensors:
         self.bridged = where(self.stale, math.nan, latest)
         self.sound = self.fresh & ~self.jumps.unproven
         """Whether the last reading was good, and the next is not overdue."""
-        if cadence.max() > 1:
+        if self.form.sparse:
             was_sound = Feedback(np.zeros(raw.shape))
             self.sound = was_sound.feed(self.sound | (was_sound & isnan(raw) & (missed < cadence))) > 0.5
         self.seen = ~isnan(latest)
         """Whether the channel has ever given a reading."""
         self.lost = missed > self.patience
         """Whether it has been silent for longer than its asset is ever off."""
-        if self.each("off_for_s").any():
+        if any(own.off_for_s for own in limits.values()):
             since = clock() + DAY_S - self.each("off_from_s")
             self.lost &= ~(isnan(raw) & (since - DAY_S * floor(since / DAY_S) < self.each("off_for_s")))
         margin = (self.each("usual_high") - self.each("usual_low")) / 20
@@ -107,7 +148,7 @@ class Sensors:
         if not kept:
             raise BadInput("A virtual sensor needs another column to estimate from, and there is none.")
         limits = {self.names[at]: self.limits[self.names[at]] for at in kept}
-        return Sensors(limits, self._hold, [self._roles[at] for at in kept], self.pace)
+        return Sensors(limits, self._hold, [self._roles[at] for at in kept], self.pace, self.form)
 
     def pick(self, vector: Signal, names: Sequence[str], absent: float = math.nan) -> Signal:
         """The elements of these channels, and `absent` for a name that is none."""
@@ -119,9 +160,6 @@ class Sensors:
         """Whether the condition holds for any of these channels."""
         return any_of(self.pick(condition, names) if names else number(0))
 
-    def each(self, field: str) -> Floats:
-        return np.array([getattr(limits, field) for limits in self.limits.values()], np.float32)
-
     def _plausible(self, raw: Signal, last: Signal) -> Signal:
         """`Rules.accepts`, as a formula."""
         step, limits = abs(raw - last), self.limits.values()
@@ -129,10 +167,13 @@ class Sensors:
         accepted = (in_range | (step <= self.each("follow"))) & ~(
             equal(raw, 0) & (abs(last) > self.each("dropout"))
         )
-        if any(codes := [own.sentinels for own in limits]):
-            accepted &= ~_among(raw, codes)
-        if any(codes := [own.doubtful for own in limits]):
-            accepted &= ~_among(raw, codes) | (step <= abs(raw) * 0.5)
+        if self.form.sentinels:
+            accepted &= ~_among(raw, [own.sentinels for own in limits], self.form.sentinels)
+        if self.form.doubtful:
+            is_code = _among(raw, [own.doubtful for own in limits], self.form.doubtful)
+            # None of these codes is in the usual range, and a small core skips what is not asked.
+            is_usual = (raw >= self.each("usual_low")) & (raw <= self.each("usual_high"))
+            accepted &= where(any_of(~is_usual), ~is_code | (step <= abs(raw) * 0.5), 1)
         return accepted
 
     def _frozen(self, followed: Signal, last: Signal) -> Signal:
@@ -140,13 +181,9 @@ class Sensors:
         raw, repeats = self.raw, self._state(np.zeros(last.shape))
         is_new = followed & ~equal(raw, last)
         count = repeats.feed(where(is_new, 0, repeats + followed))
-        rests, low, high = self.each("rests") > 0, self.each("usual_low"), self.each("usual_high")
+        rests, low, high = number(self._rests), self.each("usual_low"), self.each("usual_high")
         margin = RESTING * (high - low)
-        is_steady = (
-            equal(raw, np.where(rests, 0, LARGEST))
-            | (raw <= np.where(rests, low + margin, -FAR))
-            | (raw >= np.where(rests, high - margin, FAR))
-        )
+        is_steady = (equal(raw, 0) | (raw <= low + margin) | (raw >= high - margin)) & rests
         if "load" in self._roles and "predicted" in self._roles:
             at = self._roles.index("load")
             load, stirred = self._state(np.full(last.shape, math.nan)), self._state(np.zeros(last.shape))
@@ -156,8 +193,7 @@ class Sensors:
         return followed & (count >= self.each("frozen")) & ~is_steady
 
 
-def _among(raw: Signal, codes: Sequence[Sequence[float]]) -> Signal:
+def _among(raw: Signal, codes: Sequence[Sequence[float]], room: int) -> Signal:
     """Whether each reading is one of its own channel's codes."""
-    if len(set(map(tuple, codes))) == 1:
-        return total(number(equal(raw, np.array(codes[0])[:, None]))) > 0
-    return concat([any_of(equal(raw[at], np.array(own))) if own else 0 for at, own in enumerate(codes)]) > 0
+    table = np.array([[*own, *[math.nan] * (room - len(own))] for own in codes])
+    return concat([any_of(equal(raw[at], parameter(own))) for at, own in enumerate(table)]) > 0

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgethermo.choices import Choices
 from edgethermo.data.durations import DAY_S
 from edgethermo.data.history import History
 from edgethermo.filters import waves
@@ -25,6 +26,7 @@ from edgethermo_export.signals import (
     maximum,
     minimum,
     number,
+    parameter,
     sqrt,
     total,
     where,
@@ -69,11 +71,14 @@ class Estimator:
         readings: Mapping[str, Reading],
         measured: Mapping[str, Signal],
         trusted: History,
+        choices: Choices,
     ) -> None:
         """`measured` has what the columns read at this tick, or NaN. Only a start looks at it."""
         self.fitted, self.network, self._trusted = fitted, fitted.network, trusted
-        network, wiring = self.network, self.network.wiring
-        self.channels = network.channels
+        self._choices, self._formulas = choices, self.network.as_parameters()
+        network, wiring, bridged = self._formulas, self._formulas.wiring, parameter(self._bridged)
+        self.channels, self._per_highest = network.channels, parameter(1 / (network.highest_load or math.inf))
+        self._ahead: dict[tuple[Any, ...], tuple[dict[str, Signal], Signal]] = {}
         self._latest = {name: readings[name].latest for name in self.channels}
         stale = {name: readings[name].stale | isnan(readings[name].latest) for name in self.channels}
         self.known = ~_any([*stale.values()])
@@ -81,7 +86,7 @@ class Estimator:
         sources = [name for name in self.channels if name in (*wiring.load, *wiring.sources)]
         is_overdue = _any([readings[name].overdue for name in sources])
         lasted, owed, was_off = Feedback(0.0), Feedback(0.0), Feedback(0.0)
-        is_long = lasted.feed(where(is_overdue, minimum(lasted + 1, self._bridged + 1), 0)) > self._bridged
+        is_long = lasted.feed(where(is_overdue, minimum(lasted + 1, bridged + 1), 0)) > bridged
         is_off = is_long | _any([stale[name] for name in sources])
         is_confirmed = _any([readings[name].confirms for name in wiring.load]) & ~is_overdue & (owed > 0)
         ticks = where(is_off | is_confirmed, minimum(owed + 1, CATCHING_UP), 1)
@@ -112,14 +117,18 @@ class Estimator:
         self._estimates = {node: where(self.known, value, math.nan) for node, value in self._nodes.items()}
 
         # A doubt cools as a temperature does. In a gap the load may have lasted, and nothing have cooled.
-        starts = {name: network.starts[name] for name in network.columns}
+        starts = {name: self.network.starts[name] for name in network.columns}
+        self._coolest = {name: parameter(start.cooler) for name, start in starts.items()}
         widest = {name: DOUBT_MARGIN * max(start.hotter, start.cooler) for name, start in starts.items()}
-        first = np.array([*network.started(dict.fromkeys(network.boundaries, 0.0), widest).values()])
-        doubt, transition = (
-            Feedback(first),
-            np.eye(count) + (network.transition() - np.eye(count)) / DOUBT_MARGIN,
-        )
-        kept = concat([summed(doubt[j] * row[j] for j in np.flatnonzero(row > 1e-5)) for row in transition])
+        at_start = self.network.started(dict.fromkeys(network.boundaries, 0.0), widest)
+        doubt, parts = Feedback(first := parameter(np.array([*at_start.values()]))), []
+        for node, links in self.network.conductances().items():
+            shares = {node: DOUBT_MARGIN} | {other: links[other] for other in links if other in order}
+            whole = DOUBT_MARGIN + sum(links.values())
+            parts.append(
+                summed(doubt[order.index(name)] * parameter(shares[name] / whole) for name in shares)
+            )
+        kept = concat(parts)
         kept = where(is_off, maximum(doubt + last - now, 0), where(kept < 1e-6, 0, kept))
         self._doubt = doubt.feed(where(is_measured, 0, where(is_new, first, kept)))
 
@@ -130,7 +139,7 @@ class Estimator:
     def doubt(self, column: str) -> tuple[Signal, Signal]:
         """How much cooler and how much hotter it may be, for all that is known of its start and of gaps."""
         hotter = self._doubt[[*self._nodes].index(column)]
-        return minimum(hotter, self.network.starts[column].cooler), hotter
+        return minimum(hotter, self._coolest[column]), hotter
 
     @property
     def _bridged(self) -> int:
@@ -153,16 +162,27 @@ class Estimator:
 
     def load(self) -> Signal:
         """In its own unit, or zero for a network without one."""
-        drive = self.network.wiring.drive(self._latest)
-        return abs(drive[LOAD]) * self.network.wiring.rated_load if LOAD in drive else number(0)
+        drive = self._formulas.wiring.drive(self._latest)
+        return abs(drive[LOAD]) * self._formulas.wiring.rated_load if LOAD in drive else number(0)
+
+    def overload(self, load: Signal) -> Signal:
+        """How far a load is above the highest of training, as a share of that."""
+        return load * self._per_highest - 1
 
     def heating(self, column: str, ticks: int, plans: Plans) -> tuple[Signal, Signal]:
         """How far a column moves in these ticks, and the highest load on the way.
 
         What has no plan stays as it is, but the ambient follows its usual day.
         """
-        network = self.network
         plans = {name: own for name, own in plans.items() if name in self.channels}
+        # Kept, since a second call would make its parameters, and so all its code, a second time.
+        if (key := (ticks, *plans)) not in self._ahead:
+            self._ahead[key] = self._looking_ahead(ticks, plans)
+        changes, peak = self._ahead[key]
+        return where(self.known, clip(changes[column], -MOST_CHANGE, MOST_CHANGE), math.nan), peak
+
+    def _looking_ahead(self, ticks: int, plans: Plans) -> tuple[dict[str, Signal], Signal]:
+        network = self._formulas
         leads = sorted(lead for own in [*plans.values()][:1] for lead in own if lead <= ticks)
         # A curve is followed in two straight pieces.
         ends = (
@@ -176,13 +196,12 @@ class Estimator:
             drive = network.wiring.drive(self._readings_between(first, last, plans))
             moved = moved + _moves(network, drive, [*now], concat([*now.values()]) + moved, last - first)
             peak = maximum(peak, abs(drive.get(LOAD, 0.0)) * network.wiring.rated_load)
-        change = clip(moved[[*now].index(column)], -MOST_CHANGE, MOST_CHANGE)
-        return where(self.known, change, math.nan), peak
+        return {name: moved[at] for at, name in enumerate(now)}, peak
 
     def _follow(self, name: str, drive: Values, stale: Signal, ticks: Signal) -> Signal:
         before = Feedback(math.nan)
         return before.feed(
-            where(stale, before + self.network.changes(drive, {name: before}, ticks)[name], drive[name])
+            where(stale, before + self._formulas.changes(drive, {name: before}, ticks)[name], drive[name])
         )
 
     @cached_property
@@ -224,11 +243,14 @@ class Estimator:
         trusted = self._trusted
         changes = trusted.ahead(name, ticks) - trusted.column(name)
         rows = np.isfinite(changes)
-        if trusted.runs or rows.sum() * trusted.period_s < 3 * DAY_S or trusted.period_s > DAY_S / 6:
+        has_days = not trusted.runs and rows.sum() * trusted.period_s >= 3 * DAY_S >= 18 * trusted.period_s
+        if not self._choices.take(f"{name} follows the day for {ticks} ticks", lambda: bool(has_days)):
             return 0.0
+        if not has_days:
+            return total(waves(2) * parameter(np.zeros(4)))
         angles = 2 * np.pi * (trusted.clock[rows, None] / DAY_S) * [1, 2]
         plane = Ridge(np.column_stack([np.sin(angles), np.cos(angles)])).fit(changes[rows], 0.02)
-        return total(waves(2) * plane.weights)
+        return total(waves(2) * parameter(plane.weights))
 
 
 def _moves(network: Network, drive: Values, names: Sequence[str], now: Signal, ticks: int) -> Signal:

@@ -36,8 +36,12 @@ class Evidence:
         readings: Mapping[str, Doubles],
         column: str,
         rated_load: float | None,
+        like: Wiring | None = None,
     ) -> "Evidence":
-        """`readings` are the channels that may drive the network, and `column` gives its unit."""
+        """`readings` are the channels that may drive the network, and `column` gives its unit.
+
+        With `like`, another asset's wiring, the channels other than the load count as they do there.
+        """
         training = trusted[:train_rows]
         load = tuple(name for name in training.with_role("load") if name in readings)
         scales, sources = {}, []
@@ -62,6 +66,8 @@ class Evidence:
         ambient = next((name for name in training.with_role("ambient") if name in scales), None)
         room = float(np.nanmin(training.column(column)))
         wiring = Wiring(load, rated_load, scales, tuple(sources), ambient, room)
+        if like:
+            wiring = like._replace(rated_load=rated_load, room=room)
         return Evidence(trusted, train_rows, wiring, wiring.drive(readings))
 
     def known(self, channels: Iterable[str]) -> Mask:

@@ -17,7 +17,7 @@ from edgethermo.thermal.evidence import Evidence
 from edgethermo.thermal.iec60076 import Constants, Form
 from edgethermo.thermal.network import AMBIENT, LOAD, Doubles, Network, Start
 from edgethermo.thermal.options import ThermalOptions
-from edgethermo.thermal.search import GAIN, Search
+from edgethermo.thermal.search import GAIN, SEARCH_ROWS, Search
 from edgethermo.thermal.solver import Mask, Problem, Solution, Stretches
 
 MIN_ROWS = 30
@@ -56,29 +56,69 @@ def fit_network(
     search = Search(evidence, columns, () if options.is_standard else others, touching)
     if not has_rows(search):
         return None
-    remark = None
-    constants: dict[str, Any] = {}
     if options.is_standard:
-        problem, constants = _standard(search, options)
+        problem, constants = _standard(search, options, get_args(Form), (False, True))
+        remark = None
     else:
         best, remark = _searched(search, options.hidden)
-        problem = solver.every_rate(_with_hidden_starts(best, search.data), search.slowest_s)
-    channels = problem.network.channels
-    if not (channels and any(term.factors or term.toward != AMBIENT for term in problem.network.terms)):
+        problem, constants = solver.every_rate(_with_hidden_starts(best, search.data), search.slowest_s), {}
+    network = problem.network
+    if not (network.channels and any(term.factors or term.toward != AMBIENT for term in network.terms)):
         return None
+    fitted = _finished(evidence, problem, search.data, constants, on_bench)
+    network = _with_followers(replace(fitted.network, quick=fitted.network.quick_nodes()), evidence)
+    return replace(fitted, network=network, remark=remark)
+
+
+def fit_like(
+    evidence: Evidence, like: Network, constants: Mapping[str, Any], options: ThermalOptions, on_bench: bool
+) -> Fitted | None:
+    """Another asset's network, with this one's numbers. `constants` are those of its `Fitted`."""
+
+    def refitted(nodes: Mapping[str, str]) -> tuple[Problem, Stretches] | None:
+        terms = tuple(term for term in like.terms if term.node in nodes)
+        network = replace(like, wiring=evidence.wiring, nodes=nodes, terms=terms, followers=())
+        data = evidence.stretches(network.columns, network.channels, SEARCH_ROWS / len(nodes) ** 0.5)
+        if any(np.isfinite(own).sum() < MIN_ROWS for own in data.readings.values()):
+            return None
+        problem = solver.every_rate(network, Search(evidence, network.columns).slowest_s)
+        return problem._replace(numbers=solver.descend(problem, data, data.rows >= 0, 30).numbers), data
+
+    own, *followers = map(refitted, [like.nodes, *({name: name} for name in like.followers)])
+    if own is None or None in followers:
+        return None
+    (problem, data), facts = own, dict[str, Any]()
+    if constants:
+        lags = constants["sensor_lag_minutes"] > 0
+        problem, facts = _standard(Search(evidence, like.columns), options, [constants["form"]], [lags])
+    fitted = _finished(evidence, problem, data, facts, on_bench, like.starts)
+    terms = [term for each in followers[::-1] if each for term in each[0].network.terms]
+    network = replace(
+        fitted.network, terms=(*terms, *fitted.network.terms), followers=like.followers, quick=like.quick
+    )
+    return replace(fitted, network=network)
+
+
+def _finished(
+    evidence: Evidence,
+    problem: Problem,
+    sample: Stretches,
+    constants: dict[str, Any],
+    on_bench: bool,
+    like: Mapping[str, Start] | None = None,
+) -> Fitted:
+    """A structure that was found on a `sample` of the rows, fitted on them all, and with its starts."""
+    columns, channels = problem.network.columns, problem.network.channels
     data = evidence.stretches(columns, channels, FINAL_ROWS / len(columns) ** 0.25)
     final = solver.descend(problem, data, data.rows >= 0, rounds=8)
-    problem = problem._replace(numbers=final.numbers)
     if constants:
         constants |= dict(zip(constants.pop("free"), final.numbers.tolist(), strict=False))
     whole = evidence.stretches(columns, channels)
-    starts = _starts(evidence, final.network, whole, on_bench)
-    network = replace(
-        final.network, starts={**final.network.starts, **starts}, highest_load=_highest_load(evidence)
-    )
+    starts = {**final.network.starts, **_starts(evidence, final.network, whole, on_bench, like or {})}
+    network = replace(final.network, starts=starts, highest_load=_highest_load(evidence))
     values = _estimates(network, whole, len(evidence.trusted))
-    refits = Refits(problem, search.data, whole, values)
-    return Fitted(_with_followers(network, evidence), values, remark, constants, refits)
+    refits = Refits(problem._replace(numbers=final.numbers), sample, whole, values)
+    return Fitted(network, values, None, constants, refits)
 
 
 def has_rows(search: Search) -> bool:
@@ -102,7 +142,9 @@ def _searched(search: Search, hidden: bool) -> tuple[Solution, str | None]:
     return min(rivals, key=search.error), None
 
 
-def _standard(search: Search, options: ThermalOptions) -> tuple[Problem, dict[str, Any]]:
+def _standard(
+    search: Search, options: ThermalOptions, forms: Sequence[Form], lagging: Sequence[bool]
+) -> tuple[Problem, dict[str, Any]]:
     """In whichever form validates better, and with a lagging thermometer if that is clearly better."""
     (column,), wiring, period_s = search.columns, search.evidence.wiring, search.evidence.trusted.period_s
     coolest, hottest = np.nanquantile(search.data.readings[column] - search.data.drive[AMBIENT], [0.01, 0.99])
@@ -135,8 +177,8 @@ def _standard(search: Search, options: ThermalOptions) -> tuple[Problem, dict[st
         error = search.error(solution) * (1 + GAIN * lags)
         return error, Problem(decode, solution.numbers, table[1:]), facts
 
-    forms = [options.form] if options.form else get_args(Form)
-    return min((tried(form, lags) for form in forms for lags in (False, True)), key=lambda each: each[0])[1:]
+    forms = [options.form] if options.form else forms
+    return min((tried(form, lags) for form in forms for lags in lagging), key=lambda each: each[0])[1:]
 
 
 def _mix(target: Doubles, parts: Mapping[str, Doubles]) -> dict[str, float]:
@@ -160,19 +202,28 @@ def _with_hidden_starts(solution: Solution, data: Stretches) -> Network:
     return replace(network, starts=starts)
 
 
-def _starts(evidence: Evidence, network: Network, data: Stretches, on_bench: bool) -> dict[str, Start]:
+def _starts(
+    evidence: Evidence, network: Network, data: Stretches, on_bench: bool, like: Mapping[str, Start]
+) -> dict[str, Start]:
     """A row's load acts in the tick before it, so a start is what the column read a tick earlier."""
-    changes = network.changes(
+    changes = replace(network, quick=network.quick_nodes()).changes(
         data.drive, dict(zip(network.nodes, solver.simulate(network, data).T, strict=True))
     )
     runs = evidence.trusted.run_of_row[data.rows]
     parts = {name: np.broadcast_to(data.drive[name], runs.shape) for name in network.boundaries}
     return {
-        name: _start(data.readings[name] - changes[name], parts, runs, on_bench) for name in network.columns
+        name: _start(data.readings[name] - changes[name], parts, runs, on_bench, like.get(name))
+        for name in network.columns
     }
 
 
-def _start(readings: Doubles, parts: Mapping[str, Doubles], runs: NDArray[np.intp], on_bench: bool) -> Start:
+def _start(
+    readings: Doubles,
+    parts: Mapping[str, Doubles],
+    runs: NDArray[np.intp],
+    on_bench: bool,
+    like: Start | None,
+) -> Start:
     """From the boundary that the coldest starts were nearest to, plus the least rise that was ever seen."""
     known = np.flatnonzero(np.isfinite(readings))
     first = known[np.unique(runs[known], return_index=True)[1]]
@@ -185,7 +236,11 @@ def _start(readings: Doubles, parts: Mapping[str, Doubles], runs: NDArray[np.int
     choices = [{name: 1.0} for name in parts]
     if len(cold) >= 4:
         choices.append(_mix(readings[cold], {name: own[cold] for name, own in parts.items()}))
-    weights = min(choices, key=lambda each: np.abs(rises(each)[cold]).mean() + 0.02 * len(each))
+    weights = (
+        like.weights
+        if like
+        else min(choices, key=lambda each: np.abs(rises(each)[cold]).mean() + 0.02 * len(each))
+    )
     rise = float(np.clip(0, np.nanmin(rises(weights)), np.nanmax(rises(weights))))
     seen = rises(weights)[first if on_bench else known] - rise
     return Start(weights, rise, max(-float(seen.min()), 0), max(float(seen.max()), 0))

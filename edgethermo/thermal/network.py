@@ -6,7 +6,7 @@ Its formulas take signals or arrays alike, so a fit uses the formula that ships.
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add, mul
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgethermo_export import signals
-from edgethermo_export.signals import Signal
+from edgethermo_export.signals import Signal, parameter
 
 Doubles: TypeAlias = NDArray[np.float64]
 Values: TypeAlias = Mapping[str, Any]
@@ -120,7 +120,7 @@ class Wiring(NamedTuple):
         drive: dict[str, Any] = {AMBIENT: self.room}
         for name in filter(readings.__contains__, self.scales):
             gain, shift = self.scales[name]
-            scaled = readings[name] if gain == 1 else readings[name] * gain
+            scaled = readings[name] * gain
             drive[AMBIENT if name == self.ambient else name] = scaled + shift if shift else scaled
         if phases := [readings[name] * (1 / self.rated_load) for name in self.load]:
             squares = summed(phase * phase for phase in phases)
@@ -138,8 +138,7 @@ class Start(NamedTuple):
     """How far from there the starts of training were."""
 
     def value(self, places: Values) -> Any:
-        parts = [places[name] if share == 1 else places[name] * share for name, share in self.weights.items()]
-        return summed(parts + [self.rise] * bool(self.rise))
+        return summed([*(places[name] * share for name, share in self.weights.items()), self.rise])
 
 
 @dataclass(frozen=True)
@@ -154,6 +153,8 @@ class Network:
     """Boundaries that the load heats too. They move by their own terms only while not measured."""
     highest_load: float = 0.0
     """In the load's own unit. Zero without a load."""
+    quick: tuple[str, ...] = ()
+    """The nodes that move so far in a tick that their curves must be read halfway through it."""
 
     @property
     def columns(self) -> list[str]:
@@ -209,7 +210,7 @@ class Network:
         places, changes = {**drive, **temperatures}, {}
         for node, own in temperatures.items():
             changes[node] = self._change(node, places, own, ticks)
-            if node in self._quick:
+            if node in self.quick:
                 changes[node] = self._change(node, places, own + changes[node] * 0.5, ticks)
             places[node] = own + changes[node]
         return changes
@@ -219,11 +220,31 @@ class Network:
         flow = summed([losses, *(share * (places[other] - places[node]) for other, share in links.items())])
         return flow / summed([*links.values(), 1 / ticks])
 
-    @cached_property
-    def _quick(self) -> set[str]:
-        """The nodes that move so far in a tick that their curves must be read halfway through it."""
+    def quick_nodes(self) -> tuple[str, ...]:
         curved = {term.node for term in self.terms if any(factor.is_thermal for factor in term.factors)}
-        return {node for node, links in self.conductances().items() if sum(links.values()) > 0.05} & curved
+        links = self.conductances()
+        return tuple(node for node in self.nodes if node in curved and sum(links[node].values()) > 0.05)
+
+    def as_parameters(self) -> "Network":
+        """For a program: with signals in place of the numbers that differ from asset to asset."""
+        own: Any = parameter
+        laws = {
+            factor: factor._replace(numbers=tuple(map(own, factor.numbers)))
+            for term in self.terms
+            for factor in term.factors
+            if factor.shape == "law"
+        }
+        terms = (
+            Term(node, toward, tuple(laws.get(factor, factor) for factor in factors), own(rate))
+            for node, toward, factors, rate in self.terms
+        )
+        return replace(
+            self,
+            wiring=self.wiring._replace(rated_load=own(self.wiring.rated_load), room=own(self.wiring.room)),
+            terms=tuple(terms),
+            starts={**self.starts}
+            | {name: self.starts[name]._replace(rise=own(self.starts[name].rise)) for name in self.columns},
+        )
 
     def time_constants(self, running: bool = True) -> Doubles:
         """In seconds, the slowest first: at half of every source's highest, or else at rest."""
@@ -261,4 +282,7 @@ class Network:
             for node, toward, factors, rate in stored["terms"]
         )
         starts = {name: Start(*start) for name, start in stored["starts"].items()}
-        return Network(**{**stored, "wiring": Wiring(*stored["wiring"]), "terms": terms, "starts": starts})
+        names = {key: tuple(stored.get(key, ())) for key in ("followers", "quick")}
+        return Network(
+            **{**stored, **names, "wiring": Wiring(*stored["wiring"]), "terms": terms, "starts": starts}
+        )

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgethermo.config import Config
 from edgethermo.data import Data, ReadOptions
+from edgethermo.models.families import family_name
 from edgethermo.monitor.answers import operands_of
 from edgethermo.monitor.program import build_monitor
 from edgethermo.progress import note
@@ -21,6 +22,7 @@ from edgethermo.training.configuration import configure
 from edgethermo.training.dataset import Dataset, read_dataset
 from edgethermo.training.nameplate import from_nameplate
 from edgethermo.training.points import read_points
+from edgethermo.training.recipe import Recipe
 from edgethermo.training.saving import Trained, save
 from edgethermo_export.atomic import require_replaceable
 from edgethermo_export.build.artefacts import footprint
@@ -54,7 +56,7 @@ def train(
     of_points = any(hasattr(family, "OPERATING_POINTS") for family in families.values())
     dataset = (read_points if of_points else read_dataset)(data, asked)
 
-    for tables in ever_smaller(asked.tables) if "auto" in families else [asked.tables]:
+    for tables in ever_smaller(asked.tables) if "auto" in families and not asked.like else [asked.tables]:
         family, fits = _best_family(
             families, dataset.tasks(asked.options.seed, tables), dataset.screening.plans
         )
@@ -70,8 +72,22 @@ def train(
             f"{excess} Ask for fewer horizons or inputs, choose a smaller --model "
             "or fewer trees, or set `enabled = false` in [intervals]."
         )
-    kept = asked.options.model_dump(mode="json", exclude={"simulated", "model", "target"}, exclude_none=True)
-    return save(Path(output), monitor, dataset, fits, asked.reading, {"family": family, "options": kept})
+    if asked.like and not of_points:
+        asked.like.require_structure(monitor.program)
+    winner = [name for name in asked.options.model if family_name(name) == family]
+    recipe = Recipe.of(
+        asked.options.model_copy(update={"model": tuple(winner)}),
+        asked.reading,
+        {**asked.written, **tables},
+        dataset.history,
+        asked.monitor.choices.made,
+        monitor.program,
+    )
+    kept = asked.options.model_dump(
+        mode="json", exclude={"simulated", "model", "target", "like"}, exclude_none=True
+    )
+    provenance = {"family": family, "options": kept}
+    return save(Path(output), monitor, dataset, fits, asked.reading, provenance, recipe=recipe)
 
 
 def _ahead_of_estimates(dataset: Dataset, fit: Fit) -> Fit:
@@ -116,10 +132,10 @@ def _best_family(
 
 def _fit(name: str, family: ModuleType, task: Task, plans: Plans) -> Fit:
     """With plans, a family's forecasts are fitted twice, since a device may be left without them."""
-    unplanned: Fit = family.fit(task)
+    unplanned: Fit = family.fit(replace(task, choices=task.choices.within(name)))
     if not (plans and task.goals[0].ticks):
         return unplanned
-    planned: Fit = family.fit(replace(task, plans=plans))
+    planned: Fit = family.fit(replace(task, plans=plans, choices=task.choices.within(f"{name} with plans")))
     read = operands_of(planned.predictions.values(), stop=task.signals.values())
     if unread := [column for column, own in plans.items() if read.isdisjoint(own.values())]:
         raise BadInput(

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from edgethermo.choices import Choices
 from edgethermo.config import Config, Options, options_of, read_config, section, tables_of
 from edgethermo.data import ReadOptions
 from edgethermo.models.families import built_in, family_name, load_family
 from edgethermo.models.learners.features import FeatureOptions
 from edgethermo.monitor.options import TABLES, MonitorOptions
+from edgethermo.training.recipe import Recipe
 from edgethermo_runtime.errors import BadInput
 
 
@@ -21,12 +23,20 @@ class Configuration:
     families: Mapping[str, ModuleType]
     tables: Mapping[str, Any]
     """The families' tables by name. Those of built-in families are already their `OPTIONS`."""
+    written: Mapping[str, Any]
+    """Every table, as it was given."""
+    like: Recipe | None
 
 
 def configure(config: Config | None, reading: ReadOptions | None, given: Mapping[str, Any]) -> Configuration:
     """`given` are options of `train`, which win over the same keys in `config`."""
     stored, reading = read_config(config), reading or ReadOptions()
-    options = options_of(stored, {**given, "period": given.get("period") or reading.period})
+    given = {**given, "period": given.get("period") or reading.period}
+    options, like = options_of(stored, given), None
+    if options.like:
+        like = Recipe.read(options.like)
+        stored = like.under(stored, options.model)
+        options = options_of(stored, given)
     if not options.predict:
         raise BadInput("Name the column to predict with --predict, or as `predict` in the configuration.")
     if options.simulated is not None and options.model == ("auto",):
@@ -45,4 +55,5 @@ def configure(config: Config | None, reading: ReadOptions | None, given: Mapping
         if schema := getattr(families.get(name) or load_family(name), "OPTIONS", None):
             checked = section(tables, name, schema)
             typed[name] = checked if name in built_in() else tables[name]
-    return Configuration(options, reading, MonitorOptions.read(tables, options), families, typed)
+    monitor = MonitorOptions.read(tables, options, Choices(like.choices, are_given=True) if like else None)
+    return Configuration(options, reading, monitor, families, typed, tables, like)

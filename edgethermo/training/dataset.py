@@ -14,12 +14,12 @@ from edgethermo.data.history import History
 from edgethermo.data.sampling import read_for_training
 from edgethermo.data.units import is_temperature
 from edgethermo.models.learners.features import plan_leads
-from edgethermo.monitor.networks import with_networks
 from edgethermo.monitor.screening import Screening, check_sensors, learn_sensors
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
 from edgethermo.thermal.estimator import Estimator
 from edgethermo.training.configuration import Configuration
+from edgethermo.training.networks import with_networks
 from edgethermo.training.roles import find_roles
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import TEMPERATURE, Channel, Rules
@@ -60,9 +60,10 @@ class Dataset:
         for task in tasks if self.history.timing else ():
             for goal in task.goals:
                 _require_examples(task, goal)
-        is_named = bool(screening.options.asked.load)
+        is_named, choices = bool(screening.options.asked.load), screening.options.choices
         return [
-            replace(t, networks=self.networks, sensorless=sensorless, is_load_named=is_named) for t in tasks
+            replace(t, networks=self.networks, sensorless=sensorless, is_load_named=is_named, choices=choices)
+            for t in tasks
         ]
 
 
@@ -75,13 +76,16 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     named = [*options.predict, *options.input, *options.load, *filter(None, [options.ambient])]
     named += [*options.cooling, *options.speed, *options.planned, *options.phase]
     named += filter(None, [*(options.limit or ()), *(options.warning or ())])
-    history, resample = read_for_training(data, asked.reading, named if options.input else (), train_share)
+    wanted = [*asked.like.channels] if asked.like else named if options.input else ()
+    history, resample = read_for_training(data, asked.reading, wanted, train_share)
     if len(history) > MAX_TICKS:
         raise BadInput(
             f"The history spans {len(history):,} ticks, and training takes at most {MAX_TICKS:,}. "
             "Give a longer --period, or a later --start."
         )
     history = with_roles(history, options)
+    if asked.like:
+        history, named = asked.like.arranged(history), [*asked.like.channels]
     train_rows, seen_rows = split_rows(history, train_share, seen_share)
     if options.cooling and not options.load:
         raise BadInput(
@@ -94,7 +98,9 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
         raise BadInput(
             "--phase compares sensors, and --sensorless has none on what it predicts. Leave one out."
         )
-    found = find_roles(history[:train_rows]) if _may_guess(asked) else {}
+    found = asked.monitor.choices.take(
+        "roles", lambda: find_roles(history[:train_rows]) if _may_guess(asked) else {}
+    )
     if found:
         load, ambient = ([name for name in found if found[name] == role] for role in ("load", "ambient"))
         history = with_roles(history, Options(load=tuple(load), ambient=next(iter(ambient), None)))

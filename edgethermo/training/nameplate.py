@@ -7,17 +7,17 @@ import numpy as np
 
 from edgethermo.data.durations import parse_duration
 from edgethermo.data.history import History
-from edgethermo.monitor.agreement import require_agreement
 from edgethermo.monitor.limits import Limits, learn_limits
-from edgethermo.monitor.networks import running
 from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import check_sensors, learn_sensors
 from edgethermo.task import Fit
 from edgethermo.thermal.fit import Fitted
 from edgethermo.thermal.network import AMBIENT, Start
 from edgethermo.thermal.solver import follow, settled_rise
+from edgethermo.training.agreement import require_agreement
 from edgethermo.training.configuration import Configuration
 from edgethermo.training.dataset import Dataset, goals_for, plan_channels, with_roles
+from edgethermo.training.networks import running
 from edgethermo.training.saving import Trained, save
 from edgethermo_export.signals import fill
 from edgethermo_runtime.errors import BadInput

@@ -14,6 +14,7 @@ from edgethermo.monitor.program import Monitor
 from edgethermo.report import Assessment, assess
 from edgethermo.task import Fit
 from edgethermo.training.dataset import Dataset
+from edgethermo.training.recipe import RECIPE, Recipe
 from edgethermo_export.build.golden import golden_trace
 from edgethermo_export.program import Floats
 from edgethermo_export.program.model import Model
@@ -45,6 +46,7 @@ def save(
     provenance: Mapping[str, Any],
     probes: Floats | None = None,
     examples: Floats | None = None,
+    recipe: Recipe | None = None,
 ) -> Trained:
     """`provenance` names the `family`. `probes` are made-up samples to add to the golden trace.
 
@@ -63,5 +65,5 @@ def save(
         stored,
     )
     assessment = assess(monitor, dataset.history, dataset.screening, fits, family=stored["family"])
-    model.save(folder, assessment.documents)
+    model.save(folder, assessment.documents | ({RECIPE: recipe.model_dump_json(indent=1)} if recipe else {}))
     return Trained(folder, model, assessment)

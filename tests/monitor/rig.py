@@ -7,7 +7,6 @@ import numpy as np
 from edgethermo.config import Options
 from edgethermo.data import read_history
 from edgethermo.filters import smoothed
-from edgethermo.monitor.networks import with_networks
 from edgethermo.monitor.options import MonitorOptions
 from edgethermo.monitor.program import build_monitor
 from edgethermo.monitor.screening import Screening, check_sensors
@@ -15,6 +14,7 @@ from edgethermo.running import Replayed
 from edgethermo.simulation import transformer
 from edgethermo.task import Fit, Goal
 from edgethermo.training.dataset import with_roles
+from edgethermo.training.networks import with_networks
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Program
 from edgethermo_export.signals import lag

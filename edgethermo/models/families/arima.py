@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.linalg import solve_discrete_lyapunov
 from edgethermo.config import section
 from edgethermo.progress import note
 from edgethermo.task import Fit, Task
-from edgethermo_export.signals import Feedback, Signal, concat, isnan, lag, total, where
+from edgethermo_export.signals import Feedback, Signal, concat, isnan, lag, parameter, total, where
 from edgethermo_runtime.errors import BadInput
 
 MIN_READINGS = 30
@@ -70,16 +70,16 @@ class Filter:
     def __init__(self, model: Arima, series: Signal) -> None:
         self.model = model
         self.size = max(len(model.ar), len(model.ma) + 1)
-        self.differences = [series]
+        self._mean, self.differences = parameter(model.mean), [series]
         for _ in range(model.differences):
             self.differences.append(self.differences[-1] - lag(self.differences[-1], 1))
-        observed = self.differences.pop() - model.mean
+        observed = self.differences.pop() - self._mean
 
         # The state's covariance is `shock` times its transpose, plus a doubt that fades. Carried as one
         # float32 sum, the doubt would drown in rounding long before a slow root has let it fade.
-        shock = self._padded(1, *model.ma)
-        start = solve_discrete_lyapunov(self._transition, np.outer(shock, shock)) - np.outer(shock, shock)
-        start *= MAX_DOUBT / max(start.max(), MAX_DOUBT)
+        ma = self._padded(1, *model.ma)
+        first = solve_discrete_lyapunov(self._transition, np.outer(ma, ma)) - np.outer(ma, ma)
+        start, shock = parameter(first * (MAX_DOUBT / max(first.max(), MAX_DOUBT))), parameter(ma)
         expected, doubt = Feedback(np.zeros(self.size)), Feedback(start)
 
         self.residual = observed - expected[0]
@@ -88,18 +88,18 @@ class Filter:
         extra_gain = beyond_shock / (1 + doubt[0, 0])
         corrected = expected + shock * self.residual + extra_gain * self.residual
         unexplained = doubt - doubt[0].reshape(-1, 1) * shock
-        narrowed = unexplained - (shock[:, None] + extra_gain.reshape(-1, 1)) * beyond_shock
+        narrowed = unexplained - (shock.reshape(-1, 1) + extra_gain.reshape(-1, 1)) * beyond_shock
 
         # The first state is now known exactly, so the transition only moves the others up one place.
         up, kept = np.roll(np.arange(self.size), -1), self._padded(*[1] * (self.size - 1))
-        self.state = self._padded(*model.ar) * observed + corrected[up] * kept
+        self.state = parameter(self._padded(*model.ar)) * observed + corrected[up] * kept
         left = where(abs(narrowed) < NEGLIGIBLE, 0.0, narrowed)[np.ix_(up, up)] * np.outer(kept, kept)
         expected.feed(where(isnan(observed), 0.0, self.state))
         doubt.feed(where(isnan(observed), start, left))
 
     def forecast(self, ticks: int) -> Signal:
         """The series this many ticks ahead, and NaN when a sample that it needs is missing."""
-        terms = concat([self.state, self.model.mean, *self.differences])
+        terms = concat([self.state, self._mean, *self.differences])
         # A row per tick ahead, holding that tick's weight on each term.
         path = np.zeros((ticks, terms.size))
         path[0, [0, self.size]] = 1
@@ -109,7 +109,7 @@ class Filter:
         for order in reversed(range(self.model.differences)):
             path = path.cumsum(axis=0)
             path[:, self.size + 1 + order] = 1
-        return total(terms * path[-1])
+        return total(terms * parameter(path[-1]))
 
     @cached_property
     def _transition(self) -> NDArray[np.float64]:
@@ -141,7 +141,11 @@ def fit_filters(task: Task, options: ArimaOptions) -> dict[str, Filter]:
     for column in dict.fromkeys(goal.column for goal in task.goals):
         note(f"Fitting ARIMA to {column}")
         series = task.trusted.column(column)[: task.train_rows].astype(np.float64)
-        filters[column] = Filter(_estimate(column, series, options), task.signals[column])
+        searched = cache(partial(_estimate, column, series, options))
+        order = task.choices.take(f"{column} order", lambda: searched().describe()["order"])  # noqa: B023
+        fixed = options.model_copy(update={"order": tuple(order)})
+        model = _estimate(column, series, fixed) if task.choices.are_given else searched()
+        filters[column] = Filter(model, task.signals[column])
     return filters
 
 

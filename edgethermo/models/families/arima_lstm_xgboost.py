@@ -1,7 +1,7 @@
 """ARIMA with an LSTM on its residuals, and boosted trees, joined by a linear regression."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -18,7 +18,7 @@ from edgethermo.models.nets.fitting import NetOptions, fit_net
 from edgethermo.models.nets.inputs import Feature, Inputs, time_of_day
 from edgethermo.task import Fit, Goal, Task
 from edgethermo_export.program import Floats
-from edgethermo_export.signals import Signal, concat, forest, number, total, window
+from edgethermo_export.signals import Signal, concat, forest, number, parameter, total, window
 
 MEMBERS = ("arima + lstm", "xgboost")
 
@@ -73,7 +73,9 @@ def stack(task: Task, members: tuple[Fit, Fit], options: StackOptions) -> Fit:
         regression = LinearRegression(fit_intercept=not options.changes, positive=options.changes)
         regression.fit(table[:, :-1], table[:, -1])
         intercept = float(regression.intercept_)
-        predictions[goal] = signal[0] + (total((signal[1:] - signal[0]) * regression.coef_) + intercept)
+        predictions[goal] = signal[0] + (
+            total((signal[1:] - signal[0]) * parameter(regression.coef_)) + parameter(intercept)
+        )
         weights[goal.name] = dict(zip(MEMBERS, regression.coef_.tolist(), strict=True), intercept=intercept)
     details = {key: value for member in members for key, value in member.details.items()}
     return Fit(predictions, max(member.memory for member in members), {**details, "stack": weights})
@@ -104,9 +106,16 @@ def _trees(task: Task, options: StackOptions) -> Fit:
     for goal, matrix, target in _changes(task) if options.changes else _levels(task, options.lstm.window):
         rows = np.flatnonzero(np.isfinite(target))
         training, validation = rows[rows + goal.ticks < task.train_rows], rows[rows >= task.train_rows]
-        booster = fit_booster(matrix.values, target, training, validation, options.xgboost, task.seed)
+        grow = partial(fit_booster, matrix.at(training), target[training], seed=task.seed)
+        searched = cache(partial(grow, options.xgboost, checks=(matrix.at(validation), target[validation])))
+        count = task.choices.take(f"{goal.name} trees", lambda: searched().count)  # noqa: B023
+        booster = (
+            grow(options.xgboost.model_copy(update={"trees": count}))
+            if task.choices.are_given
+            else searched()
+        )
         predictions[goal] = _start(task, goal, options) + forest(booster.model, matrix.signal)[0]
-        gains[goal.name] = importance(matrix.names, booster.importance, booster.predict(matrix.values[rows]))
+        gains[goal.name] = importance(matrix.names, booster.importance, booster.predict(matrix.at(rows)))
         counts[goal.name] = booster.count
         memory = max(memory, matrix.memory)
     return Fit(predictions, memory, {"importance": gains, "trees": counts})
@@ -125,4 +134,8 @@ def _levels(task: Task, length: int) -> Iterator[tuple[Goal, Matrix, Floats]]:
     for goal in task.goals:
         past = window(task.signals[goal.column], length)
         names = [f"{goal.column} {ticks} ticks ago" for ticks in reversed(range(length))]
-        yield goal, Matrix(names, past, task.history.trace(past), length), task.truth(goal)
+        yield (
+            goal,
+            Matrix(names, past, past, task.history.trace(past), np.arange(length), length),
+            task.truth(goal),
+        )

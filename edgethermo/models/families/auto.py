@@ -1,5 +1,6 @@
-"""For each output, the simplest of the quick models and their blends that is as good as any other."""
+"""For each output, the smallest of the quick models and their blends that is as good as any other."""
 
+import math
 from itertools import combinations
 from typing import Literal
 
@@ -7,11 +8,13 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from edgethermo.config import section
-from edgethermo.models.learners.candidates import Candidate, Problem, blend, fit_goals
-from edgethermo.models.learners.heating import Heating
-from edgethermo.models.learners.ridge import linear, rough_line
+from edgethermo.models.learners.candidates import Candidate, Problem, blend
+from edgethermo.models.learners.goals import fit_goals
+from edgethermo.models.learners.heating import heating
+from edgethermo.models.learners.ridge import allow_for_drift, linear
 from edgethermo.models.learners.trees import trees
 from edgethermo.task import Fit, Task
+from edgethermo_export.program import Floats
 
 SHARES = (0.25, 0.5, 0.75)
 # Errors come in spells, so their spread is judged between long stretches and not between rows.
@@ -33,21 +36,18 @@ OPTIONS = AutoOptions
 
 def fit(task: Task) -> Fit:
     options = section(task.config, "auto", AutoOptions)
-    heating = Heating(task) if "thermal" in options.consider else None
 
     def rank(problem: Problem) -> list[Candidate]:
         if not task.history.runs:
-            problem.allow_for_drift(rough_line)
-        physical = heating.candidate(problem) if heating else None
+            allow_for_drift(problem)
+        physical = heating(problem) if "thermal" in options.consider else None
         smooth = [problem.floor, *filter(None, [physical])]
         if physical and task.sensorless and problem.error(physical) <= WORTH_CORRECTING:
             return [physical, problem.floor]
         if "linear" in options.consider:
             smooth += [linear(problem, base) for base in smooth]
-        wooded = []
-        if "xgboost" in options.consider:
-            bases = [problem.floor, problem.best(smooth[1:])] if smooth[1:] else smooth
-            wooded = trees(problem, *bases)
+        base = problem.best(smooth[1:]) if smooth[1:] else None
+        wooded = trees(problem, base) if "xgboost" in options.consider else []
         # No blend holds two forests, which keeps the default model small enough for a microcontroller.
         pairs = [*combinations(smooth, 2), *((one, other) for one in wooded for other in smooth)]
         blends = [problem.best([blend(*pair, share) for share in SHARES]) for pair in pairs]
@@ -64,25 +64,30 @@ def fit(task: Task) -> Fit:
 
 def _ranked(problem: Problem, plain: list[Candidate], blends: list[Candidate], tie: float) -> list[Candidate]:
     """The choice, and after it those that the report compares it with."""
-    # The latest fold is the most like the future, so nothing is chosen that loses to the floor there.
-    floor = problem.errors(problem.floor)[-1].mean()
-    safe = [c for c in (*plain, *blends) if problem.errors(c)[-1].mean() <= floor]
+    # The latest fold is the most like the future, so nothing is chosen that may lose to the floor there.
+    behind = {c: problem.errors(c)[-1] - problem.errors(problem.floor)[-1] for c in (*plain, *blends)}
+    safe = [c for c, own in behind.items() if own.mean() + _chance(own) <= 0]
     # Of those that do well on ordinary days, none is chosen that does clearly worse on the hottest ones.
     allowed = problem.error(problem.best(safe)) * (1 + (tie / 2 if problem.goal.ticks else 5 * tie))
     hottest = min(problem.hot_error(c) for c in safe if problem.error(c) <= allowed)
     safe = [candidate for candidate in safe if problem.hot_error(candidate) <= HOT_SLACK * hottest]
     best = problem.best(safe)
     tied = [candidate for candidate in safe if _is_tie(problem, candidate, best, tie)]
-    choice = min(tied, key=lambda candidate: (candidate.cost, problem.error(candidate)))
+    choice = min(tied, key=lambda candidate: (candidate.size, problem.error(candidate)))
     return [choice, *sorted([*plain, *sorted(blends, key=problem.error)[:2]], key=problem.error)]
 
 
 def _is_tie(problem: Problem, candidate: Candidate, best: Candidate, tie: float) -> bool:
     """Whether it trails the best by at most one standard error, and by at most the share `tie`."""
     behind = np.concatenate(problem.errors(candidate)) - np.concatenate(problem.errors(best))
-    stretches = [part.mean() for part in np.array_split(behind, min(STRETCHES, len(behind)))]
-    chance = max(float(np.std(stretches)) / len(stretches) ** 0.5, 0.002 * problem.error(best))
+    chance = max(_chance(behind), 0.002 * problem.error(best))
     if candidate is problem.floor or (candidate.name == "thermal" and not problem.goal.ticks):
         # The best of many is ahead by some luck, and no fold is as hard as a real overload.
         chance, tie = 2 * chance, 5 * tie
     return bool(behind.mean() <= min(chance, tie * problem.error(best)))
+
+
+def _chance(differences: Floats) -> float:
+    """The standard error of their mean."""
+    stretches = [part.mean() for part in np.array_split(differences, min(STRETCHES, len(differences)))]
+    return float(np.std(stretches)) / math.sqrt(len(stretches))

@@ -1,7 +1,8 @@
 """Ridge regression on the change from the present reading, or for an estimate on the rise above ambient."""
 
-from edgethermo.models.learners.candidates import Candidate, Problem, fit_goals
-from edgethermo.models.learners.ridge import LinearOptions, linear, rough_line
+from edgethermo.models.learners.candidates import Candidate, Problem
+from edgethermo.models.learners.goals import fit_goals
+from edgethermo.models.learners.ridge import LinearOptions, allow_for_drift, linear
 from edgethermo.task import Fit, Task
 
 OPTIONS = LinearOptions
@@ -12,5 +13,5 @@ def fit(task: Task) -> Fit:
 
 
 def _rank(problem: Problem) -> list[Candidate]:
-    problem.allow_for_drift(rough_line)
+    allow_for_drift(problem)
     return [linear(problem, problem.floor), problem.floor]

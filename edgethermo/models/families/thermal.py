@@ -4,10 +4,11 @@ It follows the physics beyond the loads that it was fitted on, where trees stay 
 """
 
 from edgethermo.config import section
-from edgethermo.models.learners.candidates import Candidate, Problem, fit_goals
-from edgethermo.models.learners.heating import Heating
-from edgethermo.models.learners.ridge import linear, rough_line
-from edgethermo.models.learners.trees import trees
+from edgethermo.models.learners.candidates import Candidate, Problem
+from edgethermo.models.learners.goals import fit_goals
+from edgethermo.models.learners.heating import heating
+from edgethermo.models.learners.ridge import allow_for_drift, linear
+from edgethermo.models.learners.trees import Boosting, trees_on
 from edgethermo.task import Fit, Task
 from edgethermo.thermal.options import ThermalOptions
 from edgethermo_runtime.errors import BadInput
@@ -18,12 +19,13 @@ OPTIONS = ThermalOptions
 def fit(task: Task) -> Fit:
     if not task.load:
         raise BadInput("The thermal model needs the load. Name its column with --load, once for each phase.")
-    heating, options = Heating(task), section(task.config, "thermal", ThermalOptions)
+    options = section(task.config, "thermal", ThermalOptions)
+    boosting = section(task.config, "xgboost", Boosting)
 
     def rank(problem: Problem) -> list[Candidate]:
         if not task.history.runs:
-            problem.allow_for_drift(rough_line)
-        if (physical := heating.candidate(problem)) is None:
+            allow_for_drift(problem)
+        if (physical := heating(problem)) is None:
             raise BadInput(
                 f"Too few rows have {problem.goal.column!r} together with the load and the ambient, in "
                 "training or in validation. Give more history, or another --split."
@@ -32,7 +34,11 @@ def fit(task: Task) -> Fit:
             case "linear":
                 return [linear(problem, physical), physical, problem.floor]
             case "xgboost":
-                return [*trees(problem, physical), physical, problem.floor]
+                return [
+                    trees_on(problem, physical, problem.features.sets[-1], boosting),
+                    physical,
+                    problem.floor,
+                ]
         return [physical, problem.floor]
 
     return fit_goals(task, rank)

@@ -1,8 +1,9 @@
 """Boosted trees on the change from the present reading, or for an estimate on the rise above ambient."""
 
 from edgethermo.models.learners.boosting import Boosting
-from edgethermo.models.learners.candidates import Candidate, Problem, fit_goals
-from edgethermo.models.learners.ridge import rough_line
+from edgethermo.models.learners.candidates import Candidate, Problem
+from edgethermo.models.learners.goals import fit_goals
+from edgethermo.models.learners.ridge import allow_for_drift
 from edgethermo.models.learners.trees import trees
 from edgethermo.task import Fit, Task
 
@@ -14,5 +15,5 @@ def fit(task: Task) -> Fit:
 
 
 def _rank(problem: Problem) -> list[Candidate]:
-    problem.allow_for_drift(rough_line)
-    return [*trees(problem, problem.floor), problem.floor]
+    allow_for_drift(problem)
+    return [*trees(problem), problem.floor]

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from edgethermo_export.program import Floats
 
 OBJECTIVES = {"absolute": "reg:absoluteerror", "huber": "reg:pseudohubererror", "squared": "reg:squarederror"}
+ROWS_PER_BIN = 16
 
 
 class Boosting(BaseModel, frozen=True, allow_inf_nan=False):
@@ -60,15 +61,14 @@ class Booster:
 def fit_booster(
     features: Floats,
     truth: Floats,
-    fit_rows: NDArray[np.intp],
-    check_rows: NDArray[np.intp],
     options: Boosting,
     seed: int,
+    checks: tuple[Floats, Floats] | None = None,
     weights: Floats | None = None,
 ) -> Booster:
-    """Keeps the trees up to the one that did best on `check_rows`, or all of them if it is empty."""
-    middle = float(np.median(truth[fit_rows]))
-    spread = float(np.abs(truth[fit_rows] - middle).mean()) or 1.0
+    """Keeps the trees up to the one that did best on `checks`, features and their truth, or else all."""
+    middle = float(np.median(truth))
+    spread = float(np.abs(truth - middle).mean()) or 1.0
     parameters = {
         "objective": OBJECTIVES[options.loss],
         "base_score": middle,
@@ -83,17 +83,20 @@ def fit_booster(
         # On one thread, sums keep their order on any machine.
         "nthread": 1,
     } | ({"huber_slope": spread / 2} if options.loss == "huber" else {})
+    binning: dict[str, Any] = {"max_bin": options.bins, "nthread": 1}
+    # Finding the thresholds takes as long as fifty trees, and a sample of the rows shows them as well.
+    sample = features[np.random.default_rng(seed).permutation(len(features))[: ROWS_PER_BIN * options.bins]]
     fitting = xgboost.QuantileDMatrix(
-        features[fit_rows], truth[fit_rows], weight=weights, max_bin=options.bins, nthread=1
+        features, truth, weight=weights, ref=xgboost.QuantileDMatrix(sample, **binning), **binning
     )
-    if not len(check_rows):
+    if not checks:
         return Booster(xgboost.train(parameters, fitting, options.trees), options.trees)
     log: dict[str, Any] = {}
     trees = xgboost.train(
         parameters,
         fitting,
         options.trees,
-        evals=[(xgboost.DMatrix(features[check_rows], truth[check_rows], nthread=1), "check")],
+        evals=[(xgboost.DMatrix(*checks, nthread=1), "check")],
         early_stopping_rounds=options.patience,
         evals_result=log,
         verbose_eval=False,

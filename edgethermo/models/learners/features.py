@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
+from itertools import chain, compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,10 @@ from edgethermo_export import signals as sg
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal
 
+Rows = NDArray[np.intp]
+
+# About what a feature takes of a microcontroller's flash, with its code and its numbers.
+FEATURE_BYTES = 60
 MAX_DAYS = 21
 MAX_INPUT_WINDOW = 128
 # A running mean starts afresh once a gap has left it this share of its weight, after three time constants.
@@ -46,10 +51,12 @@ class Kind(Flag):
     """Gives a linear model the time of day. Not exact, so not for trees."""
     DATE = auto()
     """Gives trees the time of day and of the week."""
+    NETWORK = auto()
+    """What the thermal network says of a forecast, for a candidate of its own."""
 
 
 @dataclass(frozen=True)
-class Block:
+class Group:
     """Features that are computed together, as one vector. With `ticks`, they suit that horizon alone."""
 
     kind: Kind
@@ -60,13 +67,20 @@ class Block:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Features with none missing: the vector in a program, and its `[rows, features]` over the history."""
+    """Features as their distance from what is usual, so that a gap costs only those that it touches."""
 
     names: list[str]
     signal: Signal
-    values: Floats
+    bounded: Signal
+    """Within twice the furthest of the history, so that one wild value cannot carry a line off."""
+    table: Floats
+    columns: Rows
+    """The history's values are these columns of the table."""
     memory: int
     """Ticks until they are as good as they get."""
+
+    def at(self, rows: Rows) -> Floats:
+        return self.table.take(rows, axis=0).take(self.columns, axis=1)
 
 
 class Features:
@@ -74,54 +88,67 @@ class Features:
 
     def __init__(self, task: Task, column: str) -> None:
         goals = [goal for goal in task.goals if goal.column == column]
-        options = section(task.config, "features", FeatureOptions)
-        spans = Spans(task, options)
-        inputs = _best_inputs(task, goals[0], options.inputs)
+        options, spans = section(task.config, "features", FeatureOptions), Spans(task)
+        take = task.choices.within(f"{column}, {'forecasts' if goals[0].ticks else 'estimate'}").take
+        inputs = take("inputs", lambda: _best_inputs(task, goals[0], options.inputs))
         if goals[0].ticks:
-            self.blocks = [*_for_forecasts(task, goals, inputs, spans)]
+            self._groups = [*_for_forecasts(task, goals, inputs, spans), *_from_network(task, goals)]
             lean, self._memory = Kind.STEADY | Kind.WAVE | Kind.DATE, spans.reach
-            anchor, needed = task.signals[column], [column]
+            origin = task.signals[column]
         else:
-            ambient = task.ambient if task.ambient in inputs and _rides_on_ambient(task, column) else None
-            anchor = task.signals[ambient] if ambient else sg.number(0)
-            self.blocks = [*_for_estimates(task, inputs, ambient, spans)]
+            rides = task.ambient in inputs and take("rides", lambda: _rides_on_ambient(task, column))
+            ambient = task.ambient if rides else None
+            self._groups = [*_for_estimates(task, inputs, ambient, spans)]
             lean, self._memory = Kind.STEADY, 3 * spans.time_constants[-1] + 1
-            needed = [name for name in inputs if _coverage(task, name, column) > 0.9] or inputs[:1]
-        self.sets = {None: [lean, ~Kind(0)], False: [lean], True: [~Kind(0)]}[options.full]
-        """The sets of features for validation to choose between."""
-        blind = sg.any_of(sg.isnan(sg.concat([task.signals[name] for name in needed])))
-        self.anchor = anchor if goals[0].ticks else sg.where(blind, math.nan, anchor)
+            needed = take("needed", lambda: [n for n in inputs if _coverage(task, n, column) > 0.9])
+            blind = sg.any_of(sg.isnan(sg.concat([task.signals[name] for name in needed or inputs[:1]])))
+            origin = sg.where(blind, math.nan, task.signals[ambient] if ambient else 0)
+        self.origin = origin
         """What a model adds to: the present reading for a forecast, the ambient or zero for an estimate.
 
         It is NaN while a channel is missing that no answer can do without.
         """
-        parts = [self.anchor, *(block.signal for block in self.blocks)]
-        traced = task.history.trace(sg.concat(parts))
-        now, *self._values = np.split(traced, np.cumsum([part.size for part in parts[:-1]]), axis=1)
-        self.now: Floats = now[:, 0]
-        """The anchor at each row."""
-        self._train_rows = task.train_rows
+        self.sets = {None: [lean, ~Kind.NETWORK], False: [lean], True: [~Kind.NETWORK]}[options.full]
+        """The sets of features for validation to choose between."""
+        self._table = table = task.history.trace(sg.concat([origin, *(g.signal for g in self._groups)]))
+        self.now: Floats = table[:, 0].copy()
+        """The origin at each row."""
+        sample = table[: task.train_rows : task.train_rows // 2000 + 1]
+        usual = np.array([_median(feature) for feature in sample.T], np.float32)
+        table -= usual
+        table[np.isnan(table)] = 0
+        reach = 2 * np.maximum(table.max(axis=0), -table.min(axis=0))
+        ends = np.cumsum([1, *(group.signal.size for group in self._groups)])
+        self._parts = []
+        for group, own in zip(self._groups, map(np.arange, ends, ends[1:]), strict=True):
+            signal = sg.fill(group.signal.reshape(-1) - sg.parameter(usual[own]), 0)
+            most = sg.parameter(reach[own])
+            self._parts.append((group.names, signal, sg.clip(signal, -most, most), own))
 
     def matrix(self, goal: Goal, kinds: Kind) -> Matrix:
-        """A missing feature takes its usual value, so that a gap costs only the features that it touches."""
-        chosen = [i for i, b in enumerate(self.blocks) if b.kind in kinds and b.ticks in (None, goal.ticks)]
-        values = np.concatenate([self._values[index] for index in chosen], axis=1)
-        usual = np.array([_median(feature) for feature in values[: self._train_rows].T], np.float32)
+        suits = (group.kind in kinds and group.ticks in (None, goal.ticks) for group in self._groups)
+        names, signals, bounded, columns = zip(*compress(self._parts, suits), strict=True)
+        is_slow = Kind.STEADY in kinds if goal.ticks else Kind.LAGGED in kinds
         return Matrix(
-            [name for index in chosen for name in self.blocks[index].names],
-            sg.fill(sg.concat([self.blocks[index].signal for index in chosen]), usual),
-            np.where(np.isnan(values), usual, values),
-            self._memory if goal.ticks or Kind.LAGGED in kinds else 0,
+            [*chain(*names)],
+            sg.concat(signals),
+            sg.concat(bounded),
+            self._table,
+            np.concatenate(columns),
+            self._memory * is_slow,
         )
 
 
 class Spans:
     """How far back the features look, in ticks."""
 
-    def __init__(self, task: Task, options: FeatureOptions) -> None:
-        self.period_s = task.history.period_s
+    def __init__(self, task: Task) -> None:
+        self.period_s, options = task.history.period_s, section(task.config, "features", FeatureOptions)
+        train_rows, runs = task.choices.take(
+            "rows and runs", lambda: (task.train_rows, len(task.history[: task.train_rows].starts))
+        )
         # Nothing reaches from one run into the next.
-        rows = task.train_rows // len(task.history[: task.train_rows].starts)
+        rows = train_rows // runs
         longest = max(min(options.window - 1, rows // 4), 1)
         history_days = rows * self.period_s / DAY_S
         self.day = round(DAY_S / self.period_s)
@@ -132,14 +159,14 @@ class Spans:
         self.reach = min(longest, self.day if self.days and self.day >= 4 else 96)
         self.lags = _spread(self.reach, 1.5)
         self.time_constants = _spread(
-            min(max(self.day // 2, 4), max(min(task.train_rows // 30, rows // 4), 1), 512), 2.5
+            min(max(self.day // 2, 4), max(min(train_rows // 30, rows // 4), 1), 512), 2.5
         )
 
     def text(self, ticks: int) -> str:
         return format_duration(ticks * self.period_s)
 
 
-def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: Spans) -> Iterator[Block]:
+def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: Spans) -> Iterator[Group]:
     column = goals[0].column
     now = task.signals[column]
     length = max(spans.reach, spans.days * spans.day) + 1
@@ -150,15 +177,15 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
 
     names = [f"{column} change over {spans.text(lag)}" for lag in spans.lags]
     changes = now - _across_gaps(now, past, spans.lags)
-    yield Block(Kind.STEADY, names, changes)
-    yield Block(Kind.LEVEL, [column], now)
+    yield Group(Kind.STEADY, names, changes)
+    yield Group(Kind.LEVEL, [column], now)
 
     samples = ago(np.linspace(0, spans.reach, min(spans.reach, 24) + 1).round().astype(int))
     unrest = _mean(abs(samples[1:] - samples[:-1]))
     reach = spans.text(spans.reach)
     recent = [f"{column} above its {reach} mean", f"{column} unrest over {reach}"]
     summary = sg.concat([now - _mean(samples[:-1]), unrest])
-    yield Block(Kind.STEADY, recent, summary)
+    yield Group(Kind.STEADY, recent, summary)
 
     if spans.days:
         # Row d is what happened d days ago: in the hours before this time of day, then up to each horizon.
@@ -175,22 +202,22 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
             usual = sg.concat([means[0] - now, means[1:]])
             names = [f"{column} {label}, at this time"]
             names += [f"{column} {label}, {spans.text(ticks)} earlier" for ticks in behind[1:]]
-            yield Block(Kind.STEADY, names, usual[: len(behind)])
+            yield Group(Kind.STEADY, names, usual[: len(behind)])
             for place, goal in enumerate(goals, len(behind)):
                 name = f"{column} {label}, {spans.text(goal.ticks)} later"
-                yield Block(Kind.STEADY, [name], usual[place], goal.ticks)
+                yield Group(Kind.STEADY, [name], usual[place], goal.ticks)
 
     if inputs:
         readings = sg.concat([task.signals[name] for name in inputs])
         lags = _spread(min(spans.reach, MAX_INPUT_WINDOW - 1), 3)
         earlier = _across_gaps(readings, sg.window(readings, lags[-1] + 1), lags)
         names = [f"{name} change over {spans.text(lag)}" for lag in lags for name in inputs]
-        yield Block(Kind.STEADY, names, readings - earlier)
-        yield Block(Kind.LEVEL, inputs, readings)
+        yield Group(Kind.STEADY, names, readings - earlier)
+        yield Group(Kind.LEVEL, inputs, readings)
     if task.ambient in inputs:
-        yield Block(Kind.LEVEL, [f"{column} above {task.ambient}"], now - task.signals[task.ambient])
+        yield Group(Kind.LEVEL, [f"{column} above {task.ambient}"], now - task.signals[task.ambient])
     if load := _load_squared(task, inputs):
-        yield Block(Kind.LEVEL, ["load squared"], load[0])
+        yield Group(Kind.LEVEL, ["load squared"], load[0])
 
     for goal in goals if task.plans else ():
         yield from _from_plans(task, goal, spans)
@@ -199,7 +226,21 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
         # A rise in the morning carries on, where the same rise in the afternoon turns.
         swayed = [*(f"{column} change over {spans.text(lag)}" for lag in spans.lags[::2]), *recent]
         names = [f"{name} by time of day" for name in swayed for _ in range(4)]
-        yield Block(Kind.WAVE, names, sg.concat([changes[::2], summary]).reshape(-1, 1) * waves(2))
+        yield Group(Kind.WAVE, names, sg.concat([changes[::2], summary]).reshape(-1, 1) * waves(2))
+
+
+def _from_network(task: Task, goals: Sequence[Goal]) -> Iterator[Group]:
+    column, now = goals[0].column, task.signals[goals[0].column]
+    if network := task.networks.get(column):
+        surplus = now - network.estimate(column)
+        rise = now - task.signals[task.ambient] if task.ambient else now
+        names = [f"{column} above the network", f"{column} rise", "load"]
+        yield Group(Kind.NETWORK, names, sg.concat([surplus, rise, network.load()]))
+        names = ["heating at this load", f"{column} gaining on the network"]
+        for goal in goals:
+            heating = network.heating(column, goal.ticks, task.plans)[0]
+            gaining = surplus - sg.lag(surplus, goal.ticks)
+            yield Group(Kind.NETWORK, names, sg.concat([heating, gaining]), goal.ticks)
 
 
 def plan_leads(ticks: int) -> list[int]:
@@ -207,7 +248,7 @@ def plan_leads(ticks: int) -> list[int]:
     return [ticks + 1 - back for back in _spread(ticks, 1.5)]
 
 
-def _from_plans(task: Task, goal: Goal, spans: Spans) -> Iterator[Block]:
+def _from_plans(task: Task, goal: Goal, spans: Spans) -> Iterator[Group]:
     """How each planned cause is to differ, on the way to the horizon, from what it was on the way to now."""
     leads = plan_leads(goal.ticks)
     causes = {
@@ -222,16 +263,16 @@ def _from_plans(task: Task, goal: Goal, spans: Spans) -> Iterator[Block]:
         causes["load squared"] = planned, now
     for name, (planned, now) in causes.items():
         names = [f"{name} planned in {spans.text(lead)}" for lead in leads]
-        yield Block(Kind.STEADY, names, planned - now, goal.ticks)
+        yield Group(Kind.STEADY, names, planned - now, goal.ticks)
         if lags := [goal.ticks - lead for lead in leads[1:]]:
             past = _across_gaps(now, sg.window(now, lags[-1] + 1), lags)
-            yield Block(
+            yield Group(
                 Kind.STEADY, [f"{name} change over {spans.text(lag)}" for lag in lags], now - past, goal.ticks
             )
 
 
-def _for_estimates(task: Task, inputs: list[str], ambient: str | None, spans: Spans) -> Iterator[Block]:
-    """An `ambient` is the anchor, so only its recent changes count here: its level drifts with the season."""
+def _for_estimates(task: Task, inputs: list[str], ambient: str | None, spans: Spans) -> Iterator[Group]:
+    """An `ambient` is the origin, so only its recent changes count here: its level drifts with the season."""
     causes = {name: task.signals[name] for name in inputs}
     causes |= dict(zip(["load squared"], _load_squared(task, inputs), strict=False))
     if not task.is_load_named:
@@ -244,8 +285,8 @@ def _for_estimates(task: Task, inputs: list[str], ambient: str | None, spans: Sp
     if ambient:
         level = sg.where(sg.number(np.array([name == ambient for name in causes])), readings, 0)
         readings, means = readings - level, means - level
-    yield Block(Kind.STEADY, list(causes), readings)
-    yield Block(Kind.LAGGED, names, means)
+    yield Group(Kind.STEADY, list(causes), readings)
+    yield Group(Kind.LAGGED, names, means)
     yield from _calendar(spans)
 
 
@@ -256,16 +297,16 @@ def _rides_on_ambient(task: Task, column: str) -> bool:
     readings = training.column(column)
     rises = readings - training.column(task.ambient or column)
     known = np.isfinite(rises)
-    return len(units - {None}) < 2 and known.mean() > 0 and rises[known].std() < readings[known].std()
+    return bool(len(units - {None}) < 2 and known.any() and rises[known].std() < readings[known].std())
 
 
-def _calendar(spans: Spans) -> Iterator[Block]:
+def _calendar(spans: Spans) -> Iterator[Group]:
     weekday = sg.floor(sg.clock() / DAY_S)
     if spans.hours:
-        yield Block(Kind.DATE, ["time of day"], sg.clock() - weekday * DAY_S)
-        yield Block(Kind.WAVE, ["time of day"] * 8, waves(4))
+        yield Group(Kind.DATE, ["time of day"], sg.clock() - weekday * DAY_S)
+        yield Group(Kind.WAVE, ["time of day"] * 8, waves(4))
     if spans.weekdays:
-        yield Block(Kind.DATE, ["day of the week"], weekday)
+        yield Group(Kind.DATE, ["day of the week"], weekday)
 
 
 def _kinds_of_day(spans: Spans) -> Iterator[tuple[str, slice]]:

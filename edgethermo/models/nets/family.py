@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from edgethermo.models.learners.features import Spans
 from edgethermo.models.nets.architectures import Convolutions, Net
 from edgethermo.models.nets.fitting import FittedNet, NetOptions, fit_net
 from edgethermo.models.nets.inputs import (
@@ -14,7 +15,6 @@ from edgethermo.models.nets.inputs import (
     daily_shape,
     movements,
     planned,
-    spans_of,
     time_of_day,
 )
 from edgethermo.task import Fit, Task
@@ -74,5 +74,5 @@ def fit_family(
             goal.name: weights for goal, weights in zip(task.goals, fitted.importance, strict=True)
         },
     }
-    memory = max(options.window, spans_of(task).reach if options.changes else 0)
+    memory = max(options.window, Spans(task).reach if options.changes else 0)
     return Fit(dict(zip(task.goals, fitted.predictions, strict=True)), memory, details), fitted

@@ -25,6 +25,7 @@ from edgethermo_export.signals import (
     isnan,
     minimum,
     net,
+    parameter,
     where,
     window,
 )
@@ -68,7 +69,7 @@ def fit_net(
     targets = (np.column_stack([task.truth(goal) for goal in task.goals]) - starts) / sizes
     training, validation = _usable_rows(task, features, raw, targets, options.window)
 
-    centre, spread = _scaling(raw[training], options.scaling)
+    centre, spread = map(parameter, _scaling(raw[training], options.scaling))
     missing = any_of(isnan(sample))
     emphasis = np.array([feature.emphasis for feature in features])
     scaled = where(missing, 0.0, clip((sample - centre) / spread, -MAX_SCALED, MAX_SCALED) * emphasis)
@@ -90,7 +91,8 @@ def fit_net(
     answer = net(to_onnx(trained, options.window, sample.size), window(scaled, options.window)).reshape(-1)
     before = Feedback(0.0)
     present = before.feed(where(missing, 0.0, minimum(before + 1, options.window)))
-    answer = where(present >= options.window, baselines + gains * (answer * unit + offset), np.nan)
+    answer = baselines + gains * (answer * parameter(unit) + parameter(offset))
+    answer = where(present >= options.window, answer, np.nan)
     facts |= {"parameters": sum(weights.numel() for weights in trained.parameters())}
     predictions = [answer[index] for index in range(len(task.goals))]
     return FittedNet(predictions, body, examples, facts, _importance(trained, examples, features))

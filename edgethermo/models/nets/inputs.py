@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgethermo.config import section
 from edgethermo.data.durations import DAY_S
-from edgethermo.models.learners.features import FeatureOptions, Spans, plan_leads
+from edgethermo.models.learners.features import Spans, plan_leads
 from edgethermo.progress import note
 from edgethermo.task import Goal, Task
 from edgethermo_export.signals import (
@@ -24,6 +23,7 @@ from edgethermo_export.signals import (
     lag,
     maximum,
     number,
+    parameter,
     sin,
     total,
     window,
@@ -55,19 +55,20 @@ class Inputs(NamedTuple):
     """Like `baselines`, one per goal or one for all."""
 
 
-def spans_of(task: Task) -> Spans:
-    return Spans(task, section(task.config, "features", FeatureOptions))
-
-
 def usable_channels(task: Task) -> dict[str, Signal]:
     """The task's signals, less those that are missing so often that they would leave few whole windows."""
+    kind = "forecasts" if task.goals[0].ticks else "estimates"
+    return {name: task.signals[name] for name in task.choices.take(kind, lambda: _usable(task))}
+
+
+def _usable(task: Task) -> list[str]:
     training = task.history[: task.train_rows]
     predicted = {goal.column for goal in task.goals}
     known = np.isfinite([training.column(column) for column in predicted]).any(axis=0)
     present = np.isfinite(training.trace(concat([*task.signals.values()]))[known])
     coverage = dict(zip(task.signals, present.mean(axis=0), strict=True))
     enough = MIN_COVERAGE * max(coverage.values())
-    kept = {name: task.signals[name] for name in coverage if name in predicted or coverage[name] >= enough}
+    kept = [name for name in coverage if name in predicted or coverage[name] >= enough]
     if sparse := [name for name in coverage if name not in kept]:
         note(f"The net leaves out {', '.join(sparse)}: too often missing in the training rows.")
     if len(kept) > MAX_CHANNELS:
@@ -88,8 +89,8 @@ def movements(task: Task, levels: Mapping[str, Signal]) -> Inputs:
     names, columns = [*levels], [*dict.fromkeys(goal.column for goal in task.goals)]
     distance = abs(above_mean[[names.index(column) for column in columns]])
     usual = np.nanmean(task.history[: task.train_rows].trace(distance), axis=0, dtype=float)
-    usual[usual == 0] = 1
-    swings = _running_mean(task, distance, start=usual) / usual + LEAST_SWING
+    start = parameter(np.where(usual == 0, 1, usual))
+    swings = _running_mean(task, distance, start) / start + LEAST_SWING
     swing = {column: swings[index] for index, column in enumerate(columns)}
     features = [
         Feature(name, vector[index] / swing[name])
@@ -116,12 +117,12 @@ def _running_mean(task: Task, values: Signal, start: Operand) -> Signal:
     """Over about a day. It begins at `start`, and does so again after a missing value."""
     before = Feedback(np.full(values.shape, math.nan))
     earlier = fill(before, start)
-    return before.feed(earlier + (values - earlier) / (spans_of(task).reach + 1))
+    return before.feed(earlier + (values - earlier) / (Spans(task).reach + 1))
 
 
 def time_of_day(task: Task) -> Iterator[Feature]:
     """The hour as a point on a circle, and the weekend, if the history is long enough to show them."""
-    spans = spans_of(task)
+    spans = Spans(task)
     if spans.hours:
         angle = (clock() - DAY_S * floor(clock() / DAY_S)) * (2 * math.pi / DAY_S)
         yield from (Feature("time of day", wave(angle)) for wave in (sin, cos))
@@ -138,7 +139,7 @@ def planned(task: Task) -> Iterator[Feature]:
 
 def daily_shape(task: Task, goal: Goal) -> Iterator[Feature]:
     """The mean change over this horizon from this time of day, on as many recent days as have it."""
-    spans = spans_of(task)
+    spans = Spans(task)
     starts = spans.day * np.arange(spans.days)
     starts = starts[starts + goal.ticks <= spans.days * spans.day]
     if goal.ticks and len(starts):

@@ -10,7 +10,7 @@ import pywt
 from numpy.typing import NDArray
 
 from edgethermo_export.program import Floats
-from edgethermo_export.signals import Signal, clip, fill, total, window
+from edgethermo_export.signals import Signal, clip, fill, parameter, total, window
 
 MEDIAN_OF_HALF_NORMAL = 0.6745
 
@@ -42,7 +42,7 @@ def denoise(values: Signal, noise: Sequence[float], wavelet: str, levels: int) -
     """
     filters = detail_filters(wavelet, levels)
     taps = filters.shape[1]
-    thresholds = np.outer(np.linalg.norm(filters, axis=1), noise)
+    thresholds = parameter(np.outer(np.linalg.norm(filters, axis=1), noise))
     # The filters sum to zero. Samples from before a gap count as equal to the newest, so none is waited for.
     past = fill(window(values, taps) - values, 0.0)
     details = total(past.reshape(taps, 1, -1) * filters.T[::-1, :, None])

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from edgethermo.monitor.agreement import require_agreement
 from edgethermo.monitor.screening import Screening
-from edgethermo.monitor.suspects import suspect_stretches
 from edgethermo.progress import note
 from edgethermo.thermal.estimator import Estimator
 from edgethermo.thermal.evidence import Evidence
-from edgethermo.thermal.fit import Fitted, fit_network
-from edgethermo_export.signals import Signal, channel, equal, where
+from edgethermo.thermal.fit import Fitted, fit_like, fit_network
+from edgethermo.thermal.network import Network
+from edgethermo.training.agreement import require_agreement
+from edgethermo.training.suspects import suspect_stretches
+from edgethermo_export.signals import Signal, channel, equal, parameter, where
+from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.stepping.clock import Clock
 
 # Each pair of columns may touch, so the search grows with the square of their number.
@@ -85,19 +88,31 @@ def fit_columns(screening: Screening, columns: Sequence[str]) -> Fitted | None:
     inputs = {name: screening.signals[name] for name in screening.estimate_inputs if name not in columns}
     if not inputs:
         return None
-    readings = history.trace_each(inputs)
-    evidence = Evidence.of(
-        screening.trusted, screening.train_rows, readings, columns[0], options.thermal.rated_load
+    readings, on_bench = history.trace_each(inputs), options.asked.sensorless or bool(history.runs)
+    evidence = partial(
+        Evidence.of, screening.trusted, screening.train_rows, readings, columns[0], options.thermal.rated_load
     )
+    search = cache(lambda: fit_network(evidence(), columns, options.thermal, options.asked.virtual, on_bench))
     # One thread gives the same network on any number of cores.
     with threadpool_limits(1):
-        on_bench = options.asked.sensorless or bool(history.runs)
-        return fit_network(evidence, columns, options.thermal, options.asked.virtual, on_bench)
+        chosen = options.choices.take(
+            f"{columns[0]} network",
+            lambda: (found := search()) and (found.network.to_json(), found.constants),
+        )
+        if not (chosen and options.choices.are_given):
+            return chosen and search()
+        like = Network.from_json(chosen[0])
+        if fitted := fit_like(evidence(like.wiring), like, chosen[1], options.thermal, on_bench):
+            return fitted
+    raise BadInput(
+        f"Too few rows have {columns[0]!r} together with {', '.join(like.channels)}, which the network of "
+        "--like reads. Give more history, or leave out --like."
+    )
 
 
 def running(screening: Screening, fitted: Fitted) -> Estimator:
     measured: Mapping[str, Signal] = {name: _measured(screening, name) for name in fitted.network.columns}
-    return Estimator(fitted, screening.readings, measured, screening.trusted)
+    return Estimator(fitted, screening.readings, measured, screening.trusted, screening.options.choices)
 
 
 def _measured(screening: Screening, column: str) -> Signal:
@@ -105,6 +120,8 @@ def _measured(screening: Screening, column: str) -> Signal:
     if column in sensors.names:
         return sensors.pick(where(sensors.sound & sensors.fresh, sensors.raw, math.nan), [column])[0]
     limits, raw = screening.training_sensors.limits[column], channel(column)
-    is_near = (raw > limits.usual_low - STRANGE_START) & (raw < limits.usual_high + STRANGE_START)
+    is_near = (raw > parameter(limits.usual_low - STRANGE_START)) & (
+        raw < parameter(limits.usual_high + STRANGE_START)
+    )
     # Firmware that knows no start may well leave its input at zero.
     return where(is_near & ~equal(raw, 0), raw, math.nan)

@@ -25,6 +25,7 @@ from edgethermo_export.signals import (
     maximum,
     minimum,
     number,
+    parameter,
     sqrt,
     total,
     where,
@@ -103,15 +104,21 @@ class Observer:
 
         The slow states outlive a release of the same model. Another model or count of `repairs` resets them.
         """
-        self._noise, self._block, self._error = noise, block, error
-        size = (noise.scale + abs(rise)) * (1 / (noise.scale + noise.rise))
-        self._causes = concat([1, rise * (1 / noise.rise), novelty * size])
+        self._block, self._error = parameter(block), error
+        self._hourly, self._daily, usual_rise, scale, per_day = map(parameter, noise[:5])
+        self._day_share, self._least_variance = (
+            1 / per_day,
+            parameter(NOISE_RANGE[0] if noise.is_seasoned else 1),
+        )
+        size = (scale + abs(rise)) * (1 / (scale + usual_rise))
+        self._causes = concat([1, rise * (1 / usual_rise), novelty * size])
         self._size, self._novelty = size * (1 + novelty), novelty
         """What each state is multiplied by, and the noise. It grows with the rise, and out of range."""
-        self._first = first = np.diag([2 * noise.day, 2 * noise.day, noise.rise]) ** 2
-        self._stamp = concat([zlib.crc32(np.array(noise, np.float32).tobytes()) % 2**24, repairs])
-        initial = np.concatenate([np.zeros(3), first.ravel(), [0, 0, 1, 0]])
-        self._stored = Feedback(np.append(initial, [-1, 0]), "drift", column)
+        self._first = parameter(np.square([2 * noise.day, 2 * noise.day, noise.rise]))
+        self._wander = parameter(np.square([noise.day / MEMORY_DAYS] * 2 + [SEASON_WANDER * noise.rise]))
+        self._stamp = concat([parameter(zlib.crc32(np.array(noise, np.float32).tobytes()) % 2**24), repairs])
+        initial = concat([np.zeros(3), _diagonal(self._first), np.array([0, 0, 1, 0])])
+        self._stored = Feedback(np.append(np.zeros(16), [-1, 0]), "drift", column)
         is_own = total(number(equal(self._stored[-2:], self._stamp))) > 1
         self._kept = kept = where(is_own, self._stored[:-2], initial)
         self._states, self._covariance = kept[:3], kept[3:12].reshape(3, 3)
@@ -122,16 +129,16 @@ class Observer:
         worn, unseen = self._bias(self._causes)
         self.above, self.below = error - unseen - maximum(worn, 0), error - unseen - minimum(worn, 0)
         """How far the reading is outside both what was trained and what has been followed since."""
-        self.scale = self._deviation(self._causes, self._size) * (1 / noise.block)
+        self.scale = self._deviation(self._causes, self._size) * (1 / self._hourly)
         """The innovation's deviation now, over that of training."""
-        self.drift = self._states[0] + self._states[1]
-        """How much hotter than in training the asset runs at its usual rise."""
+        self.drift = (self._states[0] + self._states[1]) * (1 / scale)
+        """How much hotter than in training the asset runs, as a share of its usual rise."""
         self.proof = self._evidence * (1 / PROOF)
         """1 or more once the reading has been too hot for days."""
 
     def learn(self, trust: Signal, tolerance: Signal) -> None:
         """`trust` weighs this tick from 0 to 1. `tolerance` scales what counts as evidence of a fault."""
-        noise, before = self._noise, Feedback(np.zeros(8))
+        before = Feedback(np.zeros(8))
         parts = concat(
             [1, trust, trust * self._error, trust * self._causes, trust * self._size, trust * self._novelty]
         )
@@ -143,21 +150,18 @@ class Observer:
 
         worn, unseen = self._bias(causes)
         innovation, toward = error - worn - unseen, total(self._covariance * causes[:, None])
-        usual, daily = self._deviation(causes, size), noise.day * size * sqrt(maximum(self._variance, 1))
+        usual, daily = self._deviation(causes, size), self._daily * size * sqrt(maximum(self._variance, 1))
         # A day's blocks err alike, so each tells only its share of what a day does.
-        gain = toward * (weight / (daily * daily * noise.blocks_a_day + total(toward * causes)))
+        gain = toward * (weight / (daily * daily * (1 / self._day_share) + total(toward * causes)))
         # What has lasted is no glitch. New heat is followed in full only after its alarm, or it could hide.
         is_known = clip(maximum(20 * (self.proof - 1), -worn / usual), 0, 1)
         lasting = minimum(self.lately, 0), is_known * maximum(self.lately, 0)
         cut = clip(innovation, lasting[0] - CLIP * usual, lasting[1] + CLIP * usual)
-        wander = (
-            np.diag([noise.day / MEMORY_DAYS] * 2 + [SEASON_WANDER * noise.rise]) ** 2 / noise.blocks_a_day
-        )
+        step = weight * self._day_share
         # No doubt grows past what it was at the start.
-        growth = weight * clip(self._first - self._covariance, 0, wander)
-        covariance = self._covariance - gain[:, None] * toward + growth
+        growth = clip(self._first - self._covariance[[0, 1, 2], [0, 1, 2]], 0, step * self._wander)
+        covariance = self._covariance - gain[:, None] * toward + _diagonal(growth)
 
-        step = weight * (1 / noise.blocks_a_day)
         most = CLIP * maximum(usual, daily)
         excess = clip(innovation + minimum(worn, 0), -most * tolerance, most * tolerance) / (
             daily * tolerance
@@ -166,7 +170,7 @@ class Observer:
         # Only what is quicker than a day counts as noise, or a fault would widen its own test.
         quick = clip(innovation - self.lately, -CLIP * usual, CLIP * usual) / usual
         variance = self._variance * (1 + step * (quick * quick - 1) * (1 / NOISE_DAYS))
-        variance = clip(variance, NOISE_RANGE[0] if noise.is_seasoned else 1, NOISE_RANGE[1])
+        variance = clip(variance, self._least_variance, NOISE_RANGE[1])
         season = self.season + (means[5] - self.season) * step * (2 / MEMORY_DAYS)
         lately = self.lately + (innovation - self.lately) * minimum(2 * step, 0.5)
         learnt = concat([self._states + gain * cut, covariance, evidence, lately, variance, season])
@@ -180,7 +184,11 @@ class Observer:
     def _deviation(self, causes: Signal, size: Signal) -> Signal:
         """Of a block's innovation: its noise, and what the slow states leave open."""
         uncertain = total(total(self._covariance * causes[:, None]) * causes)
-        return sqrt(size * size * self._variance * self._noise.block**2 + maximum(uncertain, 0))
+        return sqrt(size * size * self._variance * (self._hourly * self._hourly) + maximum(uncertain, 0))
+
+
+def _diagonal(values: Signal) -> Signal:
+    return concat([0, values])[np.diag([1, 2, 3])]
 
 
 def smallest_fault(noise: Noise) -> float:
