@@ -29,8 +29,9 @@ from edgethermo_export.signals import (
 LOAD_FADE = 0.1
 # It has taken over an estimate once its own is this share of its range beyond it.
 ESTIMATE_FADE = 0.25
-# Degrees that a forecast gives way for each degree that its reading is out of range. More amplifies noise.
-STEEPEST_FADE = 6
+# Degrees that a forecast gives way for each degree that its reading is out of range, by its error over that of
+# persistence. One that is far better, as the time of day can make it, gives way slowly.
+STEEPNESS = (1 / 3, 2 / 3), (1, 6)
 # The doubt, as a share of the heating still to come, and of an estimate's excess over the hottest reading.
 FORECAST_DOUBT, ESTIMATE_DOUBT = 0.12, 0.2
 # In horizons: how long a forecast's record out of range is remembered, and how much it takes to count.
@@ -59,7 +60,8 @@ def faded_estimate(column: str, learnt: Signal, network: Estimator) -> Faded:
     simple, values = network.estimate(column), network.fitted.values[column]
     low, high = parameter(np.nanmin(values)), parameter(np.nanmax(values))
     excess = fill(maximum(maximum(simple - high, low - simple), 0), 0)
-    weight = minimum(excess * (1 / (ESTIMATE_FADE * maximum(high - low, 1))), 1)
+    hot = minimum(excess * (1 / (ESTIMATE_FADE * maximum(high - low, 1))), 1)
+    weight = maximum(hot, _overload(network, network.load()))
     value = learnt if learnt is simple else learnt + fill(weight * (simple - learnt), 0)
     return Faded(value, ESTIMATE_DOUBT * excess, number(0))
 
@@ -76,7 +78,7 @@ def faded_forecast(
     simple, overload, heating = now, number(0), number(0)
     if network:
         change, load = network.heating(goal.column, goal.ticks, screening.plans)
-        overload = fill(clip(network.overload(load) * (1 / LOAD_FADE), 0, 1), 0)
+        overload = _overload(network, load)
         change = fill(change * _share_followed(screening, network, goal.column, overload), 0)
         # A load seldom lasts. In an overload it is taken to.
         rows = np.isfinite(heated + later) & (readings >= np.nanquantile(readings, 0.8))
@@ -85,17 +87,20 @@ def faded_forecast(
         )
         simple, heating = now + change * (share + (1 - share) * overload), overload * maximum(change, 0)
     low, high = map(parameter, np.nanquantile(readings, [0, 1]))
-    strange = fill(clip(STEEPEST_FADE * maximum(now - high, low - now) / (abs(simple - learnt) + 1), 0, 1), 0)
+    moved, erred = (np.nansum(np.abs(own + 0 * said)) for own in (later, readings + later - said))
+    steepness = parameter(np.interp(erred / (moved + 1e-6), *STEEPNESS))
+    strange = fill(clip(steepness * maximum(now - high, low - now) / (abs(simple - learnt) + 1), 0, 1), 0)
 
     due = lag(concat([learnt, simple, strange]), goal.ticks)
     missed = _faded_sum(abs(due[:2] - now), REMEMBERED * goal.ticks, due[2])
-    moved, erred = (np.nansum(np.abs(own + 0 * said)) for own in (later, readings + later - said))
     usual = parameter(CONVINCING * goal.ticks * float(np.nanmean(np.abs(later))) + 1e-6)
-    # One that has halved the error of persistence, as the time of day lets it, starts with some credit.
-    credit = usual * parameter(max(1 - 2 * erred / (moved + 1e-6), 0))
-    helps = clip(5 * (missed[1] - missed[0] + credit) / (missed[1] + usual), 0, 1)
+    helps = clip(5 * (missed[1] - missed[0]) / (missed[1] + usual), 0, 1)
     weight = maximum(overload, strange * (1 - helps))
     return Faded(learnt + fill(weight * (simple - learnt), 0), FORECAST_DOUBT * heating, heating)
+
+
+def _overload(network: Estimator, load: Signal) -> Signal:
+    return fill(clip(network.overload(load) * (1 / LOAD_FADE), 0, 1), 0)
 
 
 def _share_followed(screening: Screening, network: Estimator, column: str, overload: Signal) -> Signal:

@@ -183,7 +183,7 @@ def descend(problem: Problem, data: Stretches, counted: Mask, rounds: int) -> So
 
 def _step(gram: Doubles, gradient: Doubles, damping: float, numbers: Doubles, bounds: Doubles) -> Doubles:
     """The damped Gauss-Newton step, as non-negative least squares from the lower bounds."""
-    sizes = np.sqrt(np.diag(gram))
+    sizes = np.sqrt(np.abs(np.diag(gram)))
     free = (sizes > 1e-12) & ~((numbers >= bounds[1]) & (gradient < 0))
     if not free.any():
         return numbers

@@ -38,7 +38,7 @@ def test_no_label_of_a_fit_reaches_the_rows_that_check_it(forecasting):
     task, _ = forecasting
     problem = Problem(task, task.goals[1], Features(task, "oil"), folds=3)
     assert len(problem.folds) == 3
-    assert all(fit.max() + 30 < check.min() for fit, check in problem.folds)
+    assert all(fit.max() + 30 < check.min() for fit, check, _ in problem.folds)
     assert problem.folds[-1].check.min() == task.train_rows
     assert problem.rows.max() + 30 < len(task.history)
 
@@ -78,9 +78,11 @@ def test_held_out_answers_come_from_a_fit_that_never_saw_them():
 @pytest.mark.parametrize(("period", "rows"), [("1s", 300), ("5min", 4000), ("7min", 1500), ("1D", 120)])
 def test_features_suit_any_period_within_bounded_memory(period, rows):
     task, history = task_of(unit(rows, period), {"features": {"window": 512}})
-    matrix = Features(task, "oil").matrix(task.goals[0], ~Kind(0))
-    assert np.isfinite(matrix.values).all()
-    assert len(matrix.names) == matrix.values.shape[1] == matrix.signal.size
+    matrix = Features(task, "oil").matrix(task.goals[0], ~Kind.NETWORK)
+    values = matrix.at(np.arange(len(task.history)))
+    np.testing.assert_array_equal(values, task.history.trace(matrix.bounded))
+    assert np.isfinite(values).all()
+    assert len(matrix.names) == values.shape[1] == matrix.signal.size
     assert tracing(history.channels, matrix.signal).interface.memory <= 512
 
 
@@ -107,7 +109,7 @@ def test_only_the_most_telling_inputs_are_read():
 def test_a_sensor_that_died_before_validation_is_not_read():
     frame = unit(300)
     task, _ = task_of(frame.assign(fan=frame["load"][:150]))
-    assert not any("fan" in name for name in Features(task, "oil").matrix(task.goals[0], ~Kind(0)).names)
+    assert not any("fan" in name for name in Features(task, "oil").matrix(task.goals[0], ~Kind.NETWORK).names)
 
 
 def test_auto_keeps_persistence_on_a_random_walk():
@@ -139,13 +141,14 @@ def test_two_columns_with_different_means_each_get_their_own_trees():
 
 def test_every_loss_ships_the_trees_that_were_scored_at_any_level():
     inputs = stream(400, 3, missing=0.05)
-    features, rows = inputs[:, 1:], np.arange(400)
+    features = inputs[:, 1:]
     wanted = np.nan_to_num(features[:, 0]) + np.random.default_rng(1).normal(size=400)
     boosters = []
     for loss in OBJECTIVES:
         for level in (80, 3000):
             options = Boosting(loss=loss, patience=50, learning_rate=0.3)
-            booster = fit_booster(features, np.float32(level + wanted), rows[:300], rows[300:], options, 0)
+            truth = np.float32(level + wanted)
+            booster = fit_booster(features[:300], truth[:300], options, 0, (features[300:], truth[300:]))
             assert booster.model.num_tree == np.argmin(booster.errors) + 1 == len(booster.errors) - 50
             boosters.append(booster)
     vector = concat([channel(f"x{i}") for i in range(3)])
