@@ -29,8 +29,8 @@ from edgethermo_export.signals import (
 LOAD_FADE = 0.1
 # It has taken over an estimate once its own is this share of its range beyond it.
 ESTIMATE_FADE = 0.25
-# Degrees that a forecast gives way for each degree that its reading is out of range, by its error over that of
-# persistence. One that is far better, as the time of day can make it, gives way slowly.
+# Degrees that a forecast gives way for each degree that its reading is out of range, by its error over that
+# of persistence. One that is far better, as the time of day can make it, gives way slowly.
 STEEPNESS = (1 / 3, 2 / 3), (1, 6)
 # The doubt, as a share of the heating still to come, and of an estimate's excess over the hottest reading.
 FORECAST_DOUBT, ESTIMATE_DOUBT = 0.12, 0.2

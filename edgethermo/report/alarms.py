@@ -19,7 +19,7 @@ from edgethermo_runtime.stepping.clock import Clock
 YEAR_S = 365.25 * DAY_S
 # Alarms that are less than this far apart take one visit.
 CALL_OUT_S = 7 * DAY_S
-EPISODES_LISTED, FAULT_TRIALS = 20, 12
+EPISODES_LISTED, FAULT_TRIALS, WARMING_TICKS = 20, 12, 400
 # A rate needs a year of readings, or this many false alarms.
 COUNTABLE = 5
 RESIDUAL = "alarm_residual"
@@ -117,7 +117,7 @@ def _detection(backtest: Backtest, column: str, extra: Floats, timing: Timing) -
     interface, history = backtest.program.interface, backtest.history
     length = min(max(math.ceil(DAY_S / timing.period_s), 8), (len(history) - backtest.first) // 4 + 1)
     length = min(length, max(span.stop - span.start for span in history.spans) // 2 + 1)
-    lead = interface.memory + 400
+    lead = max(interface.memory, WARMING_TICKS)
     inputs = history.inputs(interface.channels)
     position = 1 + [channel.name for channel in interface.channels].index(column)
     readable = backtest.first + np.flatnonzero(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,9 @@ from edgethermo.report import Assessment, assess
 from edgethermo.task import Fit
 from edgethermo.training.dataset import Dataset
 from edgethermo.training.recipe import RECIPE, Recipe
-from edgethermo_export.build.golden import golden_trace
+from edgethermo_export.build.golden import golden_inputs
 from edgethermo_export.program import Floats
-from edgethermo_export.program.model import Model
+from edgethermo_export.program.model import GoldenTrace, Model
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,12 @@ def save(
     stored = {**provenance, "trained_at": int(time.time())}
     if kept := options_to_save(reading, [channel.name for channel in channels]):
         stored["reading"] = kept
-    model = Model(
-        program,
-        golden_trace(
-            program, dataset.history.inputs(channels)[:, 1:] if examples is None else examples, probes
-        ),
-        stored,
-    )
-    assessment = assess(monitor, dataset.history, dataset.screening, fits, family=stored["family"])
+    examples = dataset.history.inputs(channels)[:, 1:] if examples is None else examples
+    inputs = golden_inputs(program, examples, probes)
+    # Both spend most of their time outside Python.
+    with ThreadPoolExecutor(1) as beside:
+        golden = beside.submit(GoldenTrace.record, program, inputs)
+        assessment = assess(monitor, dataset.history, dataset.screening, fits, family=stored["family"])
+    model = Model(program, golden.result(), stored)
     model.save(folder, assessment.documents | ({RECIPE: recipe.model_dump_json(indent=1)} if recipe else {}))
     return Trained(folder, model, assessment)

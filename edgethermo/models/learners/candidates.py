@@ -62,8 +62,11 @@ class Candidate:
 class Problem:
     """One goal with its folds. The last checks on the validation rows, and the first may be the hot one."""
 
-    def __init__(self, task: Task, goal: Goal, features: Features, folds: int) -> None:
-        self.task, self.goal, self.features = task, goal, features
+    def __init__(
+        self, task: Task, goal: Goal, features: Features, folds: int, each: Callable[..., Any] = map
+    ) -> None:
+        """`each` is a `map` for work that can be shared among cores."""
+        self.task, self.goal, self.features, self.each = task, goal, features, each
         self.truth = task.truth(goal)
         known = np.isfinite(self.truth) & np.isfinite(features.now)
         if goal.ticks:

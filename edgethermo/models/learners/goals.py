@@ -18,13 +18,15 @@ from edgethermo.task import Fit, Goal, Task
 from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
 
+MOST_THREADS = 8
+
 
 def fit_goals(task: Task, rank: Callable[[Problem], Sequence[Candidate]], folds: int = 1) -> Fit:
     """For each goal, refits the first candidate that `rank` gives, and records the scores of them all."""
     features = {column: Features(task, column) for column in dict.fromkeys(g.column for g in task.goals)}
 
     def solve(goal: Goal) -> tuple[Predictor, Floats, Floats, dict[str, Any]]:
-        problem, ranked = Problem(task, goal, features[goal.column], folds), list[Candidate]()
+        problem, ranked = Problem(task, goal, features[goal.column], folds, helpers.map), list[Candidate]()
 
         def search() -> tuple[Sequence[Any], float]:
             ranked.extend(rank(problem))
@@ -45,9 +47,9 @@ def fit_goals(task: Task, rank: Callable[[Problem], Sequence[Candidate]], folds:
         fitted[rows] = predictor.predict(rows)
         return predictor, held_out, fitted, found | dict(predictor.facts)
 
-    # One thread a goal, and no more within it, gives the same model on any number of cores.
-    cores = max((pool["num_threads"] for pool in threadpool_info()), default=1)
-    with threadpool_limits(1), ThreadPoolExecutor(min(cores, 8)) as threads:
+    # One thread a fit, and no more within it, gives the same model on any number of cores.
+    cores = min(max((pool["num_threads"] for pool in threadpool_info()), default=1), MOST_THREADS)
+    with threadpool_limits(1), ThreadPoolExecutor(cores) as helpers, ThreadPoolExecutor(cores) as threads:
         solved = track(threads.map(solve, task.goals), "Fitting", len(task.goals))
         predictors, held_out, fitted, findings = zip(*solved, strict=True)
     details: dict[str, dict[str, Any]] = {}

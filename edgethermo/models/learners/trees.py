@@ -5,7 +5,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import treelite
 
 from edgethermo.config import section
 from edgethermo.models.learners.boosting import Booster, Boosting, fit_booster
@@ -73,7 +72,7 @@ def trees_on(problem: Problem, base: Candidate, kinds: Kind, options: Boosting) 
     hot, timed = parts[: -problem.in_time_order], parts[-problem.in_time_order :]
     boosters = []
     if not problem.task.choices.are_given:
-        boosters = [grow(options, start, fold.fit, fold.check) for start, fold in timed]
+        boosters = [*problem.each(lambda part: grow(options, part[0], part[1].fit, part[1].check), timed)]
         # A fold that stopped early was no longer gaining, so its last error stands for the later ones.
         losses = sum(
             len(fold.check) * np.pad(booster.errors, (0, options.trees - len(booster.errors)), "edge")
@@ -104,12 +103,11 @@ def _refit(problem: Problem, base: Candidate, matrix: Matrix, options: Boosting)
     rows, truth = problem.left_by(start.predict, problem.folds[-1].fit)
     said = _predict(booster, matrix, rows)
     model = compact(booster.model, ROUNDING_SHARE * float(np.abs(truth - said).mean()))
-
-    def predict(rows: Rows) -> Floats:
-        return np.asarray(treelite.gtil.predict(model, matrix.at(rows), nthread=1).ravel())
-
+    signal = forest(model, matrix.signal)[0]
     weights, facts = importance(matrix.names, booster.importance, said), {"trees": booster.count}
-    return combined(start, Predictor(forest(model, matrix.signal)[0], predict, matrix.memory, weights, facts))
+    return combined(
+        start, Predictor(signal, partial(_predict, booster, matrix), matrix.memory, weights, facts)
+    )
 
 
 def _grow(

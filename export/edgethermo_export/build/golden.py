@@ -24,6 +24,10 @@ WEEK_S = 7 * 86400
 
 
 def golden_trace(program: Program, examples: Floats, probes: Floats | None = None) -> GoldenTrace:
+    return GoldenTrace.record(program, golden_inputs(program, examples, probes))
+
+
+def golden_inputs(program: Program, examples: Floats, probes: Floats | None = None) -> Floats:
     """Rows like the `examples`, then every kind of trouble, then any `probes`, which go in as they are.
 
     Both are `[rows, channels]`, and either may be empty.
@@ -39,7 +43,7 @@ def golden_trace(program: Program, examples: Floats, probes: Floats | None = Non
         inputs = np.column_stack([np.arange(len(samples)) * period_s % WEEK_S, samples]).astype(np.float32)
         if not has_tie(program, inputs):
             break
-    return GoldenTrace.record(program, inputs)
+    return inputs
 
 
 def _stream(interface: Interface, examples: Floats, random: np.random.Generator) -> Floats:
@@ -47,7 +51,7 @@ def _stream(interface: Interface, examples: Floats, random: np.random.Generator)
     assert interface.timing
     beat = min(max(math.ceil(3600 / interface.timing.period_s), 3), 60)
     fitting = MAX_BYTES // (4 * (1 + len(interface.channels) + len(interface.outputs)))
-    rows = max(min(interface.memory + 200 + BEATS * beat, MAX_ROWS, fitting), 1)
+    rows = max(min(max(interface.memory, 200) + BEATS * beat, MAX_ROWS, fitting), 1)
     samples = _spread_like(examples, _shuffled_waves(examples, rows, random), random)
     if beat := min(beat, rows // (BEATS + 6)):
         _add_troubles(samples[-BEATS * beat :], interface, beat)

@@ -1,6 +1,8 @@
 """Makes a command of verbs. Each verb gives an `Answer`, which is printed here as text or as JSON."""
 
+import atexit
 import functools
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -54,6 +56,10 @@ def command_of(name: str, about: str, panels: Mapping[str | None, Mapping[str, V
 
 
 def run_command(app: typer.Typer) -> None:
+    # The libraries and the compiler make millions of objects that live on, and searching those takes a tenth
+    # of a verb's time. At exit there is no need to.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (EdgethermoError, OSError) as error:
