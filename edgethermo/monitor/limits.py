@@ -34,6 +34,8 @@ class Limits:
     doubtful: tuple[float, ...] = LOGGER_CODES
     frozen: float = FAR
     """Ticks of one repeated value that make it frozen."""
+    silent: float = FAR
+    """Ticks of one repeated value after which a change-only source may have died, though its value stands."""
     rests: bool = False
     """Zero, and either end of the usual range, can last for ever: a load that is off, or flat out."""
     usual_low: float = -FAR
@@ -122,6 +124,14 @@ def learn_limits(
         if high < FAR
         else FAR,
     )
+
+
+def usual_silence(readings: Floats) -> float:
+    """The count of repeats that nine ticks in ten stay under."""
+    rows = np.flatnonzero(np.isfinite(readings))
+    is_new = np.diff(readings[rows], prepend=np.nan) != 0
+    repeats = np.arange(len(rows)) - np.flatnonzero(is_new)[np.cumsum(is_new) - 1]
+    return float(np.quantile(repeats, 0.9, method="higher")) + 1 if len(rows) else FAR
 
 
 def sleeps(readings: Floats, period_s: float) -> bool:

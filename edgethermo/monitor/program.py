@@ -133,6 +133,7 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
             else []
         ),
         "main_channels": [c.name for c in history.channels if c.role != "input" or not history.timing],
+        "units": {channel.name: channel.unit for channel in history.channels},
         "planned": [*screening.plans],
         "unused": [c.name for c in channels if c.optional and c.name not in answers.columns],
     }

@@ -82,11 +82,12 @@ class Thermometer:
         self.expected, self._is_exact = fill(model, answers.physical(column)), ~isnan(model)
         error = answers.measured[own] - self.expected
         read = {name: screening.signals[name] for name in (*inputs, *answers.estimated_from)}
+        # Until a change-only input speaks again, nobody can tell a fault from the death of its source.
         self._observer = observer = Observer(
             column,
             noise,
             screening.pace,
-            where(sensors.any_of(~sensors.sound, inputs), math.nan, error),
+            where(sensors.any_of(~sensors.sound | sensors.silent, inputs), math.nan, error),
             self.expected - _base(answers, column)[0],
             novelty(screening, read | {column: self.expected}) if screening.train_rows else number(0),
             setting(f"repairs{self._suffix}", 0, f"Add 1 after a repair, to make {column} forget its drift"),

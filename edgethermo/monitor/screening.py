@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from edgethermo.data.durations import DAY_S, parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.names import match_column
-from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits, pace_of, sleeps
+from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits, pace_of, sleeps, usual_silence
 from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate
 from edgethermo.monitor.sensors import Form, Sensors
 from edgethermo.progress import note
@@ -125,7 +125,7 @@ def learn_sensors(
         )
         if channel.standing:
             # A value that stands is steady, not frozen. A source that has died falls silent.
-            learnt = replace(learnt, frozen=FAR)
+            learnt = replace(learnt, frozen=FAR, silent=usual_silence(readings))
         if channel.role == "cooling":
             learnt = replace(learnt, frozen=FAR, jump=FAR)
         elif channel.role == "load" and options.nameplate:

@@ -41,6 +41,7 @@ class Form(NamedTuple):
     jumps: bool
     sparse: bool
     """Whether some channel is logged less often than the rest."""
+    change_only: bool
     sentinels: int
     doubtful: int
     """The most codes of each kind that a channel has."""
@@ -48,7 +49,7 @@ class Form(NamedTuple):
     @staticmethod
     def of(limits: Mapping[str, Limits]) -> "Form":
         each = [
-            (own.jump < FAR, own.cadence > 1, len(own.sentinels), len(own.doubtful))
+            (own.jump < FAR, own.cadence > 1, own.silent < FAR, len(own.sentinels), len(own.doubtful))
             for own in limits.values()
         ]
         return Form._make(map(max, zip(*each, strict=True)))
@@ -114,7 +115,11 @@ class Sensors:
             self.jumps = judge_jumps(
                 self.plausible, age > self.holds, self.each, self._rests, roles, parameter(max(2 * pace, 6))
             )
-        self.frozen = self._frozen(self.jumps.followed, last)
+        repeats, is_new = self._state(np.zeros(raw.shape)), self.jumps.followed & ~equal(raw, last)
+        count = repeats.feed(where(is_new, 0, repeats + self.jumps.followed))
+        self.frozen = self.jumps.followed & (count >= self.each("frozen")) & ~self._is_steady(is_new, last)
+        self.silent = count >= self.each("silent") if self.form.change_only else never
+        """Whether a change-only channel has not moved for longer than usual."""
         self.fresh = self.jumps.followed & ~self.frozen
         """Whether this very tick has a reading that can be believed."""
         # A frozen temperature has been wrong for hours, so it is not even bridged. A frozen input may be a
@@ -176,12 +181,10 @@ class Sensors:
             accepted &= where(any_of(~is_usual), ~is_code | (step <= abs(raw) * 0.5), 1)
         return accepted
 
-    def _frozen(self, followed: Signal, last: Signal) -> Signal:
-        """One value for too long, unless it may be steady: an input at rest, or heat at a steady load."""
-        raw, repeats = self.raw, self._state(np.zeros(last.shape))
-        is_new = followed & ~equal(raw, last)
-        count = repeats.feed(where(is_new, 0, repeats + followed))
-        rests, low, high = number(self._rests), self.each("usual_low"), self.each("usual_high")
+    def _is_steady(self, is_new: Signal, last: Signal) -> Signal:
+        """Whether one value may rightly last: that of an input at rest, or of heat at a steady load."""
+        raw, rests = self.raw, number(self._rests)
+        low, high = self.each("usual_low"), self.each("usual_high")
         margin = RESTING * (high - low)
         is_steady = (equal(raw, 0) | (raw <= low + margin) | (raw >= high - margin)) & rests
         if "load" in self._roles and "predicted" in self._roles:
@@ -190,7 +193,7 @@ class Sensors:
             has_moved = abs(last[at] - load.feed(where(is_new, raw[at], load))) > STIRRING * (high - low)[at]
             is_heated = number(np.array(self._roles) == "predicted")
             is_steady |= ~stirred.feed(~is_new & (has_moved | stirred)) & is_heated
-        return followed & (count >= self.each("frozen")) & ~is_steady
+        return is_steady
 
 
 def _among(raw: Signal, codes: Sequence[Sequence[float]], room: int) -> Signal:

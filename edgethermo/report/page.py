@@ -17,7 +17,7 @@ from edgethermo.report.verdict import verdict
 from edgethermo.thermal.network import Network
 
 PLOTTED_OUTPUTS, CORRELATED_CHANNELS, CORRELATED_ROWS = 12, 14, 20_000
-DRAWN_DETAILS = ("importance", "attention", "candidates", "chosen")
+DRAWN_DETAILS = ("importance", "attention", "candidates", "sizes", "chosen")
 
 
 def render_report(

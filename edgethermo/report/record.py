@@ -44,6 +44,7 @@ class TrainingRecord:
     """Channels that no output reads."""
     main_channels: Sequence[str] = ()
     planned: Sequence[str] = ()
+    units: Mapping[str, str | None] = field(default_factory=dict)
     levels: Sequence[tuple[str, str, str]] = ()
     """Each temperature that has a "limit" or a "warning" level, and the name of its setting."""
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from edgethermo.thermal.network import Network
 from edgethermo_runtime.interface import FAR
 
 # A phase that usually stands this many degrees above another, when hot, is named.
@@ -18,13 +19,12 @@ def verdict(metrics: Mapping[str, Any]) -> Iterator[str]:
     useful = [name for name, scores in scored.items() if scores["beats_baseline"] is not False]
     for name in useful[:NAMED_OUTPUTS]:
         scores = scored[name]
-        unit = f" {scores['unit']}" if scores["unit"] else ""
-        usual, hot = (f"{scores[key]:.2g}{unit}" for key in ("mae", "hottest_mae"))
+        usual, hot = (_difference(scores[key], scores["unit"]) for key in ("mae", "hottest_mae"))
         yield f"{name} is off by {usual} on average, and by {hot} in the hottest tenth of the time."
     if useless := [name for name in scored if name not in useful]:
         yield f"Do not rely on {listed(useless)}: a simple baseline does as well."
     ranges = [
-        f"{name} from {own['usual_low']:.4g} to {own['usual_high']:.4g}"
+        f"{name} from {own['usual_low']:.4g} to {_amount(own['usual_high'], training['units'].get(name))}"
         for name, own in training["limits"].items()
         if own["usual_high"] < FAR and name in training["main_channels"]
     ]
@@ -33,9 +33,10 @@ def verdict(metrics: Mapping[str, Any]) -> Iterator[str]:
     if scored and "start" in metrics and metrics["family"] not in ("imported", "persistence", "nameplate"):
         yield _beyond(training)
     for column, own in [*training["sensitivity"].items()][:NAMED_OUTPUTS]:
+        hours, weeks = (_difference(own[key], training["units"].get(column)) for key in ("hours", "weeks"))
         yield (
-            f"alarm_residual should catch {column} running {own['hours']:.2g} degrees hot within hours, "
-            f"{own['weeks']:.2g} within about two weeks, "
+            f"alarm_residual should catch {column} running {hours} hot within hours, "
+            f"{weeks} within about two weeks, "
             f"and a slow drift at {own['drift']:.0%} of its usual rise."
         )
     if residual := metrics.get("alarms", {}).get("alarm_residual"):
@@ -48,18 +49,27 @@ def verdict(metrics: Mapping[str, Any]) -> Iterator[str]:
     yield from standing_imbalance(training["imbalance"])
 
 
+def _amount(value: float, unit: str | None) -> str:
+    return f"{value:.4g} {unit or ''}".rstrip()
+
+
+def _difference(value: float, unit: str | None) -> str:
+    return _amount(float(f"{value:.2g}"), "K" if unit == "°C" else unit or "degrees")
+
+
 def perfect_plan(planned: Sequence[str]) -> str:
     return f"The plan for {listed(planned)} was perfect, as it was the measurements. Real plans do worse."
 
 
 def _beyond(training: Mapping[str, Any]) -> str:
-    if highest := max((network["highest_load"] for network in training["networks"]), default=0):
+    for network in (Network.from_json(each) for each in training["networks"] if each["highest_load"]):
+        highest = _amount(network.highest_load, training["units"].get(network.wiring.load[0]))
         return (
-            f"Above a load of {highest:.4g}, the answers follow the fitted thermal network and "
+            f"Above a load of {highest}, the answers follow the fitted thermal network and "
             "take the load to last. No measurement has checked that."
         )
     return (
-        "Beyond that, forecasts follow the present reading and its trend, and estimates the thermal network. "
+        "Beyond that, forecasts follow the present reading, and estimates the thermal network. "
         "It cannot foresee an overload unless you name the load with --load."
     )
 

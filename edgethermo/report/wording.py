@@ -23,7 +23,7 @@ def percent(share: float | None) -> str:
 def scope(metrics: Mapping[str, Any]) -> str:
     """Which rows were scored."""
     if not metrics["outputs"]:
-        return "Not scored, as it came with no measurements. `edgethermo evaluate` scores it on yours."
+        return "Not scored, as it came with no measurements. edgethermo evaluate scores it on yours."
     if metrics["part"] == "left-out measurements":
         return f"Scored on {metrics['part']}."
     span = f", {metrics['start']} to {metrics['end']}" if "start" in metrics else ""

@@ -56,7 +56,7 @@ def train(
     of_points = any(hasattr(family, "OPERATING_POINTS") for family in families.values())
     dataset = (read_points if of_points else read_dataset)(data, asked)
 
-    for tables in ever_smaller(asked.tables) if "auto" in families and not asked.like else [asked.tables]:
+    for tables in ever_smaller(asked.tables, () if asked.like else [*families]):
         family, fits = _best_family(
             families, dataset.tasks(asked.options.seed, tables), dataset.screening.plans
         )

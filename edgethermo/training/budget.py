@@ -1,34 +1,35 @@
 """Fitting a model into a target's flash and RAM, by giving up first what matters least."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from edgethermo.config import section
-from edgethermo.models.families.auto import AutoOptions
-from edgethermo.models.learners.boosting import Boosting
+from edgethermo.models.families import load_family
 from edgethermo.models.learners.features import FeatureOptions
 
-SCHEMAS: dict[str, type[BaseModel]] = {"xgboost": Boosting, "features": FeatureOptions, "auto": AutoOptions}
-# Each step keeps the limits of those before it.
-STEPS: tuple[dict[str, dict[str, Any]], ...] = (
-    {"xgboost": {"trees": 100, "depth": 4}, "features": {"window": 512, "inputs": 8}},
-    {"xgboost": {"trees": 30, "depth": 3}, "features": {"window": 256}},
-    {"auto": {"consider": ["thermal", "linear"]}},
-    {"features": {"window": 32, "inputs": 3}},
-    {"auto": {"consider": ["thermal"]}},
-)
+# By family, the limits of its tables. Each step keeps the limits of those before it.
+STEPS: dict[str, tuple[dict[str, dict[str, Any]], ...]] = {
+    "auto": (
+        {"xgboost": {"trees": 100, "depth": 4}, "features": {"window": 512, "inputs": 8}},
+        {"xgboost": {"trees": 30, "depth": 3}, "features": {"window": 256}},
+        {"auto": {"consider": ["thermal", "linear"]}},
+        {"features": {"window": 32, "inputs": 3}},
+        {"auto": {"consider": ["thermal"]}},
+    ),
+    "stacked-forest": ({"stacked-forest": {"trees": 0}},),
+}
 
 
-def ever_smaller(tables: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """The configuration, and then ever tighter versions of it that make `auto` build less."""
+def ever_smaller(tables: Mapping[str, Any], families: Iterable[str]) -> Iterator[dict[str, Any]]:
+    """The configuration, and then ever tighter versions of it that make these families build less."""
     current = dict(tables)
     yield current
-    for step in STEPS:
-        current = current | {
-            name: _tightened(section(current, name, SCHEMAS[name]), limits) for name, limits in step.items()
-        }
+    for step in (step for family in families for step in STEPS.get(family, ())):
+        for name, limits in step.items():
+            schema = FeatureOptions if name == "features" else load_family(name).OPTIONS
+            current = current | {name: _tightened(section(current, name, schema), limits)}
         yield current
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import edgethermo
 from benchmarks.change_only import thinned
+from benchmarks.figures import outputs_of, trained_on
 from edgethermo.data import ReadOptions, read_history
 from edgethermo.data.sampling import SAMPLES_OF, read_for_training
 from edgethermo.simulation import transformer
@@ -165,3 +166,23 @@ def test_the_model_is_as_good_as_one_from_the_polled_file(polled, stored, tmp_pa
         assert not rows["alarm_sensor"].any()
         errors.append((rows["top_oil_estimate"] - polled["top_oil"])[-600:].abs().mean())
     assert errors[1] < errors[0] + 0.1
+
+
+def test_an_input_that_has_died_is_no_fault_of_the_asset(polled):
+    bands = {"load": 30, "ambient": 1, "top_oil": 1}
+    options = {
+        "predict": "top_oil",
+        "load": "load",
+        "ambient": "ambient",
+        "virtual": True,
+        "model": "thermal",
+    }
+    trained = trained_on(thinned(polled, bands), reading=ReadOptions(period="1h"), **options)
+    later = thinned(transformer.history(9, 1, period_s=600, dropouts=False), bands)
+    for tag, hour in ("load", 4), ("load", 18), ("ambient", 6):
+        death = later["time"].min() + pd.Timedelta(days=6, hours=hour)
+        rows = outputs_of(trained, later[(later["tag"] != tag) | (later["time"] < death)])
+        assert not rows["alarm_residual"].any()
+        assert rows["sensor_cause"].iloc[-1] == f"{tag}: missing"
+    faulty = thinned(transformer.history(9, 1, 6, period_s=600, dropouts=False), bands)
+    assert outputs_of(trained, faulty)["alarm_residual"].iloc[6 * 24 + 12 :].all()

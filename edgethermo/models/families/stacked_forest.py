@@ -7,7 +7,7 @@ import numpy as np
 
 from edgethermo.config import section
 from edgethermo.data import ReadOptions
-from edgethermo.models.transfer.corrections import NAMES, Contest, Name
+from edgethermo.models.transfer.corrections import NAMES, TIE, Contest, Name
 from edgethermo.models.transfer.gan import GanOptions
 from edgethermo.models.transfer.points import Numbers, Points
 from edgethermo.models.transfer.stack import Stack, StackOptions
@@ -17,6 +17,7 @@ from edgethermo_export.program import Floats
 from edgethermo_export.signals import any_of, concat, isnan, where
 
 SURVEYED_ROWS = 200
+FORESTS, TREND = "stacked-forest", "trend alone"
 
 
 class StackedForestOptions(StackOptions, frozen=True):
@@ -47,16 +48,18 @@ def fit(task: Task) -> Fit:
     def correction(*omitted: int) -> Name:
         return contest.winner(*omitted) if options.correction == "best" else options.correction
 
-    def stack(*omitted: int) -> Stack:
-        return Stack(contest.corrected(correction(*omitted), table, *omitted), options, seed)
+    def stack(*omitted: int, trees: int = options.trees) -> Stack:
+        corrected = contest.corrected(correction(*omitted), table, *omitted)
+        return Stack(corrected, options.model_copy(update={"trees": trees}), seed)
 
     def by_row(of_measurements: Numbers) -> Floats:
         return np.concatenate([np.full(len(table), np.nan), of_measurements], dtype=np.float32)
 
-    left_out = np.empty_like(measured.temperatures)
+    left_out, by_trend = np.empty((2, *measured.temperatures.shape))
     for group in track(contest.groups, "Leaving out each measurement"):
         rows = contest.group == group
         left_out[rows] = stack(group).predict(measured.inputs[rows])
+        by_trend[rows] = stack(group, trees=0).predict(measured.inputs[rows])
     corrected = {name: contest.left_out(name) for name in NAMES}
     errors = {name: float(np.abs(said - measured.temperatures).mean()) for name, said in corrected.items()}
     listed = ", ".join(f"{name} {error:.3f}" for name, error in errors.items())
@@ -67,6 +70,15 @@ def fit(task: Task) -> Fit:
     final, readings = stack(), concat([*task.signals.values()])
     estimates = where(any_of(isnan(readings)), np.nan, final.signal(readings))
     shares, goals = _importance(final, table.inputs), list(enumerate(task.goals))
+    rivals = {FORESTS: (left_out, final.size)} if options.trees else {}
+    rivals[TREND] = by_trend, stack(trees=0).size
+    missed = {name: np.abs(said - measured.temperatures).mean(axis=0) for name, (said, _) in rivals.items()}
+    if options.trees and missed[TREND].mean() <= TIE * missed[FORESTS].mean():
+        note(
+            f"The trend alone errs by {missed[TREND].mean():.3f}, against {missed[FORESTS].mean():.3f}, "
+            f"and saves about {(final.size - rivals[TREND][1]) / 1024:.0f} KiB. "
+            "For that model, set `trees = 0` in [stacked-forest]."
+        )
     return Fit(
         {goal: estimates[at] for at, goal in goals},
         held_out={goal: by_row(left_out[:, at]) for at, goal in goals},
@@ -74,6 +86,11 @@ def fit(task: Task) -> Fit:
             goal: {name: by_row(said[:, at]) for name, said in baselines.items()} for at, goal in goals
         },
         details={
+            "chosen": {goal.name: next(iter(rivals)) for goal in task.goals},
+            "candidates": {g.name: {name: float(missed[name][at]) for name in rivals} for at, g in goals},
+            "sizes": {
+                g.name: {name: own[1] // len(goals) for name, own in rivals.items()} for g in task.goals
+            },
             "correction": correction(),
             "left_out_mae": errors,
             "measurements": len(measured),

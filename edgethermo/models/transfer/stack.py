@@ -14,17 +14,21 @@ from sklearn.svm import LinearSVR
 from edgethermo.models.transfer.points import Numbers, Points, Range
 from edgethermo_export import signals
 from edgethermo_export.passes.forests import compact
-from edgethermo_export.signals import Signal
+from edgethermo_export.signals import Signal, parameter
 
 MAX_ROWS_PER_TREE = 2000
 # What storing the leaves in fewer bytes may add to an estimate.
 ROUNDING_K = 1e-4
+TERM_BYTES, NODE_BYTES = 8, 24
 
 
 class StackOptions(BaseModel, frozen=True):
     folds: int = Field(default=5, ge=2, le=10)
-    trees: int = Field(default=20, ge=1, le=1000)
-    """In each fold's forest. The paper's 100 take five times the flash, and err no less under a trend."""
+    trees: int = Field(default=20, ge=0, le=1000)
+    """In each fold's forest. The paper's 100 take five times the flash, and err no less under a trend.
+
+    With none, the trend answers alone.
+    """
     depth: int = Field(default=10, ge=1, le=20)
     leaf_rows: int = Field(default=3, ge=1)
     trend: Literal["quadratic", "linear", "none"] = "quadratic"
@@ -48,11 +52,11 @@ class Trend:
         return np.asarray(self._terms(inputs) @ self.weights + self.constant)
 
     def signal(self, inputs: Signal) -> Signal:
-        terms = scaled = (inputs - self.range.centre) * self.range.gain
+        terms = scaled = (inputs - parameter(self.range.centre)) * parameter(self.range.gain)
         if len(self.left):
             inside = signals.clip(scaled, -1, 1)
             terms = signals.concat([scaled, inside[self.left] * inside[self.right]])
-        return terms @ self.weights + signals.number(self.constant)
+        return terms @ parameter(self.weights) + parameter(self.constant)
 
     def _terms(self, inputs: Numbers) -> Numbers:
         scaled = self.range.scaled(inputs)
@@ -66,6 +70,9 @@ class Stack:
     def __init__(self, table: Points, options: StackOptions, seed: int) -> None:
         self.trend = Trend(table, options.trend)
         left = table.temperatures - self.trend.predict(table.inputs)
+        self.forest: RandomForestRegressor | None = None
+        if not options.trees:
+            return
         unseen = np.empty_like(left)
         forests = []
         for fold, (fit, check) in enumerate(
@@ -88,13 +95,26 @@ class Stack:
 
     def predict(self, inputs: Numbers) -> Numbers:
         """`[rows, components]`."""
+        if self.forest is None:
+            return self.trend.predict(inputs)
         votes = self.forest.predict(inputs).reshape(len(inputs), -1)
         return np.asarray(self.trend.predict(inputs) + votes @ self.weights + self.constant)
 
     def signal(self, inputs: Signal) -> Signal:
         """`predict` as a formula, from a vector of inputs to a vector of components."""
+        if self.forest is None:
+            return self.trend.signal(inputs)
         votes = signals.forest(compact(treelite.sklearn.import_model(self.forest), ROUNDING_K), inputs)
-        return self.trend.signal(inputs) + votes @ self.weights + self.constant
+        return self.trend.signal(inputs) + votes @ parameter(self.weights) + parameter(self.constant)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of flash it takes."""
+        trees = self.forest.estimators_ if self.forest else ()
+        leaves = sum(tree.get_n_leaves() for tree in trees)
+        return int(
+            TERM_BYTES * self.trend.weights.size + leaves * (NODE_BYTES + 2 * len(self.trend.constant))
+        )
 
 
 def _linear_svm(votes: Numbers, truth: Numbers) -> tuple[Numbers, Numbers]:
