@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -93,6 +94,10 @@ class AssetConfig:
         """Its own, and then those of the names that it has had."""
         return [*map(_identity, (self.name, *self.placement.formerly))]
 
+    @property
+    def like(self) -> str | None:
+        return like if isinstance(like := self.settings.get("like"), str) else None
+
     @cached_property
     def placement(self) -> Placement:
         own = {key: value for key, value in self.settings.items() if key in Placement.model_fields}
@@ -147,6 +152,38 @@ class Fleet:
     @cached_property
     def by_identity(self) -> dict[str, AssetConfig]:
         return {identity: asset for asset in self.assets for identity in asset.identities}
+
+    @cached_property
+    def leaders(self) -> dict[str, str]:
+        """For each asset that is `like` another, the other's name. One that the defaults name is its own."""
+        names, likes = {asset.name for asset in self.assets}, {a.name: a.like for a in self.assets}
+        return {name: like for name, like in likes.items() if like and like in names and like != name}
+
+    def like(self, asset: AssetConfig) -> Path | None:
+        """The folder of the model whose structure an asset takes."""
+        if asset.name in self.leaders:
+            return self.output / self.leaders[asset.name] / "model"
+        return (
+            self.folder / Path(asset.like).expanduser() if asset.like and asset.like != asset.name else None
+        )
+
+    def in_building_order(self) -> list[AssetConfig]:
+        """Each after the one that it is like. Raises BadInput for a `like` that leads nowhere."""
+        by_name = {asset.name: asset for asset in self.assets}
+        for asset in self.assets:
+            if asset.name not in self.leaders and (model := self.like(asset)) and not model.is_dir():
+                raise self.error(
+                    asset, "like", str(unknown("asset or model folder", str(asset.like), by_name))
+                )
+        order = TopologicalSorter(
+            {name: [self.leaders[name]] if name in self.leaders else [] for name in by_name}
+        )
+        try:
+            return [by_name[name] for name in order.static_order()]
+        except CycleError as error:
+            names = error.args[1][::-1]
+            message = f"{' is like '.join(names[:20])}, so none can be built first. Take `like` from one."
+            raise self.error(by_name[names[0]], "like", message) from None
 
     def follow_renames(self) -> None:
         """Gives each renamed asset the folders that it had, of its bundle and of what was collected."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -47,6 +47,7 @@ def build_fleet(
     names = [asset.name for asset in plan.assets]
     for name in set(rebuild) - {*names, "*"}:
         raise unknown("asset", name, names)
+    order = plan.in_building_order()
     require_replaceable(plan.output, SUMMARY)
     plan.follow_renames()
     if plan.sign:
@@ -59,7 +60,11 @@ def build_fleet(
     with ThreadPoolExecutor(pool.width) as threads, closing(pool):
         if not (plan.output / SUMMARY).exists():
             Overview(plan.output, ()).write()
-        futures = [threads.submit(run.settle, asset) for asset in plan.assets]
+        by_name: dict[str, Future[AssetOutcome]] = {}
+        for asset in order:
+            leader = by_name[plan.leaders[asset.name]] if asset.name in plan.leaders else None
+            by_name[asset.name] = threads.submit(run.settle, asset, leader)
+        futures = [by_name[name] for name in names]
         try:
             for count, future in enumerate(track(as_completed(futures), "Assets", len(futures)), 1):
                 if (outcome := future.result()).status != "unchanged":
@@ -77,13 +82,17 @@ class _Builder:
     workers: Workers
     forced: set[str]
 
-    def settle(self, asset: AssetConfig) -> AssetOutcome:
+    def settle(self, asset: AssetConfig, leader: Future[AssetOutcome] | None) -> AssetOutcome:
+        """`leader` is of the asset that it is like, whose turn came earlier."""
         folder, key = AssetFolder(self.plan.output, asset.name), self.plan.sign
+        if leader and not (first := leader.result()).bundle:
+            return folder.failed(f"It is like {first.asset}, which has no model yet.")
         try:
             inputs = AssetFiles(
                 asset,
                 self.plan.folder,
                 Collected(self.plan.collected / asset.name).files() | folder.running(),
+                self.plan.like(asset),
             )
             if key and any(path.samefile(key) for path in inputs.paths.values()):
                 raise BadInput(f"Its files include the signing key, {key}. Narrow its `history`.")

@@ -29,8 +29,9 @@ from edgethermo.fleet.jobs.job import COLLECTED, RUNNING
 from edgethermo.fleet.repairs import normal_from
 from edgethermo.report.record import METRICS
 from edgethermo.training import train
-from edgethermo.training.configuration import configure
+from edgethermo.training.configuration import Configuration, configure
 from edgethermo.training.dataset import read_dataset, split_shares
+from edgethermo.training.recipe import OWN_KEYS, RECIPE, Recipe
 from edgethermo.training.saving import Trained
 from edgethermo_runtime.errors import BadInput, EdgethermoError
 from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE
@@ -71,7 +72,7 @@ def retrain(asset: AssetConfig, demand: Trial) -> Retrained:
         return _matched(Retrained(trained), running if demand == "must match" else None, files, asked.reading)
 
     frame = frame.loc[since:]
-    table, reading = _table(frame, history, measured)
+    table, reading = _table(frame, history, [] if asked.like else measured)
     is_same_normal = since == normal.since
     normal = normal if is_same_normal else Normal(since)
     alarmed = collected_faults(collected, timing, normal, running).reindex(frame.index)
@@ -101,12 +102,13 @@ def retrain(asset: AssetConfig, demand: Trial) -> Retrained:
     stamp, half = Clock(timing).stamp, timing.period_s / 2
     exclude = [(stamp(start - half), stamp(end + half)) for start, end in normal.faults]
     config = config | {
-        "data": {},
+        # Every key is stated, so that none comes from the model that it is like.
+        "data": ReadOptions().model_dump(),
         "input": [name for name in asked.options.input if match_column(name, history.names) in table],
         "sensors": config.get("sensors", {}) | {"exclude": [*asked.monitor.sensors.exclude, *exclude]},
         "split": _split(usable, trial, len(frame), asked.options.split),
     }
-    trained = _reading_as(train(table, output="model", config=config, reading=reading), asked.reading)
+    trained = _as_asked(train(table, output="model", config=config, reading=reading), asked)
     left_out = f" {np.sum(~healthy):,} rows in or near an alarm were left out." if exclude else ""
     if not rival:
         new = Retrained(trained, left_out.strip() or None, normal)
@@ -128,13 +130,19 @@ def _matched(new: Retrained, running: SavedModel | None, data: Data, reading: Re
     return new._replace(trained=None if gain < -math.log(CLEAR_LOSS) else new.trained, verdict=verdict)
 
 
-def _reading_as(trained: Trained, reading: ReadOptions) -> Trained:
-    """The model is for the asset's own files, and not for the table that it was trained on."""
-    model = trained.model
+def _as_asked(trained: Trained, asked: Configuration) -> Trained:
+    """The model and its recipe are for assets' own files, and not for the table that it was trained on."""
+    model, recipe = trained.model, Recipe.read(trained.path)
     provenance = {key: value for key, value in model.provenance.items() if key != "reading"}
-    if saved := options_to_save(reading, [channel.name for channel in model.program.interface.channels]):
+    if saved := options_to_save(
+        asked.reading, [channel.name for channel in model.program.interface.channels]
+    ):
         provenance["reading"] = saved
-    (model := replace(model, provenance=provenance)).save(trained.path, trained.assessment.documents)
+    del recipe.config["split"]
+    recipe.config |= asked.options.model_dump(include={"split"}, exclude_defaults=True)
+    recipe.config["data"] = asked.reading.model_dump(exclude=OWN_KEYS["data"], exclude_unset=True)
+    model = replace(model, provenance=provenance)
+    model.save(trained.path, trained.assessment.documents | {RECIPE: recipe.model_dump_json(indent=1)})
     return replace(trained, model=model)
 
 

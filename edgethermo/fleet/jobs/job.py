@@ -16,8 +16,8 @@ from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.version import __version__
 
 MAX_JOB_BYTES = 2 << 30
-COLLECTED, RUNNING = "collected", "running"
-"""The folders in which a job carries what was collected, and the asset's folder of the last build."""
+COLLECTED, RUNNING, LIKE = "collected", "running", "like"
+"""A job's folders: what was collected, the asset's last build, and the model that it is like."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,21 @@ class Built:
 class AssetFiles:
     """The files that one asset needs, each under a name that works in any folder."""
 
-    def __init__(self, asset: AssetConfig, folder: Path, besides: Mapping[str, Path] = {}) -> None:
+    def __init__(
+        self, asset: AssetConfig, folder: Path, besides: Mapping[str, Path] = {}, like: Path | None = None
+    ) -> None:
+        """`like` is the model whose options and structure it takes."""
         asset.check()
         if not asset.shipping.history:
             raise BadInput("It has no `history`. Name its files, in [defaults] or in its own table.")
         self.paths: dict[str, Path] = {}
+        self._structure: list[Any] = []
+        asset = AssetConfig(
+            asset.name, {key: value for key, value in asset.settings.items() if key != "like"}
+        )
+        if like:
+            asset, self._structure, carried = _inheriting(asset, like)
+            besides = {**besides, **carried}
         options = options_of(asset.config, {})
 
         def carry(*patterns: str) -> list[str]:
@@ -94,7 +104,9 @@ class AssetFiles:
 
     def fingerprint(self) -> str:
         """Changes with the settings, the content of any file to learn from, or edgethermo's version."""
-        return self._digest({"timeout"}, [name for name in self.paths if not name.startswith(RUNNING)])
+        return self._digest(
+            {"timeout"}, [name for name in self.paths if not name.startswith((RUNNING, LIKE))]
+        )
 
     def recipe(self) -> str:
         """The fingerprint without the data. Models of one recipe can stand in for each other."""
@@ -105,7 +117,7 @@ class AssetFiles:
         settings = {key: value for key, value in self.asset.settings.items() if key not in ignored}
         # A file's number moves when the history gains a file.
         described = re.sub(r"input-\d+/", "", json.dumps(settings, sort_keys=True, default=str))
-        contents = [digest(self.paths[name]) for name in files]
+        contents = [*(digest(self.paths[name]) for name in files), *self._structure]
         return hashlib.sha256(
             json.dumps([__version__, self.asset.name, described, contents]).encode()
         ).hexdigest()
@@ -119,6 +131,24 @@ class AssetFiles:
         for name, path in self.paths.items():
             text = text.replace(name, str(path))
         return text
+
+
+def _inheriting(asset: AssetConfig, model: Path) -> tuple[AssetConfig, list[Any], dict[str, Path]]:
+    """The asset with a model's options, that model's structure, and the files that `train` needs of it.
+
+    The model's numbers are only where a fit starts, so new ones are no reason to build its sisters again.
+    """
+    # Imported here, since a fleet without `like` loads no training library outside its workers.
+    from edgethermo.training.recipe import RECIPE, Recipe
+    from edgethermo_export.program.model import INDEX
+
+    recipe, families = Recipe.read(model), options_of(asset.config, {}).model
+    settings = {key: value for key, value in recipe.under(asset.settings, families).items() if value != {}}
+    # Of the families that the fleet's defaults offer, the model has chosen one.
+    if (chosen := recipe.config.get("model", ["auto"]))[0] in families:
+        settings["model"] = chosen
+    files = {f"{LIKE}/{name}": model / name for name in (INDEX, RECIPE)}
+    return AssetConfig(asset.name, settings | {"like": LIKE}), [recipe.structure, recipe.channels], files
 
 
 def digest(path: Path) -> str:

@@ -123,7 +123,10 @@ def _examine(fleet: Fleet, workers: Workers, asset: AssetConfig) -> Examination:
     try:
         contact = collected.contact()
         missing = sum(map(ranges.count, contact.missing(collected.have()).values()))
-        files = AssetFiles(asset, fleet.folder, collected.files() | model)
+        like = fleet.like(asset)
+        files = AssetFiles(
+            asset, fleet.folder, collected.files() | model, like if like and like.is_dir() else None
+        )
         answer = workers.run(files.job(_examined, wear=0.1))
         found, unread = answer.examination or found, answer.failure and files.localised(answer.failure)
     except (EdgethermoError, OSError) as error:
@@ -154,7 +157,7 @@ def _compared(fleet: Fleet, found: list[Examination]) -> list[dict[str, Comparis
     groups: dict[tuple[Any, ...], list[int]] = {}
     for at, (asset, one) in enumerate(zip(fleet.assets, found, strict=True)):
         for column in one.heat:
-            kind = asset.placement.sisters, one.load_unit, "ambient" in asset.settings
+            kind = asset.placement.sisters, one.load_unit, one.has_ambient
             groups.setdefault((column, kind), []).append(at)
     compared: list[dict[str, Comparison]] = [{} for _ in found]
     for (column, _), members in groups.items():

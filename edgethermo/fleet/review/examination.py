@@ -41,6 +41,7 @@ class Examination:
     heat: dict[str, TemperatureLaw] = field(default_factory=dict)
     """By the name that the fleet's file gives each temperature."""
     load_unit: str | None = None
+    has_ambient: bool = False
     drifts: dict[str, Doubles] = field(default_factory=dict)
     """For each temperature that has a drift, rows of time and per cent over the last year, for a plot."""
     misses: dict[str, Doubles] = field(default_factory=dict)
@@ -105,7 +106,7 @@ def _fit_heat(
     loads = frame[[channel(typed).name for typed in options.load]].to_numpy(float)
     ambient = celsius(options.ambient) if options.ambient else np.zeros(len(frame))
     given = sisters.conditions(np.sqrt(np.mean(loads**2, axis=1)), ambient, history.period_s)
-    found.load_unit = channel(options.load[0]).unit
+    found.load_unit, found.has_ambient = channel(options.load[0]).unit, bool(options.ambient)
     for typed in names:
         if heat := sisters.fit(frame.index.to_numpy(float), given, celsius(typed)):
             found.heat[typed] = heat
