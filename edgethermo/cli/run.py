@@ -28,7 +28,7 @@ def command(
         typer.Option(metavar="FILE.toml", help="A configuration whose data table says how to read."),
     ] = None,
 ) -> Answer:
-    """Replay a history: through a model on the reference, or through a bundle on the runtime."""
+    """Replay a history through a model or a bundle, with the answers that a device would give."""
     from edgethermo.running import run
 
     rows = run(model, data, output, settings=parse_settings(settings), config=config, reading=reading)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,9 +15,12 @@ from edgethermo.data import Data, ReadOptions, read_history
 from edgethermo.data.files.sources import expand
 from edgethermo.data.history import History
 from edgethermo.data.table import Doubles
-from edgethermo.progress import note, track
+from edgethermo.progress import note
+from edgethermo.running.csv_text import lines
 from edgethermo_export.atomic import atomic_file
+from edgethermo_export.build.replay import replay_runs
 from edgethermo_export.program import Floats
+from edgethermo_export.program.model import Model
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import STATUSES, Interface
 from edgethermo_runtime.stepping.clock import Clock, find_zone
@@ -27,7 +29,7 @@ from edgethermo_runtime.stepping.rows import RowFormat, text_cell
 if TYPE_CHECKING:
     import pandas as pd
 
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 16384
 _NUMBER = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?"
 
 
@@ -42,14 +44,16 @@ class Replayed:
         """The same CSV text as `edgethermo-device run` gives, but that runs have their names and times."""
         history, is_runs = self.history, bool(self.history.runs)
         form = RowFormat(self.interface._replace(timing=None) if is_runs else self.interface)
+        clock = Clock(self.interface.timing) if self.interface.timing else None
         with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             file.write(f"{text_cell(history.run_column)},time," * is_runs + form.header())
             for start in range(0, len(self.outputs), BLOCK_ROWS):
                 rows = slice(start, start + BLOCK_ROWS)
-                text = form.rows(history.times[rows].tolist(), self.outputs[rows].ravel().tolist())
                 if is_runs:
-                    text = "".join(map("{},{}\n".format, _labels(history[rows]), text.split("\n")))
-                file.write(text)
+                    leading = [list(_labels(history[rows]))]
+                else:
+                    leading = [list(map(clock.stamp, history.times[rows].tolist()))] if clock else []
+                file.write(lines(leading, self.interface.outputs, self.outputs[rows]))
 
     def frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -107,8 +111,8 @@ def run(
 
     Each independent run starts afresh, and a first column then names it.
 
-    A model folder runs on the reference interpreter, and a bundle on the runtime. `settings` replaces the
-    defaults of alarm levels and delays, by name. Of `config`, only the `[data]` table counts.
+    A model folder is compiled for this machine, and a bundle runs on the runtime. `settings` replaces
+    the defaults of alarm levels and delays, by name. Of `config`, only the `[data]` table counts.
     """
     path, settings = Path(model), settings or {}
     reading = reading_of(config, reading)
@@ -117,7 +121,7 @@ def run(
     sources = [source.resolve() for source in (path, *expand(data)) if isinstance(source, Path)]
     if output is not None and Path(output).resolve() in sources:
         raise BadInput(f"The output {output} is also an input, which it would replace. Choose another name.")
-    replayed = (_on_reference if path.is_dir() else _on_runtime)(path, data, settings, reading)
+    replayed = (_of_model if path.is_dir() else _of_bundle)(path, data, settings, reading)
     if output is not None:
         replayed.write(Path(output))
     return replayed.frame()
@@ -134,34 +138,20 @@ def setting_values(interface: Interface, given: Mapping[str, float]) -> dict[str
     return defaults | dict(given)
 
 
-def _on_runtime(bundle: Path, data: Data, settings: Mapping[str, float], reading: ReadOptions) -> Replayed:
+def _of_bundle(bundle: Path, data: Data, settings: Mapping[str, float], reading: ReadOptions) -> Replayed:
     stream = edgethermo_runtime.load(bundle, settings)
     if stream.runner.notice:
         note(stream.runner.notice)
     history = read_history(data, reading.for_model(stream.bundle.manifest.provenance), like=stream.interface)
-    inputs, outputs = np.ascontiguousarray(history.inputs(stream.interface.channels), np.float32), []
-    for rows in history.spans:
-        stream.runner.reset()
-        outputs.append(np.frombuffer(stream.runner.replay(inputs[rows]), np.float32))
-    return Replayed(stream.interface, history, np.concatenate(outputs).reshape(len(history), -1))
-
-
-def _on_reference(folder: Path, data: Data, settings: Mapping[str, float], reading: ReadOptions) -> Replayed:
-    # Imported here, since a bundle needs neither onnxruntime nor treelite.
-    from edgethermo_export.program.model import Model
-    from edgethermo_export.program.reference import Reference
-
-    model = Model.load(folder)
-    program = model.program
-    reference = Reference(
-        program, np.array([*setting_values(program.interface, settings).values()], np.float32)
+    inputs = np.ascontiguousarray(history.inputs(stream.interface.channels), np.float32)
+    return Replayed(
+        stream.interface, history, replay_runs(stream.runner, [inputs[rows] for rows in history.spans])
     )
-    history = read_history(data, reading.for_model(model.provenance), like=program.interface)
-    inputs, outputs = history.inputs(program.interface.channels), []
-    starts, fresh = set(history.starts), dict(reference.state)
-    edges = sorted({*starts, *range(0, len(history), 256), len(history)})
-    for first, end in track(list(pairwise(edges)), "Running"):
-        if first in starts:
-            reference.state = dict(fresh)
-        outputs.append(reference.replay(inputs[first:end]))
-    return Replayed(program.interface, history, np.concatenate(outputs))
+
+
+def _of_model(folder: Path, data: Data, settings: Mapping[str, float], reading: ReadOptions) -> Replayed:
+    model = Model.load(folder)
+    interface = model.program.interface
+    values = np.array([*setting_values(interface, settings).values()], np.float32)
+    history = read_history(data, reading.for_model(model.provenance), like=interface)
+    return Replayed(interface, history, history.replay(model.program, values))

@@ -1,7 +1,5 @@
 """The self-test as C: a short one for a board, and one with the whole golden trace where there is room."""
 
-import textwrap
-
 import numpy as np
 
 from edgethermo_export.build import toolchain
@@ -118,6 +116,8 @@ def _sums(outputs: Floats, stretch: int, width: int) -> Floats:
 
 def _bits(table: Floats) -> str:
     words = np.ascontiguousarray(table, np.float32).view(np.uint32).tolist()
-    rows = ("{" + ", ".join(f"{word:#010x}" for word in row) + "}," for row in words)
-    lines = (textwrap.fill(row, 110, initial_indent=" " * 4, subsequent_indent=" " * 5) for row in rows)
-    return "{\n" + "\n".join(lines) + "\n}"
+    lines = []
+    for row in words:
+        parts = (", ".join(map("{:#010x}".format, row[at : at + 8])) for at in range(0, len(row), 8))
+        lines.append("    {" + ",\n     ".join(parts) + "},\n")
+    return "{\n" + "".join(lines) + "}"
