@@ -53,11 +53,14 @@ def report(name: str, sections: Sequence[Callable[[Path], Iterator[Figure]]]) ->
             print(figure, flush=True)
             figures.append(figure)
     if not wanted:
-        table = "\n".join(
-            ["| Data | Measure | Result | Bound | Met |", "|---|---|---|---|---|", *map(str, figures)]
-        )
-        marked = rf"(<!-- {name} -->\n)(?:\|.*\n)*"
-        PAGE.write_text(
-            re.sub(marked, lambda found: f"{found[1]}{table}\n", PAGE.read_text("utf-8")), "utf-8"
-        )
+        write_table(name, figures)
     return int(not all(figure.met for figure in figures))
+
+
+def write_table(name: str, figures: Sequence[Figure]) -> None:
+    """Replaces the table that follows `<!-- name -->` in the page."""
+    table = "\n".join(
+        ["| Data | Measure | Result | Bound | Met |", "|---|---|---|---|---|", *map(str, figures)]
+    )
+    marked = rf"(<!-- {name} -->\n)(?:\|.*\n)*"
+    PAGE.write_text(re.sub(marked, lambda found: f"{found[1]}{table}\n", PAGE.read_text("utf-8")), "utf-8")
