@@ -13,7 +13,6 @@ from pathlib import Path
 
 import ziglang
 
-from edgethermo_export.backends import native
 from edgethermo_export.build.targets import DATA, Target
 from edgethermo_runtime.errors import BadInput
 
@@ -97,8 +96,13 @@ def static_library(objects: Mapping[str, bytes], target: Target) -> bytes:
 def support_functions(target: Target) -> bytes:
     """The object file that every link gets: `memcpy` and its kin, and arithmetic that the CPU lacks."""
     files = sources("support.c", "memory.h", "soft_float.h")
-    arithmetic = native.kernels_for(files["soft_float.h"], native.Options(lanes=1, soft_float=True))
-    return compile_object(files | {"arithmetic.h": arithmetic}, target)
+    if target.bare_metal:
+        # The back end loads onnx, which would double the time that `verify` takes for Linux.
+        from edgethermo_export.backends import native
+
+        options = native.Options(lanes=1, soft_float=True)
+        files["arithmetic.h"] = native.kernels_for(files["soft_float.h"], options)
+    return compile_object(files, target)
 
 
 def _link(

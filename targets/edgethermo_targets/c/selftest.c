@@ -1,21 +1,22 @@
 /* Steps the model through made-up samples, and checks sums of its outputs over short stretches of ticks.
  *
- * Build this file with the same options as the model, since it also checks how they treat arithmetic.
- * Numbers are stored as the bits of their floats, so that no option can change them.
+ * Build this file with the same options as the model, since it also checks how they treat arithmetic. The
+ * rest of it computes in integers, which no option changes, and which need no library on a core with no FPU.
  */
 #include <stddef.h>
 #include <stdint.h>
 
 #include "model.h"
 
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("fp-contract=off")
-#else
+#if defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
+#elif defined(__GNUC__)
+#pragma GCC optimize("fp-contract=off")
 #endif
 
-#define ET_TEST_MAGNITUDE 0x7fffffffu
-#define ET_TEST_HUGE 0x71800000u /* 2^100, from where a sum could overflow */
+#define ET_TEST_SIGN 0x80000000u
+#define ET_TEST_LEADING 0x00800000u
+#define ET_TEST_HUGE 0x4e800000u /* 2^30 */
 #define ET_TEST_INFINITY 0x7f800000u
 #define ET_TEST_NAN 0x7fc00000u
 
@@ -35,40 +36,68 @@ static uint32_t to_bits(float value) {
 
 /* One bit can send a tree down another branch, but seldom in so short a test. So look for the causes. */
 static size_t arithmetic_faults(void) {
-    volatile float stored[3];
-    float near_one, square, large, sum;
+#if defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen))
+    return 0;
+#else
+    volatile float stored[2];
+    float near_one, square, sum;
     stored[0] = from_bits(0x3f800800u); /* 1 + 2^-12 */
     stored[1] = from_bits(0x3f801000u); /* Its square, rounded */
-    stored[2] = from_bits(0x4d000000u); /* 2^27 */
-    near_one = stored[0], square = stored[1], large = stored[2];
-    sum = large + near_one;
+    near_one = stored[0], square = stored[1];
+    sum = near_one + 134217728.0f;
     /* A fused multiply-add keeps the bit that rounding drops, and reordering keeps `near_one`. */
-    return (size_t)(to_bits(near_one * near_one - square) != 0) + (size_t)(to_bits(sum - large) != 0);
+    return (size_t)(to_bits(near_one * near_one - square) != 0) + (size_t)(to_bits(sum - 134217728.0f) != 0);
+#endif
 }
 
-/* Sizes are compared by their bits, which rise with them and are highest for NaN. */
+/* The built-in numbers carry a checksum, as any block does. */
+static size_t damaged_numbers(model_state *state) {
+    model_facts facts;
+    model_reset(state);
+    facts = model_about(state);
+    return model_load(state, facts.block, facts.size) != MODEL_LOAD_OK;
+}
+
+/* A float's size times 2^power, rounded down. It may wrap, as sums do, and a difference stays right. */
+static uint32_t whole(uint32_t size, int power) {
+    const uint32_t digits = size % ET_TEST_LEADING + ET_TEST_LEADING;
+    const int shift = (int)(size / ET_TEST_LEADING) - 150 + power;
+    return shift >= 0 ? digits << shift : shift > -24 ? digits >> -shift : 0;
+}
+
+/* In 65,536ths. */
+typedef struct {
+    uint32_t total, allowed;
+} running_sum;
+
+static void add(running_sum *sum, uint32_t bits) {
+    const uint32_t size = bits & ~ET_TEST_SIGN;
+    uint32_t share = 0;
+    if (size >= ET_TEST_HUGE) {
+        sum->total += size > ET_TEST_INFINITY ? ET_TEST_FOR_NAN : ET_TEST_FOR_HUGE;
+    } else {
+        sum->total += bits == size ? whole(size, 16) : 0u - whole(size, 16);
+        share = whole(size, 16 - 19) + whole(size, 16 - 23);
+    }
+    /* A value may be off the reference by 0.001, or by 2e-6 of its size. */
+    sum->allowed += ET_TEST_TOLERANCES * (share > 66 ? share : 66);
+}
+
 size_t model_selftest(model_state *state) {
-    float inputs[MODEL_INPUTS], outputs[MODEL_OUTPUTS], sums[ET_TEST_SUMS], allowed[ET_TEST_SUMS];
-    size_t i, wrong = arithmetic_faults();
+    float inputs[MODEL_INPUTS], outputs[MODEL_OUTPUTS];
+    running_sum sums[ET_TEST_SUMS];
+    size_t i, wrong = arithmetic_faults() + damaged_numbers(state);
     uint32_t tick = 0, stretch, end;
     model_reset(state);
     for (stretch = 0; stretch < ET_TEST_STRETCHES; stretch++) {
-        for (i = 0; i < ET_TEST_SUMS; i++) sums[i] = allowed[i] = 0.0f;
+        for (i = 0; i < ET_TEST_SUMS; i++) sums[i].total = 0u - expected_sums[stretch][i], sums[i].allowed = 0;
         for (end = tick + ET_TEST_STRETCH_TICKS; tick < end; tick++) {
             make_sample(tick, inputs);
             model_step(state, NULL, inputs, outputs);
-            for (i = 0; i < MODEL_OUTPUTS; i++) {
-                const uint32_t size = to_bits(outputs[i]) & ET_TEST_MAGNITUDE;
-                const float share = size < ET_TEST_HUGE ? ET_TEST_RELATIVE * from_bits(size) : 0.0f;
-                const float stand_in = size > ET_TEST_INFINITY ? ET_TEST_FOR_NAN : ET_TEST_FOR_HUGE;
-                sums[i % ET_TEST_SUMS] += size < ET_TEST_HUGE ? outputs[i] : stand_in;
-                allowed[i % ET_TEST_SUMS] += to_bits(share) > to_bits(ET_TEST_ABSOLUTE) ? share : ET_TEST_ABSOLUTE;
-            }
+            for (i = 0; i < MODEL_OUTPUTS; i++) add(&sums[i % ET_TEST_SUMS], to_bits(outputs[i]));
         }
-        for (i = 0; i < ET_TEST_SUMS; i++) {
-            const float error = sums[i] - from_bits(expected_sums[stretch][i]);
-            if ((to_bits(error) & ET_TEST_MAGNITUDE) > to_bits(allowed[i])) wrong++;
-        }
+        for (i = 0; i < ET_TEST_SUMS; i++)
+            if (sums[i].total > sums[i].allowed && 0u - sums[i].total > sums[i].allowed) wrong++;
     }
     model_reset(state);
     return wrong;

@@ -1,6 +1,5 @@
 """The board's self-test is small, and fails for each fault that it is there to find."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,18 +10,20 @@ from edgethermo_export import signals as s
 from edgethermo_export.assembly import build
 from edgethermo_export.build import toolchain
 from edgethermo_export.build.image import bootable_image
+from edgethermo_export.build.targets import load_target
 from edgethermo_export.exporting import export
 from edgethermo_export.program.model import GoldenTrace
-from edgethermo_export.verify.execution import boot, running
-from edgethermo_export.verify.verification import BundledCode
+from edgethermo_export.verify.execution import running
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.bundle import manifest as members
 from edgethermo_runtime.interface import Channel, Output, Timing
 
 # As the RP2040's ROM does.
 NAN_AS_INFINITY = """
-static uint32_t flat(uint32_t x) { return (x & ~SIGN) > INFINITE ? (x & SIGN) | INFINITE : x; }
-uint32_t __addsf3(uint32_t a, uint32_t b) { return flat(sum_of(flat(a), flat(b))); }
+float __aeabi_fadd(float a, float b) {
+    const float sum = et_add(a, b);
+    return et_is_missing(sum) ? __builtin_inff() : sum;
+}
 """
 
 
@@ -64,7 +65,21 @@ def test_it_is_as_small_for_many_channels_and_outputs_and_a_long_memory(small_mo
     assert len(bundle.read(members.SELF_TEST_IMAGE)) - result.footprint.flash <= 4096
 
 
-def test_one_damaged_weight_fails_it(small_model, exported, member):
+def test_the_board_makes_samples_of_any_size_to_the_bit(small_model, emulator, tmp_path):
+    emulator("cortex-m7")
+    scales = {"zero": 0.0, "small": 1e-12, "negative": -3e-3, "large": 1e14}
+    # The part of each sample below a thousandth of its size, magnified.
+    shares = {name: s.channel(name) * (1024 / (scale or 1)) for name, scale in scales.items()}
+    outputs = [(Output(name), 1000 * (share - s.floor(share))) for name, share in shares.items()]
+    program = build([*map(Channel, scales)], outputs, Timing(60))
+    inputs = np.random.default_rng(0).uniform(-0.5, 2, (64, 5)) * [0, *scales.values()]
+    model = replace(small_model(), program=program, golden=GoldenTrace.record(program, inputs))
+    assert {check.result for check in export(model, tmp_path / "m.etb", target="cortex-m7").checks} == {
+        "passed"
+    }
+
+
+def test_one_damaged_bit_of_a_weight_fails_it(small_model, exported, member):
     result = exported("cortex-m4f")
     image = member(result.path, members.SELF_TEST)
     (net,) = (node.model for node in small_model().program.nodes if getattr(node, "is_net", False))
@@ -72,21 +87,22 @@ def test_one_damaged_weight_fails_it(small_model, exported, member):
         3
     ]
     assert image.count(weight.tobytes()) == 1
-    damaged = image.replace(weight.tobytes(), (weight + np.float32(0.25)).tobytes())
+    damaged = image.replace(weight.tobytes(), np.nextafter(weight, np.float32(9)).tobytes())
     assert verdict(damaged, result.target) == "self-test FAILED"
 
 
-def test_a_rom_that_takes_nan_as_infinity_fails_it_if_that_changes_an_answer(exported, monkeypatch):
-    result = exported("cortex-m0plus")
+def test_a_rom_that_takes_nan_as_infinity_fails_it(exported, monkeypatch):
+    """Code for a Cortex-M0+ does its own arithmetic, so this builds another target's for that core."""
+    code, target = parts(exported("cortex-m7")), load_target("cortex-m0plus")
+    assert verdict(rebuilt(*code, target), target) == "self-test passed"
     files = toolchain.sources("support.c", "memory.h", "soft_float.h")
-    files["soft_float.h"], changed = re.subn(r"uint32_t __addsf3.*", NAN_AS_INFINITY, files["soft_float.h"])
-    assert changed == 1
+    files["soft_float.h"] = files["soft_float.h"].replace("ALIAS(__aeabi_fadd, et_add)", NAN_AS_INFINITY)
+    sources = toolchain.sources
     monkeypatch.setattr(
-        toolchain, "support_functions", lambda target: toolchain.compile_object(files, target)
+        toolchain, "sources", lambda *names: files if "support.c" in names else sources(*names)
     )
-    golden = BundledCode(Bundle(result.path)).golden
-    booted = boot(rebuilt(*parts(result), result.target), result.target, golden.rows)
-    assert (booted.verdict == "self-test passed") == golden.parity(booted.outputs).passed
+    monkeypatch.setattr(toolchain, "support_functions", toolchain.support_functions.__wrapped__)
+    assert verdict(rebuilt(*code, target), target) == "self-test FAILED"
 
 
 @pytest.mark.parametrize(
