@@ -13,14 +13,14 @@ from edgethermo.data.table import Column, Doubles, Table, mask
 from edgethermo.data.threads import each
 from edgethermo.data.values.numbers import decimal_mark, read_numbers, spell
 from edgethermo.data.values.sentinels import CODES
-from edgethermo.data.values.tags import Form, with_switches
+from edgethermo.data.values.tags import ColumnRoles, with_switches
 from edgethermo_runtime.errors import BadInput
 
 Values = dict[Column, tuple[Doubles, str | None]]
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def read_values(table: Table, form: Form, options: ReadOptions) -> Values:
+def read_values(table: Table, form: ColumnRoles, options: ReadOptions) -> Values:
     """Each column of values as numbers, with its unit."""
     shared_mark = options.decimal or decimal_mark(form.values) or _open_mark(table, form.values, options)
     if shared_mark == ",":

@@ -24,7 +24,7 @@ from edgethermo.data.time.timeline import Timeline, read_timeline, require_times
 from edgethermo.data.units import symbol
 from edgethermo.data.values.numbers import holds_numbers
 from edgethermo.data.values.quality import find_quality, good_rows
-from edgethermo.data.values.tags import Form, find_form, group_rows, join_spellings
+from edgethermo.data.values.tags import ColumnRoles, find_form, group_rows, join_spellings
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel
 
@@ -148,7 +148,7 @@ def _drop_counts(
     return counter
 
 
-def _unread(table: Table, form: Form, columns: list[Column]) -> list[str]:
+def _unread(table: Table, form: ColumnRoles, columns: list[Column]) -> list[str]:
     """The names of those that play no part, with a warning for any that seem to hold readings."""
     log, unread = table.log, [column for column in columns if column not in (*form.keys, form.unit)]
     for column in unread:
@@ -165,7 +165,7 @@ def _unread(table: Table, form: Form, columns: list[Column]) -> list[str]:
 
 def _split(
     table: Table,
-    form: Form,
+    form: ColumnRoles,
     timeline: Timeline | None,
     rows: Integers,
     readings: Values,

@@ -53,7 +53,7 @@ def install(options: argparse.Namespace) -> None:
 def set_up(options: argparse.Namespace) -> None:
     from edgethermo_runtime.install import installer
 
-    choices = installer.Choices(*(vars(options)[key] for key in installer.Choices._fields))
+    choices = installer.InstallOptions(*(vars(options)[key] for key in installer.InstallOptions._fields))
     done = list(installer.set_up(Path(options.folder), options.root, choices))
     _answer(options, "\n".join(done), {"done": done})
 

@@ -176,7 +176,7 @@ def test_bundles_find_their_assets_in_a_site_of_many(
             installer.set_up(stick(bundle, site=site), root)
     assert not root.exists()
     installer.set_up(stick(make_bundle(5, keys.trusted, asset="T1"), site=site), root)
-    installer.set_up(stick(releases[2]), root, installer.Choices(asset="bay 2/.."))
+    installer.set_up(stick(releases[2]), root, installer.InstallOptions(asset="bay 2/.."))
     assets = json.loads(device("--root", root, "status", "--json").out)["assets"]
     assert {name: facts["release"] for name, facts in assets.items()} == {"T1": 5, "bay 2/..": 2}
     assert "--asset" in device("--root", root, "rollback", status=2).err

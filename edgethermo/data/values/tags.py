@@ -31,7 +31,7 @@ _UNIT = re.compile(r"(eng|engineering)?units?(ofmeasure(ment)?)?|uom|einheit|uni
 Groups = dict[tuple[str, ...], Integers]
 
 
-class Form(NamedTuple):
+class ColumnRoles(NamedTuple):
     """The part that each column plays."""
 
     keys: list[Column]
@@ -42,7 +42,9 @@ class Form(NamedTuple):
     unit: Column | None = None
 
 
-def find_form(table: Table, columns: list[Column], times: Integers | None, options: ReadOptions) -> Form:
+def find_form(
+    table: Table, columns: list[Column], times: Integers | None, options: ReadOptions
+) -> ColumnRoles:
     """`columns` are those that hold neither time nor quality."""
     numbers = [column for column in columns if holds_numbers(column)]
     named = [column for column in numbers if VALUE.fullmatch(stem(column.name)) and column.sample]
@@ -70,13 +72,13 @@ def find_form(table: Table, columns: list[Column], times: Integers | None, optio
     is_value = bool(options.value_column) or value in named
     is_alone = measured == [value]
     if value and options.tag_column:
-        return Form(keys, [value], True, unit)
+        return ColumnRoles(keys, [value], True, unit)
     if value and varying and (is_value or (is_alone and not all(map(_names_asset, varying)))):
-        return Form(varying, [value], True, unit)
+        return ColumnRoles(varying, [value], True, unit)
     if value and tags and is_value and is_alone:
-        return Form(tags[:1], [value], True, unit)
+        return ColumnRoles(tags[:1], [value], True, unit)
     values = [value] if options.value_column and value else [c for c in numbers if c not in keys]
-    return Form(varying, values, unit=unit if len(values) == 1 and unit not in keys else None)
+    return ColumnRoles(varying, values, unit=unit if len(values) == 1 and unit not in keys else None)
 
 
 def group_rows(table: Table, keys: list[Column], rows: Integers) -> Groups:

@@ -29,7 +29,7 @@ from edgethermo.progress import note
 from edgethermo_runtime.agent.protocols import every_protocol
 from edgethermo_runtime.agent.section import Section
 from edgethermo_runtime.errors import BadInput, EdgethermoError
-from edgethermo_runtime.install.installer import Choices
+from edgethermo_runtime.install.installer import InstallOptions
 from edgethermo_runtime.version import __version__
 
 
@@ -55,7 +55,9 @@ def deploy_fleet(
     _require_deployable(plan, devices)
     plan.follow_renames()
     usual = Installer(
-        [], signers_of(trust or _trusted_keys(plan)), choices=Choices(allow_downgrade, allow_other_asset)
+        [],
+        signers_of(trust or _trusted_keys(plan)),
+        choices=InstallOptions(allow_downgrade, allow_other_asset),
     )
     planner = _Planner(
         plan, usual, {device.asset.identity: device for device in devices}, is_named=bool(assets)

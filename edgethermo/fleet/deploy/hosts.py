@@ -17,7 +17,7 @@ from edgethermo_runtime.agent.protocols import every_protocol
 from edgethermo_runtime.agent.section import HOST_FIELD, read_toml
 from edgethermo_runtime.bundle import Bundle
 from edgethermo_runtime.errors import BadInput
-from edgethermo_runtime.install.installer import Choices
+from edgethermo_runtime.install.installer import InstallOptions
 
 if TYPE_CHECKING:
     from edgethermo.data import Data, ReadOptions
@@ -86,7 +86,7 @@ def deploy(
         Path(site).read_bytes() if site else None,
         libraries_for(keys, Path(libraries) if libraries else None),
         service,
-        Choices(
+        InstallOptions(
             allow_downgrade, allow_other_asset, asset, [formerly] if isinstance(formerly, str) else formerly
         ),
     )

@@ -18,7 +18,7 @@ from edgethermo_runtime.bundle.signing import NAMESPACE, require_trusted, signat
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.install import contents
 from edgethermo_runtime.install.contents import Offer, PackingList
-from edgethermo_runtime.install.installer import Choices
+from edgethermo_runtime.install.installer import InstallOptions
 from edgethermo_runtime.root import LAUNCHER, libraries
 from edgethermo_runtime.stepping.clock import Clock
 from edgethermo_runtime.stepping.rows import number_cells, text_cell
@@ -69,7 +69,7 @@ class Installer:
     site: bytes | None = None
     libraries: Mapping[str, bytes] = field(default_factory=dict)
     service: bool = False
-    choices: Choices = field(default_factory=Choices)
+    choices: InstallOptions = field(default_factory=InstallOptions)
 
     def send(self, gateway: Gateway, timeout_s: float) -> str:
         """Sets the gateway up on trial, and gives what it said. ssh vouches for the new runtime."""

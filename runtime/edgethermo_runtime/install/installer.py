@@ -23,7 +23,7 @@ from edgethermo_runtime.root import LAUNCHER, Root, change, libraries
 from edgethermo_runtime.version import __version__
 
 
-class Choices(NamedTuple):
+class InstallOptions(NamedTuple):
     allow_downgrade: bool = False
     allow_other_asset: bool = False
     asset: str | None = None
@@ -39,10 +39,12 @@ class Choices(NamedTuple):
         return [option if value is True else f"{option}={value}" for option, value in given.items()] + names
 
 
-USUAL = Choices()
+USUAL = InstallOptions()
 
 
-def set_up(source: Path, folder: Path, choices: Choices = USUAL, units: Path = systemd.UNITS) -> list[str]:
+def set_up(
+    source: Path, folder: Path, choices: InstallOptions = USUAL, units: Path = systemd.UNITS
+) -> list[str]:
     """Gives a sentence for each thing done. If a bundle or the site is refused, what ran before runs on."""
     folder, is_trusting = folder.absolute(), (folder / SIGNERS).exists()
     # The runtime that came with the folder can vouch for nothing, and so needs no copy either.
@@ -71,7 +73,7 @@ def set_up(source: Path, folder: Path, choices: Choices = USUAL, units: Path = s
         return _set_up(copy, contents, folder, choices, units)
 
 
-def _set_up_by_its_runtime(source: Path, folder: Path, choices: Choices) -> list[str]:
+def _set_up_by_its_runtime(source: Path, folder: Path, choices: InstallOptions) -> list[str]:
     """Only that runtime is sure to read its bundles and its site file."""
     command = [sys.executable, "-I", str(source / RUNTIME), f"--root={folder}", "set-up", str(source)]
     done = subprocess.run([*command, *choices.options], capture_output=True, text=True, errors="replace")
@@ -80,7 +82,9 @@ def _set_up_by_its_runtime(source: Path, folder: Path, choices: Choices) -> list
     return done.stdout.splitlines()
 
 
-def _set_up(source: Path, contents: PackingList, folder: Path, choices: Choices, units: Path) -> list[str]:
+def _set_up(
+    source: Path, contents: PackingList, folder: Path, choices: InstallOptions, units: Path
+) -> list[str]:
     offers = [
         offer._replace(asset=choices.asset or offer.asset, formerly=[*offer.formerly, *choices.formerly])
         for offer in contents.offers
@@ -126,7 +130,7 @@ def _change(
     root: Root,
     places: Sequence[AssetPlace],
     source: Path,
-    choices: Choices,
+    choices: InstallOptions,
     units: Path,
     is_changed: bool,
     report: list[str],
