@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from edgethermo.filters import smoothed
 from edgethermo.monitor.screening import Screening
@@ -49,9 +50,9 @@ class Faded(NamedTuple):
 
 
 def novelty(screening: Screening, values: Mapping[str, Signal]) -> Signal:
-    """How far the furthest of these channels' values is out of training's range, as a share of that."""
-    sensors = screening.sensors
-    low, high = (sensors.pick(sensors.each(end), [*values]) for end in ("usual_low", "usual_high"))
+    """How far the furthest of these channels' values is out of the history's range, as a share of that."""
+    seen = pd.DataFrame({name: screening.trusted.column(name) for name in values})
+    low, high = map(parameter, seen.quantile([0, 1]).to_numpy())
     apart = abs(concat([*values.values()]) - (low + high) / 2) - (high - low) / 2
     return clip(largest(fill(apart * (1 / maximum(high - low, 1e-6)), 0)), 0, MOST_NOVELTY)
 

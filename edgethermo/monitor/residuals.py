@@ -95,7 +95,7 @@ class Thermometer:
         self._scale = observer.scale * where(self._is_exact, 1, ROUGHER)
 
         # What the estimate missed while it could not be right lingers, as long as the model remembers.
-        is_on = network.overload(network.load()) > IDLE - 1 if network and screening.load else number(1) > 0
+        is_on = network.load() >= parameter(IDLE * network.network.highest_load) if network else number(1) > 0
         is_wild = sensors.any_of(sensors.jumps.lasting, inputs)
         ticks = max(answers.memories[own if at is None else at] / 3, network.slowest_ticks if network else 1)
         before = Feedback(np.zeros(2))

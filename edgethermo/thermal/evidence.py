@@ -60,7 +60,7 @@ class Evidence:
                 size = float(np.nanmax(np.abs(values - rest))) or 1.0
                 scales[channel.name] = 1 / size, -rest / size
                 sources.append(channel.name)
-        loads = np.abs(Wiring(load, 1).drive({n: training.column(n) for n in load}).get(LOAD, 0))
+        loads = np.abs(Wiring(load, 1).drive({n: trusted.column(n) for n in load}).get(LOAD, 0))
         carried = np.atleast_1d(loads)[np.atleast_1d(loads) > 0]
         rated_load = rated_load or (float(np.quantile(carried, 0.99)) if len(carried) else 1.0)
         ambient = next((name for name in training.with_role("ambient") if name in scales), None)

@@ -251,7 +251,7 @@ def _highest_load(evidence: Evidence) -> float:
     wiring, trusted = evidence.wiring, evidence.trusted
     drive = wiring.drive({name: trusted.column(name) for name in wiring.load})
     loads = np.nan_to_num(np.abs(drive.get(LOAD, np.zeros(len(trusted))))) * wiring.rated_load
-    return float(min(loads.max(), 1.08 * loads[: evidence.train_rows].max()))
+    return float(min(loads.max(), 1.08 * loads[: evidence.train_rows].max() or math.inf))
 
 
 def _with_followers(network: Network, evidence: Evidence) -> Network:

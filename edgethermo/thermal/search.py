@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgethermo.data.units import is_temperature
 from edgethermo.thermal import solver
@@ -20,6 +21,7 @@ SMALLEST_GAIN = 0.002
 # A term must lower the squared error by this many times what an idle one would.
 CHANCE = 3
 MOST_OTHER_CHANNELS, MOST_HIDDEN, MOST_TERMS_PER_COLUMN = 8, 2, 12
+PIECES = (24, 96, 384)
 SLOWEST_S = 2 * 86400
 COPPER_PER_KELVIN = 0.00393
 SQUARE = Factor("square")
@@ -53,12 +55,7 @@ class Search:
         whole = [n for n in others if n not in named and evidence.known([n])[read].sum() > 0.95 * read.sum()]
         self.others = sorted(whole, key=self._promise, reverse=True)[:MOST_OTHER_CHANNELS]
         self.data = evidence.stretches(columns, [*needed, *self.others], rows / len(columns) ** 0.5)
-        # Validation may be all of one kind, as a rest is, so every fourth run or piece is held out.
-        runs, kept = history.run_of_row, self.data.rows
-        piece = (
-            runs[-1] - runs[kept] if runs[-1] >= 7 else np.arange(len(kept))[::-1] * 24 // max(len(kept), 1)
-        )
-        self.training = piece % 4 > 0
+        self.training = _training_rows(self.data, history.run_of_row)
         lengths = np.diff(np.flatnonzero(self.data.first), append=len(self.training))
         self.longest_s = float(lengths.max(initial=0)) * self.data.ticks * history.period_s
         self.slowest_s = max(min(SLOWEST_S, 5 * self.longest_s), 20 * history.period_s)
@@ -302,6 +299,21 @@ class Search:
         heated = dict.fromkeys(term.node for term in network.terms if term.factors and not term.toward)
         terms = [Term(node, to, (f,)) for node in heated for to, own in curves.items() for f in own + idle]
         return _joined(network, terms)
+
+
+def _training_rows(data: solver.Stretches, runs: NDArray[np.intp]) -> solver.Mask:
+    """Validation may be all of one kind, as a rest is, so every fourth run or piece is held out.
+
+    The pieces are made shorter until both parts have some of the load, which may have come only at the end.
+    """
+    backwards = np.arange(len(data.rows))[::-1] / max(len(data.rows), 1)
+    splits = [runs[-1] - runs[data.rows]] * bool(runs[-1] >= 7) + [backwards * count for count in PIECES]
+    masks = [pieces.astype(int) % 4 > 0 for pieces in splits]
+    loads = np.abs(data.drive.get(LOAD, np.zeros(len(backwards))))
+    is_heavy = loads >= loads.max(initial=0) / 3
+    return next(
+        (mask for mask in masks if 0.4 < mask[is_heavy].sum() / max(is_heavy.sum(), 1) < 0.98), masks[0]
+    )
 
 
 def _joined(network: Network, terms: Sequence[Term]) -> Network:

@@ -6,6 +6,7 @@ from scipy.signal import lfilter
 
 import edgethermo
 from edgethermo.models.families import auto, thermal, xgboost
+from edgethermo.thermal.solver import settled_rise
 from tests.training.rig import answers, task_of, unit
 
 PHYSICS = {"load": "load", "ambient": "ambient"}
@@ -127,3 +128,13 @@ def test_a_correction_learns_what_the_physics_leaves_out():
         config = {"thermal": {"correction": correction}, "xgboost": {"trees": 40, "learning_rate": 0.3}}
         fit = thermal.fit(replace(task, config=config))
         assert late_error(fit, history) < 0.4 * fit.details["candidates"]["oil_estimate"]["thermal"]
+
+
+def test_a_unit_that_was_switched_on_only_at_the_end_of_validation_still_has_its_losses():
+    frame = unit()
+    task, _ = task_of(
+        unit(load=np.where(frame.index >= 735, frame.load, 0)), virtual=True, load="load", ambient="ambient"
+    )
+    network = task.networks["oil"].network
+    assert settled_rise(network, "oil", 0.7) == pytest.approx(50 * ((1 + 6 * 0.49) / 7) ** 0.8, abs=2)
+    assert network.highest_load == pytest.approx(frame.load[735:765].max())
