@@ -12,14 +12,14 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
-from edgethermo.models.transfer.points import Numbers, Points, Range
+from edgethermo.models.transfer.points import Box, Numbers, Points
 
 Predictor = Callable[[Numbers], Numbers]
 
 
 def elm(table: Points) -> Predictor:
     """An extreme learning machine: one random hidden layer, and ridge regression on it."""
-    box, random = Range.of(table.inputs), np.random.default_rng(0)
+    box, random = Box.of(table.inputs), np.random.default_rng(0)
     weights, biases = random.uniform(-1, 1, (table.inputs.shape[1], 100)), random.uniform(-1, 1, 100)
 
     def hidden(inputs: Numbers) -> Numbers:
@@ -47,7 +47,7 @@ def grnn(table: Points) -> Predictor:
 def lstm(table: Points) -> Predictor:
     """Operating points have no time, so the inputs are read one after another."""
     box, mean, spread = (
-        Range.of(table.inputs),
+        Box.of(table.inputs),
         table.temperatures.mean(axis=0),
         table.temperatures.std(axis=0),
     )
@@ -69,6 +69,6 @@ def lstm(table: Points) -> Predictor:
 
 
 def _scaled(regressor: GridSearchCV | TransformedTargetRegressor, table: Points) -> Predictor:
-    box = Range.of(table.inputs)
+    box = Box.of(table.inputs)
     regressor.fit(box.scaled(table.inputs), table.temperatures)
     return lambda inputs: regressor.predict(box.scaled(inputs))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks.accuracy import baselines, papers
 from benchmarks.accuracy.study import Goals, Scores, Study, table
-from edgethermo.models.families.arima_lstm_xgboost import StackOptions, fit_members, stack
+from edgethermo.models.families.arima_lstm_xgboost import EnsembleOptions, fit_members, stack
 from edgethermo_export.program import Floats
 
 STACK, NETS = "arima-lstm-xgboost", ("cnn", "lstm", "cnn-lstm", "graph-lstm")
@@ -58,16 +58,16 @@ The same history, with the default configuration and one net for all three horiz
 def _comparison(study: Study) -> dict[str, Scores]:
     rows = dict(zip(NAIVE, (study.persistence(), study.score(baselines.moving_average(study))), strict=True))
     rows["`arima`"] = study.shipped("arima", "arima")
-    as_published = study.once("paper", lambda: _members_and_stack(study, StackOptions(**papers.STACK)))
+    as_published = study.once("paper", lambda: _members_and_stack(study, EnsembleOptions(**papers.STACK)))
     rows |= {
         f"{part}, the paper's choices": study.score(p) for part, p in zip(PARTS, as_published, strict=True)
     }
-    by_default = study.once("members", lambda: _members_and_stack(study, StackOptions()))
+    by_default = study.once("members", lambda: _members_and_stack(study, EnsembleOptions()))
     rows |= {f"{part}, default": study.score(p) for part, p in zip(PARTS[:2], by_default[:2], strict=True)}
     return rows | {f"`{STACK}`": study.shipped(STACK, STACK)}
 
 
-def _members_and_stack(study: Study, options: StackOptions) -> Floats:
+def _members_and_stack(study: Study, options: EnsembleOptions) -> Floats:
     (task,) = study.tasks()
     members = fit_members(task, options)
     return np.array([study.answers([fit]) for fit in (*members, stack(task, members, options))])

@@ -32,7 +32,7 @@ from edgethermo_runtime.interface import STATUSES
 SETTLED_DEGREES = 2.0
 
 
-class Record(NamedTuple):
+class PastAnswers(NamedTuple):
     """Each is `[rows, goals]`, over training and validation."""
 
     model: Floats
@@ -73,7 +73,7 @@ class Answers:
         )
         self.cooler, self.hotter = (concat(part) for part in zip(*map(self._start_doubt, goals), strict=True))
         """How far the truth may be from an answer, for what is unknown of a start or a gap."""
-        self.record = self._replayed(fit_of) if screening.train_rows else None
+        self.past = self._replayed(fit_of) if screening.train_rows else None
         """None for a model that came without a history, and so has nothing to calibrate on."""
         faded = [self._faded(fit_of[goal], at) for at, goal in enumerate(goals)]
         self.model, self.doubt, overload = (concat(part) for part in zip(*faded, strict=True))
@@ -152,7 +152,7 @@ class Answers:
             self.memories,
         )
 
-    def _replayed(self, fits: Mapping[Goal, Fit]) -> Record:
+    def _replayed(self, fits: Mapping[Goal, Fit]) -> PastAnswers:
         history, trusted, withheld = self.screening.history, self.screening.trusted, self.screening.withheld
         second = [
             fit.unplanned.predictions[goal] if fit.unplanned else self.fallback[at]
@@ -187,7 +187,7 @@ class Answers:
             model = model + np.split(blind - measured, 5, axis=1)[0]
             cooler, hotter = np.split(blind, 5, axis=1)[3:]
             model = model + np.clip(truth - model, -cooler, hotter)
-        return Record(model, stand_in, truth, is_unseen, heated)
+        return PastAnswers(model, stand_in, truth, is_unseen, heated)
 
     def _ahead(self, goal: Goal) -> Estimator | None:
         """The network that can foresee a goal's heating."""
@@ -198,12 +198,12 @@ class Answers:
         learnt = fit.predictions[goal]
         if fit.unplanned:
             learnt = fill(learnt, fit.unplanned.predictions[goal])
-        if fit.anchored and self.record and screening.history.timing:
+        if fit.anchored and self.past and screening.history.timing:
             if goal.column in self.networks and not goal.ticks:
                 return faded_estimate(goal.column, learnt, self.networks[goal.column])
             # With no sensor, a forecast is the network's already.
             if goal.ticks and goal.column not in screening.withheld:
-                said, heated = self.record.model[:, at], self.record.heating[:, at]
+                said, heated = self.past.model[:, at], self.past.heating[:, at]
                 return faded_forecast(screening, goal, learnt, self._ahead(goal), said, heated)
         return Faded(learnt, number(0), number(0))
 

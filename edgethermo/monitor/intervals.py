@@ -26,7 +26,7 @@ SEASON_S = 14 * 86400
 MIN_POINTS = 9
 
 
-class Start(NamedTuple):
+class Calibration(NamedTuple):
     """The state that validation leaves the intervals in. Each field has one element per goal."""
 
     width: Floats
@@ -44,7 +44,7 @@ def calibrate(
     truth: Floats,
     coverage: float,
     period_s: float | None,
-) -> Start:
+) -> Calibration:
     """From `[validation rows, goals]` of the model's answers, the fallback's, and what came true."""
     for goal, errors in zip(goals, (truth - np.fmax(model, fallback)).T, strict=True):
         if np.isnan(errors).all():
@@ -56,10 +56,10 @@ def calibrate(
         _calibrate_goal(*columns, coverage, _season_ticks(period_s or 1))
         for columns in zip(model.T, fallback.T, truth.T, strict=True)
     ]
-    return Start(*np.array(each, np.float32).T)
+    return Calibration(*np.array(each, np.float32).T)
 
 
-def bounds(answers: Answers, start: Start, coverage: float, distrust: Signal) -> tuple[Signal, Signal]:
+def bounds(answers: Answers, start: Calibration, coverage: float, distrust: Signal) -> tuple[Signal, Signal]:
     """The low and the high end of each goal's interval. With no sensor to check it, its width is fixed.
 
     It learns nothing from a thermometer under `distrust`, or from a reading that is in doubt.

@@ -34,8 +34,8 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
     history, options = screening.history, screening.options
     period_s, plate = history.timing and history.timing.period_s, options.nameplate
     answers = Answers(screening, networks, fits, Transformer.channels(screening) if plate else ())
-    record = answers.record
-    is_watched = record is not None or plate is not None
+    past = answers.past
+    is_watched = past is not None or plate is not None
 
     thermometers: dict[str, Thermometer] = {}
     if options.alarms.residual and period_s and is_watched:
@@ -51,13 +51,13 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
 
     ends = {"": answers.value}
     checks = len(history) - screening.train_rows
-    if record and options.intervals.enabled and (period_s or checks >= MIN_POINTS):
-        rows, coverage = record.is_unseen.any(axis=1), options.intervals.coverage
+    if past and options.intervals.enabled and (period_s or checks >= MIN_POINTS):
+        rows, coverage = past.is_unseen.any(axis=1), options.intervals.coverage
         if screening.withheld:
             # Errors differ from run to run, and the few that were held out will not hold the worst.
             coverage += (1 - coverage) / math.sqrt(1 + len(set(history.run_of_row[rows])))
-        truth = np.where(record.is_unseen, record.truth, np.nan)[rows]
-        start = calibrate(answers.goals, record.model[rows], record.stand_in[rows], truth, coverage, period_s)
+        truth = np.where(past.is_unseen, past.truth, np.nan)[rows]
+        start = calibrate(answers.goals, past.model[rows], past.stand_in[rows], truth, coverage, period_s)
         ends["low"], ends["high"] = bounds(answers, start, options.intervals.coverage, distrust)
     outputs = [
         (_output(history, goal, end), vector[index])
@@ -65,7 +65,7 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
         for end, vector in ends.items()
     ]
 
-    drifts = [own.drift for own in thermometers.values() if record]
+    drifts = [own.drift for own in thermometers.values() if past]
     outputs += [(output, where(answers.valid, value, math.nan)) for output, value in drifts]
 
     settling = max([*answers.memories, *(network.memory for network in networks.values())])
@@ -124,7 +124,7 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
             *dict.fromkeys(fitted.remark for fitted in distinct if fitted.remark),
             *screening.remarks,
         ],
-        "sensitivity": {name: own.sensitivity for name, own in thermometers.items() if record},
+        "sensitivity": {name: own.sensitivity for name, own in thermometers.items() if past},
         "imbalance": imbalance(screening) if screening.phases else {},
         "levels": [entry[:3] for entry in level_settings(screening)]
         + (

@@ -212,10 +212,10 @@ class Thermometer:
 
 def _noise(answers: Answers, column: str) -> Noise | None:
     screening, at, network = answers.screening, answers.estimates.get(column), answers.networks.get(column)
-    if answers.record is None:
+    if answers.past is None:
         return None if at is None else NAMEPLATE_NOISE
     if at is not None:
-        noise = _noise_of(answers, column, answers.record.model[:, at])
+        noise = _noise_of(answers, column, answers.past.model[:, at])
         if noise is None and screening.options.alarms.residual_level is None:
             raise BadInput(
                 f"There are too few estimates of {column!r} to calibrate alarm_residual. "

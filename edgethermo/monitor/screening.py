@@ -17,7 +17,7 @@ from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits, pace_of
 from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate
 from edgethermo.monitor.sensors import Form, Sensors
 from edgethermo.progress import note
-from edgethermo.thermal.estimator import Reading
+from edgethermo.thermal.estimator import CheckedReading
 from edgethermo_export.signals import Signal, concat, fill, parameter, where
 from edgethermo_export.signals import channel as raw
 from edgethermo_runtime.errors import BadInput
@@ -36,7 +36,7 @@ class Screening:
     train_rows: int
     signals: Mapping[str, Signal]
     """Each channel for a family to read: checked, with short gaps bridged and NaN in long ones."""
-    readings: Mapping[str, Reading]
+    readings: Mapping[str, CheckedReading]
     """The same channels, for a thermal network."""
     excluded: tuple[tuple[float, float], ...]
     """The user's periods, as `History.times` counts them."""
@@ -174,7 +174,7 @@ def check_sensors(
         sensors = sensors.without(history.with_role("predicted"))
     signals = {name: sensors.bridged[index] for index, name in enumerate(sensors.names)}
     readings = {
-        name: Reading(
+        name: CheckedReading(
             *(
                 each[index]
                 for each in (sensors.latest, sensors.overdue, sensors.stale, sensors.jumps.confirmed)

@@ -17,7 +17,7 @@ from edgethermo_runtime.interface import Timing
 from edgethermo_runtime.stepping.clock import Clock
 
 YEAR_S = 365.25 * DAY_S
-# Alarms that are less than this far apart take one visit.
+# Alarms that are less than this far apart are one call-out.
 CALL_OUT_S = 7 * DAY_S
 EPISODES_LISTED, FAULT_TRIALS, WARMING_TICKS = 20, 12, 400
 # A rate needs a year of readings, or this many false alarms.

@@ -52,7 +52,7 @@ PROBE_NOISE = 0.3
 """K."""
 
 
-class Board:
+class CircuitBoard:
     def __init__(self, plate: Plate) -> None:
         self.plate = plate
         x, y = 1000 * plate.x, 1000 * plate.y
@@ -99,7 +99,7 @@ class Board:
 
 def simulation(seed: int = 0, rows: int = 512) -> pd.DataFrame:
     """The designer's table: the inputs of `Point`, spread evenly over their ranges, and each hot spot."""
-    return _table(Board(Plate(BOARD, 0.01)).simulated, _spread(rows, seed), "Simulating the board")
+    return _table(CircuitBoard(Plate(BOARD, 0.01)).simulated, _spread(rows, seed), "Simulating the board")
 
 
 def chamber(seed: int = 0) -> pd.DataFrame:
@@ -113,7 +113,9 @@ def field(seed: int = 0, rows: int = 16) -> pd.DataFrame:
 
 
 def _measure(points: list[Point], seed: int) -> pd.DataFrame:
-    table = _table(Board(Plate(BOARD, 0.01, quadratic=True)).measured, points, "Simulating measurements")
+    table = _table(
+        CircuitBoard(Plate(BOARD, 0.01, quadratic=True)).measured, points, "Simulating measurements"
+    )
     noise = np.random.default_rng(seed).normal(0, PROBE_NOISE, (len(points), len(COMPONENTS)))
     table[list(COMPONENTS)] += noise
     return table.round(2)

@@ -52,7 +52,7 @@ MOST_LEGS = 4
 WAVER = 0.01
 
 
-class Reading(NamedTuple):
+class CheckedReading(NamedTuple):
     """One channel, as the sensor checks give it."""
 
     latest: Signal
@@ -68,7 +68,7 @@ class Estimator:
     def __init__(
         self,
         fitted: Fitted,
-        readings: Mapping[str, Reading],
+        readings: Mapping[str, CheckedReading],
         measured: Mapping[str, Signal],
         trusted: History,
         choices: Choices,

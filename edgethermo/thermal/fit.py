@@ -18,7 +18,7 @@ from edgethermo.thermal.iec60076 import Constants, Form
 from edgethermo.thermal.network import AMBIENT, LOAD, Doubles, Network, Start
 from edgethermo.thermal.options import ThermalOptions
 from edgethermo.thermal.search import GAIN, SEARCH_ROWS, Search
-from edgethermo.thermal.solver import Mask, Problem, Solution, Stretches
+from edgethermo.thermal.solver import Mask, Solution, Stretches, Unknowns
 
 MIN_ROWS = 30
 # Neighbouring rows of a longer history say nearly the same.
@@ -75,7 +75,7 @@ def fit_like(
 ) -> Fitted | None:
     """Another asset's network, with this one's numbers. `constants` are those of its `Fitted`."""
 
-    def refitted(nodes: Mapping[str, str]) -> tuple[Problem, Stretches] | None:
+    def refitted(nodes: Mapping[str, str]) -> tuple[Unknowns, Stretches] | None:
         terms = tuple(term for term in like.terms if term.node in nodes)
         network = replace(like, wiring=evidence.wiring, nodes=nodes, terms=terms, followers=())
         data = evidence.stretches(network.columns, network.channels, SEARCH_ROWS / len(nodes) ** 0.5)
@@ -101,7 +101,7 @@ def fit_like(
 
 def _finished(
     evidence: Evidence,
-    problem: Problem,
+    problem: Unknowns,
     sample: Stretches,
     constants: dict[str, Any],
     on_bench: bool,
@@ -144,7 +144,7 @@ def _searched(search: Search, hidden: bool) -> tuple[Solution, str | None]:
 
 def _standard(
     search: Search, options: ThermalOptions, forms: Sequence[Form], lagging: Sequence[bool]
-) -> tuple[Problem, dict[str, Any]]:
+) -> tuple[Unknowns, dict[str, Any]]:
     """In whichever form validates better, and with a lagging thermometer if that is clearly better."""
     (column,), wiring, period_s = search.columns, search.evidence.wiring, search.evidence.trusted.period_s
     coolest, hottest = np.nanquantile(search.data.readings[column] - search.data.drive[AMBIENT], [0.01, 0.99])
@@ -152,7 +152,7 @@ def _standard(
     likely = float(np.clip(search.simplest().network.time_constants()[0] / 60, tick / 10, slowest))
     room = 0 if wiring.ambient else wiring.room
 
-    def tried(form: Form, lags: bool) -> tuple[float, Problem, dict[str, Any]]:
+    def tried(form: Form, lags: bool) -> tuple[float, Unknowns, dict[str, Any]]:
         ranges = {
             "rated_rise": (hottest - coolest + 0.1, 0, math.inf),
             "loss_ratio": (6, 0.5, 1000),
@@ -172,10 +172,10 @@ def _standard(
             shares = dict(zip(search.fans, numbers[len(free) :].tolist(), strict=True))
             return own.network(form, column, wiring, period_s, shares)
 
-        solution = solver.descend(Problem(decode, table[0], table[1:]), search.data, search.training, 30)
+        solution = solver.descend(Unknowns(decode, table[0], table[1:]), search.data, search.training, 30)
         facts = {"form": form, "rated_load": wiring.rated_load, **fixed, "free": free}
         error = search.error(solution) * (1 + GAIN * lags)
-        return error, Problem(decode, solution.numbers, table[1:]), facts
+        return error, Unknowns(decode, solution.numbers, table[1:]), facts
 
     forms = [options.form] if options.form else forms
     return min((tried(form, lags) for form in forms for lags in lagging), key=lambda each: each[0])[1:]
@@ -287,7 +287,7 @@ class Refits:
     """What a network would have said had it been fitted on fewer rows, for judging it on the others."""
 
     def __init__(
-        self, problem: Problem, data: Stretches, whole: Stretches, values: Mapping[str, Doubles]
+        self, problem: Unknowns, data: Stretches, whole: Stretches, values: Mapping[str, Doubles]
     ) -> None:
         """`data` is what it is refitted on, and may have merged rows. `whole` has every row."""
         self._problem, self._data, self._whole, self._values = problem, data, whole, values
@@ -311,7 +311,7 @@ class Refits:
             return self._done[key]
 
     @cached_property
-    def _overall(self) -> tuple[Problem, Mapping[str, Doubles]]:
+    def _overall(self) -> tuple[Unknowns, Mapping[str, Doubles]]:
         solution = solver.descend(self._problem, self._data, self._data.rows >= 0, 8)
         estimates = _estimates(solution.network, self._whole, self._length)
         return self._problem._replace(numbers=solution.numbers), estimates

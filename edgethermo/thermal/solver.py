@@ -45,7 +45,7 @@ class Stretches:
     """From one row to the next."""
 
 
-class Problem(NamedTuple):
+class Unknowns(NamedTuple):
     decode: Callable[[Doubles], Network]
     """Makes a network of the numbers, always with the same terms."""
     numbers: Doubles
@@ -116,14 +116,14 @@ def settled_rise(network: Network, column: str, load: float, off: Collection[str
     return float(temperatures[-1, [*free.nodes].index(column)] - drive[AMBIENT])
 
 
-def every_rate(network: Network, slowest_s: float) -> Problem:
+def every_rate(network: Network, slowest_s: float) -> Unknowns:
     """With the load's law too, if any. A node with one link keeps a time constant under `slowest_s`."""
     links = Counter(term.node for term in network.terms if term.toward)
     leak = network.period_s / slowest_s
     low = [-np.inf if is_signed(t) else leak if t.toward and links[t.node] == 1 else 0 for t in network.terms]
     high = [FASTEST if term.toward else np.inf for term in network.terms]
     bounds = np.array([*zip(low, high, strict=True), *(LAW_BOUNDS if _law(network) else ())]).T
-    return Problem(partial(_with, network), np.clip(_numbers(network), *bounds), bounds)
+    return Unknowns(partial(_with, network), np.clip(_numbers(network), *bounds), bounds)
 
 
 def worth(solution: Solution) -> Doubles:
@@ -141,7 +141,7 @@ def is_signed(term: Term) -> bool:
     return term.toward is None and (not term.factors or any(f.shape == "line" for f in term.factors))
 
 
-def descend(problem: Problem, data: Stretches, counted: Mask, rounds: int) -> Solution:
+def descend(problem: Unknowns, data: Stretches, counted: Mask, rounds: int) -> Solution:
     """Levenberg and Marquardt's method on the `counted` rows. A large error counts only linearly."""
     decode, numbers, bounds = problem
     network = decode(numbers)

@@ -10,7 +10,7 @@ from edgethermo.data import Data, ReadOptions, match_column, read_history
 from edgethermo.data.history import History
 from edgethermo.data.names import namesakes
 from edgethermo.data.units import convert, convertible
-from edgethermo.models.transfer.points import Numbers, Points, Range
+from edgethermo.models.transfer.points import Box, Numbers, Points
 from edgethermo.monitor.screening import check_sensors
 from edgethermo.progress import note
 from edgethermo.task import Goal
@@ -118,7 +118,7 @@ def _complete(rows: Numbers, what: str, allowed: range) -> Numbers:
 
 
 def _note_strays(inputs: Sequence[Channel], measured: Points, table: Points) -> None:
-    box = Range.of(table.inputs)
+    box = Box.of(table.inputs)
     for channel, count in zip(
         inputs, (np.abs(measured.inputs - box.centre) > box.reach).sum(axis=0), strict=True
     ):

@@ -74,12 +74,14 @@ def test_a_perfect_conductor_sheds_the_boards_power_evenly():
     point = relay.Point(ambient=30, power=8, altitude=0, conductivity=1e8)
     board_rise = 8 / (2 * 8 * 0.2 * 0.16)
     expected = [30 + board_rise + 8 * c.share * c.resistance for c in relay.COMPONENTS.values()]
-    np.testing.assert_allclose(relay.Board(Plate(relay.BOARD, 0.01)).simulated(point), expected, atol=0.001)
+    np.testing.assert_allclose(
+        relay.CircuitBoard(Plate(relay.BOARD, 0.01)).simulated(point), expected, atol=0.001
+    )
 
 
 @pytest.mark.parametrize("physics", ["simulated", "measured"])
 def test_the_board_runs_hotter_with_ambient_power_and_altitude_and_cooler_with_copper(physics):
-    solve = getattr(relay.Board(Plate(relay.BOARD, 0.01)), physics)
+    solve = getattr(relay.CircuitBoard(Plate(relay.BOARD, 0.01)), physics)
     usual = relay.CHAMBER[1]
     for change in ({"ambient": 60}, {"power": 9}, {"altitude": 3000}, {"conductivity": 20}):
         assert (solve(usual._replace(**change)) > solve(usual)).all(), change

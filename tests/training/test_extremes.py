@@ -61,7 +61,7 @@ def test_with_no_load_a_forecast_stays_by_a_reading_hotter_than_any_in_training(
     assert abs((outputs["oil+6h"] - outputs.oil)[310:].mean()) < 1
 
 
-def test_the_report_gives_a_verdict_an_overload_test_and_the_nameplate(trained):
+def test_the_report_gives_a_verdict_an_overload_test_and_the_nameplate(trained, history):
     page = (trained.path / "report.html").read_text()
     assert (
         page.index("Verdict") < page.index("Scores") < page.index("Overload test") < page.index("hot_spot<")
@@ -69,7 +69,16 @@ def test_the_report_gives_a_verdict_an_overload_test_and_the_nameplate(trained):
     assert "Trust it within what training saw: load from" in page
     assert "lead times could not be scored" in page
     metrics = json.loads((trained.path / "metrics.json").read_text())
-    assert metrics["overload"]["outputs"]["oil+3h"]["lowest"] > -2
+    overload = metrics["overload"]
+    assert overload["load"] == pytest.approx(1.4 * history.load[:1632].max(), rel=0.01)
+    true_peak = PLANT.overloaded(history, len(history) - 100, overload["load"], 12).oil.max()
+    assert overload["peaks"]["oil"] == pytest.approx(true_peak, abs=5)
+    for own in overload["outputs"].values():
+        assert -2 < own["lowest"] <= own["highest"] < 2
+        assert own["under_bound"] == 1
+    assert [*overload["outputs"]] == ["oil+3h", "oil_estimate"]
+    assert "Size against error" in page
+    assert " degrees on average" in page
     assert metrics["alarms"]["alarm_residual"]["false_per_year"] is None
     scores = metrics["outputs"]["oil+3h"]
     assert scores["baselines"][scores["baseline"]]["mae"] == min(

@@ -23,7 +23,7 @@ from edgethermo_export.signals import Signal, concat, forest, number, parameter,
 MEMBERS = ("arima + lstm", "xgboost")
 
 
-class LstmOptions(NetOptions, frozen=True):
+class ResidualLstmOptions(NetOptions, frozen=True):
     window: int = Field(10, ge=2, le=512)
     units: Sizes = (100, 50)
     epochs: int = Field(300, ge=1, le=10_000)
@@ -36,27 +36,27 @@ class TreeOptions(Boosting, frozen=True):
     learning_rate: float = Field(0.1, gt=0, le=1)
 
 
-class StackOptions(BaseModel, frozen=True):
+class EnsembleOptions(BaseModel, frozen=True):
     changes: bool = True
     arima: ArimaOptions = ArimaOptions.model_construct()
-    lstm: LstmOptions = LstmOptions.model_construct()
+    lstm: ResidualLstmOptions = ResidualLstmOptions.model_construct()
     xgboost: TreeOptions = TreeOptions.model_construct()
 
 
-OPTIONS = StackOptions
+OPTIONS = EnsembleOptions
 
 
 def fit(task: Task) -> Fit:
-    options = section(task.config, "arima-lstm-xgboost", StackOptions)
+    options = section(task.config, "arima-lstm-xgboost", EnsembleOptions)
     return stack(task, fit_members(task, options), options)
 
 
-def fit_members(task: Task, options: StackOptions) -> tuple[Fit, Fit]:
+def fit_members(task: Task, options: EnsembleOptions) -> tuple[Fit, Fit]:
     """The fits named in `MEMBERS`. They train on the training rows alone."""
     return _arima_lstm(task, options), _trees(task, options)
 
 
-def stack(task: Task, members: tuple[Fit, Fit], options: StackOptions) -> Fit:
+def stack(task: Task, members: tuple[Fit, Fit], options: EnsembleOptions) -> Fit:
     """Weighs the members on the validation rows, since on their own rows the trees would look too good.
 
     On changes there is no intercept and no negative weight, which would carry one season's bias to the next.
@@ -81,11 +81,11 @@ def stack(task: Task, members: tuple[Fit, Fit], options: StackOptions) -> Fit:
     return Fit(predictions, max(member.memory for member in members), {**details, "stack": weights})
 
 
-def _start(task: Task, goal: Goal, options: StackOptions) -> Signal:
+def _start(task: Task, goal: Goal, options: EnsembleOptions) -> Signal:
     return task.signals[goal.column] if options.changes else number(0.0)
 
 
-def _arima_lstm(task: Task, options: StackOptions) -> Fit:
+def _arima_lstm(task: Task, options: EnsembleOptions) -> Fit:
     """From the residuals of the very filter that ships, the LSTM learns its error at each horizon."""
     filters, lstm = fit_filters(task, options.arima), options.lstm
     features = [Feature(column, each.residual) for column, each in filters.items()]
@@ -101,7 +101,7 @@ def _arima_lstm(task: Task, options: StackOptions) -> Fit:
     )
 
 
-def _trees(task: Task, options: StackOptions) -> Fit:
+def _trees(task: Task, options: EnsembleOptions) -> Fit:
     predictions, gains, counts, memory = {}, {}, {}, 0
     for goal, matrix, target in _changes(task) if options.changes else _levels(task, options.lstm.window):
         rows = np.flatnonzero(np.isfinite(target))

@@ -56,7 +56,7 @@ class Kind(Flag):
 
 
 @dataclass(frozen=True)
-class Group:
+class FeatureGroup:
     """Features that are computed together, as one vector. With `ticks`, they suit that horizon alone."""
 
     kind: Kind
@@ -166,7 +166,9 @@ class Spans:
         return format_duration(ticks * self.period_s)
 
 
-def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: Spans) -> Iterator[Group]:
+def _for_forecasts(
+    task: Task, goals: Sequence[Goal], inputs: list[str], spans: Spans
+) -> Iterator[FeatureGroup]:
     column = goals[0].column
     now = task.signals[column]
     length = max(spans.reach, spans.days * spans.day) + 1
@@ -177,15 +179,15 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
 
     names = [f"{column} change over {spans.text(lag)}" for lag in spans.lags]
     changes = now - _across_gaps(now, past, spans.lags)
-    yield Group(Kind.STEADY, names, changes)
-    yield Group(Kind.LEVEL, [column], now)
+    yield FeatureGroup(Kind.STEADY, names, changes)
+    yield FeatureGroup(Kind.LEVEL, [column], now)
 
     samples = ago(np.linspace(0, spans.reach, min(spans.reach, 24) + 1).round().astype(int))
     unrest = _mean(abs(samples[1:] - samples[:-1]))
     reach = spans.text(spans.reach)
     recent = [f"{column} above its {reach} mean", f"{column} unrest over {reach}"]
     summary = sg.concat([now - _mean(samples[:-1]), unrest])
-    yield Group(Kind.STEADY, recent, summary)
+    yield FeatureGroup(Kind.STEADY, recent, summary)
 
     if spans.days:
         # Row d is what happened d days ago: in the hours before this time of day, then up to each horizon.
@@ -202,22 +204,22 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
             usual = sg.concat([means[0] - now, means[1:]])
             names = [f"{column} {label}, at this time"]
             names += [f"{column} {label}, {spans.text(ticks)} earlier" for ticks in behind[1:]]
-            yield Group(Kind.STEADY, names, usual[: len(behind)])
+            yield FeatureGroup(Kind.STEADY, names, usual[: len(behind)])
             for place, goal in enumerate(goals, len(behind)):
                 name = f"{column} {label}, {spans.text(goal.ticks)} later"
-                yield Group(Kind.STEADY, [name], usual[place], goal.ticks)
+                yield FeatureGroup(Kind.STEADY, [name], usual[place], goal.ticks)
 
     if inputs:
         readings = sg.concat([task.signals[name] for name in inputs])
         lags = _spread(min(spans.reach, MAX_INPUT_WINDOW - 1), 3)
         earlier = _across_gaps(readings, sg.window(readings, lags[-1] + 1), lags)
         names = [f"{name} change over {spans.text(lag)}" for lag in lags for name in inputs]
-        yield Group(Kind.STEADY, names, readings - earlier)
-        yield Group(Kind.LEVEL, inputs, readings)
+        yield FeatureGroup(Kind.STEADY, names, readings - earlier)
+        yield FeatureGroup(Kind.LEVEL, inputs, readings)
     if task.ambient in inputs:
-        yield Group(Kind.LEVEL, [f"{column} above {task.ambient}"], now - task.signals[task.ambient])
+        yield FeatureGroup(Kind.LEVEL, [f"{column} above {task.ambient}"], now - task.signals[task.ambient])
     if load := _load_squared(task, inputs):
-        yield Group(Kind.LEVEL, ["load squared"], load[0])
+        yield FeatureGroup(Kind.LEVEL, ["load squared"], load[0])
 
     for goal in goals if task.plans else ():
         yield from _from_plans(task, goal, spans)
@@ -226,21 +228,21 @@ def _for_forecasts(task: Task, goals: Sequence[Goal], inputs: list[str], spans: 
         # A rise in the morning carries on, where the same rise in the afternoon turns.
         swayed = [*(f"{column} change over {spans.text(lag)}" for lag in spans.lags[::2]), *recent]
         names = [f"{name} by time of day" for name in swayed for _ in range(4)]
-        yield Group(Kind.WAVE, names, sg.concat([changes[::2], summary]).reshape(-1, 1) * waves(2))
+        yield FeatureGroup(Kind.WAVE, names, sg.concat([changes[::2], summary]).reshape(-1, 1) * waves(2))
 
 
-def _from_network(task: Task, goals: Sequence[Goal]) -> Iterator[Group]:
+def _from_network(task: Task, goals: Sequence[Goal]) -> Iterator[FeatureGroup]:
     column, now = goals[0].column, task.signals[goals[0].column]
     if network := task.networks.get(column):
         surplus = now - network.estimate(column)
         rise = now - task.signals[task.ambient] if task.ambient else now
         names = [f"{column} above the network", f"{column} rise", "load"]
-        yield Group(Kind.NETWORK, names, sg.concat([surplus, rise, network.load()]))
+        yield FeatureGroup(Kind.NETWORK, names, sg.concat([surplus, rise, network.load()]))
         names = ["heating at this load", f"{column} gaining on the network"]
         for goal in goals:
             heating = network.heating(column, goal.ticks, task.plans)[0]
             gaining = surplus - sg.lag(surplus, goal.ticks)
-            yield Group(Kind.NETWORK, names, sg.concat([heating, gaining]), goal.ticks)
+            yield FeatureGroup(Kind.NETWORK, names, sg.concat([heating, gaining]), goal.ticks)
 
 
 def plan_leads(ticks: int) -> list[int]:
@@ -248,7 +250,7 @@ def plan_leads(ticks: int) -> list[int]:
     return [ticks + 1 - back for back in _spread(ticks, 1.5)]
 
 
-def _from_plans(task: Task, goal: Goal, spans: Spans) -> Iterator[Group]:
+def _from_plans(task: Task, goal: Goal, spans: Spans) -> Iterator[FeatureGroup]:
     """How each planned cause is to differ, on the way to the horizon, from what it was on the way to now."""
     leads = plan_leads(goal.ticks)
     causes = {
@@ -263,15 +265,17 @@ def _from_plans(task: Task, goal: Goal, spans: Spans) -> Iterator[Group]:
         causes["load squared"] = planned, now
     for name, (planned, now) in causes.items():
         names = [f"{name} planned in {spans.text(lead)}" for lead in leads]
-        yield Group(Kind.STEADY, names, planned - now, goal.ticks)
+        yield FeatureGroup(Kind.STEADY, names, planned - now, goal.ticks)
         if lags := [goal.ticks - lead for lead in leads[1:]]:
             past = _across_gaps(now, sg.window(now, lags[-1] + 1), lags)
-            yield Group(
+            yield FeatureGroup(
                 Kind.STEADY, [f"{name} change over {spans.text(lag)}" for lag in lags], now - past, goal.ticks
             )
 
 
-def _for_estimates(task: Task, inputs: list[str], ambient: str | None, spans: Spans) -> Iterator[Group]:
+def _for_estimates(
+    task: Task, inputs: list[str], ambient: str | None, spans: Spans
+) -> Iterator[FeatureGroup]:
     """An `ambient` is the origin, so only its recent changes count here: its level drifts with the season."""
     causes = {name: task.signals[name] for name in inputs}
     causes |= dict(zip(["load squared"], _load_squared(task, inputs), strict=False))
@@ -285,8 +289,8 @@ def _for_estimates(task: Task, inputs: list[str], ambient: str | None, spans: Sp
     if ambient:
         level = sg.where(sg.number(np.array([name == ambient for name in causes])), readings, 0)
         readings, means = readings - level, means - level
-    yield Group(Kind.STEADY, list(causes), readings)
-    yield Group(Kind.LAGGED, names, means)
+    yield FeatureGroup(Kind.STEADY, list(causes), readings)
+    yield FeatureGroup(Kind.LAGGED, names, means)
     yield from _calendar(spans)
 
 
@@ -300,13 +304,13 @@ def _rides_on_ambient(task: Task, column: str) -> bool:
     return bool(len(units - {None}) < 2 and known.any() and rises[known].std() < readings[known].std())
 
 
-def _calendar(spans: Spans) -> Iterator[Group]:
+def _calendar(spans: Spans) -> Iterator[FeatureGroup]:
     weekday = sg.floor(sg.clock() / DAY_S)
     if spans.hours:
-        yield Group(Kind.DATE, ["time of day"], sg.clock() - weekday * DAY_S)
-        yield Group(Kind.WAVE, ["time of day"] * 8, waves(4))
+        yield FeatureGroup(Kind.DATE, ["time of day"], sg.clock() - weekday * DAY_S)
+        yield FeatureGroup(Kind.WAVE, ["time of day"] * 8, waves(4))
     if spans.weekdays:
-        yield Group(Kind.DATE, ["day of the week"], weekday)
+        yield FeatureGroup(Kind.DATE, ["day of the week"], weekday)
 
 
 def _kinds_of_day(spans: Spans) -> Iterator[tuple[str, slice]]:

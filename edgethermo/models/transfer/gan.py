@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, leaky_relu
 
-from edgethermo.models.transfer.points import Mask, Numbers, Points, Range
+from edgethermo.models.transfer.points import Box, Mask, Numbers, Points
 from edgethermo.progress import track
 
 BATCH = 32
@@ -51,7 +51,7 @@ class Gan:
     def __init__(
         self, table: Points, expected: Points, measured: Points, subsets: Mask, options: GanOptions, seed: int
     ) -> None:
-        self.range = Range.of(np.hstack([table.inputs, table.temperatures]))
+        self.range = Box.of(np.hstack([table.inputs, table.temperatures]))
         # Near no rise at all, a share of it means nothing.
         self.least_rise = np.maximum(np.abs(table.rise).mean(axis=0) / 4, 1e-6)
         needed = (measured.temperatures - expected.temperatures) / self._lever(expected)
@@ -71,14 +71,14 @@ class Gan:
             torch.optim.Adam(net.parameters(), options.learning_rate, betas=(0.5, 0.999))
             for net in (judge, self.generator)
         )
-        rows, anchors = self._features(table), self._features(expected)
+        rows, probed = self._features(table), self._features(expected)
         inputs = table.inputs.shape[1]
         favour = torch.tensor(trust).float().log()[:, None]
         examples, each = torch.tensor(real).float(), torch.arange(len(subsets))[:, None]
 
         for step in track(range(options.steps), "Training the GAN"):
             batch = rows[torch.randint(len(rows), [BATCH], generator=random)]
-            nearness = -0.5 * (torch.cdist(batch[:, :inputs], anchors[:, :inputs]) / NEIGHBOURHOOD) ** 2
+            nearness = -0.5 * (torch.cdist(batch[:, :inputs], probed[:, :inputs]) / NEIGHBOURHOOD) ** 2
             # With Gumbel noise added, the largest score is a draw from the scores' softmax.
             luck = -torch.empty_like(nearness).exponential_(generator=random).log()
             true = examples[each, (nearness + luck + favour).argmax(dim=2)]

@@ -38,16 +38,16 @@ class Points:
 
 
 @dataclass(frozen=True)
-class Range:
+class Box:
     """The box that a table's rows fill."""
 
     centre: Numbers
     radius: Numbers
 
     @staticmethod
-    def of(rows: Numbers) -> "Range":
+    def of(rows: Numbers) -> "Box":
         low, high = rows.min(axis=0), rows.max(axis=0)
-        return Range((low + high) / 2, (high - low) / 2)
+        return Box((low + high) / 2, (high - low) / 2)
 
     @property
     def gain(self) -> Numbers:

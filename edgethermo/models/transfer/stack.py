@@ -11,7 +11,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import KFold
 from sklearn.svm import LinearSVR
 
-from edgethermo.models.transfer.points import Numbers, Points, Range
+from edgethermo.models.transfer.points import Box, Numbers, Points
 from edgethermo_export import signals
 from edgethermo_export.passes.forests import compact
 from edgethermo_export.signals import Signal, parameter
@@ -38,7 +38,7 @@ class Trend:
     """A polynomial of the inputs. Its curved terms stop at the table's edge, and beyond it is straight."""
 
     def __init__(self, table: Points, kind: str) -> None:
-        self.range = Range.of(table.inputs)
+        self.range = Box.of(table.inputs)
         count = table.inputs.shape[1]
         self.left, self.right = np.triu_indices(count if kind == "quadratic" else 0)
         terms = self._terms(table.inputs)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from edgethermo.models.families import cnn, load_family
-from edgethermo.models.families.arima_lstm_xgboost import StackOptions, stack
+from edgethermo.models.families.arima_lstm_xgboost import EnsembleOptions, stack
 from edgethermo.models.nets.training import Examples, TrainingOptions, train_net
 from edgethermo.task import Fit
 from edgethermo_export.signals import channel, concat
@@ -55,7 +55,7 @@ def test_the_stack_trusts_what_a_member_does_on_rows_it_did_not_train_on():
     frame = hourly(y=y, honest=truth + 0.1 * noise, overfitted=np.where(np.arange(1000) < 700, truth, noise))
     task = task_of(frame)
     members = tuple(Fit({task.goals[0]: channel(name)}) for name in ("honest", "overfitted"))
-    weights = stack(task, members, StackOptions()).details["stack"]["y+1h"]
+    weights = stack(task, members, EnsembleOptions()).details["stack"]["y+1h"]
     assert weights == pytest.approx({"arima + lstm": 1, "xgboost": 0, "intercept": 0}, abs=0.05)
 
 
