@@ -39,7 +39,7 @@ NOISE_DAYS, NOISE_RANGE = 10, (0.25, 4.0)
 CLIP = 2.5
 # A day's innovation beyond one deviation is evidence of a fault. This much of it is proof.
 PROOF = 7.0
-# Kelvins. A day is never taken to be quieter than this, since a sensor's own drift is no reason to call anyone.
+# Kelvins. A day is never taken to be quieter than this, since a sensor's own drift is no fault.
 QUIETEST_DAY = 0.7
 # The share of the usual rise by which the bias out of range may wander in a day, as a new season goes on.
 SEASON_WANDER = 0.01

@@ -308,7 +308,7 @@ def _training_rows(data: solver.Stretches, runs: NDArray[np.intp]) -> solver.Mas
     """
     backwards = np.arange(len(data.rows))[::-1] / max(len(data.rows), 1)
     splits = [runs[-1] - runs[data.rows]] * bool(runs[-1] >= 7) + [backwards * count for count in PIECES]
-    masks = [pieces.astype(int) % 4 > 0 for pieces in splits]
+    masks: list[solver.Mask] = [pieces.astype(int) % 4 > 0 for pieces in splits]
     loads = np.abs(data.drive.get(LOAD, np.zeros(len(backwards))))
     is_heavy = loads >= loads.max(initial=0) / 3
     return next(
