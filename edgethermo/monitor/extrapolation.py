@@ -32,7 +32,7 @@ LOAD_FADE = 0.1
 ESTIMATE_FADE = 0.25
 # Degrees that a forecast gives way for each degree that its reading is out of range, by its error over that
 # of persistence. One that is far better, as the time of day can make it, gives way slowly.
-STEEPNESS = (1 / 3, 2 / 3), (1, 6)
+STEEPNESS = (1 / 3, 2 / 3), (1, 10)
 # The doubt, as a share of the heating still to come, and of an estimate's excess over the hottest reading.
 FORECAST_DOUBT, ESTIMATE_DOUBT = 0.12, 0.2
 # In horizons: how long a forecast's record out of range is remembered, and how much it takes to count.
@@ -76,21 +76,24 @@ def faded_forecast(
     """
     now, readings = screening.signals[goal.column], screening.trusted.column(goal.column).astype(float)
     later = screening.trusted.ahead(goal.column, goal.ticks) - readings
+    low, high = map(parameter, np.nanquantile(readings, [0, 1]))
+    excess = maximum(now - high, low - now)
     simple, overload, heating = now, number(0), number(0)
     if network:
         change, load = network.heating(goal.column, goal.ticks, screening.plans)
         overload = _overload(network, load)
         change = fill(change * _share_followed(screening, network, goal.column, overload), 0)
+        # It counts for nothing within the range, so a device need not work it out there.
+        change = where((overload > 0) | (excess > 0), change, 0)
         # A load seldom lasts. In an overload it is taken to.
         rows = np.isfinite(heated + later) & (readings >= np.nanquantile(readings, 0.8))
         share = parameter(
             min(np.linspace(0, 1, 11), key=lambda own: np.abs(later - own * heated)[rows].sum())
         )
         simple, heating = now + change * (share + (1 - share) * overload), overload * maximum(change, 0)
-    low, high = map(parameter, np.nanquantile(readings, [0, 1]))
     moved, erred = (np.nansum(np.abs(own + 0 * said)) for own in (later, readings + later - said))
     steepness = parameter(np.interp(erred / (moved + 1e-6), *STEEPNESS))
-    strange = fill(clip(steepness * maximum(now - high, low - now) / (abs(simple - learnt) + 1), 0, 1), 0)
+    strange = fill(clip(steepness * excess / (abs(simple - learnt) + 1), 0, 1), 0)
 
     due = lag(concat([learnt, simple, strange]), goal.ticks)
     missed = _faded_sum(abs(due[:2] - now), REMEMBERED * goal.ticks, due[2])
