@@ -2,10 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from edgethermo_export.build import toolchain
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -16,6 +19,42 @@ os.environ.pop("SOURCE_DATE_EPOCH", None)
 
 GATEWAY = Path(os.environ.get("EDGETHERMO_GATEWAY", sys.prefix))
 """The environment whose `edgethermo-device` the tests run. CI also gives one with Python 3.10."""
+
+# The folders with the longest files go first, so that no worker is left alone with one at the end.
+SLOWEST_FIRST = ("fleet", "training", "manual", "models", "monitor", "report", "runtime", "export")
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(SLOWEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.nodeid.removeprefix("tests/").partition("/")[0], len(places)))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """The agent's tests mostly wait for their peers, which leaves a core to one more worker."""
+    return (os.cpu_count() or 1) + 1
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_once(tmp_path_factory):
+    """The compiler's output follows from its arguments and files alone, and a quarter of its jobs repeat."""
+    own = tmp_path_factory.getbasetemp()
+    folder, run = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled", toolchain._run
+    folder.mkdir(exist_ok=True)
+
+    def run_once(arguments, files, target):
+        job = list(arguments), {name: sha256(content).digest() for name, content in files.items()}
+        path = folder / sha256(repr(job).encode()).hexdigest()
+        if not path.exists():
+            # Renamed into place, since the other workers read it.
+            draft = path.with_suffix(f".{os.getpid()}")
+            draft.write_bytes(run(arguments, files, target))
+            draft.replace(path)
+        return path.read_bytes()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(toolchain, "_run", run_once)
+        yield
 
 
 @pytest.fixture(scope="session")
