@@ -24,7 +24,10 @@ class OnnxRunner(Runner):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        # Turning x * (1 / y) into x / y rounds differently, and can leave a graph that does not load.
+        self._session = onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], disabled_optimizers=["DivMulFusion"]
+        )
         feeds = {
             "inputs": np.zeros(1 + len(interface.channels), np.float32),
             "state": np.frombuffer(self._state, np.float32),

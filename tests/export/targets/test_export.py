@@ -209,6 +209,16 @@ def test_an_onnx_bundle_has_a_native_fallback(small_model, tmp_path):
     assert {"ONNX model", "shared library"} <= {c.name for c in result.checks if c.result == "passed"}
 
 
+def test_onnx_runtime_multiplies_by_a_reciprocal_as_written(model_of, tmp_path):
+    def formula(x):
+        last = s.Feedback(1.0)
+        return last.feed(last * (1 / (x * x)) + last)
+
+    stream = load(export(model := model_of(formula), tmp_path / "m.etb", backend="onnx").path)
+    assert stream.runner.backend == "onnx"
+    assert stream.runner.replay(model.golden.inputs).tobytes() == model.golden.outputs.tobytes()
+
+
 def test_onnx_is_the_way_out_for_an_unsupported_operator(model_of, tmp_path):
     x, y = (
         helper.make_tensor_value_info(n, TensorProto.FLOAT, shape)
