@@ -1,6 +1,8 @@
 """Compiles a program for a target, and measures what it needs there."""
 
-from dataclasses import dataclass, replace
+import math
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from edgethermo_export.backends import native
@@ -16,8 +18,12 @@ class Footprint(NamedTuple):
     """Bytes of state and stack."""
 
     def fits(self, target: Target) -> bool:
-        budgets = target.flash, target.ram
-        return all(budget is None or used <= budget for used, budget in zip(self, budgets, strict=True))
+        return self.share(target) <= 1
+
+    def share(self, target: Target) -> float:
+        """Of the budget that it takes more of."""
+        budgets = zip(self, (target.flash, target.ram), strict=True)
+        return max((used / max(budget, 0.5) for used, budget in budgets if budget is not None), default=0)
 
     def describe(self, target: Target) -> str:
         def share(used: int, budget: int | None) -> str:
@@ -51,14 +57,17 @@ def compile_program(program: Program, target: Target, options: native.Options) -
 def compile_to_fit(
     program: Program, target: Target, narrow_weights: bool = False, trees_as_data: bool = False
 ) -> Compiled:
-    """The fastest code that fits. Loops save flash, and repeating work in place of keeping it saves RAM."""
+    """The fastest code that fits, or else what comes nearest. Models of one structure get the same form."""
     options = native.Options.for_target(target, narrow_weights=narrow_weights, trees_as_data=trees_as_data)
-    looped, tried = replace(options, unroll=0), []
-    for each in dict.fromkeys([options, looped, replace(looped, streaming=False)]):
-        tried.append(compile_program(program, target, each))
+    tried = [compile_program(program, target, options)]
+    for fallback in options.fallbacks():
         if tried[-1].footprint.fits(target):
             return tried[-1]
-    return min(tried[-2:], key=lambda compiled: compiled.footprint.ram)
+        # Only a shortage of RAM is helped by repeating work.
+        if fallback.streaming or all(each.footprint.ram > (target.ram or math.inf) for each in tried[-2:]):
+            with suppress(native.Unsupported):
+                tried.append(compile_program(program, target, fallback))
+    return min(tried, key=lambda compiled: compiled.footprint.share(target))
 
 
 def footprint(program: Program, target: Target | str, narrow_weights: bool = False) -> Footprint:

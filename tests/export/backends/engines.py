@@ -39,9 +39,10 @@ ENGINES = {
     "avx2": on_native(lanes=8, registers=16),
     "avx512": on_native(lanes=16, registers=32),
     "neon": on_native(lanes=4, registers=32),
-    "scalar": on_native(lanes=1, registers=32, unroll=32),
+    "scalar": on_native(lanes=1, registers=32, unroll=32, reach=4),
     "scalar-whole-window": on_native(lanes=1, registers=32, streaming=False),
     "soft": on_native(lanes=1, registers=8, unroll=32, soft_float=True),
+    "smallest": on_native(lanes=1, registers=8, unroll=32, soft_float=True, smallest=True),
     "portable": on_native(lanes=1, registers=16, portable=True),
 }
 USUAL = ["onnx", "avx2", "avx512", "neon", "scalar-whole-window"]

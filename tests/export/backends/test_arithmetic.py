@@ -53,7 +53,7 @@ def test_exact_operations_give_the_same_bits_on_every_back_end(seed):
     assert_all_agree(
         program_of(formula, 3),
         inputs,
-        engines=["onnx", ("avx2", "neon")[seed % 2], ("scalar", "scalar-whole-window")[seed % 2]],
+        engines=["onnx", ("avx2", "neon")[seed % 2], ("scalar", "scalar-whole-window", "smallest")[seed % 3]],
     )
 
 
@@ -95,7 +95,7 @@ def random_scalars(random, size):
 def test_simplifying_changes_no_value_even_at_the_edges_of_float32(seed):
     program = program_of(random_scalars(np.random.default_rng(seed), 400), 2)
     inputs = np.float32([[0, a, b] for a in EDGES for b in EDGES])
-    assert_all_agree(program, inputs, engines=[("scalar", "soft")[seed % 2]])
+    assert_all_agree(program, inputs, engines=[("scalar", "soft")[seed % 2], "smallest"])
 
 
 def test_a_small_core_computes_nothing_that_is_known_beforehand():

@@ -106,10 +106,18 @@ def test_no_value_of_a_parameter_shows_in_the_code():
     programs = [monitor(drawn(0), limit=7), *map(monitor, uniform)]
     assert_one_code(programs)
     assert_one_code(programs, ["cortex-m4f"], unroll=0)
+    assert_one_code(programs, ["cortex-m0plus"], smallest=True)
     assert_all_agree(programs[-1], stream(50, 2), engines=["onnx"])
 
 
-@pytest.mark.parametrize("options", [{}, {"lanes": 1, "unroll": 32}, {"lanes": 1, "soft_float": True}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"lanes": 1, "soft_float": True},
+        *({"lanes": 1, "unroll": 32, "smallest": s} for s in (False, True)),
+    ],
+)
 def test_a_loaded_block_gives_its_own_model_s_answers(options, tmp_path):
     random, edges = np.random.default_rng(2), [0, 1, -1, 2, math.inf, -math.inf, math.nan]
     others = [

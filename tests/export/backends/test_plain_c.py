@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -68,7 +69,9 @@ def with_every_kernel():
 @cache
 def sources(target):
     options = native.Options.for_target(load_target(target))
-    return [native.generate(program, options).files for program in with_every_kernel()]
+    forms = [(program, options) for program in with_every_kernel()]
+    forms += [(forms[0][0], replace(options, smallest=True))] * (target in ("portable", "cortex-m0plus"))
+    return [native.generate(*form).files for form in forms]
 
 
 def quietly(files, folder, *command):

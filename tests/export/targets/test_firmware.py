@@ -5,9 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import treelite
+from sklearn.ensemble import RandomForestRegressor
 
 from edgethermo_export import signals as s
 from edgethermo_export.assembly import build
+from edgethermo_export.build.artefacts import footprint
 from edgethermo_export.build.targets import load_target
 from edgethermo_export.exporting import export
 from edgethermo_export.program import identity
@@ -68,6 +71,35 @@ def test_one_image_gives_a_second_unit_its_own_answers(target, installed, tmp_pa
         np.testing.assert_allclose(answers, [model.golden.outputs for model in units], atol=1e-4)
     used, bound = np.frombuffer(printed[-8:], np.uint32)
     assert 0 < used <= bound
+
+
+def test_short_of_flash_the_step_is_stored_as_instructions(model_of, emulator, tmp_path):
+    def chain(x):
+        for gain in np.linspace(0.5, 1.5, 150):
+            x = s.where(x > s.parameter(gain), x * s.parameter(1 / gain), x + 0.25)
+        return x
+
+    emulator("cortex-m0plus")
+    target = load_target("cortex-m0plus")
+    fastest = footprint(model_of(chain).program, target).flash
+    small = target.model_copy(update={"flash": fastest - 1000})
+    export(model_of(chain), tmp_path / "oil.etb", target=small, sdk=tmp_path / "sdk")
+    assert "uint16_t code_0[" in (tmp_path / "sdk/oil.c").read_text()
+
+
+def test_a_small_forest_s_branches_pass_on_a_cortex_m4f(model_of, emulator, tmp_path):
+    emulator("cortex-m4f")
+    x = np.linspace(1, 2, 200)[:, None]
+    trees = treelite.sklearn.import_model(
+        RandomForestRegressor(3, max_depth=5, random_state=0).fit(x, np.sin(9 * x[:, 0]))
+    )
+    export(
+        model_of(lambda x: s.forest(trees, x)[0]),
+        tmp_path / "oil.etb",
+        target="cortex-m4f",
+        sdk=tmp_path / "sdk",
+    )
+    assert "et_walk_branching((" in (tmp_path / "sdk/oil.c").read_text()
 
 
 def test_the_block_replaces_nothing_that_is_needed(tmp_path):

@@ -40,12 +40,16 @@ class Options:
     """It has no floating-point unit, so the code brings its own arithmetic, which is known to pass NaN on."""
     portable: bool = False
     """Uses no extension of C99."""
+    reach: int = 0
+    """The floats that one short instruction reaches from a pointer, or 0 if that is no concern."""
     pairs: bool = False
     """Its vectors multiply 16-bit numbers and add them in pairs, as x86's do."""
     packs: bool = True
     """Keeps small tensors in vector registers, which is quicker than loops and takes more code."""
     unroll: int = 0
     """Without packs, maps of up to this many values are written out, where each is simplified by itself."""
+    smallest: bool = False
+    """Without packs, stores straight code as compact instructions, which takes about twice the time."""
     narrow_weights: bool = False
     """Stores each of the nets' matrices in the form to which it was rounded."""
     trees_as_data: bool = False
@@ -66,7 +70,15 @@ class Options:
             pairs=target.architecture == "x86_64",
             packs=target.architecture in EXACT_VECTORS,
         )
-        return replace(replace(options, unroll=UNROLL * options.small_core), **changes)
+        # A Cortex-M0+ has five bits for an offset, and the others' floating-point loads have eight.
+        reach = (32 if options.soft_float else 256) * (target.architecture == "cortex-m")
+        return replace(replace(options, unroll=UNROLL * options.small_core, reach=reach), **changes)
+
+    def fallbacks(self) -> list["Options"]:
+        """Slower forms, which take less flash, and then those that take less RAM."""
+        forms = [replace(self, unroll=0), *[replace(self, smallest=True)] * (self.pack == 1)]
+        frugal = [replace(form, streaming=False) for form in forms]
+        return [form for form in dict.fromkeys([*forms, *frugal]) if form != self]
 
     @property
     def small_core(self) -> bool:
@@ -76,7 +88,7 @@ class Options:
     @property
     def macros(self) -> dict[str, int]:
         """What the kernels are told."""
-        flags = {"ET_SLOW_FMA": self.slow_fma, "ET_SOFT_FLOAT": self.soft_float, "ET_SMALLEST": False}
+        flags = {"ET_SLOW_FMA": self.slow_fma, "ET_SOFT_FLOAT": self.soft_float, "ET_SMALLEST": self.smallest}
         return {"ET_LANES": self.lanes, "ET_PACK": self.pack} | {name: int(on) for name, on in flags.items()}
 
     @property

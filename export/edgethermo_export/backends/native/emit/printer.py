@@ -1,15 +1,16 @@
 """The one printer: typed code and kernels as C."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgethermo_export.backends.native.emit.text import c_float, c_table, indent
-from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.code import Define, Instruction, Invoke, Loop, Place, Store
-from edgethermo_export.backends.native.ir.expressions import Expression
+from edgethermo_export.backends.native.ir.expressions import Expression, apply, select
 from edgethermo_export.backends.native.ir.function import Function
 from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel, Struct
 from edgethermo_export.backends.native.ir.ranges import ARITHMETIC
@@ -23,14 +24,15 @@ TYPES = {(False, False): "float", (False, True): "int", (True, False): "et_pack"
 class Printer:
     """Remembers the tables and kernels that it has named, and defines just those."""
 
-    def __init__(self, step: Function, delays: dict[Buffer, int]) -> None:
-        """`delays` has the place of each in the state's array of them."""
-        self._step, self._options, self._delays = step, step.options, delays
+    def __init__(self, step: Function, delays: dict[Buffer, int], history: dict[Buffer, int]) -> None:
+        """`delays` has the place of each in the state's array of them, and `history` its earlier rows."""
+        self._step, self._options, self._delays, self._history = step, step.options, delays, history
         # A product in a function of its own cannot be fused with a sum, whatever the compiler.
         self._calls = step.options.soft_float or step.options.portable
-        self._parameters: dict[int, int] = {}
-        self._packs: dict[tuple[int, ...], int] = {}
-        self._variables: dict[Expression, str] = {}
+        self._parameters: dict[Expression, int] = {}
+        self._pages: dict[tuple[str, int], str] = {}
+        self._packs: dict[tuple[Expression, ...], int] = {}
+        self.variables: dict[Expression, str] = {}
         self._tables: dict[Buffer, None] = {}
         self._kernels: dict[Kernel, tuple[str, str]] = {}
 
@@ -42,14 +44,42 @@ class Printer:
 
     def parameters(self) -> dict[str, NDArray[Any]]:
         """The members of the block that it has named. Single values come first, in reach of short offsets."""
-        singles = {"values": list(self._parameters), "packs": list(self._packs)}
-        members = {name: self._step.values(np.array(cells)) for name, cells in singles.items() if cells}
+        singles = {"values": list(self._parameters), "packs": list(chain(*self._packs))}
+        members = {name: self._values(each) for name, each in singles.items() if each}
         return members | {t.name: t.values for t in self._tables if t.values is not None and t.fitted}
 
     def name(self, buffer: Buffer) -> str:
         if buffer.values is not None:
             self._tables[buffer] = None
         return "asset->delays" if buffer.is_delay else "block->" * buffer.fitted + buffer.name
+
+    def page(self, value: Expression | Place, size: int) -> tuple[str, int, int]:
+        """The array that holds a single value, where the page of this size starts, and the offset in that.
+
+        A fixed value is given a place in the block.
+        """
+        if isinstance(value, Place):
+            array, position = self.name(value.buffer), self._first(value)
+            oldest = -self._history.get(value.buffer, 0) * value.buffer.size
+        else:
+            array, position, oldest = (
+                "block->values",
+                self._parameters.setdefault(value, len(self._parameters)),
+                0,
+            )
+        offset = (position - oldest) % size
+        return array, position - offset, offset
+
+    def held(self, value: Expression | Place) -> str:
+        """A single value, from a pointer that one short instruction reaches it from."""
+        array, start, offset = self.page(value, self._options.reach or 1)
+        if not self._options.reach or 0 <= start + offset < self._options.reach // 2:
+            return f"{array}[{start + offset}]"
+        return f"{self._pages.setdefault((array, start), f'page{len(self._pages)}')}[{offset}]"
+
+    def pages(self) -> Iterator[str]:
+        for (array, start), name in self._pages.items():
+            yield f"float *const {name} = et_origin((uintptr_t)&{array}[{start}]);"
 
     def instruction(self, instruction: Instruction) -> str:
         match instruction:
@@ -64,7 +94,7 @@ class Printer:
                 return f"{kernel}({', '.join(given)});"
             case Define(value):
                 text = self._bare(value)
-                self._variables[value] = name = f"{'v' if value.packed else 'x'}{len(self._variables)}"
+                self.variables[value] = name = f"{'v' if value.packed else 'x'}{len(self.variables)}"
                 kind = "int" if value.operation == "count" else TYPES[value.packed, value.truth]
                 return f"const {kind} {name} = {text};"
             case Store(place, value, packed):
@@ -72,9 +102,20 @@ class Printer:
                     return f"et_pack_store({self._address(place)}, {self._pack(value)}, {len(place.span)});"
                 return f"{self._element(place)} = {self._bare(value)};"
 
+    def _values(self, fixed: Iterable[Expression]) -> NDArray[np.float32]:
+        return np.array([self._step.value(each) for each in fixed], np.float32)
+
+    def _one_of(self, value: Expression) -> str:
+        """The table has the bits of the choices in order, with one zero for both."""
+        values = self._values(value.detail)
+        bits = np.sort(np.where(values == 0, 0, values.view(np.uint32)))
+        fitted = any(each.value is None for each in value.detail)
+        table = Buffer(f"choices_{len(self._tables)}", len(bits), temporary=False, values=bits, fitted=fitted)
+        return f"et_one_of({self._bare(value.operands[0])}, {self.name(table)}, {len(bits)})"
+
     def _bare(self, value: Expression) -> str:
-        if value in self._variables:
-            return self._variables[value]
+        if value in self.variables:
+            return self.variables[value]
         return self._packed(value) if value.packed else self._scalar(value)
 
     def _operand(self, value: Expression) -> str:
@@ -82,7 +123,7 @@ class Printer:
         text = self._bare(value)
         infix = self._is_infix(value.operation) or value.operation in ("select", "negate", "lane")
         negative = value.operation == "constant" and value.detail.startswith("-")
-        return f"({text})" if negative or (infix and value not in self._variables) else text
+        return f"({text})" if negative or (infix and value not in self.variables) else text
 
     def _is_infix(self, operation: str) -> bool:
         return operation in OPERATORS and not (self._calls and operation in ARITHMETIC)
@@ -95,17 +136,21 @@ class Printer:
             case "constant", _:
                 return c_float(float.fromhex(value.detail))
             case "parameter", _:
-                return f"block->values[{self._parameters.setdefault(value.detail, len(self._parameters))}]"
+                return self.held(value)
             case "true" | "false", _:
                 return str(int(operation == "true"))
             case "load", _:
                 return self._element(value.detail)
             case "lane", [pack]:
                 return f"{self._pack(pack)}[{value.detail}]" + " < 0" * value.truth
-            case "one_of", [operand]:
-                bits = np.sort(np.array(value.detail, np.float32).view(np.uint32))
-                table = Buffer(f"choices_{len(self._tables)}", len(bits), temporary=False, values=bits)
-                return f"et_one_of({self._bare(operand)}, {self.name(table)}, {len(bits)})"
+            case "one_of", _:
+                return self._one_of(value)
+            case "max" | "min", [x, bound] if bound.operation == "parameter" and skips:
+                # Where the bound is NaN, every number is beyond a stand-in for it. That spares a test.
+                stand_in = select(
+                    apply("is_nan", bound), math.inf if operation == "max" else -math.inf, bound
+                )
+                return f"et_{operation}_by({', '.join(map(self._bare, [x, stand_in, bound]))})"
             case "number", [count]:
                 return f"et_from_integer({self._bare(count)})"
             case "negate", [operand]:
@@ -125,11 +170,8 @@ class Printer:
             return f" {sign} ".join(operands)
         match operation:
             case "constants" if any(each.operation == "parameter" for each in value.detail):
-                cells = tuple(
-                    x.detail if x.value is None else int(cell.constant(x.value)) for x in value.detail
-                )
-                number = self._packs.setdefault(cells, len(self._packs))
-                return f"et_pack_load(block->packs + {number * len(cells)})"
+                number = self._packs.setdefault(value.detail, len(self._packs))
+                return f"et_pack_load(block->packs + {number * len(value.detail)})"
             case "constants":
                 return f"{{{', '.join(map(self._scalar, value.detail))}}}"
             case "load":
@@ -144,7 +186,7 @@ class Printer:
 
     def _pack(self, value: Expression) -> str:
         if value.packed:
-            return self._variables[value]
+            return self.variables[value]
         return f"et_pack_{'mask' if value.truth else 'splat'}({self._bare(value)})"
 
     def _address(self, place: Place) -> str:
@@ -154,6 +196,8 @@ class Printer:
         return place.first + self._delays.get(place.buffer, 0)
 
     def _element(self, place: Place) -> str:
+        if not any(place.strides) and not place.table and (place.buffer.is_delay or place.first < 0):
+            return self.held(place)
         terms = [self._element(place.table)] if place.table else []
         terms += [i if n == 1 else f"{n} * {i}" for i, n in zip(COUNTERS, place.strides, strict=False) if n]
         return f"{self.name(place.buffer)}[{_sum(terms, self._first(place))}]"

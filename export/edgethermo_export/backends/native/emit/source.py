@@ -11,6 +11,7 @@ import numpy as np
 
 from edgethermo_export import program as ir
 from edgethermo_export.backends.native.emit.block import VERSION, ParameterBlock
+from edgethermo_export.backends.native.emit.bytecode import Assembler
 from edgethermo_export.backends.native.emit.header import describe
 from edgethermo_export.backends.native.emit.library import KERNELS, kernels_for
 from edgethermo_export.backends.native.emit.printer import Printer
@@ -48,14 +49,18 @@ def generate(program: ir.Program, options: Options) -> Sources:
     code, history = optimised(step)
     layout = arrange(code, history, options.lanes)
     state = _State(step, layout)
-    printer = Printer(step, state.delays)
-    body = "\n".join([*_declarations(layout, options), "", *map(printer.instruction, code)])
+    printer = Printer(step, state.delays, history)
+    assembler = Assembler(printer) if options.smallest else None
+    lines = assembler.lines(code) if assembler else list(map(printer.instruction, code))
+    body = "\n".join([*_declarations(layout, options), *printer.pages(), "", *lines])
     settings = program.default_settings() if program.interface.settings else np.zeros(1, np.float32)
     tables = {"settings": settings, **printer.parameters(), "initial": state.initial}
     block = ParameterBlock(tables, for_vectors=options.lanes > 1)
     fields: dict[str, Any] = {
         "block": block.declaration(),
-        "definitions": "\n\n".join(printer.definitions()),
+        "definitions": "\n\n".join(
+            [*printer.definitions(), *([assembler.definition()] if assembler else [])]
+        ),
         "step": indent(body),
         "remember": indent("\n".join(state.remember)),
         "reset": indent("\n".join(state.reset)),

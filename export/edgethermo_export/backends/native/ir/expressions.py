@@ -8,7 +8,7 @@ forest may read it.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,15 +23,41 @@ LOGIC = {"and", "or", "not"}
 MAX_DEPTH = 4
 # Up to here a float32 counts exactly.
 MAX_COUNT = 1 << 24
+# What `export` works out beforehand for parameters, with the bits that the step would get.
+FOLDED: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in (*ARITHMETIC, "less", "less_equal", "equal", "abs", "floor")},
+    "negate": np.negative,
+    "select": np.where,
+    "is_nan": np.isnan,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "max": np.maximum,
+    "at_least": np.maximum,
+    "min": np.minimum,
+    "at_most": np.minimum,
+}
 
 
 class Expression:
-    __slots__ = ("__weakref__", "detail", "loop", "operands", "operation", "packed", "range", "truth")
+    __slots__ = (
+        "__weakref__",
+        "detail",
+        "fixed",
+        "loop",
+        "operands",
+        "operation",
+        "packed",
+        "range",
+        "truth",
+    )
 
     operation: str
     operands: tuple[Expression, ...]
     detail: Any
-    """What a leaf stands for, the lanes that a shuffle picks, or the constants of `one_of`."""
+    """What a leaf stands for, the lanes that a shuffle picks, or the choices of `one_of`."""
+    fixed: bool
+    """A scalar that constants and parameters alone decide."""
     truth: bool
     packed: bool
     """A scalar operand of a packed expression counts in every lane."""
@@ -104,6 +130,8 @@ def node(
         made.operation, made.operands, made.detail = operation, operands, detail
         made.truth, made.packed, made.range = truth, packed, within
         made.loop = next((each.loop for each in operands if each.loop is not None), loop)
+        made.fixed = operation in FOLDED and all(each.fixed for each in operands)
+        made.fixed |= operation in ("constant", "parameter")
         _built[key] = made
     return made
 
@@ -114,7 +142,12 @@ def constant(value: float) -> Expression:
 
 
 def parameter(cell: int) -> Expression:
+    """The detail of a parameter is its cell, or the fixed expression that it is worked out from."""
     return node("parameter", detail=cell)
+
+
+def _folded(value: Expression) -> Expression:
+    return node("parameter", detail=value, within=value.range) if value.fixed else value
 
 
 TRUE, FALSE = node("true", truth=True), node("false", truth=True)
@@ -137,7 +170,7 @@ def apply(operation: str, *values: Expression | float) -> Expression:
     within = ranges.result(operation, [each.range for each in operands])
     if operation == "multiply" and operands[0] is operands[1]:
         within = within._replace(low=max(within.low, 0))
-    return NAN if within.only_nan else node(operation, operands, packed=packed, within=within)
+    return NAN if within.only_nan else _folded(node(operation, operands, packed=packed, within=within))
 
 
 def select(condition: Expression, then: Expression | float, otherwise: Expression | float) -> Expression:
@@ -191,14 +224,14 @@ def _logic(operation: str, a: Expression, b: Expression) -> Expression | None:
         and (second := _choices(b))
         and a.operands[0] is b.operands[0]
     ):
-        return node("one_of", a.operands[:1], tuple(sorted({*first, *second})), truth=True)
+        return node("one_of", a.operands[:1], tuple(dict.fromkeys([*first, *second])), truth=True)
     return None
 
 
-def _choices(test: Expression) -> tuple[float, ...]:
-    """The constants that a test looks for. Zero is left out, because it has two patterns of bits."""
+def _choices(test: Expression) -> tuple[Expression, ...]:
+    """The fixed values that a test looks for."""
     if test.operation == "equal" and test.loop is None and not test.packed:
-        return (value,) if (value := test.operands[1].value) else ()
+        return test.operands[1:] if test.operands[1].fixed else ()
     return test.detail if test.operation == "one_of" else ()
 
 
@@ -294,7 +327,7 @@ def _select(condition: Expression, then: Expression, otherwise: Expression) -> E
     within = _assuming(condition, True, then, then.range)
     within |= _assuming(condition, False, otherwise, otherwise.range)
     operands = (condition, then, otherwise)
-    return node("select", operands, packed=any(each.packed for each in operands), within=within)
+    return _folded(node("select", operands, packed=any(each.packed for each in operands), within=within))
 
 
 def _choose(condition: Expression, then: Expression, otherwise: Expression) -> Expression:

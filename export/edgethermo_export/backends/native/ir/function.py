@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edgethermo_export.backends.native.ir import cells as cell
 from edgethermo_export.backends.native.ir.cells import Cells
-from edgethermo_export.backends.native.ir.expressions import LOGIC, TESTS, Expression, walk
+from edgethermo_export.backends.native.ir.expressions import FOLDED, LOGIC, TESTS, Expression, walk
 from edgethermo_export.backends.native.ir.loops import (
     COPY,
     Argument,
@@ -28,6 +28,7 @@ from edgethermo_export.program import Delay, Floats, Shape
 MAX_PACKED = 192
 # What edgethermo_packs.h can do to packs.
 PACKED = {"operand", "constant", "negate", "select", "max", "min", "at_least", "at_most", "abs", "floor"}
+PACKED |= {"sin", "cos", "sqrt"}
 PACKED |= {*ARITHMETIC, *TESTS, *LOGIC}
 # Past this many separate copies from one buffer, a table and a loop are smaller.
 MAX_COPIES = 3
@@ -79,6 +80,20 @@ class Function:
         values, fitted = cell.values_of(fixed), fixed <= cell.FIRST_PARAMETER
         values[fitted] = self._parameters[cell.FIRST_PARAMETER - fixed[fitted]]
         return values
+
+    def value(self, fixed: Expression) -> Any:
+        """Today's value of a fixed expression."""
+        if fixed.operation == "constant":
+            return np.float32(fixed.value)
+        if fixed.operation != "parameter":
+            with np.errstate(all="ignore"):
+                return FOLDED[fixed.operation](*map(self.value, fixed.operands))
+        source = fixed.detail
+        return (
+            self.value(source)
+            if isinstance(source, Expression)
+            else self._parameters[cell.FIRST_PARAMETER - source]
+        )
 
     def derived(self, compute: Callable[..., Any], *fixed: Cells) -> Cells:
         """A function of fixed values, which is a parameter if any of them is."""

@@ -13,6 +13,7 @@ typedef struct {
 ET_INLINE uint32_t et_checksum(const uint8_t *bytes, size_t count)
 {
     uint32_t sum = 0xffffffffu;
+    ET_ROLLED
     for (size_t i = 0; i < count; i++) {
         sum ^= bytes[i];
         ET_FOR(bit, 8) sum = sum >> 1 ^ (sum & 1u) * 0xedb88320u;

@@ -66,13 +66,14 @@ ET_INLINE int et_is_nan(float x) { return x != x; }
 #define et_less_equal(a, b) ((a) <= (b))
 #endif
 
-/* Whether x has the bits of one of the choices, which are in order. */
+/* Whether x equals one of the choices, which are bits in order, with no negative zero. */
 ET_ONCE int et_one_of(float x, const uint32_t *choices, size_t count)
 {
+    const uint32_t bits = et_bits(x) == ET_SIGN ? 0 : et_bits(x);
     for (size_t half; (half = count / 2) > 0; count -= half)
-        if (choices[half] <= et_bits(x))
+        if (choices[half] <= bits)
             choices += half;
-    return *choices == et_bits(x);
+    return *choices == bits && !et_is_missing(x);
 }
 
 /* These pass on a NaN in x alone. */
@@ -82,6 +83,8 @@ ET_INLINE float et_at_most(float x, float high) { return et_less(high, x) ? high
 /* These give NaN if either operand is NaN. */
 ET_INLINE float et_max(float a, float b) { return et_is_nan(b) ? b : et_at_least(a, b); }
 ET_INLINE float et_min(float a, float b) { return et_is_nan(b) ? b : et_at_most(a, b); }
+ET_INLINE float et_max_by(float x, float edge, float low) { return et_less_equal(x, edge) ? low : x; }
+ET_INLINE float et_min_by(float x, float edge, float high) { return et_less_equal(edge, x) ? high : x; }
 ET_INLINE float et_clamp(float x, float low, float high) { return et_at_most(et_at_least(x, low), high); }
 
 ET_ONCE void et_fill(float *to, float value, size_t count)
@@ -165,13 +168,15 @@ ET_INLINE float et_log(float x)
     return x == 0 ? -ET_INFINITY : x < 0 ? ET_NAN : x < ET_INFINITY ? result : x;
 }
 
+#define ET_REDUCED(x, n) ((x) - (n) * 1.5703125f - (n) * 4.8255920410156e-4f - (n) * 1.2675908465098e-6f)
+#define ET_SINE(r, r2) ((r) + (r) * (r2) * (-1.0f / 6 + (r2) * (1.0f / 120 + (r2) * (-1.0f / 5040 + (r2) * (1.0f / 362880)))))
+#define ET_COSINE(r2) (1.0f + (r2) * (-0.5f + (r2) * (1.0f / 24 + (r2) * (-1.0f / 720 + (r2) * (1.0f / 40320)))))
+
 /* sin(x + quarters * pi / 2), from the Taylor series at the nearest multiple of pi / 2. For |x| < 10^5. */
 ET_INLINE float et_wave(float x, uint32_t quarters)
 {
     const float rounded = x * 0.636619772f + ET_ROUNDER, n = rounded - ET_ROUNDER;
-    const float r = x - n * 1.5703125f - n * 4.8255920410156e-4f - n * 1.2675908465098e-6f, r2 = r * r;
-    const float sine = r + r * r2 * (-1.0f / 6 + r2 * (1.0f / 120 + r2 * (-1.0f / 5040 + r2 * (1.0f / 362880))));
-    const float cosine = 1 + r2 * (-0.5f + r2 * (1.0f / 24 + r2 * (-1.0f / 720 + r2 * (1.0f / 40320))));
+    const float r = ET_REDUCED(x, n), r2 = r * r, sine = ET_SINE(r, r2), cosine = ET_COSINE(r2);
     const uint32_t quadrant = et_bits(rounded) + quarters;
     return et_from_bits(et_bits(quadrant & 1 ? cosine : sine) ^ (quadrant & 2) << 30);
 }

@@ -34,6 +34,26 @@ ET_INLINE et_pack et_pack_floor(et_pack x)
     return x;
 }
 
+ET_INLINE et_pack et_pack_sqrt(et_pack x)
+{
+    ET_UNROLL
+    for (int i = 0; i < ET_PACK; i++)
+        x[i] = et_sqrt(x[i]);
+    return x;
+}
+
+ET_INLINE et_pack et_pack_wave(et_pack x, int32_t quarters)
+{
+    typedef uint32_t bits __attribute__((vector_size(ET_PACK * 4)));
+    const et_pack rounded = x * 0.636619772f + ET_ROUNDER, n = rounded - ET_ROUNDER;
+    const et_pack r = ET_REDUCED(x, n), r2 = r * r;
+    const bits quadrant = (bits)rounded + (uint32_t)quarters;
+    return (et_pack)((bits)et_pack_select((quadrant & 1) != 0, ET_COSINE(r2), ET_SINE(r, r2)) ^ (quadrant & 2) << 30);
+}
+
+#define et_pack_sin(x) et_pack_wave(x, 0)
+#define et_pack_cos(x) et_pack_wave(x, 1)
+
 ET_INLINE void et_pack_store(float *to, et_pack x, int count)
 {
     if (count == ET_PACK)

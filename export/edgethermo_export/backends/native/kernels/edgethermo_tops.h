@@ -57,27 +57,41 @@ ET_INLINE size_t et_below(const int32_t *thresholds, int count, int32_t key)
 #endif
 }
 
+/* Floats that were just stored as packs. A wider load would have to wait until those reached the cache. */
+ET_INLINE et_vector et_load_fresh(const float *from)
+{
+#if ET_LANES == 16 && ET_PACK == 8 && defined(__AVX512F__)
+    et_vector x;
+    __asm__("vmovups %1, %t0\n\tvinsertf64x4 $1, %2, %0, %0"
+            : "=&v"(x) : "m"(*(const et_pack *)from), "m"(*(const et_pack *)(from + 8)));
+    return x;
+#else
+    return et_load(from);
+#endif
+}
+
 ET_INLINE void et_scan(int8_t *restrict ranks, et_tops tops, int highest)
 {
     typedef int32_t row __attribute__((vector_size(ET_LANES * 4), aligned(4), may_alias));
     const row *thresholds = (const row *)tops.cut_lists;
     ET_UNROLL
     for (int first = 0; first < tops.ranks; first += ET_LANES) {
-        const et_integers bits = (et_integers)et_load(tops.scanned + first), key = bits ^ (bits >> 31 & 0x7fffffff);
+        const et_integers bits = (et_integers)et_load_fresh(tops.scanned + first), key = bits ^ (bits >> 31 & 0x7fffffff);
         const et_integers missing = (bits & 0x7fffffff) > (int32_t)ET_INFINITE_BITS;
-        et_integers rank = (et_integers){0} + (127 - highest);
+        /* Two counts take turns, so that neither waits for itself. */
+        et_integers counts[2] = {(et_integers){0} + (127 - highest), {0}};
         ET_UNROLL
         for (int i = 0; i < tops.lengths[first / ET_LANES]; i++, thresholds++) {
 #if ET_LANES == 16 && defined(__AVX512F__)
             /* Compilers turn the mask into a vector first. */
             uint16_t below;
             __asm__("vpcmpgtd %3, %2, %1\n\tvpaddd %4, %0, %0%{%1%}"
-                    : "+v"(rank), "=Yk"(below) : "v"(key), "m"(*thresholds), "v"((et_integers){0} + 1));
+                    : "+v"(counts[i % 2]), "=Yk"(below) : "v"(key), "m"(*thresholds), "v"((et_integers){0} + 1));
 #else
-            rank -= *thresholds < key;
+            counts[i % 2] -= *thresholds < key;
 #endif
         }
-        *(et_octets *)(ranks + first) = __builtin_convertvector((missing & 127) | (~missing & rank), et_octets);
+        *(et_octets *)(ranks + first) = __builtin_convertvector((missing & 127) | (~missing & (counts[0] + counts[1])), et_octets);
     }
 }
 
@@ -205,6 +219,24 @@ ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right
 #undef ET_ENTRY
 }
 
+ET_INLINE uint32_t et_sum_of_group(const uint8_t *bytes)
+{
+#if ((ET_GROUP == 32 && defined(__AVX2__)) || (ET_GROUP == 64 && defined(__AVX512BW__))) && defined(__clang__)
+    typedef uint64_t eighths __attribute__((vector_size(ET_GROUP)));
+    eighths sums;
+    __asm__("vpsadbw %2, %1, %0" : "=v"(sums) : "v"(*(const et_bytes *)bytes), "v"((et_bytes){0}));
+    uint64_t sum = 0;
+    for (int i = 0; i < ET_GROUP / 8; i++)
+        sum += sums[i];
+    return (uint32_t)sum;
+#else
+    uint32_t sum = 0;
+    for (int i = 0; i < ET_GROUP; i++)
+        sum += bytes[i];
+    return sum;
+#endif
+}
+
 /* Which node each tree of a group reaches below its top, or its leaf plus 128. */
 ET_INLINE void et_walk_tops(uint8_t *exits, const int8_t *ranks, et_tops tops, size_t group)
 {
@@ -232,6 +264,7 @@ ET_INLINE void et_walk_tops(uint8_t *exits, const int8_t *ranks, et_tops tops, s
 #else
 
 #define et_rank(ranks, features, count, tops) ((void)(ranks), (void)(features))
+#define et_sum_of_group(bytes) 0u
 #define et_walk_tops(exits, ranks, tops, group) ((void)(exits), (void)(ranks))
 
 #endif

@@ -9,7 +9,8 @@ typedef struct {
     int count, sides;
     int trees, depth;
     int width;      /* values in a leaf */
-    int leaf_bytes; /* 4 for floats, and 1 or 2 for whole numbers of `grain` */
+    int leaf_bytes;
+    int whole;      /* whether leaves are whole numbers of `grain`, and not floats */
     float grain;
 } et_forest;
 
@@ -71,18 +72,30 @@ ET_INLINE size_t et_carry(size_t a, size_t b, uint32_t threshold, const uint32_t
     return a;
 }
 
+ET_INLINE size_t et_child(size_t node, uint32_t threshold, const uint32_t *key)
+{
+#if defined(__GNUC__) && defined(__thumb2__)
+    __asm__ volatile("cmp %1, %2\n\tadcs %0, %0" : "+r"(node) : "r"(threshold), "r"(*key) : "cc");
+    return node;
+#else
+    return et_carry(node, node, threshold, key);
+#endif
+}
+
 /* Four rows of sums take turns, so that one addition need not wait for the last. */
 ET_INLINE void et_add_leaf(et_forest forest, const void *leaves, size_t at)
 {
-    const int width = forest.width, rows = forest.leaf_bytes < 4 ? 1 : 4;
+    const int width = forest.width, rows = forest.whole ? 1 : 4;
     ET_UNROLL
     for (int target = 0; target < width; target++) {
         const size_t leaf = at * (size_t)width + (size_t)target;
         et_word sum = forest.sums[target];
-        if (forest.leaf_bytes == 4) {
+        if (!forest.whole) {
             sum.value = et_add(sum.value, ((const et_word *)leaves)[leaf].value);
         } else {
-            const int32_t grains = forest.leaf_bytes == 2 ? ((const int16_t *)leaves)[leaf] : ((const int8_t *)leaves)[leaf];
+            const int32_t grains = forest.leaf_bytes == 4   ? ((const int32_t *)leaves)[leaf]
+                                   : forest.leaf_bytes == 2 ? ((const int16_t *)leaves)[leaf]
+                                                            : ((const int8_t *)leaves)[leaf];
             sum.bits += (uint32_t)grains;
         }
         ET_UNROLL
@@ -98,8 +111,8 @@ ET_INLINE void et_totals(float *out, et_forest forest)
     for (int target = 0; target < forest.width; target++) {
         const et_word *sums = forest.sums + target;
         const et_word a = sums[0], b = sums[forest.width], c = sums[2 * forest.width], d = sums[3 * forest.width];
-        out[target] = forest.leaf_bytes == 4 ? et_add(et_add(a.value, b.value), et_add(c.value, d.value))
-                                             : et_multiply(et_from_integer((int32_t)(a.bits + b.bits + c.bits + d.bits)), forest.grain);
+        out[target] = forest.whole ? et_multiply(et_from_integer((int32_t)a.bits), forest.grain)
+                                   : et_add(et_add(a.value, b.value), et_add(c.value, d.value));
     }
 }
 
@@ -133,7 +146,7 @@ ET_INLINE void et_walk_abreast(et_forest forest, et_heap heap, size_t first, int
         et_add_leaf(forest, heap.leaves, at[tree]);
 #if ET_CORTEX_FPU
     /* Or the compiler leaves every leaf to the end, and keeps their numbers on the stack till then. */
-    for (int row = 0; row < 4 * forest.width && forest.leaf_bytes == 4; row++)
+    for (int row = 0; row < 4 * forest.width && !forest.whole; row++)
         __asm__ volatile("" : "+t"(forest.sums[row].value) : : "memory");
 #endif
 }
@@ -156,6 +169,34 @@ ET_INLINE void et_walk_heap(et_forest forest, et_heap heap)
             et_walk_abreast(forest, heap, first, (int)abreast);
     }
     et_walk_abreast(forest, heap, 2 * trees - spare, (int)spare);
+}
+
+/* Where node n leads in one to four levels. With constant tables each key is known, so that a level is a load,
+ * a comparison and a branch. */
+#define ET_KEY(n) (forest.keys + (heap.keys ? heap.keys[n] : heap.thresholds[(n) - trees] & 0xff))
+#define ET_RIGHT(n) (*ET_KEY(n) + ET_LESS > thresholds[n])
+#define ET_LEVELS_1(n) et_child(n, thresholds[n], ET_KEY(n))
+#define ET_LEVELS_2(n) (ET_RIGHT(n) ? ET_LEVELS_1(2 * (n)) : ET_LEVELS_1(2 * (n) + 1))
+#define ET_LEVELS_3(n) (ET_RIGHT(n) ? ET_LEVELS_2(2 * (n)) : ET_LEVELS_2(2 * (n) + 1))
+#define ET_LEVELS_4(n) (ET_RIGHT(n) ? ET_LEVELS_3(2 * (n)) : ET_LEVELS_3(2 * (n) + 1))
+
+/* A heap with few trees, whose top four levels are worth the flash that they take as code. */
+ET_INLINE void et_walk_branching(et_forest forest, et_heap heap)
+{
+    const size_t trees = (size_t)forest.trees;
+    const uint32_t *const thresholds = et_origin((uintptr_t)heap.thresholds - 4 * trees);
+    const void *const leaves = et_origin((uintptr_t)heap.leaves - (trees << forest.depth) * (size_t)(forest.width * forest.leaf_bytes));
+    et_keys(forest, heap.keys ? ~0u : ~0xffu, ET_LESS);
+    ET_UNROLL
+    for (size_t root = trees; root < 2 * trees; root++) {
+        size_t at = ET_LEVELS_4(root);
+        ET_UNROLL
+        for (int level = 4; level < forest.depth; level++)
+            at = et_child(at, thresholds[at], forest.keys + (heap.keys ? heap.keys[at] : thresholds[at] & 0xff));
+        et_add_leaf(forest, leaves, at);
+        /* Or the compiler leaves every leaf to the end, and keeps them on the stack till then. */
+        forest.sums[0].bits = (uint32_t)et_hidden(forest.sums[0].bits);
+    }
 }
 
 /* Trees filled out to one depth, under tops. Each way out of a top leads to a branch: a small heap whose
@@ -206,9 +247,7 @@ ET_INLINE void et_walk_batch(et_forest forest, et_ranked tables, const int8_t *r
         uint8_t exits[ET_GROUP];
         et_walk_tops(exits, ranks, tables.tops, (first + (size_t)start) / ET_GROUP);
         if (tables.tops.leaves) {
-            for (int tree = 0; tree < ET_GROUP; tree++)
-                forest.sums[0].bits += exits[tree];
-            forest.sums[0].bits -= 128 * ET_GROUP;
+            forest.sums[0].bits += et_sum_of_group(exits) - 128 * ET_GROUP;
             continue;
         }
         ET_UNROLL_BY_4

@@ -68,9 +68,13 @@ def _sums(step: Function, trees: list[Tree], deepest: int, features: Cells) -> t
         "depth": deepest if is_data else int(nodes.depths.max()),
         "width": width,
         "leaf_bytes": nodes.values.itemsize,
+        "whole": int(bool(nodes.grain)),
         "grain": float(nodes.grain),
     }
-    common, own = Struct.of("et_forest", described), Struct.of(f"et_{layout}", fields)
+    common, own = (
+        Struct.of("et_forest", described),
+        Struct.of("et_heap" if layout == "branching" else f"et_{layout}", fields),
+    )
     calls = (f"et_walk_{layout}", (common, own)), ("et_totals", ("out", common))
     arrays = Array("keys", "uint32_t", sides * count), Array("sums", "et_word", 4 * width, zeroed=True)
     sums = step.buffer((width,))

@@ -17,6 +17,8 @@ MAX_BYTE_FEATURES = 128
 # Filled out to more than this many times its leaves, a forest takes more room than it does linked.
 MAX_GROWTH = 2.5
 ABREAST = 8
+# Up to this many trees are worth the flash that their top levels take as code.
+MAX_BRANCHING = 24
 # A tree that is filled out this far takes 9 KiB.
 MAX_DATA_DEPTH = 10
 
@@ -40,7 +42,11 @@ def store(nodes: Nodes, features: int, options: Options) -> Stored:
         return _linked(nodes.narrowed(), top)
     narrow = nodes.narrowed()
     if not top:
-        return Stored("heap", narrow, _heap(narrow, depth))
+        narrow = narrow.in_integers() if options.small_core else narrow
+        branches = (
+            options.unroll and not options.smallest and depth >= 4 and len(nodes.roots) <= MAX_BRANCHING
+        )
+        return Stored("branching" if branches else "heap", narrow, _heap(narrow, depth))
     if top.depth == depth and narrow.values[0].nbytes == 1:
         return Stored("ranked", narrow, {"tops.leaves": top.by_group(narrow.values[upper[-1]])}, top)
     return Stored("ranked", nodes, _branches(nodes, depth, top.depth), top)

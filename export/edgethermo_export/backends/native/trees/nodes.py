@@ -10,6 +10,8 @@ from edgethermo_export.program import Floats
 from edgethermo_export.program.trees import Tree
 
 NEVER_RIGHT = 0xFFFFFFFF
+# About what one float32 sum near 30 loses.
+MAX_ROUNDING = 2e-6
 
 
 class Level(NamedTuple):
@@ -72,6 +74,14 @@ class Nodes:
         values = steps.astype(np.int8 if steps.min() >= -128 else np.int16)
         offset = (low + middles * grain).sum(axis=0).astype(np.float32)
         return replace(self, values=values, offset=offset, grain=grain)
+
+    def in_integers(self) -> "Nodes":
+        """With whole leaves, which a small core adds sooner, unless that could move a sum by MAX_ROUNDING."""
+        reach = np.maximum.reduceat(abs(self.values[:-1]).max(axis=1), self.roots).sum(dtype=float)
+        grain = 2.0 ** (np.ceil(np.log2(max(reach, 1e-20))) - 30)
+        if self.grain or not len(self.roots) * grain / 2 <= MAX_ROUNDING:
+            return self
+        return replace(self, values=np.round(self.values / grain).astype(np.int32), grain=grain)
 
     def filled_out(self, depth: int) -> list[NDArray[np.int64]]:
         """The nodes at each level down to `depth`. A leaf is its own two children, and so repeats."""
