@@ -17,7 +17,7 @@ from edgethermo.monitor.program import build_monitor
 from edgethermo.progress import note
 from edgethermo.task import Fit, Task
 from edgethermo.thermal.estimator import Plans
-from edgethermo.training.budget import ever_smaller
+from edgethermo.training.budget import ever_smaller, excess_over
 from edgethermo.training.configuration import configure
 from edgethermo.training.dataset import Dataset, read_dataset
 from edgethermo.training.nameplate import from_nameplate
@@ -49,7 +49,7 @@ def train(
     With no data, a transformer's monitor is made from the `[nameplate]` table alone.
     """
     asked = configure(config, reading, {"input": inputs, **options})
-    families, target = asked.families, asked.options.target and load_target(asked.options.target)
+    families, target = asked.families, load_target(asked.options.target) if asked.options.target else None
     require_replaceable(Path(output), INDEX)
     if data is None:
         return from_nameplate(Path(output), asked)
@@ -63,9 +63,9 @@ def train(
         if dataset.screening.withheld:
             fits = [_ahead_of_estimates(dataset, fit) for fit in fits]
         monitor = build_monitor(dataset.screening, dataset.networks, fits)
-        if not target or (used := footprint(monitor.program, target)).fits(target):
+        if not (excess := excess_over(target, monitor.program)):
             break
-        note(excess := f"The model is too large for {target.name}: it needs {used.describe(target)}.")
+        note(excess)
         families = {"auto": families["auto"]} if "auto" in families else families
     else:
         raise CheckFailed(

@@ -8,6 +8,9 @@ from pydantic import BaseModel
 from edgethermo.config import section
 from edgethermo.models.families import load_family
 from edgethermo.models.learners.features import FeatureOptions
+from edgethermo_export.build.artefacts import footprint
+from edgethermo_export.build.targets import Target, load_target
+from edgethermo_export.program import Program
 
 # By family, the limits of its tables. Each step keeps the limits of those before it.
 STEPS: dict[str, tuple[dict[str, dict[str, Any]], ...]] = {
@@ -20,6 +23,19 @@ STEPS: dict[str, tuple[dict[str, dict[str, Any]], ...]] = {
     ),
     "stacked-forest": ({"stacked-forest": {"trees": 0}},),
 }
+
+
+def excess_over(target: Target | str | None, program: Program) -> str | None:
+    """Why `export` would refuse the program for this target, if it would."""
+    if not target:
+        return None
+    board = load_target(target)
+    used = footprint(program, board)
+    return (
+        None
+        if used.fits(board)
+        else f"The model is too large for {board.name}: it needs {used.describe(board)}."
+    )
 
 
 def ever_smaller(tables: Mapping[str, Any], families: Iterable[str]) -> Iterator[dict[str, Any]]:

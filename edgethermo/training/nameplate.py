@@ -15,12 +15,13 @@ from edgethermo.thermal.fit import Fitted
 from edgethermo.thermal.network import AMBIENT, Start
 from edgethermo.thermal.solver import follow, settled_rise
 from edgethermo.training.agreement import require_agreement
+from edgethermo.training.budget import excess_over
 from edgethermo.training.configuration import Configuration
 from edgethermo.training.dataset import Dataset, goals_for, plan_channels, with_roles
 from edgethermo.training.networks import running
 from edgethermo.training.saving import Trained, save
 from edgethermo_export.signals import fill
-from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.interface import FAR, TEMPERATURE, Channel, Timing
 from edgethermo_runtime.stepping.clock import find_zone
 
@@ -86,6 +87,8 @@ def from_nameplate(folder: Path, asked: Configuration) -> Trained:
     }
     fits = [Fit(answers)]
     monitor = build_monitor(screening, {oil: estimator}, fits)
+    if excess := excess_over(options.target, monitor.program):
+        raise CheckFailed(f"{excess} Ask for fewer horizons.")
 
     # A day's swing of load and weather, for the golden trace to resemble.
     wave = np.sin(np.arange(2000) * 2 * np.pi / max(86400 / timing.period_s, 24))

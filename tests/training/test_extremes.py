@@ -184,6 +184,9 @@ def test_a_nameplate_alone_makes_a_monitor(history, tmp_path):
     assert not blind.alarm_sensor.any()
     assert set(blind.status[20:-30]) == {"good"}
     assert edgethermo.what_if(trained.path, rows[:-30], load=1600, duration="12h").life_spent_h > 100
+    (tmp_path / "tiny.toml").write_text('extends = "cortex-m4f"\nflash = "2 KiB"')
+    with pytest.raises(edgethermo.CheckFailed, match="too large for tiny"):
+        edgethermo.train(output=tmp_path / "n", target=str(tmp_path / "tiny.toml"), **ROLES, **options)
 
 
 @pytest.mark.parametrize(
