@@ -25,7 +25,6 @@ from edgethermo.training.points import read_points
 from edgethermo.training.recipe import Recipe
 from edgethermo.training.saving import Trained, save
 from edgethermo_export.atomic import require_replaceable
-from edgethermo_export.build.artefacts import footprint
 from edgethermo_export.build.targets import load_target
 from edgethermo_export.program import Floats
 from edgethermo_export.program.model import INDEX
