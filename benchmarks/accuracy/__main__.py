@@ -21,7 +21,7 @@ PAGE = Path(__file__).with_name("results.md")
 INTRODUCTION = """# Accuracy of the reference methods
 
 Each paper's method beside its own baselines, on public measurements. This command writes the page, in about
-half an hour on one core:
+ten minutes on one core:
 
     EDGETHERMO_DATA=FOLDER python -m benchmarks.accuracy [--resume RUNS]
 
