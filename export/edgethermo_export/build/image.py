@@ -17,14 +17,14 @@ def bootable_image(library: bytes, header: str, selftest: str | None, stack: int
     It has little more stack than the model's bound, `stack`.
     """
     test = toolchain.compile_object(
-        {"selftest.c": selftest or _NO_SELFTEST, "model.h": header}, target, small=True
+        {"selftest.c": selftest or _NO_SELFTEST, "model.h": header}, target, "-Os"
     )
     files = toolchain.sources("boot.c") | {"model.h": header}
-    return image_of(files, [test, library], stack + elf.total_frames(test), target, small=True)
+    return image_of(files, [test, library], stack + elf.total_frames(test), target, "-Os")
 
 
 def image_of(
-    files: dict[str, str], libraries: list[bytes], stack: int, target: Target, small: bool = False
+    files: dict[str, str], libraries: list[bytes], stack: int, target: Target, level: toolchain.Level = "-O2"
 ) -> bytes:
     """A bootable ELF file from C that includes board.h."""
     files = files | toolchain.sources("board.h", "cortex_m.h", "riscv32.h", "board.ld")
@@ -35,6 +35,4 @@ def image_of(
         stack_bytes=stack + _HARNESS_STACK_BYTES,
         boot_section="" if vectors is None else _BOOT_SECTION.format(vectors),
     )
-    return toolchain.executable(
-        [toolchain.compile_object(files, target, small=small), *libraries], target, script
-    )
+    return toolchain.executable([toolchain.compile_object(files, target, level), *libraries], target, script)

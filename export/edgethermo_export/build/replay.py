@@ -10,34 +10,36 @@ import numpy as np
 from edgethermo_export.backends import native
 from edgethermo_export.build import toolchain
 from edgethermo_export.build.targets import HOST, Target, load_target
+from edgethermo_export.build.toolchain import Level
 from edgethermo_export.program import Floats, Forest, Graph, Program
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.interface import StateLayout
 from edgethermo_runtime.runners import Runner
 from edgethermo_runtime.runners.native import NativeRunner
 
-# Unoptimised code gives the same bits, compiles ten times as fast and runs a tenth as fast. It wins below
-# this much work, which is counted in trees walked.
-OPTIMISE_FROM, ARITHMETIC_WORK, NET_WORK = 5_000_000, 100, 10_000
+# Unoptimised code compiles three times as fast and runs a tenth as fast. It wins below this much work, which
+# is counted in trees walked. Above it, -O2 would earn back its longer compile only after 500,000 ticks.
+OPTIMISE_FROM, ARITHMETIC_WORK, NET_WORK = 7_000_000, 100, 10_000
 
 
 def compiled(
-    program: Program, target: Target, options: native.Options | None = None, optimise: bool = True
+    program: Program, target: Target, options: native.Options | None = None, level: Level = "-O2"
 ) -> NativeRunner:
     """The program, built for a target that this machine runs, loaded, and in a fresh state."""
-    library, layout = shared_library(program, target, options, optimise)
+    library, layout = shared_library(program, target, options, level)
     return NativeRunner([library], program.interface, layout)
 
 
 # Training replays one program several times.
 @lru_cache(maxsize=2)
 def shared_library(
-    program: Program, target: Target, options: native.Options | None = None, optimise: bool = True
+    program: Program, target: Target, options: native.Options | None = None, level: Level = "-O2"
 ) -> tuple[bytes, StateLayout]:
-    sources = native.generate(program, options or native.Options.for_target(target, packs=optimise))
-    return toolchain.shared_library(
-        toolchain.compile_object(sources.files, target, optimise), target
-    ), sources.state
+    sources = native.generate(program, options or native.Options.for_target(target, packs=level != "-O0"))
+    code = toolchain.compile_object(sources.files, target, level)
+    # At -O2 it is the library that ships.
+    link = toolchain.shared_library if level == "-O2" else toolchain.library_for_this_process
+    return link(code, target), sources.state
 
 
 def replay(
@@ -51,11 +53,9 @@ def replay(
 
     The reference stands in where compiled code cannot run: off Linux, or for an imported net's odd operator.
     """
-    optimise = len(inputs) * _work(program) > OPTIMISE_FROM
+    level: Level = "-O1" if len(inputs) * _work(program) > OPTIMISE_FROM else "-O0"
     try:
-        runner = (
-            compiled(program, load_target(target), optimise=optimise) if sys.platform == "linux" else None
-        )
+        runner = compiled(program, load_target(target), level=level) if sys.platform == "linux" else None
     except native.Unsupported:
         runner = None
     runs = np.split(np.ascontiguousarray(inputs, np.float32), list(starts[1:]))

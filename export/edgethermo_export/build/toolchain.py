@@ -10,11 +10,14 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import ziglang
 
 from edgethermo_export.build.targets import DATA, Target
 from edgethermo_runtime.errors import BadInput
+
+Level = Literal["-O0", "-O1", "-O2", "-Os"]
 
 _ZIG = Path(ziglang.__file__).parent
 
@@ -55,11 +58,8 @@ def sources(*names: str) -> dict[str, str]:
     return {name: (DATA / "c" / name).read_text(encoding="utf-8") for name in names}
 
 
-def compile_object(
-    files: Mapping[str, str | bytes], target: Target, optimise: bool = True, small: bool = False
-) -> bytes:
+def compile_object(files: Mapping[str, str | bytes], target: Target, level: Level = "-O2") -> bytes:
     """The object file of the first `.c` file in `files`. The others are there for it to include."""
-    level = "-Os" if small else "-O2" if optimise else "-O0"
     main = next(name for name in files if name.endswith(".c"))
     flags = (*_ARCHITECTURE_FLAGS[target.architecture], *target.flags, level, *_FLAGS)
     headers = ("-nostdinc", "-isystem", str(_ZIG / "lib" / "include"))
@@ -71,6 +71,13 @@ def shared_library(code: bytes, target: Target) -> bytes:
     """A library that `dlopen` loads under any C library, because it depends on none."""
     flags = ("-shared", "-z", "defs", "-Bsymbolic", "--hash-style=both", "--strip-all")
     return _link([code], target, flags)
+
+
+def library_for_this_process(code: bytes, target: Target) -> bytes:
+    """A library that finds `memcpy` and its kin in the process that loads it, which spares a compile."""
+    return _run(
+        ["ld.lld", *_LINK_FLAGS, "-shared", "-Bsymbolic", "0.o", "-o", "output"], {"0.o": code}, target
+    )
 
 
 def executable(objects: Sequence[bytes], target: Target, script: str | None = None) -> bytes:

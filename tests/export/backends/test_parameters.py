@@ -76,7 +76,7 @@ class Loader:
     def __init__(self, program, folder, **options):
         self.options, self.outputs = native.Options(**options), len(program.interface.outputs)
         sources, host = native.generate(program, self.options), load_target()
-        code = toolchain.compile_object(sources.files, host, False)
+        code = toolchain.compile_object(sources.files, host, "-O0")
         (folder / "model.so").write_bytes(toolchain.shared_library(code, host))
         self.code, self.saved = ctypes.CDLL(folder / "model.so"), sources.state.saved
         self.state, self.blocks = np.full(sources.state.size, 0xA5, np.uint8), []

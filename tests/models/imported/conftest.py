@@ -28,7 +28,7 @@ def everywhere():
 
     def run(program, samples):
         inputs = np.column_stack([np.zeros(len(samples)), samples]).astype(np.float32, order="C")
-        library, state = shared_library(program, load_target(), optimise=False)
+        library, state = shared_library(program, load_target(), level="-O0")
         native = np.reshape(
             NativeRunner([library], program.interface, state).replay(inputs), (len(inputs), -1)
         )
