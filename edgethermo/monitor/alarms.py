@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgethermo.monitor.screening import Screening
-from edgethermo_export.signals import Feedback, Signal, any_of, concat, equal, largest, number, setting, where
+from edgethermo_export.signals import Feedback, Signal, any_of, concat, number, setting, where
 from edgethermo_runtime.interface import Durable, Output
 
 
@@ -87,10 +87,3 @@ def alarm_outputs(states: dict[Condition, Signal]) -> list[tuple[Output, Signal]
             (Output(f"{alarm}_level", role="level", alarm=name), why[2]),
         ]
     return alarms + reasons
-
-
-def first_of(active: Signal) -> tuple[Signal, Signal]:
-    """The index of the first element that is true, and a mask that picks it."""
-    ranks = np.arange(active.size, 0, -1)
-    top = largest(where(active, ranks, 0))
-    return active.size - top, equal(top, ranks)

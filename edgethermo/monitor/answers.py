@@ -119,7 +119,7 @@ class Answers:
         self.status = number(STATUSES.index("good"))
         for name, holds in (
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),
-            ("warming_up", any_of(self.degraded | self.settling() | (self.hotter > settled)) | filling),
+            ("warming_up", any_of(self.degraded | (self.hotter > settled)) | self._settling() | filling),
             ("held", sensors.any_of(~sensors.sound, self.required) | any_of(lost) | self.unplanned),
             ("invalid", ~self.valid & ~filling),
         ):
@@ -138,19 +138,18 @@ class Answers:
             return number(0), number(0)
         return self.networks[goal.column].doubt(goal.column)
 
-    def settling(self) -> Signal:
+    def _settling(self) -> Signal:
         """Whether the model's state still shows how it started, or a gap."""
         screening, sensors = self.screening, self.screening.sensors
         if not screening.history.timing or not sensors.hold:
-            return number(np.zeros(len(self.goals))) > 0
-        return unsettled(
-            sensors,
-            [
-                [g.column] if g.ticks and g.column in self.required else self.estimated_from
-                for g in self.goals
-            ],
-            self.memories,
-        )
+            return number(0) > 0
+        memories: dict[tuple[str, ...], int] = {}
+        for goal, memory in zip(self.goals, self.memories, strict=True):
+            inputs = (
+                (goal.column,) if goal.ticks and goal.column in self.required else (*self.estimated_from,)
+            )
+            memories[inputs] = max(memory, memories.get(inputs, 0))
+        return any_of(unsettled(sensors, [*memories], [*memories.values()]))
 
     def _replayed(self, fits: Mapping[Goal, Fit]) -> PastAnswers:
         history, trusted, withheld = self.screening.history, self.screening.trusted, self.screening.withheld

@@ -6,15 +6,17 @@ from functools import reduce
 
 import numpy as np
 
-from edgethermo.monitor.alarms import Cause, Condition, delays, first_of
+from edgethermo.monitor.alarms import Cause, Condition, delays
 from edgethermo.monitor.answers import Answers
 from edgethermo.monitor.screening import Screening
 from edgethermo_export.signals import (
     Feedback,
     Signal,
-    clip,
+    any_of,
     concat,
+    equal,
     isnan,
+    largest,
     maximum,
     number,
     setting,
@@ -107,23 +109,30 @@ def sensor_condition(screening: Screening, required: Sequence[str], optional: Se
         expected |= (sensors.seen | sensors.rejected) & watched & number(np.isin(sensors.names, optional))
     period_s = timing.period_s if (timing := screening.history.timing) else 0
     raw = where(abs(sensors.raw) < FAR, sensors.raw, math.nan)
-    end = clip(sensors.raw, sensors.each("low"), sensors.each("high"))
+    low, high = sensors.each("low"), sensors.each("high")
     # Each check's value and level: a reading and the end of its range, the last proven reading, or seconds.
     checks = [
-        (sensors.rejected, raw, where(abs(raw - end) > 0, end, math.nan)),
+        (sensors.rejected, raw, where(raw < low, low, where(raw > high, high, math.nan))),
         (sensors.jumps.lasting & ~isnan(sensors.plausible), raw, sensors.jumps.proven),
         (sensors.frozen, raw, sensors.each("frozen") * period_s),
         (sensors.lost, sensors.missed * period_s, sensors.patience * period_s),
     ]
-    failed, values, levels = (concat(part).reshape(len(checks), -1) for part in zip(*checks, strict=True))
-    index, picked = first_of((failed & expected).reshape(-1))
-    why = concat([index, *(total(where(picked, each.reshape(-1), 0)) for each in (values, levels))])
-    raises, clears = index < failed.size, ~sensors.any_of(~sensors.sound & expected, sensors.names)
+    # A channel's first failed check stands for it, and the earliest check then picks the channel.
+    count, labels = (
+        len(sensors.names),
+        [f"{name}: {check}" for check in SENSOR_CHECKS for name in sensors.names],
+    )
+    index, value, level = number(np.full(count, len(labels))), checks[-1][1], checks[-1][2]
+    for at, (failed, own_value, own_level) in reversed([*enumerate(checks)]):
+        index = where(failed & expected, at * count + np.arange(count), index)
+        value, level = where(failed, own_value, value), where(failed, own_level, level)
+    first = -largest(-index)
+    why = concat([first, *(total(where(equal(index, first), each, 0)) for each in (value, level))])
+    raises, clears = first < len(labels), ~any_of(~sensors.sound & expected)
     if period_s:
         # The alarm outlasts its cause by its clear delay.
         last = Feedback(np.full(3, math.nan))
         why = last.feed(where(raises, why, last))
-    labels = [f"{name}: {check}" for check in SENSOR_CHECKS for name in sensors.names]
     waits = delays(screening, "sensor", 0, 1)
     return Condition(
         "sensor",

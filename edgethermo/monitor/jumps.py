@@ -101,9 +101,7 @@ def judge_jumps(
     doubted = jumped & ~explained & ~repeated
 
     present = ~isnan(reading)
-    doubts = count.feed(
-        where(present, where(doubted, minimum(count + 1, patience + WILD_READINGS + 1), 0), count)
-    )
+    doubts = count.feed(where(present, where(doubted, count + 1, 0), count))
     at_once = is_first | (~wild & (~is_input | (is_load & ~has_thermometer)))
     return Jumps(
         present & (~doubted | at_once | (doubts > WILD_READINGS)),

@@ -21,8 +21,6 @@ from edgethermo_export.signals import (
     equal,
     floor,
     isnan,
-    maximum,
-    minimum,
     number,
     parameter,
     where,
@@ -127,7 +125,8 @@ class Sensors:
         is_dropped = self.frozen & number(np.array([role == "predicted" for role in roles] or 0))
         accepted = self.jumps.followed & ~is_dropped
         self.latest = latest = last.feed(where(accepted, raw, last))
-        older = maximum(minimum(age + 1, self.patience + 1), is_dropped * (self.holds + 1))
+        older = where(age > self.patience, age, age + 1)
+        older = where(is_dropped & (age < self.holds), self.holds + 1, older)
         self.missed = missed = age.feed(where(accepted, 0, older))
         self.overdue, self.stale = missed >= cadence, missed > self.holds
         self.bridged = where(self.stale, math.nan, latest)

@@ -86,7 +86,7 @@ class Estimator:
         sources = [name for name in self.channels if name in (*wiring.load, *wiring.sources)]
         is_overdue = _any([readings[name].overdue for name in sources])
         lasted, owed, was_off = Feedback(0.0), Feedback(0.0), Feedback(0.0)
-        is_long = lasted.feed(where(is_overdue, minimum(lasted + 1, bridged + 1), 0)) > bridged
+        is_long = lasted.feed(where(is_overdue, lasted + (lasted <= bridged), 0)) > bridged
         is_off = is_long | _any([stale[name] for name in sources])
         is_confirmed = _any([readings[name].confirms for name in wiring.load]) & ~is_overdue & (owed > 0)
         ticks = where(is_off | is_confirmed, minimum(owed + 1, CATCHING_UP), 1)
