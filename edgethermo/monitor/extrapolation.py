@@ -60,11 +60,11 @@ def novelty(screening: Screening, values: Mapping[str, Signal]) -> Signal:
 def faded_estimate(column: str, learnt: Signal, network: Estimator) -> Faded:
     simple, values = network.estimate(column), network.fitted.values[column]
     low, high = parameter(np.nanmin(values)), parameter(np.nanmax(values))
-    excess = fill(maximum(maximum(simple - high, low - simple), 0), 0)
-    hot = minimum(excess * (1 / (ESTIMATE_FADE * maximum(high - low, 1))), 1)
-    weight = maximum(hot, _overload(network, network.load()))
+    above, below = (where(apart > 0, apart, 0) for apart in (simple - high, low - simple))
+    strange = minimum((above + below) * (1 / (ESTIMATE_FADE * maximum(high - low, 1))), 1)
+    weight = maximum(strange, _overload(network, network.load()))
     value = learnt if learnt is simple else learnt + fill(weight * (simple - learnt), 0)
-    return Faded(value, ESTIMATE_DOUBT * excess, number(0))
+    return Faded(value, ESTIMATE_DOUBT * above, number(0))
 
 
 def faded_forecast(

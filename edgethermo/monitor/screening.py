@@ -148,7 +148,7 @@ def learn_sensors(
     given, pace = options.sensors.hold, pace_of(training)
     hold = int(parse_duration(given) / period_s) if given else max(pace, 3)
     form = Form(*options.choices.take("sensor checks", lambda: Form.of(limits)))
-    limits = {name: form.holding(own) for name, own in limits.items()}
+    limits = {name: form.holding(name, own) for name, own in limits.items()}
     return Sensors(limits, hold, [channel.role for channel in channels], pace, form)
 
 

@@ -1,7 +1,7 @@
 """The sensor checks as a program runs them: on all channels at once, and with exact operations only."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -31,6 +31,8 @@ from edgethermo_runtime.interface import FAR
 LARGEST = float(np.finfo(np.float32).max)
 # Shares of a channel's range: how near either end an input rests, and how far a load moves its temperature.
 RESTING, STIRRING = 0.02, 0.15
+# Another asset with the same code may have a few more codes within its range.
+SPARE_CODES = 2
 
 
 class Form(NamedTuple):
@@ -40,25 +42,26 @@ class Form(NamedTuple):
     sparse: bool
     """Whether some channel is logged less often than the rest."""
     change_only: bool
-    sentinels: int
-    doubtful: int
-    """The most codes of each kind that a channel has."""
+    codes: Mapping[str, Sequence[int]]
+    """For each channel, how many sentinels and how many doubtful codes it may have."""
 
     @staticmethod
     def of(limits: Mapping[str, Limits]) -> "Form":
-        each = [
-            (own.jump < FAR, own.cadence > 1, own.silent < FAR, len(own.sentinels), len(own.doubtful))
-            for own in limits.values()
-        ]
-        return Form._make(map(max, zip(*each, strict=True)))
+        return Form(
+            any(own.jump < FAR for own in limits.values()),
+            any(own.cadence > 1 for own in limits.values()),
+            any(own.silent < FAR for own in limits.values()),
+            {name: (len(own.sentinels), len(own.doubtful) + SPARE_CODES) for name, own in limits.items()},
+        )
 
-    def holding(self, limits: Limits) -> Limits:
-        """As much of a channel's limits as there is room for."""
+    def holding(self, name: str, limits: Limits) -> Limits:
+        """As much of a channel's limits as there is room for. A sentinel without room is doubtful."""
+        sentinels, doubtful = self.codes[name]
         return replace(
             limits,
             cadence=limits.cadence if self.sparse else 1,
-            sentinels=limits.sentinels[: self.sentinels],
-            doubtful=limits.doubtful[: self.doubtful],
+            sentinels=limits.sentinels[:sentinels],
+            doubtful=(*limits.sentinels[sentinels:], *limits.doubtful)[:doubtful],
         )
 
 
@@ -171,14 +174,12 @@ class Sensors:
         accepted = (in_range | (step <= self.each("follow"))) & ~(
             equal(raw, 0) & (abs(last) > self.each("dropout"))
         )
-        if self.form.sentinels:
-            accepted &= ~_among(raw, [own.sentinels for own in limits], self.form.sentinels)
-        if self.form.doubtful:
-            is_code = _among(raw, [own.doubtful for own in limits], self.form.doubtful)
-            # None of these codes is in the usual range, and a small core skips what is not asked.
-            is_usual = (raw >= self.each("usual_low")) & (raw <= self.each("usual_high"))
-            accepted &= where(any_of(~is_usual), ~is_code | (step <= abs(raw) * 0.5), 1)
-        return accepted
+        rooms = np.array([self.form.codes[name] for name in self.names]).T
+        accepted &= ~_among(raw, [own.sentinels for own in limits], rooms[0])
+        is_code = _among(raw, [own.doubtful for own in limits], rooms[1])
+        # None of these codes is in the usual range, and a small core skips what is not asked.
+        is_usual = (raw >= self.each("usual_low")) & (raw <= self.each("usual_high"))
+        return accepted & where(any_of(~is_usual), ~is_code | (step <= abs(raw) * 0.5), 1)
 
     def _is_steady(self, is_new: Signal, last: Signal) -> Signal:
         """Whether one value may rightly last: that of an input at rest, or of heat at a steady load."""
@@ -195,7 +196,10 @@ class Sensors:
         return is_steady
 
 
-def _among(raw: Signal, codes: Sequence[Sequence[float]], room: int) -> Signal:
+def _among(raw: Signal, codes: Sequence[Sequence[float]], rooms: Iterable[int]) -> Signal:
     """Whether each reading is one of its own channel's codes."""
-    table = np.array([[*own, *[math.nan] * (room - len(own))] for own in codes])
-    return concat([any_of(equal(raw[at], parameter(own))) for at, own in enumerate(table)]) > 0
+    tables = [np.append(own, [math.nan] * (room - len(own))) for own, room in zip(codes, rooms, strict=True)]
+    return (
+        concat([any_of(equal(raw[at], parameter(own))) if len(own) else 0 for at, own in enumerate(tables)])
+        > 0
+    )
