@@ -160,9 +160,8 @@ def descend(problem: Unknowns, data: Stretches, counted: Mask, rounds: int) -> S
         weights = np.hypot(errors, scale) ** -0.5
         slopes = _slopes(network, data, temperatures).reshape(-1, temperatures.size)
         slopes = slopes[:, np.arange(temperatures.size).reshape(temperatures.shape)[:, measured][used]]
-        slopes *= weights
-        chain = _chain(decode, numbers)
-        gram, gradient = chain @ (slopes @ slopes.T) @ chain.T, chain @ (slopes @ (weights * errors))
+        slopes = _chained(decode, numbers, slopes * weights)
+        gram, gradient = slopes @ slopes.T, slopes @ (weights * errors)
         curvature = gram / (np.sum((weights * errors) ** 2) + 1e-30)
         before = loss(temperatures, scale)
         for _ in range(8):
@@ -183,7 +182,7 @@ def descend(problem: Unknowns, data: Stretches, counted: Mask, rounds: int) -> S
 
 def _step(gram: Doubles, gradient: Doubles, damping: float, numbers: Doubles, bounds: Doubles) -> Doubles:
     """The damped Gauss-Newton step, as non-negative least squares from the lower bounds."""
-    sizes = np.sqrt(np.abs(np.diag(gram)))
+    sizes = np.sqrt(np.diag(gram))
     free = (sizes > 1e-12) & ~((numbers >= bounds[1]) & (gradient < 0))
     if not free.any():
         return numbers
@@ -257,13 +256,13 @@ def _solved(band: Doubles, sides: Doubles) -> Doubles:
     return np.asarray(solved.T.reshape(sides.shape))
 
 
-def _chain(decode: Callable[[Doubles], Network], numbers: Doubles) -> Doubles:
-    """How the network's own numbers move with those that are being fitted."""
+def _chained(decode: Callable[[Doubles], Network], numbers: Doubles, slopes: Doubles) -> Doubles:
+    """From slopes in the network's own numbers to slopes in those that are being fitted."""
     own = _numbers(decode(numbers))
     if np.array_equal(own, numbers):
-        return np.eye(len(numbers))
+        return slopes
     nudges = 1e-6 * np.diag(np.abs(numbers) + 1e-3)
-    return np.array([(_numbers(decode(numbers + nudge)) - own) / nudge.sum() for nudge in nudges])
+    return np.array([(_numbers(decode(numbers + nudge)) - own) / nudge.sum() for nudge in nudges]) @ slopes
 
 
 def _law(network: Network) -> tuple[float, ...]:
