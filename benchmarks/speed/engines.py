@@ -167,7 +167,11 @@ def openvino(model, rows):
 
 
 def tl2cgen_trees(trees, rows):
-    """A large forest takes minutes to build, so the library is kept."""
+    """A large forest takes minutes to build, so the library is kept.
+
+    tl2cgen is only a peer, and no back end. Its last release adds the first output's base score to every
+    output of a multi-output model, and its code needs libc and double arithmetic.
+    """
     content = trees.serialize_bytes()
     path = _cached(content, ".so")
     if not path.exists():

@@ -1,4 +1,9 @@
-"""Finds a network's structure: it starts with a node for each column, and grows while validation gains."""
+"""Finds a network's structure: it starts with a node for each column, and grows while validation gains.
+
+It keeps a link, a channel or a hidden node only if rows that were held out gain by it. Losses may follow the
+load and its square, the speed, the copper's temperature and other inputs. Links may follow the speed, the
+fans and the rise itself. Either may become a net of one layer of rectifiers on the load and the speed.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""A stream's state in a file. `run --state`, the Python API and the agent's checkpoints share the format."""
+"""A stream's state in a file. `run --state`, the Python API and the agent's checkpoints share the format.
+
+It is a line of JSON, the state's bytes, and a little-endian CRC-32 of both. The JSON has `bundle` (the
+SHA-256 of the manifest), `backend`, the last `tick`, the `durable` values, the `plan` and the size of the
+`state`. After a stamp that leaps ahead, the state from before it follows in the same form.
+"""
 
 import json
 import os

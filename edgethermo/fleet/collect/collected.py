@@ -3,6 +3,10 @@
 A table is a folder of numbered files. Messages join the last file of each, which is replaced whole. The
 results' file goes last, and its metadata says which messages have been collected. After a cut, the other
 tables are taken back to where it says, so no message is lost or doubled.
+
+That metadata also has the format's version, and format 2 is read as it is. `device.json` has the last
+contact, and every epoch that a gateway has told of, with its sequence numbers and life used. A sequence
+number that a restored gateway has used again has the origin `ORIGIN_EPOCH`.
 """
 
 import fcntl

@@ -1,4 +1,8 @@
-"""The folder that `edgethermo deploy` makes, and the list of what is in it, which may be signed."""
+"""The folder that `edgethermo deploy` makes, and the list of what is in it, which may be signed.
+
+It holds the bundles, the runtime, and any site file and libraries. `contents.json` lists the SHA-256 of each,
+and `--sign` adds `contents.json.sig`.
+"""
 
 import hashlib
 import json

@@ -3,6 +3,10 @@
 An install and a rollback each take effect through one durable write, so a power cut leaves the old
 arrangement or the new. A rollback only makes an empty file under state/, so the agent can make one and
 still have no right to change any code. In a root of many assets, each has its releases in assets/NAME.
+
+- `slots.json`, beside an asset's bundles, names the current and the previous one, and has a CRC-32.
+- `state/rollback-ID` is the empty file that makes the previous release current.
+- `state/prime.csv` and `state/life-used` are requests, which the agent carries out and removes.
 """
 
 import fcntl

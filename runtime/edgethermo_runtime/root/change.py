@@ -3,6 +3,8 @@
 A change first writes down what it will replace. While that journal is there, every reader takes the old
 content from it, so a power cut at any step leaves the root as it was. Renaming the journal makes the change,
 and renaming it back undoes it. Bundles are removed only once a change has been kept or undone.
+
+The journal is `change.json` while readers use it, and `undo.json` while the change is on trial.
 """
 
 import fcntl

@@ -3,6 +3,10 @@
 A commit is one synced append of one member to the newest log: the tick's messages, and the progress of the
 assets that ticked. A log that is over is packed into tables, a little at each commit. Room is made by
 removing the oldest file, once its events are safe in the file of events.
+
+- `N.gz` is a log, with the messages from position N on. File 0 keeps the events of the files that were shed.
+- `N.pack` is the same once it is over: a member for the events, and one for each asset's results by column.
+- `reserve` holds room for saving events on a full disk.
 """
 
 import errno

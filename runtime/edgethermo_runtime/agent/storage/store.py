@@ -1,11 +1,14 @@
 """The agent's state folder. Every byte in it has a checksum, and life used is in three places.
 
 - The `record` has every tick.
-- Two checkpoints are written in turn. Each is a saved state for every asset, with its recent samples. The
-  record has all that came after, so either gives the same state.
+- `checkpoint.a` and `checkpoint.b` are written in turn. Each is a saved state for every asset, with its
+  progress and recent samples. The record has all that came after, so either gives the same state.
 - `latest` is the newest progress, written over in place after each commit. It shows when the record's end
   has been lost, it needs no room when the disk is full, and `status` reads it.
-- `epochs` has each asset's earlier epochs, which would make every commit long.
+- `epochs` has each asset's earlier epochs, which would make every commit long. An epoch starts with
+  the agent, a new name or a correction of life used.
+
+Format 2 is read as it is, and format 1 is converted at the agent's first start.
 """
 
 import fcntl
