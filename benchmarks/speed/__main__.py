@@ -1,6 +1,6 @@
 """Runs the speed suite and writes docs/performance.md and its chart.
 
-    EDGETHERMO_DATA=FOLDER python -m benchmarks.speed [PYTEST OPTIONS]
+    EDGETHERMO_DATA=FOLDER python -m benchmarks.speed [--released=FOLDER] [PYTEST OPTIONS]
 
 Results are kept in build/benchmarks/speed.json, so `-k NAME` measures a part again and keeps the rest.
 """
@@ -17,7 +17,8 @@ from matplotlib.figure import Figure
 
 from benchmarks.models import FAMILIES, KEPT, folder_of
 from benchmarks.speed.bare import MODELS, trained
-from benchmarks.speed.boards import CMSIS_DSP
+from benchmarks.speed.boards import CMSIS_DSP, CMSIS_NN
+from benchmarks.speed.monitors import RELEASE, small_monitor
 from benchmarks.speed.race import OURS
 from benchmarks.speed.test_footprint import LIMITS
 from benchmarks.speed.test_latency import HOST
@@ -28,7 +29,8 @@ DOCS = HERE.parents[1] / "docs"
 # What is only counted runs two at a time. What is timed has the machine to itself.
 STAGES = [[("boards", "neon"), ("parity",)], [("latency", "footprint")]]
 SECTIONS = {"bare", "shipped", "footprint", "neon", "parity", "lstm", "matrix", "forest", "auto", "papers"}
-SECTIONS |= {"integers", "integer_lstm", "integer_dense"}
+SECTIONS |= {"integers", "integer_lstm", "integer_dense", "small_part", "over_release"}
+SECTIONS |= {"data_on_board", "data_on_host"}
 COLOURS = {OURS: "#1f6fd0", "ONNX Runtime": "#6b7280", "OpenVINO": "#b6bcc6", "tl2cgen": "#d9a441"}
 
 
@@ -38,6 +40,7 @@ def measure(options):
         folder_of(family)
     for name in MODELS:
         trained(name)
+    small_monitor()
     kept = KEPT / "speed.json"
     results, passed = json.loads(kept.read_text()) if kept.exists() else {}, True
     for stage in STAGES:
@@ -96,7 +99,12 @@ def main():
     peers = {
         name: version(name) for name in ("onnxruntime", "openvino", "tl2cgen", "emx-onnx-cgen", "emlearn")
     }
-    facts = {"host": HOST, "limits": LIMITS, "versions": peers | {"CMSIS-DSP": CMSIS_DSP}}
+    facts = {
+        "host": HOST,
+        "limits": LIMITS,
+        "versions": peers | {"CMSIS-DSP": CMSIS_DSP, "CMSIS-NN": CMSIS_NN},
+        "release": RELEASE,
+    }
     (DOCS / "performance.md").write_text(page.render(results | facts), encoding="utf-8")
     chart(results["bare"]).savefig(DOCS / "performance.png")
     return not passed

@@ -75,13 +75,17 @@ def loop():
 
 def ours(program, inputs, target):
     code, layout = shared_library(program, target)
+    return compiled(code, layout.size, inputs, len(program.interface.outputs))
+
+
+def compiled(code, state_bytes, inputs, outputs):
     path = _cached(code, ".so")
     if not path.exists():
         path.write_bytes(code)
-    library, memory = ctypes.CDLL(path), np.zeros(layout.size + 64, np.uint8)
+    library, memory = ctypes.CDLL(path), np.zeros(state_bytes + 64, np.uint8)
     state = memory.ctypes.data + -memory.ctypes.data % 64
     library.model_reset(c_void_p(state))
-    source, result = inputs[0].copy(), np.zeros(len(program.interface.outputs), np.float32)
+    source, result = inputs[0].copy(), np.zeros(outputs, np.float32)
     return Engine(
         library.model_step, [state, 0, source.ctypes.data, result.ctypes.data], source, result, inputs, memory
     )

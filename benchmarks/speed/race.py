@@ -31,7 +31,7 @@ class Race:
         for row in inputs:
             expected.append(reference.step(row))
             seen.append(reference.signals)
-        race = Race(_checked(engines.ours(program, inputs, target), expected), [])
+        race = Race(checked(engines.ours(program, inputs, target), expected), [])
         for node in parts:
             is_net = isinstance(node, Graph)
             source, result = (node.inputs[0], node.outputs[0]) if is_net else (node.input, node.output)
@@ -43,7 +43,7 @@ class Race:
                 if name not in without
             }
             race.peers.append(
-                {name: _checked(peer(node.model, rows), answers) for name, peer in peers.items()}
+                {name: checked(peer(node.model, rows), answers) for name, peer in peers.items()}
             )
         return race
 
@@ -61,10 +61,10 @@ class Race:
         rows, answers = (np.array([tick[name] for tick in seen]) for name in (*net.inputs, *net.outputs))
         quantised, tolerance = engines.quantised(net.model), ROUNDING_TOLERANCES["int8"]
         rivals = {
-            name: _checked(peer(quantised, rows), answers, tolerance) for name, peer in NET_PEERS.items()
+            name: checked(peer(quantised, rows), answers, tolerance) for name, peer in NET_PEERS.items()
         }
-        rivals[FLOAT32] = _checked(engines.ours(model.program, inputs, target), model.golden.outputs)
-        return Race(_checked(engines.ours(small.program, inputs, target), small.golden.outputs), [rivals])
+        rivals[FLOAT32] = checked(engines.ours(model.program, inputs, target), model.golden.outputs)
+        return Race(checked(engines.ours(small.program, inputs, target), small.golden.outputs), [rivals])
 
     def warm(self, rounds=20):
         """Each short batch's minimum, averaged over all the rows. The easiest batch alone would flatter
@@ -99,7 +99,7 @@ class Race:
         return ours | whole | {"fastest peer": sum(min(part.values()) for part in parts)}
 
 
-def _checked(engine, expected, tolerance=1e-3):
+def checked(engine, expected, tolerance=1e-3):
     engine.run(len(engine.rows))
     np.testing.assert_allclose(
         engine.answers, np.reshape(expected, engine.answers.shape), rtol=0, atol=tolerance

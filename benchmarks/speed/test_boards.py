@@ -10,6 +10,7 @@ from torch import nn
 from benchmarks.every_target import REFERENCE_MODELS
 from benchmarks.models import ett, folder_of
 from benchmarks.speed import boards
+from benchmarks.speed.monitors import DATA_LIMIT, DATA_MODELS, as_constants, small_monitor
 from benchmarks.speed.race import OURS
 from edgethermo.data import read_history
 from edgethermo.models.nets.export import to_onnx
@@ -30,18 +31,16 @@ LSTM_MACS = 10 * 4 * (100 * (1 + 100) + 50 * (100 + 50))
 # The most instructions that a multiply-accumulate may take.
 LSTM_LIMITS = {"cortex-m4f": 1.8, "cortex-m55": 0.7}
 # The same with --int8, and the most modelled cycles.
-INTEGER_LSTM_LIMITS, INTEGER_LSTM_CYCLES, INTEGER_DENSE_LIMIT = (
-    {"cortex-m4f": 1.1, "cortex-m55": 0.7},
-    1.8,
-    12,
-)
+INTEGER_LSTM_LIMITS, INTEGER_LSTM_CYCLES = {"cortex-m4f": 1.1, "cortex-m55": 0.7, "cortex-m0plus": 12}, 1.8
+INTEGER_DENSE_LIMIT, DENSE_MACS = 12, 96 * (8 + 96 + 1)
+SMALL_PART = {"flash": 12 << 10, "ram": 2 << 10}
 # The most that `auto` may take, in instructions.
 AUTO_LIMITS = {
-    "cortex-m4f": 30_000,
+    "cortex-m4f": 12_000,
     "cortex-m7": 30_000,
     "cortex-m33": 30_000,
     "cortex-m55": 30_000,
-    "cortex-m0plus": 350_000,
+    "cortex-m0plus": 120_000,
     "riscv32": 270_000,
 }
 
@@ -82,7 +81,7 @@ def test_lstm(benchmark, bare, board):
 
 def in_integers(benchmark, program, inputs, board, macs, limit):
     model = Model(program, GoldenTrace.record(program, inputs), {})
-    small, _, obstacles = rounded(model, "int8", integers=True)
+    small, _, obstacles = rounded(model, "int8", integers=True, integer_gates=board == "cortex-m0plus")
     assert not obstacles
     firmware = boards.ours(small.program, load_target(board))
     (mine,) = record(
@@ -101,8 +100,9 @@ def test_integer_lstm(benchmark, bare, board):
     assert mine.get("cycles", 0) <= INTEGER_LSTM_CYCLES * LSTM_MACS
 
 
-@pytest.mark.parametrize("board", ["cortex-m0plus"])
+@pytest.mark.parametrize("board", boards.GCC_FLAGS)
 def test_integer_dense(benchmark, board):
+    """CMSIS-NN rounds activations to 8 bits, so it is held to its own exact answers, and those to the net."""
     torch.manual_seed(0)
     module = nn.Sequential(
         nn.Flatten(), nn.Linear(8, 96), nn.ReLU(), nn.Linear(96, 96), nn.ReLU(), nn.Linear(96, 1)
@@ -112,7 +112,13 @@ def test_integer_dense(benchmark, board):
         list(map(Channel, names)), s.net(to_onnx(module, 1, 8), s.concat(list(map(s.channel, names))))
     )
     inputs = np.random.default_rng(0).normal(size=(16, 9)).astype(np.float32)
-    in_integers(benchmark, program, inputs, board, 96 * (8 + 96 + 1), INTEGER_DENSE_LIMIT)
+    mine = in_integers(benchmark, program, inputs, board, DENSE_MACS, INTEGER_DENSE_LIMIT)
+    layers = [(layer.weight.detach().numpy(), layer.bias.detach().numpy()) for layer in module[1::2]]
+    firmware, answers = boards.cmsis_nn(layers, inputs[:, 1:], load_target(board))
+    np.testing.assert_allclose(answers, Reference(program).replay(inputs), atol=0.02)
+    benchmark.extra_info["engines"]["CMSIS-NN"] = peer = firmware.measure(inputs[:, 1:], answers)
+    # With no FPU it is ahead: its ranges are fixed, while ours follow each row, in software floats.
+    assert mine["instructions"] <= peer["instructions"] or board == "cortex-m0plus"
 
 
 @pytest.mark.parametrize("board", LSTM_LIMITS)
@@ -151,7 +157,7 @@ def test_forest(benchmark, board):
             "emlearn": boards.emlearn_forest(forest, target).measure(rows, forest.predict(rows)),
         },
     )
-    benchmark.extra_info["limit"] = round(1.2 * peer["instructions"])
+    benchmark.extra_info["limit"] = int(0.95 * peer["instructions"])
     assert mine["instructions"] <= benchmark.extra_info["limit"]
     assert mine["flash"] <= peer["flash"] / 3
 
@@ -169,6 +175,28 @@ def test_auto(benchmark, board, tmp_path):
     assert board != "cortex-m4f" or (
         exported.footprint.flash <= 64 << 10 and exported.footprint.ram <= 16 << 10
     )
+
+
+@pytest.mark.parametrize("board", ["cortex-m0plus"])
+def test_small_part(benchmark, board, tmp_path):
+    target = load_target(board).model_copy(update=SMALL_PART)
+    exported = benchmark.pedantic(export, [small_monitor(), tmp_path / "small.etb"], {"target": target})
+    count = bench(exported.path).figures.cost.instructions_per_step
+    benchmark.extra_info |= {"instructions": count, **exported.footprint._asdict()}
+
+
+@pytest.mark.parametrize("name", DATA_MODELS)
+def test_data_on_board(benchmark, name):
+    model = DATA_MODELS[name]()
+    inputs, outputs = (
+        rows[: 16 if name == "LSTM 100/50" else 600] for rows in (model.golden.inputs, model.golden.outputs)
+    )
+    forms = {"data": model.program, "constants": as_constants(model.program)}
+    data, constants = record(
+        benchmark,
+        lambda: {form: boards.ours(program, M4F).count(inputs, outputs) for form, program in forms.items()},
+    )
+    assert data <= DATA_LIMIT * constants
 
 
 @pytest.mark.parametrize("family", REFERENCE_MODELS[1:])
