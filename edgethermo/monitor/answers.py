@@ -121,7 +121,7 @@ class Answers:
             ("extrapolating", sensors.any_of(sensors.unusual, self.required)),
             ("warming_up", any_of(self.degraded | (self.hotter > settled)) | self._settling() | filling),
             ("held", sensors.any_of(~sensors.sound, self.required) | any_of(lost) | self.unplanned),
-            ("invalid", ~self.valid & ~filling),
+            ("invalid", ~self.valid & ~filling | any_of(abs(self.value) >= math.inf)),
         ):
             self.status = where(holds, STATUSES.index(name), self.status)
 

@@ -6,7 +6,7 @@ import pytest
 
 from edgethermo.task import Fit, Goal
 from edgethermo_export.program.reference import Reference
-from edgethermo_export.signals import lag
+from edgethermo_export.signals import equal, lag, where
 from tests.monitor.rig import PLATE, around, changed, rig, screened
 
 
@@ -86,3 +86,13 @@ def test_the_program_comes_to_rest_within_its_memory(year, days, config):
     rested = dict(running.state)
     running.step(np.full(4, np.nan, np.float32))
     np.testing.assert_equal(running.state, rested)
+
+
+def test_an_infinite_answer_is_never_good(days):
+    screening = screened(days, len(days) * 7 // 10)
+    oil = screening.signals["top_oil"]
+    overflowing = Fit({Goal("top_oil+1h", "top_oil", 1): where(equal(oil, 61.25), np.inf, oil)})
+    outputs = around(screening, [overflowing]).run(changed(days, "top_oil", slice(100, 102), 61.25))
+    infinite = np.isinf(outputs["top_oil+1h"])
+    assert infinite.any()
+    assert set(outputs.status[infinite]) == {"invalid"}
