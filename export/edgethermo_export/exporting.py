@@ -164,7 +164,7 @@ def export(
         model = replace(model, provenance=model.provenance | {"trained_at": epoch})
     if model.golden.is_measured:
         model = replace(model, golden=golden_trace(model.program, model.golden.inputs[:, 1:]))
-    model, rounding = _round(model, form, tolerance, backend) if form else (model, None)
+    model, rounding = _round(model, form, tolerance, backend, target) if form else (model, None)
     if is_host and any(isinstance(node, Graph) and node.in_integers for node in model.program.nodes):
         target = host_for_integers()
     inputs, outputs = (rows.astype("<f4").tobytes() for rows in (model.golden.inputs, model.golden.outputs))
@@ -250,9 +250,12 @@ def _weight_form(float16: bool, int8: bool, tolerance: float | None) -> Form | N
     return "int8" if int8 else "float16" if float16 else None
 
 
-def _round(model: Model, form: Form, tolerance: float | None, backend: str) -> tuple[Model, Rounding]:
+def _round(
+    model: Model, form: Form, tolerance: float | None, backend: str, target: Target
+) -> tuple[Model, Rounding]:
     # An accelerator rounds in its own way, so only native code computes in integers.
-    model, cost, obstacles = rounded(model, form, integers=form == "int8" and backend == "native")
+    integers = form == "int8" and backend == "native"
+    model, cost, obstacles = rounded(model, form, integers, native.Options.for_target(target).soft_float)
     rounding = Rounding(
         form, cost, ROUNDING_TOLERANCES[form] if tolerance is None else tolerance, tuple(obstacles)
     )

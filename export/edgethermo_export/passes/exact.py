@@ -4,9 +4,12 @@ Whatever feeds a rounding to integers needs them, since one bit there can move t
 """
 
 import math
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
 
 from edgethermo_export.onnx_import.tracing import Call, NotStatic, Rule, Value
 
@@ -44,6 +47,22 @@ def tanh(x: Value) -> Any:
 
 def sigmoid(x: Value) -> Any:
     return sigmoid_within_limit(_clipped(x, -SIGMOID_LIMIT, SIGMOID_LIMIT))
+
+
+@cache
+def tanh_table() -> NDArray[np.uint16]:
+    """2^15 tanh at each 32nd up to 6. Half of the smallest step is added, since the input is rounded down."""
+    return np.asarray(np.round(2**15 * np.tanh(np.arange(6 * 32 + 1) / 32 + 2**-14)), np.uint16)
+
+
+def integer_tanh(x: Value) -> Value:
+    """That table, interpolated in 256 steps, within 2e-4. Every value on the way is a whole number."""
+    graph, table = x.graph, tanh_table().astype(np.float32)
+    steps = graph.Floor(graph.Min(graph.Abs(x) * 2**13, 6 * 2**13 - 1))
+    row = graph.Floor(steps / 256)
+    at = graph.Cast(graph.Where(graph.IsNaN(x), 0, row), to=TensorProto.INT64)
+    size = graph.Gather(table * 256, at) + graph.Gather(np.diff(table), at) * (steps - row * 256)
+    return graph.Where(graph.Less(x, 0), graph.Neg(size), size) * 2**-23
 
 
 def product(left: Value, right: Value) -> Value:

@@ -8,6 +8,7 @@ so all the float32 work before a product uses operations that IEEE 754 fixes to 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,12 @@ def activation_limit(depth: int) -> int:
     return min(2**15 - 1, (2**31 - 1) // (127 * depth))
 
 
-def in_integers(program: Program) -> tuple[Program, list[str]]:
-    """The program with each net in integers that can be, and what keeps each of the others from it."""
+def in_integers(program: Program, integer_gates: bool = False) -> tuple[Program, list[str]]:
+    """The program with each net in integers that can be, and what keeps each of the others from it.
+
+    With `integer_gates` an LSTM's tanh and sigmoid are in integers too, which suits a core with no FPU.
+    """
+    meanings = MEANINGS | {"LSTM": _recurrence(partial(_lstm, integer_gates), 2)}
     program = Program(program.interface, tuple(map(_with_exact_waves, program.nodes)))
     nodes, inexact, obstacles = list(program.nodes), inexact_signals(program), []
     for at, node in enumerate(nodes):
@@ -44,7 +49,12 @@ def in_integers(program: Program) -> tuple[Program, list[str]]:
                 if cause := inexact.get(node.inputs[0]):
                     raise NotStatic(f"an input that depends on {cause}")
                 compact = _rewritten(node.model, _made_exact(node.model))
-                nodes[at] = replace(node, model=_rewritten(compact, _by(MEANINGS)), in_integers=compact)
+                nodes[at] = replace(
+                    node,
+                    model=_rewritten(compact, _by(meanings)),
+                    in_integers=compact,
+                    integer_gates=integer_gates,
+                )
             except NotStatic as obstacle:
                 obstacles.append(str(obstacle))
     return Program(program.interface, tuple(nodes)), obstacles
@@ -164,11 +174,14 @@ def _dense(rows: Value, weights: Floats, bias: Floats | None = None) -> Value:
 State = list[Value]
 
 
-def _lstm(op: Call, projected: Value, state: State, weights: Floats, bias: Floats) -> State:
+def _lstm(
+    integer_gates: bool, op: Call, projected: Value, state: State, weights: Floats, bias: Floats
+) -> State:
     gates = (projected + _dense(state[0], weights)).reshape(-1, 4, len(weights))
-    opened = exact.sigmoid(gates[:, :3])
-    cell = opened[:, 2] * state[1] + opened[:, 0] * exact.tanh(gates[:, 3])
-    return [opened[:, 1] * exact.tanh(cell), cell]
+    tanh = exact.integer_tanh if integer_gates else exact.tanh
+    opened = tanh(gates[:, :3] * 0.5) * 0.5 + 0.5 if integer_gates else exact.sigmoid(gates[:, :3])
+    cell = opened[:, 2] * state[1] + opened[:, 0] * tanh(gates[:, 3])
+    return [opened[:, 1] * tanh(cell), cell]
 
 
 def _gru(op: Call, projected: Value, state: State, weights: Floats, bias: Floats) -> State:
@@ -215,7 +228,6 @@ def _recurrence(advance: Callable[[Call, Value, State, Floats, Floats], State], 
 PRODUCTS: dict[str, Rule] = {"Conv": _conv, "Gemm": _gemm, "MatMul": lambda op: _product(op[0], op[1])}
 MEANINGS: dict[str, Rule] = {
     "GRU": _recurrence(_gru, 1),
-    "LSTM": _recurrence(_lstm, 2),
     "MatMul": lambda op: _dense(op[0], op.fixed(1)),
     "RNN": _recurrence(_rnn, 1),
 }

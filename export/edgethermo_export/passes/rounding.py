@@ -22,7 +22,7 @@ class Rounded(NamedTuple):
     """For each net that should compute in integers and does not, what keeps it from that."""
 
 
-def rounded(model: Model, form: Form, integers: bool = False) -> Rounded:
+def rounded(model: Model, form: Form, integers: bool = False, integer_gates: bool = False) -> Rounded:
     """Rounds the weights. With `integers`, the nets compute in them too."""
     program = model.program
     nodes = [
@@ -33,7 +33,7 @@ def rounded(model: Model, form: Form, integers: bool = False) -> Rounded:
     ]
     program = Program(program.interface, tuple(nodes))
     has_nets = any(isinstance(node, Graph) and node.is_net for node in nodes)
-    program, obstacles = in_integers(program) if integers and has_nets else (program, [])
+    program, obstacles = in_integers(program, integer_gates) if integers and has_nets else (program, [])
     golden = GoldenTrace.record(program, model.golden.inputs)
     before, after = model.golden.outputs, golden.outputs
     moved = np.where(np.isnan(before) == np.isnan(after), np.nan_to_num(abs(after - before)), np.inf)

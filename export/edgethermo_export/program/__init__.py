@@ -24,6 +24,8 @@ INPUTS, SETTINGS, OUTPUTS = "inputs", "settings", "outputs"
 
 # The newest that the TensorRT of JetPack 5.1 and 6.0 reads.
 OPSET, IR_VERSION = 17, 8
+# The fields of a Graph that no stored model has.
+MADE_BY_EXPORT = ("rounded_to", "in_integers", "integer_gates")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class Graph:
     """Set by `export`: the form, "float16" or "int8", that holds the net's matrices exactly."""
     in_integers: onnx.ModelProto | None = None
     """Made by `export`: the net as layers that compute in integers, whose meaning `model` spells out."""
+    integer_gates: bool = False
+    """In that meaning, an LSTM's tanh and sigmoid are in integers too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +118,7 @@ def structure(program: Program) -> str:
         match node:
             case Graph():
                 facts["model"] = without_values(node.model)
-                del facts["in_integers"], facts["rounded_to"]
+                facts = {key: facts[key] for key in facts if key not in MADE_BY_EXPORT}
             case Forest():
                 header: Any = node.model.get_header_accessor()
                 trees = sorted(Counter(header.get_field("target_id").tolist()).items())

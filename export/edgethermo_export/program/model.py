@@ -12,7 +12,7 @@ import onnx
 import treelite
 
 from edgethermo_export.atomic import atomic_folder
-from edgethermo_export.program import Delay, Floats, Forest, Graph, Node, Program, Window
+from edgethermo_export.program import MADE_BY_EXPORT, Delay, Floats, Forest, Graph, Node, Program, Window
 from edgethermo_export.program.checker import check
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime.errors import BadInput
@@ -105,7 +105,7 @@ def _store(node: Node, number: int, parts: dict[str, bytes]) -> dict[str, Any]:
     stored = {"kind": type(node).__name__, **vars(node)}
     match node:
         case Graph():
-            del stored["in_integers"], stored["rounded_to"]
+            stored = {key: stored[key] for key in stored if key not in MADE_BY_EXPORT}
             stored["model"] = f"{number}.onnx"
             parts[stored["model"]] = node.model.SerializeToString(deterministic=True)
         case Forest():

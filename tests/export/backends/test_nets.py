@@ -140,6 +140,17 @@ def test_nets_in_integers_give_the_reference_s_bits_and_stay_near_the_float_net(
         np.testing.assert_allclose(engine(model.program, inputs), model.golden.outputs, rtol=0, atol=atol)
 
 
+def test_gates_in_integers_give_the_reference_s_bits():
+    program, inputs = windowed("lstm")[1], stream(70, CHANNELS)
+    inputs[30, 1], inputs[60:, 1:] = np.nan, inputs[60:, 1:] * 300
+    model, cost, _ = rounded(Model(program, GoldenTrace.record(program, inputs), {}), "int8", True, True)
+    assert cost < 0.1
+    engine = on_native(lanes=1, registers=8, soft_float=True)
+    np.testing.assert_array_equal(engine(model.program, inputs), model.golden.outputs)
+    x = Tracer().input(np.linspace(-9, 9, 100_001, dtype=np.float32), "x")
+    np.testing.assert_allclose(exact.integer_tanh(x).example, np.tanh(x.example), atol=2e-4)
+
+
 def test_no_overload_wraps_or_clips_a_net_in_integers():
     torch.manual_seed(0)
     module = nn.Sequential(nn.Flatten(), nn.Linear(900, 40), nn.ReLU(), nn.Linear(40, 1))

@@ -44,6 +44,7 @@ def monitor(draw, limit=1.0, constant=2.0):
         level.feed(s.clip(s.fill(level / constant + x * fitted(3), 0), -9, 9)),
         flag,
         s.clip(x, fitted(3), fitted()) - s.fill(A, fitted()),
+        s.clip(s.fill(A, 0), fitted(), fitted()),
         s.where(fitted(3) > 0, x, -abs(fitted(3) * 2)),
         s.number(s.any_of(s.equal(A, fitted(4)))) + (s.setting("limit", limit, "") > B),
         s.total(s.window(A, 40) * fitted(40) + fitted(40)),
@@ -151,6 +152,7 @@ def test_saved_bytes_hold_no_address_and_survive_a_load(loads_first, tmp_path):
 def test_a_bad_block_is_refused_by_cause_with_the_state_untouched(tmp_path):
     loader = Loader(monitor(drawn(0)), tmp_path)
     block, before = loader.block_of(monitor(drawn(1))), loader.state.copy()
+    assert struct.unpack_from("<4sIII", block) == (b"ETPB", zlib.crc32(block[8:]), 1, len(block))
     newer = struct.pack("<I", 2) + block[12:]
     assert loader.load(block[:4] + struct.pack("<I", zlib.crc32(newer)) + newer) == OTHER_VERSION
     assert {loader.load(block[:size]) for size in range(len(block))} == {SHORT}

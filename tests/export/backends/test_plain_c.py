@@ -4,6 +4,7 @@ import re
 import subprocess
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from edgethermo_export.passes.forests import compact
 from edgethermo_export.passes.rounding import rounded
 from edgethermo_export.program.model import GoldenTrace, Model
 from tests.export.backends.engines import program_of, stream
-from tests.export.backends.test_trees import FORESTS
+from tests.export.backends.test_trees import Y, bagged, boosted
 from tests.export.targets.conftest import WINDOW, lstm
 
 STRICT = [
@@ -48,7 +49,7 @@ def with_every_kernel():
         lambda y: y**x,
         lambda y: s.maximum(y, x),
     ]
-    trees = [FORESTS[name]()[0] for name in ("two targets", "deep and sparse", "seven levels")]
+    trees = [boosted(Y, 3)[0], bagged(Y[:, 0], 1, max_leaf_nodes=60)[0], boosted(Y[:, 0], 33, max_depth=3)[0]]
     net = s.net(lstm(16, np.random.default_rng(0)), s.window(X[:2], WINDOW))
     parts = [
         *(function(X) for function in functions),
@@ -115,6 +116,18 @@ def test_portable_code_has_no_extension(installed, tmp_path):
         asked = {"__cplusplus", "__FAST_MATH__", "__FINITE_MATH_ONLY__", "__SOFTFP__"}
         assert set(re.findall(r"(?i)\b_\w+|pragma|\basm\b|builtin", code)) <= asked
         quietly(files, tmp_path, installed("clang"), "-fsyntax-only", "-DEDGETHERMO_SOFT_FLOAT")
+
+
+def test_cppcheck_reports_only_what_the_manual_says(installed, tmp_path):
+    for name, text in sources("cortex-m4f")[1].items():
+        (tmp_path / name).write_text(text)
+    options = ["-q", "--enable=warning,style,portability,performance", "-D__GNUC__", "--template={id}"]
+    said = subprocess.run(
+        [installed("cppcheck"), *options, "model.c"], cwd=tmp_path, capture_output=True, text=True
+    )
+    manual = (Path(__file__).parents[3] / "docs/firmware.md").read_text(encoding="utf-8")
+    assert said.stderr
+    assert not [finding for finding in said.stderr.split() if f"`{finding}`" not in manual]
 
 
 def test_only_the_kernels_that_a_model_uses_are_written():

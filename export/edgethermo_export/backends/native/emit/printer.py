@@ -211,6 +211,7 @@ class Printer:
     def _definition(self, kernel: Kernel, name: str) -> str:
         parameters = [f"float *restrict {result}" for result in kernel.results]
         parameters += [f"const float *restrict {operand}" for operand in kernel.operands]
+        parameters += ["int complete"] * kernel.heeds_nan
         parameters += ["const et_block *restrict block"] * _reads_block(kernel)
         lines = [f"{a.kind} {a.name}[{a.size}]{' = {{0}}' * a.zeroed};" for a in kernel.arrays]
         lines += [f"{call}({', '.join(map(self._argument, arguments))});" for call, arguments in kernel.calls]

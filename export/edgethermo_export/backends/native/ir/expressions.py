@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import reduce
+from itertools import repeat
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -57,7 +59,7 @@ class Expression:
     detail: Any
     """What a leaf stands for, the lanes that a shuffle picks, or the choices of `one_of`."""
     fixed: bool
-    """A scalar that constants and parameters alone decide."""
+    """Constants and parameters alone decide it."""
     truth: bool
     packed: bool
     """A scalar operand of a packed expression counts in every lane."""
@@ -131,7 +133,7 @@ def node(
         made.truth, made.packed, made.range = truth, packed, within
         made.loop = next((each.loop for each in operands if each.loop is not None), loop)
         made.fixed = operation in FOLDED and all(each.fixed for each in operands)
-        made.fixed |= operation in ("constant", "parameter")
+        made.fixed |= operation in ("constant", "constants", "parameter")
         _built[key] = made
     return made
 
@@ -147,7 +149,23 @@ def parameter(cell: int) -> Expression:
 
 
 def _folded(value: Expression) -> Expression:
+    if value.fixed and value.packed:
+        return fixed_pack(_lanes(value))
     return node("parameter", detail=value, within=value.range) if value.fixed else value
+
+
+def fixed_pack(lanes: Sequence[Expression]) -> Expression:
+    if len(set(lanes)) == 1:
+        return lanes[0]
+    within = reduce(Range.__or__, (lane.range for lane in lanes))
+    return node("constants", detail=tuple(lanes), packed=True, within=within)
+
+
+def _lanes(fixed: Expression) -> Sequence[Expression]:
+    if fixed.operation == "constants":
+        return tuple(fixed.detail)
+    columns = (_lanes(each) if each.packed else repeat(each) for each in fixed.operands)
+    return [apply(fixed.operation, *operands) for operands in zip(*columns, strict=False)]
 
 
 TRUE, FALSE = node("true", truth=True), node("false", truth=True)
@@ -305,6 +323,11 @@ def _bound(operation: str, a: Expression, b: Expression) -> Expression | None:
             then, otherwise = (_bound(operation, arm, other) for arm in one.operands[1:])
             if then and otherwise:
                 return _select(one.operands[0], then, otherwise)
+    if operation == "min" and b.fixed and a.operation == "at_least" and a.operands[0].fixed and a.range.nan:
+        # A number is clipped between parameters. The upper one can stand for a NaN in either.
+        low, value = a.operands
+        lost = apply("is_nan", low)
+        return apply("min", apply("max", value, select(lost, 0, low)), select(lost, low, b))
     if operation in ("max", "min") and not (a.range.nan and b.range.nan):
         return apply("at_least" if rises else "at_most", *((b, a) if b.range.nan else (a, b)))
     return None

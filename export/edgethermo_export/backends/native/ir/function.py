@@ -39,7 +39,7 @@ class Function:
         self.options = options
         self.streaming = options.streaming
         self.in_net = False
-        self.in_integers = False
+        self.in_integers = self.integer_gates = False
         self.rounded_to: str | None = None
         self.buffers: list[Buffer] = []
         self.statements: list[Statement] = []

@@ -72,6 +72,8 @@ class Kernel:
     operands: tuple[str, ...]
     calls: tuple[tuple[str, tuple[Argument, ...]], ...]
     arrays: tuple[Array, ...] = ()
+    heeds_nan: bool = False
+    """It takes a last argument, `complete`, which is 1 where no operand can hold a NaN."""
 
 
 @dataclass(frozen=True, eq=False)

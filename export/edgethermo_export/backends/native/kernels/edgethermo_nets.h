@@ -194,6 +194,7 @@ typedef struct {
     int rows, size;
     const float *cubics; /* for `et_squash` */
     int exact;           /* every core must give the same bits, for products in integers follow */
+    const uint16_t *table; /* for `et_integer_tanh`, if the gates use that */
 } et_gates;
 
 /* Limits x as `et_limit` does. A small core gains by a branch that is seldom taken, which the asm keeps. */
@@ -234,9 +235,29 @@ ET_INLINE et_vector et_exact_sigmoid(et_vector x)
     return et_ratio(et_within(x, 10.0f), 621.13745f, 24418.535f, 77.18308f, 10612.138f, 97692.65f) + 0.5f;
 }
 
+#if ET_LANES == 1
+/* tanh(x), or with `halved` the sigmoid, as `integer_tanh` in passes/exact.py spells it out. */
+ET_ONCE float et_integer_tanh(const uint16_t *table, float x, uint32_t halved)
+{
+    const uint32_t bits = et_bits(x), exponent = bits << 1 >> 24, shift = 145 + halved - exponent, last = 6 * 8192 - 1;
+    if (et_is_missing(x))
+        return x;
+    uint32_t steps = exponent > 144 ? last : shift > 31 ? 0 : (bits << 8 | ET_SIGN) >> shift;
+    steps = steps < last ? steps : last;
+    table += steps >> 8;
+    const int32_t size = table[0] * 256 + (table[1] - table[0]) * (int32_t)(steps & 255);
+    const int32_t whole = (et_less(x, 0.0f) ? -size : size) + (int32_t)(halved << 23);
+    return whole == 0 ? 0.0f : et_from_bits(et_bits(et_from_integer(whole)) - ((23 + halved) << 23));
+}
+#else
+#define et_integer_tanh(table, x, halved) (x)
+#endif
+
 /* tanh. On a small core it is quicker as a cubic for each eighth from -8 to 8, and then needs a finite x. */
 ET_INLINE et_vector et_squash(et_gates gates, et_vector x)
 {
+    if (gates.table)
+        return et_integer_tanh(gates.table, x, 0);
     if (gates.exact)
         return et_exact_tanh(x);
 #if ET_CORTEX_FPU
@@ -274,6 +295,8 @@ ET_INLINE et_vector et_gate(et_gates gates, int row, int gate, int at)
 /* The sigmoid of a gate. */
 ET_INLINE et_vector et_open(et_gates gates, int row, int gate, int at)
 {
+    if (gates.table)
+        return et_integer_tanh(gates.table, et_gate(gates, row, gate, at), 1);
     if (gates.exact)
         return et_exact_sigmoid(et_gate(gates, row, gate, at));
     return et_fma(et_squash(gates, et_gate(gates, row, gate, at) * 0.5f), et_splat(0.5f), et_splat(0.5f));

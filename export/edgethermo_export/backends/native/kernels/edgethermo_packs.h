@@ -22,9 +22,20 @@ typedef int32_t et_mask __attribute__((vector_size(ET_PACK * 4))); /* all ones f
 ET_INLINE et_pack et_pack_at_least(et_pack x, et_pack low) { return et_pack_select(low > x, low, x); }
 ET_INLINE et_pack et_pack_at_most(et_pack x, et_pack high) { return et_pack_select(high < x, high, x); }
 
+#if defined(__AVX512VL__) && ET_LANES == 16
+/* A mask makes each of these one instruction that waits for `a`. */
+#define ET_BOUND(instruction, a, b) \
+    uint8_t known; \
+    __asm__("vcmpordps %1, %1, %0" : "=Yk"(known) : "v"(b)); \
+    __asm__(instruction " %1, %0, %0%{%2%}" : "+v"(b) : "v"(a), "Yk"(known))
+
+ET_INLINE et_pack et_pack_max(et_pack a, et_pack b) { ET_BOUND("vmaxps", a, b); return b; }
+ET_INLINE et_pack et_pack_min(et_pack a, et_pack b) { ET_BOUND("vminps", a, b); return b; }
+#else
 /* All ones is a NaN too. */
 ET_INLINE et_pack et_pack_max(et_pack a, et_pack b) { return (et_pack)((et_mask)et_pack_at_least(a, b) | (b != b)); }
 ET_INLINE et_pack et_pack_min(et_pack a, et_pack b) { return (et_pack)((et_mask)et_pack_at_most(a, b) | (b != b)); }
+#endif
 
 ET_INLINE et_pack et_pack_floor(et_pack x)
 {

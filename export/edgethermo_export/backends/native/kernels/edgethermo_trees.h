@@ -7,6 +7,7 @@ typedef struct {
     uint32_t *keys; /* room for `sides` * `count` */
     et_word *sums;  /* four rows of `width` zeros */
     int count, sides;
+    int complete;   /* no feature can be missing */
     int trees, depth;
     int width;      /* values in a leaf */
     int leaf_bytes;
@@ -28,7 +29,7 @@ ET_INLINE void et_keys(et_forest forest, uint32_t mask, uint32_t less)
 #if ET_LANES == 1 && defined(__GNUC__)
         /* Small cores gain by a branch that is seldom taken, and the empty asm keeps it one. */
         *high = *low = (et_ordinal(forest.features[i]) & mask) - less;
-        if (__builtin_expect(!et_is_missing(forest.features[i]), 1))
+        if (__builtin_expect(forest.complete || !et_is_missing(forest.features[i]), 1))
             continue;
         __asm__ volatile("");
 #endif

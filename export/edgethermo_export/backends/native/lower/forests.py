@@ -64,6 +64,7 @@ def _sums(step: Function, trees: list[Tree], deepest: int, features: Cells) -> t
         "sums": "sums",
         "count": count,
         "sides": sides,
+        "complete": "complete",
         "trees": len(nodes.roots),
         "depth": deepest if is_data else int(nodes.depths.max()),
         "width": width,
@@ -78,6 +79,6 @@ def _sums(step: Function, trees: list[Tree], deepest: int, features: Cells) -> t
     calls = (f"et_walk_{layout}", (common, own)), ("et_totals", ("out", common))
     arrays = Array("keys", "uint32_t", sides * count), Array("sums", "et_word", 4 * width, zeroed=True)
     sums = step.buffer((width,))
-    kernel = Kernel("forest", ("out",), tuple(operands), calls, arrays)
+    kernel = Kernel("forest", ("out",), tuple(operands), calls, arrays, heeds_nan=True)
     step.call(kernel, [sums], list(map(step.contiguous, operands.values())))
     return sums, nodes.offset

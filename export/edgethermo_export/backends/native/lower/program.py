@@ -44,6 +44,7 @@ def lower(program: ir.Program, options: Options) -> Function:
                 signals[node.outputs[0]] = result
             case ir.Graph():
                 step.in_net, step.in_integers = node.is_net, node.in_integers is not None
+                step.integer_gates = node.integer_gates
                 step.rounded_to = node.rounded_to if options.narrow_weights else None
                 results = _graph(
                     step, node.in_integers or node.model, [signals[name] for name in node.inputs]

@@ -19,7 +19,13 @@ from edgethermo_export.backends.native.lower.arithmetic import SIGMOID
 from edgethermo_export.backends.native.lower.dense import by_row, dense
 from edgethermo_export.backends.native.lower.formulas import formula, mapped
 from edgethermo_export.backends.native.lower.operator import Operator, Rule
-from edgethermo_export.passes.exact import SIGMOID_LIMIT, TANH_LIMIT, sigmoid_within_limit, tanh_within_limit
+from edgethermo_export.passes.exact import (
+    SIGMOID_LIMIT,
+    TANH_LIMIT,
+    sigmoid_within_limit,
+    tanh_table,
+    tanh_within_limit,
+)
 from edgethermo_export.program import Floats
 
 State = list[Cells]
@@ -50,6 +56,10 @@ def _lstm(op: Operator, projected: Cells, state: State, weights: Cells, bias: Ce
     layer = Struct.of(
         "et_gates", gates | {"rows": rows, "size": hidden, "cubics": cubics, "exact": int(step.in_integers)}
     )
+    if step.integer_gates:
+        if step.options.lanes > 1:
+            op.refuse("with gates in integers, for a core with vectors")
+        layer = Struct.of("et_gates", dict(layer.fields) | {"table": step.table("tanh", tanh_table())})
     results = [step.buffer((rows, hidden)), step.buffer((rows, hidden))]
     kernel = Kernel("lstm", ("hidden", "cell"), tuple(given), (("et_lstm", ("hidden", "cell", layer)),))
     step.call(kernel, results, list(given.values()))

@@ -26,7 +26,7 @@ from edgethermo_export.backends.native.ir.expressions import (
     truth,
 )
 from edgethermo_export.backends.native.ir.function import Function
-from edgethermo_export.backends.native.ir.loops import Buffer, KernelCall, Map, Nest, Statement
+from edgethermo_export.backends.native.ir.loops import Argument, Buffer, KernelCall, Map, Nest, Statement
 from edgethermo_export.backends.native.optimise.fusion import elide_copies, fuse, prune
 from edgethermo_export.backends.native.optimise.liveness import needed
 from edgethermo_export.backends.native.optimise.packs import Packs
@@ -81,12 +81,18 @@ class _Expander:
                 results, operands = (
                     tuple(map(self._address, x)) for x in (statement.results, statement.operands)
                 )
-                self.code.append(Invoke(statement.kernel, results, operands, statement.arguments))
+                self.code.append(Invoke(statement.kernel, results, operands, self._arguments(statement)))
             elif statement.straight and self.step.options.pack > 1:
                 self.code += self.packs.compute(statement)
             else:
                 self._one_by_one(statement)
         return self.code
+
+    def _arguments(self, call: KernelCall) -> tuple[Argument, ...]:
+        if isinstance(call.kernel, str) or not call.kernel.heeds_nan:
+            return call.arguments
+        values = (self.scalars.get(each) for cells in call.operands for each in cells.ravel().tolist())
+        return (int(all(value is not None and not value.range.nan for value in values)),)
 
     def _one_by_one(self, statement: Map) -> None:
         arrays = (array.ravel().tolist() for array in (statement.result, *statement.operands))

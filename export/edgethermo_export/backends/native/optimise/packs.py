@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from edgethermo_export.backends.native.ir.cells import Cells
-from edgethermo_export.backends.native.ir.code import Place, Store, fixed, load, range_of
+from edgethermo_export.backends.native.ir.code import Place, Store, fixed, load
 from edgethermo_export.backends.native.ir.expressions import (
     Expression,
     condition_of,
+    fixed_pack,
     node,
     number,
     substitute,
@@ -99,10 +100,7 @@ class Packs:
                 sources[pack] |= lanes
         if constants:
             filled = cells[[n if n in constants else constants[-1] for n in range(self.width)]]
-            values = tuple(map(fixed, filled.tolist()))
-            pack = values[0]
-            if (filled != filled[0]).any():
-                pack = node("constants", detail=values, packed=True, within=range_of(filled))
+            pack = fixed_pack(list(map(fixed, filled.tolist())))
             sources[pack] |= {lane: lane for lane in constants}
         return sources
 

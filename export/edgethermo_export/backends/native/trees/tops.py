@@ -157,10 +157,12 @@ class Top:
 
     def _stored(self, entries: NDArray[np.int64]) -> NDArray[np.int64]:
         """`[trees, nodes]` as `et_turn` reads them: for wide vectors, each right half less its left."""
-        if self.group == 16 or entries.shape[1] == 1:
-            return entries
-        left, right = map(self._stored, np.hsplit(entries, 2))
-        return np.hstack([left, left ^ right])
+        stored, half = entries.copy(), 1
+        while self.group > 16 and half < entries.shape[1]:
+            halves = stored.reshape(-1, 2, half)
+            halves[:, 1] ^= halves[:, 0]
+            half *= 2
+        return stored
 
 
 def best_top(levels: list[Level], depth: int, features: int, lanes: int) -> Top | None:
