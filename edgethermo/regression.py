@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.floating[Any]]
 
+# Beyond this, sums of squares could overflow float32. The square of a load in watts gets there.
+LARGEST_SINGLE = 1e15
+
 
 class Plane(NamedTuple):
     """`(values - centre) @ weights + offset`, for one target or a column each of several."""
@@ -24,6 +27,8 @@ class Ridge:
     """Features centred once, for any number of fits. One that never varies gets no weight."""
 
     def __init__(self, values: Array) -> None:
+        if max(values.max(initial=0), -values.min(initial=0)) > LARGEST_SINGLE:
+            values = values.astype(float)
         # From the first row, so that a constant feature comes to exactly zero.
         self._design = design = np.ones((len(values), values.shape[1] + 1), values.dtype)
         centred = np.subtract(values, values[0], out=design[:, :-1])
