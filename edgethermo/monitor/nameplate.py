@@ -12,8 +12,8 @@ from operator import add
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import roots_jacobi
 
 from edgethermo.data.durations import DAY_S
 from edgethermo.monitor.alarms import Condition
@@ -318,6 +318,6 @@ def _power(base: Signal, exponent: float) -> Signal:
     if (surplus := whole - exponent) == 0:
         return result
     with np.errstate(invalid="ignore", divide="ignore"):
-        nodes, weights = roots_jacobi(16, -surplus, surplus - 1)
+        nodes, weights = scipy.special.roots_jacobi(16, -surplus, surplus - 1)
     weights *= 2 * math.sin(math.pi * surplus) / math.pi
     return result * total(parameter(weights / (1 + nodes)) / (base + parameter((1 - nodes) / (1 + nodes))))

@@ -19,7 +19,6 @@ from edgethermo.monitor.screening import Screening, screen
 from edgethermo.report.alarms import alarm_counts, injected_faults, lead_times
 from edgethermo.report.backtest import Backtest, goals_of
 from edgethermo.report.overload import overload_test
-from edgethermo.report.page import render_report
 from edgethermo.report.record import (
     FORMAT_VERSION,
     METRICS,
@@ -58,6 +57,9 @@ class Assessment:
     @cached_property
     def documents(self) -> dict[str, str]:
         """The text of metrics.json and report.html, by file name."""
+        # `evaluate` may write no page, and then needs none of its libraries.
+        from edgethermo.report.page import render_report
+
         return {
             METRICS: self.json,
             REPORT: render_report(

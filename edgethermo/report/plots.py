@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from edgethermo.data.durations import format_duration
 from edgethermo.report.scores import Outcome, Values
 
 MEASURED, PREDICTED, ALARM = "#222831", "#1f6fd0", "#d1342f"
@@ -64,6 +66,41 @@ def plot_overload(outcome: Outcome) -> str:
     _close_up(axes, outcome, slice(None), "simulated")
     style(axes, "Before and during the overload")
     return _data_uri(figure)
+
+
+def plot_proposal(
+    table: pd.DataFrame,
+    ticks: int,
+    phases: list[str],
+    temperatures: list[str],
+    limits: list[tuple[str, str, float]],
+) -> Figure:
+    """The temperatures and the load of `what-if`, whose proposal is the last `ticks` rows."""
+    figure = Figure(figsize=(9, 5.2), dpi=130, layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    times = table.time.dt.tz_localize(None)
+    lines = [above.plot(times, table[name])[0] for name in temperatures]
+    for name, words, level in limits:
+        colour = lines[temperatures.index(name)].get_color()
+        above.axhline(
+            level,
+            color=colour if len(lines) > 1 else ALARM,
+            linewidth=0.8,
+            linestyle="--" if words == "limit" else ":",
+        )
+        above.annotate(
+            f"{words} {level:g}", (0.005, level), xycoords=("axes fraction", "data"), va="bottom", fontsize=8
+        )
+    below.plot(times, table[phases], color=MEASURED, drawstyle="steps-pre")
+    for text in above.legend(lines, temperatures, frameon=False, fontsize=9, loc="lower right").get_texts():
+        text.set_parse_math(False)
+    lasting = format_duration((times.iloc[-1] - times.iloc[-ticks - 1]).total_seconds())
+    for axes, title in ((above, f"Temperatures, with the proposed {lasting} shaded"), (below, "Load")):
+        axes.axvspan(times.iloc[-ticks - 1], times.iloc[-1], color=MEASURED, alpha=0.06, linewidth=0)
+        axes.margins(x=0)
+        style(axes, title)
+    show_dates(below)
+    return figure
 
 
 def plot_nameplate(outputs: Mapping[str, Values]) -> str:

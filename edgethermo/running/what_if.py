@@ -8,21 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from edgethermo.config import Config, reading_of
 from edgethermo.data import Data, ReadOptions, read_history
-from edgethermo.data.durations import format_duration, parse_duration
+from edgethermo.data.durations import parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.sampling import read_series
 from edgethermo.data.time.stamps import SECOND
-from edgethermo.report.plots import ALARM, MEASURED, show_dates, style
 from edgethermo.report.record import TrainingRecord, read_record
 from edgethermo.report.scenario import continued
 from edgethermo.running import Replayed, setting_values
 from edgethermo.thermal.network import Doubles
 from edgethermo_export.atomic import atomic_folder, require_apart
 from edgethermo_export.build.replay import replay
+from edgethermo_export.program import Program
 from edgethermo_export.program.model import Model
 from edgethermo_export.signals import where
 from edgethermo_runtime.errors import BadInput
@@ -108,10 +107,7 @@ def what_if(
             )
 
     whole = continued(past, interface.timing, ticks, given, training.loaded)
-    outputs = replay(
-        loaded.program, whole.inputs(interface.channels), np.array([*levels.values()], np.float32)
-    )
-    answers = Replayed(interface, whole, outputs).frame()
+    answers = _answers(loaded.program, whole, levels)
     temperatures = {
         name: whole.column(name) if name in whole.names else answers[f"{name}_estimate"]
         for network in training.loaded
@@ -145,14 +141,29 @@ def what_if(
         _cautions(training, rows[phases].abs().to_numpy()),
     )
     if output is not None:
+        # matplotlib takes a fifth of a second to import.
+        from edgethermo.report.plots import plot_proposal
+
         with atomic_folder(Path(output), TABLE) as draft:
             header = ",".join(map(text_cell, rows.columns))
             cells = rows.assign(time=rows.time.map(pd.Timestamp.isoformat)).to_csv(
                 index=False, header=False, float_format="%.6g"
             )
             (draft / TABLE).write_text(f"{header}\n{cells}", encoding="utf-8")
-            _draw(table[-2 * ticks - 1 :], ticks, phases, [*temperatures], limits).savefig(draft / PICTURE)
+            figure = plot_proposal(table[-2 * ticks - 1 :], ticks, phases, [*temperatures], limits)
+            figure.savefig(draft / PICTURE)
     return result
+
+
+def _answers(program: Program, whole: History, settings: Mapping[str, float]) -> pd.DataFrame:
+    """`time`, and the program's outputs if the network leaves anything to them. Compiling takes a while."""
+    interface = program.interface
+    if interface.with_role("hot_spot") or any(
+        output.column not in whole.names for output in interface.with_role("estimate")
+    ):
+        values = np.array([*settings.values()], np.float32)
+        return Replayed(interface, whole, replay(program, whole.inputs(interface.channels), values)).frame()
+    return Replayed(interface._replace(outputs=()), whole, np.empty((len(whole), 0), np.float32)).frame()
 
 
 def _planned(plan: Data, options: ReadOptions, interface: Interface, past: History) -> dict[str, Doubles]:
@@ -205,37 +216,3 @@ def _cautions(training: TrainingRecord, loads: Doubles) -> tuple[str, ...]:
     if loads.max() > highest:
         return (f"Training saw no load above {highest:.4g}, so no measurement has checked these figures.",)
     return ()
-
-
-def _draw(
-    table: pd.DataFrame,
-    ticks: int,
-    phases: list[str],
-    temperatures: list[str],
-    limits: list[tuple[str, str, float]],
-) -> Figure:
-    figure = Figure(figsize=(9, 5.2), dpi=130, layout="constrained")
-    above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    times = table.time.dt.tz_localize(None)
-    lines = [above.plot(times, table[name])[0] for name in temperatures]
-    for name, words, level in limits:
-        colour = lines[temperatures.index(name)].get_color()
-        above.axhline(
-            level,
-            color=colour if len(lines) > 1 else ALARM,
-            linewidth=0.8,
-            linestyle="--" if words == "limit" else ":",
-        )
-        above.annotate(
-            f"{words} {level:g}", (0.005, level), xycoords=("axes fraction", "data"), va="bottom", fontsize=8
-        )
-    below.plot(times, table[phases], color=MEASURED, drawstyle="steps-pre")
-    for text in above.legend(lines, temperatures, frameon=False, fontsize=9, loc="lower right").get_texts():
-        text.set_parse_math(False)
-    lasting = format_duration((times.iloc[-1] - times.iloc[-ticks - 1]).total_seconds())
-    for axes, title in ((above, f"Temperatures, with the proposed {lasting} shaded"), (below, "Load")):
-        axes.axvspan(times.iloc[-ticks - 1], times.iloc[-1], color=MEASURED, alpha=0.06, linewidth=0)
-        axes.margins(x=0)
-        style(axes, title)
-    show_dates(below)
-    return figure

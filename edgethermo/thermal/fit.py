@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import nnls
 
 from edgethermo.data.names import match_column
 from edgethermo.thermal import solver
@@ -186,7 +186,9 @@ def _mix(target: Doubles, parts: Mapping[str, Doubles]) -> dict[str, float]:
     table = np.column_stack(np.broadcast_arrays(*parts.values(), target))
     table = table[np.isfinite(table).all(axis=1)]
     apart = (table[:, :-1] - table[:, -1:]) / max(len(table), 1) ** 0.5
-    weights = nnls(np.vstack([apart, np.full(len(parts), 1e3)]), np.append(np.zeros(len(apart)), 1e3))[0]
+    weights = scipy.optimize.nnls(
+        np.vstack([apart, np.full(len(parts), 1e3)]), np.append(np.zeros(len(apart)), 1e3)
+    )[0]
     weights = np.where(weights < 0.02, 0, weights)
     return {name: float(own / weights.sum()) for name, own in zip(parts, weights, strict=True) if own}
 

@@ -13,10 +13,12 @@ from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
+
+# Not on first use, as `scipy.optimize` is: a limit on threads reaches only a BLAS that is already loaded.
 from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.lapack import dtbtrs
-from scipy.optimize import nnls
 
 from edgethermo.thermal.network import AMBIENT, LOAD, Doubles, Network, Term
 
@@ -190,7 +192,7 @@ def _step(gram: Doubles, gradient: Doubles, damping: float, numbers: Doubles, bo
     factor = cholesky(gram[np.ix_(free, free)] / np.outer(sizes, sizes) + damping * np.eye(len(sizes)))
     room = np.minimum((numbers - bounds[0])[free] * sizes, 1e7)
     wanted = factor @ room - solve_triangular(factor, gradient[free] / sizes, trans="T")
-    above = nnls(factor, wanted, maxiter=50 * len(sizes))[0]
+    above = scipy.optimize.nnls(factor, wanted, maxiter=50 * len(sizes))[0]
     moved[free] = np.where(above > 0, numbers[free] + (above - room) / sizes, -np.inf)
     return np.asarray(np.clip(moved, np.maximum(bounds[0], numbers - 1e7), bounds[1]))
 
