@@ -56,12 +56,22 @@ class Form(NamedTuple):
 
     def holding(self, name: str, limits: Limits) -> Limits:
         """As much of a channel's limits as there is room for. A sentinel without room is doubtful."""
+        if limits.cadence > 1 and not self.sparse:
+            raise BadInput(
+                f"{name!r} is logged only every {limits.cadence} periods, and the model of --like expects "
+                "each column in every period. Train this asset first, and the other --like it."
+            )
         sentinels, doubtful = self.codes[name]
+        extra = [code for code in limits.sentinels[sentinels:] if limits.low <= code <= limits.high]
+        for at, code in enumerate(extra):
+            # A doubtful code among the usual readings would pass for one of them.
+            if at >= doubtful or limits.usual_low <= code <= limits.usual_high:
+                raise BadInput(
+                    f"The model of --like has no room to reject {code:g} in {name!r}. "
+                    f"Train that model again with --missing={code:g} too."
+                )
         return replace(
-            limits,
-            cadence=limits.cadence if self.sparse else 1,
-            sentinels=limits.sentinels[:sentinels],
-            doubtful=(*limits.sentinels[sentinels:], *limits.doubtful)[:doubtful],
+            limits, sentinels=limits.sentinels[:sentinels], doubtful=(*extra, *limits.doubtful)[:doubtful]
         )
 
 

@@ -76,6 +76,8 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     named = [*options.predict, *options.input, *options.load, *filter(None, [options.ambient])]
     named += [*options.cooling, *options.speed, *options.planned, *options.phase]
     named += filter(None, [*(options.limit or ()), *(options.warning or ())])
+    if asked.like:
+        asked.like.require_columns(named)
     wanted = [*asked.like.channels] if asked.like else named if options.input else ()
     history, resample = read_for_training(data, asked.reading, wanted, train_share)
     if len(history) > MAX_TICKS:

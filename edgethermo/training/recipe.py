@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from edgethermo.config import Options
 from edgethermo.data import ReadOptions
 from edgethermo.data.history import History
-from edgethermo.data.names import namesakes
+from edgethermo.data.names import few, match_column, namesakes
 from edgethermo_export.program import Program, structure
 from edgethermo_export.program.model import INDEX
 from edgethermo_runtime.errors import BadInput
@@ -38,13 +38,16 @@ class Recipe(BaseModel):
         choices: dict[str, Any],
         program: Program,
     ) -> "Recipe":
-        config = options.model_dump(exclude={"simulated", "like"}, exclude_defaults=True)
+        # One structure has one size, and a target's file may not be there for the next asset.
+        config = options.model_dump(exclude={"simulated", "like", "target"}, exclude_defaults=True)
         for name, table in {**tables, "data": reading}.items():
             keys = table.model_dump(exclude_unset=True) if isinstance(table, BaseModel) else table
             config[name] = {key: keys[key] for key in keys if key not in OWN_KEYS.get(name, ())}
         if history.timing:
             config["period"] = f"{history.period_s!r}s"
         channels = {channel.name: channel.unit for channel in history.channels}
+        # Threads make the choices in no fixed order.
+        choices = dict(sorted(choices.items()))
         return Recipe(config=config, channels=channels, choices=choices, structure=structure(program))
 
     @staticmethod
@@ -72,6 +75,18 @@ class Recipe(BaseModel):
                 merged[name] = self.config[name] | dict(config[name])
         return merged
 
+    def require_columns(self, named: Sequence[str]) -> None:
+        """Under another asset's names, `run` would later read that asset's columns from a shared file."""
+        for typed in named:
+            try:
+                match_column(typed, self.channels)
+            except BadInput:
+                raise BadInput(
+                    f"The model of --like reads {few([*self.channels])}, and not {typed!r}. The names are "
+                    "part of the C that the two share. Give each asset a file with the same column names, "
+                    "or leave out --like."
+                ) from None
+
     def arranged(self, history: History) -> History:
         """The history with the columns of the model, in their order."""
         for name, unit in self.channels.items():
@@ -90,5 +105,6 @@ class Recipe(BaseModel):
         if structure(program) != self.structure:
             raise BadInput(
                 "This model would not have the structure of the one given to --like. Leave out any option "
-                "that adds or removes an output, an input or a check, or train that model again."
+                "that adds or removes an output, an input or a check, and keep its interval coverage and "
+                "its kinds of paper and cooling. Or leave out --like."
             )

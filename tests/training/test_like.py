@@ -1,12 +1,18 @@
 """`train --like` gives another asset its own numbers in the same structure."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
+import treelite
 
 import edgethermo
 from benchmarks.extremes.plants import PLANTS
+from edgethermo.choices import Choices
+from edgethermo.models.learners.boosting import Boosting, final_forest, fit_booster
+from edgethermo.monitor.limits import Limits
+from edgethermo.monitor.sensors import Form
 from edgethermo.simulation import motor
 from edgethermo_export.program import structure
 from edgethermo_runtime.errors import BadInput
@@ -65,6 +71,25 @@ def test_a_sister_gets_its_own_numbers_and_may_have_its_own_limit(thermal, siste
     assert again.metrics["settings"]["limit"] == 100
 
 
+def test_a_sister_s_trees_reach_as_deep_as_the_first_one_s_and_say_what_they_were_fitted_to():
+    features = np.random.default_rng(0).random((2000, 2), np.float32)
+    first, truth = Choices(), np.sin(9 * features).sum(axis=1)
+    depths = []
+    for rows, choices in ((2000, first), (60, Choices(first.made, are_given=True))):
+        grow = partial(fit_booster, features[:rows], truth[:rows], seed=0)
+        booster, model = final_forest(choices, "oil", grow, Boosting(trees=3, depth=5))
+        depths.append((booster.model.get_tree_depth().max(), model.get_tree_depth().max()))
+        said = treelite.gtil.predict(model, features).ravel()
+        assert said == pytest.approx(booster.predict(features), abs=1e-5)
+    assert depths[1][0] < depths[1][1] == depths[0][0] == 5
+
+
+def test_a_logger_s_code_that_other_checks_reject_needs_no_room():
+    form = Form(jumps=True, sparse=False, change_only=False, codes={"load": (0, 2)})
+    own = Limits(-2000, 2000, sentinels=(-9999, 1500), doubtful=(-999, 999), usual_low=0, usual_high=100)
+    assert form.holding("load", own).rules[-2:] == ((), (1500, -999))
+
+
 def test_a_second_motor_is_fitted_from_the_first_one_s_network(tmp_path):
     first, second = (motor.history(0.4, seed, period_s=10).drop(columns=["tooth", "yoke"]) for seed in (1, 2))
     second["current"] *= 0.8
@@ -80,6 +105,9 @@ def test_a_second_motor_is_fitted_from_the_first_one_s_network(tmp_path):
     [
         (lambda frame: frame.drop(columns="ambient"), {}, "ambient"),
         (lambda frame: frame.rename(columns={"oil": "oil (°F)"}), {}, "same names and units"),
+        (lambda frame: frame.assign(oil_2=frame.oil), {"predict": "oil_2"}, "the same column names"),
+        (lambda frame: frame.assign(ambient=frame.ambient[::4]), {}, "only every 4 periods"),
+        (lambda frame: frame, {"reading": edgethermo.ReadOptions(missing=("oil=50",))}, "--missing=50 "),
         (lambda frame: frame, {"horizon": "1h"}, "--like"),
         (lambda frame: frame, {"warning": 70}, "would not have the structure"),
     ],

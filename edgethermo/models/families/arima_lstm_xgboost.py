@@ -1,7 +1,7 @@
 """ARIMA with an LSTM on its residuals, and boosted trees, joined by a linear regression."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 
 from edgethermo.config import section
 from edgethermo.models.families.arima import ArimaOptions, fit_filters
-from edgethermo.models.learners.boosting import Boosting, fit_booster
+from edgethermo.models.learners.boosting import Boosting, final_forest, fit_booster
 from edgethermo.models.learners.candidates import importance
 from edgethermo.models.learners.features import Features, Kind, Matrix
 from edgethermo.models.nets.architectures import Lstm
@@ -106,15 +106,10 @@ def _trees(task: Task, options: EnsembleOptions) -> Fit:
     for goal, matrix, target in _changes(task) if options.changes else _levels(task, options.lstm.window):
         rows = np.flatnonzero(np.isfinite(target))
         training, validation = rows[rows + goal.ticks < task.train_rows], rows[rows >= task.train_rows]
-        grow = partial(fit_booster, matrix.at(training), target[training], seed=task.seed)
-        searched = cache(partial(grow, options.xgboost, checks=(matrix.at(validation), target[validation])))
-        count = task.choices.take(f"{goal.name} trees", lambda: searched().count)  # noqa: B023
-        booster = (
-            grow(options.xgboost.model_copy(update={"trees": count}))
-            if task.choices.are_given
-            else searched()
-        )
-        predictions[goal] = _start(task, goal, options) + forest(booster.model, matrix.signal)[0]
+        checks = None if task.choices.are_given else (matrix.at(validation), target[validation])
+        grow = partial(fit_booster, matrix.at(training), target[training], seed=task.seed, checks=checks)
+        booster, model = final_forest(task.choices, goal.name, grow, options.xgboost)
+        predictions[goal] = _start(task, goal, options) + forest(model, matrix.signal)[0]
         gains[goal.name] = importance(matrix.names, booster.importance, booster.predict(matrix.at(rows)))
         counts[goal.name] = booster.count
         memory = max(memory, matrix.memory)

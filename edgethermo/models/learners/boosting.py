@@ -1,7 +1,8 @@
 """Gradient-boosted trees, from a feature matrix to the treelite model that a program holds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +11,19 @@ import xgboost
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from edgethermo.choices import Choices
 from edgethermo_export.program import Floats
+from edgethermo_export.program.trees import LESS
 
 OBJECTIVES = {"absolute": "reg:absoluteerror", "huber": "reg:pseudohubererror", "squared": "reg:squarederror"}
 ROWS_PER_BIN = 16
+# Those of a treelite tree that have an element for each node.
+NODE_FIELDS = (
+    "node_type", "cleft", "cright", "split_index", "default_left", "leaf_value", "threshold", "cmp",
+    "category_list_right_child", "leaf_vector_begin", "leaf_vector_end", "category_list_begin",
+    "category_list_end", "data_count", "data_count_present", "sum_hess", "sum_hess_present", "gain",
+    "gain_present",
+)  # fmt: skip
 
 
 class Boosting(BaseModel, frozen=True, allow_inf_nan=False):
@@ -56,6 +66,36 @@ class Booster:
 
     def predict(self, features: Floats) -> Floats:
         return np.asarray(self.trees.inplace_predict(features), np.float32)
+
+
+def final_forest(
+    choices: Choices, name: str, grow: Callable[[Boosting], Booster], options: Boosting
+) -> tuple[Booster, treelite.Model]:
+    """Code depends on the depth that trees reach, so another asset's trees reach just as far."""
+    own = cache(partial(grow, options))
+    count, depth = choices.take(f"{name} trees", lambda: (own().count, _depth(own().model)))
+    given = options.model_copy(update={"trees": count, "depth": max(depth, 1)})
+    booster = grow(given) if choices.are_given else own()
+    model = booster.model
+    for _ in range(depth - _depth(model)):
+        _deepen(model.get_tree_accessor(int(model.get_tree_depth().argmax())))
+    return booster, model
+
+
+def _depth(model: treelite.Model) -> int:
+    return int(model.get_tree_depth().max())
+
+
+def _deepen(tree: Any) -> None:
+    """Splits the deepest leaf into two that say the same. XGBoost numbers nodes level by level."""
+    count = int(tree.get_field("num_nodes")[0])
+    split = {"node_type": 1, "cleft": count, "cright": count + 1, "split_index": 0, "cmp": LESS}
+    for field in NODE_FIELDS:
+        if len(values := tree.get_field(field)):
+            values = np.append(values, values[[-1, -1]])
+            values[count - 1] = split.get(field, values[-1])
+            tree.set_field(field, values)
+    tree.set_field("num_nodes", np.array([count + 2], np.int32))
 
 
 def fit_booster(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgethermo.models.learners.features import Features, Rows
+from edgethermo.models.learners.features import FEATURE_BYTES, Features, Rows
 from edgethermo.task import Goal, Task
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import Signal, parameter
@@ -50,13 +50,20 @@ class Candidate:
     recipe: Sequence[Any]
     """JSON from which `goals.rebuilt` makes it again: its kind, and then what was chosen for it."""
     size: int
-    """About how many bytes of flash it adds to the monitor. On a tie, the smaller wins."""
+    """About how many bytes of flash are its own, as other outputs share its features. It decides a tie."""
     folds: Sequence[Predict]
     """A fit on the rows of each fold."""
     checked: Sequence[Floats]
     """What each of those says on its check rows."""
     refit: Callable[[], Predictor]
     """Fits on the training and validation rows together."""
+    features: frozenset[int] = frozenset()
+    """The columns of the table of features that it reads."""
+
+    @property
+    def flash(self) -> int:
+        """About how many bytes it adds to the monitor, with its features."""
+        return self.size + FEATURE_BYTES * len(self.features)
 
 
 class Problem:
@@ -103,9 +110,10 @@ class Problem:
         size: int,
         folds: Sequence[Predict],
         refit: Callable[[], Predictor],
+        features: frozenset[int] = frozenset(),
     ) -> Candidate:
         checked = [predict(fold.check) for predict, fold in zip(folds, self.folds, strict=True)]
-        return Candidate(name, recipe, size, folds, checked, refit)
+        return Candidate(name, recipe, size, folds, checked, refit, features)
 
     def recency(self, rows: Rows) -> Floats:
         """How much each row counts in a fit: the first, `oldest_weight` of the last."""
@@ -206,6 +214,7 @@ def blend(first: Candidate, second: Candidate, share: float) -> Candidate:
         [summed(*pair, shares) for pair in zip(first.folds, second.folds, strict=True)],
         [share * a + (1 - share) * b for a, b in zip(first.checked, second.checked, strict=True)],
         lambda: combined(first.refit(), second.refit(), shares),
+        first.features | second.features,
     )
 
 

@@ -25,8 +25,8 @@ from edgethermo_export.signals import Signal
 
 Rows = NDArray[np.intp]
 
-# About what a feature takes of a microcontroller's flash, with its code and its numbers.
-FEATURE_BYTES = 60
+# About what a feature takes of a Cortex-M4's flash: to work it out once, and in each learner that reads it.
+FEATURE_BYTES, TERM_BYTES = 130, 60
 MAX_DAYS = 21
 MAX_INPUT_WINDOW = 128
 # A running mean starts afresh once a gap has left it this share of its weight, after three time constants.

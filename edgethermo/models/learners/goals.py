@@ -39,7 +39,7 @@ def fit_goals(task: Task, rank: Callable[[Problem], Sequence[Candidate]], folds:
         found = {
             "chosen": ranked[0].name,
             "candidates": {each.name: problem.error(each) for each in ranked},
-            "sizes": {each.name: each.size for each in ranked},
+            "sizes": {each.name: each.flash for each in ranked},
             "importance": {name: value / whole for name, value in predictor.importance.items() if value > 0},
         }
         held_out = problem.held_out(ranked[0])

@@ -18,7 +18,7 @@ from edgethermo.models.learners.candidates import (
     importance,
     summed,
 )
-from edgethermo.models.learners.features import FEATURE_BYTES, Kind, Matrix, Rows
+from edgethermo.models.learners.features import TERM_BYTES, Kind, Matrix, Rows
 from edgethermo.regression import Plane, Ridge
 from edgethermo_export.program import Floats
 from edgethermo_export.signals import parameter
@@ -75,10 +75,11 @@ def lines(
         Candidate(
             name,
             recipe,
-            base.size + FEATURE_BYTES * len(matrix.names),
+            base.size + TERM_BYTES * len(matrix.names),
             [own[at] for own in folds],
             [own[at] for own in checked],
             cache(partial(_refit, problem, base, matrix, penalty)),
+            base.features.union(matrix.columns.tolist()),
         )
         for at, (penalty, recipe) in enumerate(recipes.items())
     ]
@@ -92,7 +93,7 @@ def _refit(problem: Problem, base: Candidate, matrix: Matrix, penalty: float) ->
     start, rows = base.refit(), problem.folds[-1].fit
     (plane,) = _planes(problem, start.predict, matrix, problem.rows, [penalty], FINAL_REWEIGHTINGS)
     signal = matrix.bounded @ parameter(plane.weights) + parameter(plane.predict(0 * plane.centre))
-    predict, spreads = partial(_predict, plane, matrix), matrix.at(rows).std(axis=0)
+    predict, spreads = partial(_predict, plane, matrix), matrix.at(rows).std(axis=0, dtype=float)
     weights = importance(matrix.names, np.abs(plane.weights) * spreads, predict(rows))
     return combined(start, Predictor(signal, predict, matrix.memory, weights, {"ridge_penalty": penalty}))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgethermo.config import section
-from edgethermo.models.learners.boosting import Booster, Boosting, fit_booster
+from edgethermo.models.learners.boosting import Booster, Boosting, final_forest, fit_booster
 from edgethermo.models.learners.candidates import (
     Candidate,
     Predict,
@@ -18,7 +18,7 @@ from edgethermo.models.learners.candidates import (
     importance,
     summed,
 )
-from edgethermo.models.learners.features import FEATURE_BYTES, Kind, Matrix, Rows
+from edgethermo.models.learners.features import TERM_BYTES, Kind, Matrix, Rows
 from edgethermo.models.learners.ridge import rough_error
 from edgethermo_export.passes.forests import compact
 from edgethermo_export.program import Floats
@@ -84,12 +84,13 @@ def trees_on(problem: Problem, base: Candidate, kinds: Kind, options: Boosting) 
     return problem.candidate(
         "xgboost" if base is problem.floor else f"{base.name} + xgboost",
         ["trees", base.recipe, kinds.value, options.model_dump()],
-        base.size + FEATURE_BYTES * len(matrix.names) + NODE_BYTES * options.trees * 2**options.depth,
+        base.size + TERM_BYTES * len(matrix.names) + NODE_BYTES * options.trees * 2**options.depth,
         [
             summed(start, partial(_predict, booster.first(options.trees), matrix))
             for start, booster in zip(base.folds, boosters, strict=True)
         ],
         cache(partial(_refit, problem, base, matrix, options)),
+        base.features.union(matrix.columns.tolist()),
     )
 
 
@@ -99,10 +100,11 @@ def _predict(booster: Booster, matrix: Matrix, rows: Rows) -> Floats:
 
 def _refit(problem: Problem, base: Candidate, matrix: Matrix, options: Boosting) -> Predictor:
     start = base.refit()
-    booster = _grow(problem, matrix, options, start.predict, problem.rows)
+    grow = partial(_grow, problem, matrix, start=start.predict, fit=problem.rows)
+    booster, model = final_forest(problem.task.choices, problem.goal.name, grow, options)
     rows, truth = problem.left_by(start.predict, problem.folds[-1].fit)
     said = _predict(booster, matrix, rows)
-    model = compact(booster.model, ROUNDING_SHARE * float(np.abs(truth - said).mean()))
+    model = compact(model, ROUNDING_SHARE * float(np.abs(truth - said).mean()))
     signal = forest(model, matrix.signal)[0]
     weights, facts = importance(matrix.names, booster.importance, said), {"trees": booster.count}
     return combined(
