@@ -75,15 +75,18 @@ def random_scalars(random, size):
         lambda a, b, k: s.number(s.isnan(a) | (b > k)),
         lambda a, b, k: s.where((a >= k) & ~(b > 1), a, math.nan),
         lambda a, b, k: s.where((abs(a - b) < 3) | (abs(a) <= k), a, k),
-        lambda a, b, k: s.number(s.any_of(s.equal(a, np.array([k, 3, -1, 1e-45])))),
+        lambda a, b, k: s.number(s.any_of(s.equal(a, s.concat([k, 3, -1, 1e-45])))),
         lambda a, b, k: s.where(a > 0.5, k, 0),
         lambda a, b, k: s.clip(s.fill(a, k), -1, 1),
+        lambda a, b, k: s.clip(s.fill(a, 0), k, s.parameter(random.choice(EDGES))),
+        lambda a, b, k: s.maximum(a, k) + s.number(k) * 2,
         lambda a, b, k: s.maximum(a, b),
         lambda a, b, k: s.minimum(k, a),
     ]
     for _ in range(size):
         a, b = (pool[i] for i in random.integers(len(pool), size=2))
-        pool.append(forms[random.integers(len(forms))](a, b, random.choice(EDGES)))
+        k = s.parameter(random.choice(EDGES)) if random.random() < 0.3 else random.choice(EDGES)
+        pool.append(forms[random.integers(len(forms))](a, b, k))
     for loop, value in zip(
         loops, [pool[-1] > 0, 1, s.clip(s.fill(pool[-2], 2), 0, 3), pool[-3]], strict=True
     ):
