@@ -37,11 +37,11 @@ SMALL_PART = {"flash": 12 << 10, "ram": 2 << 10}
 # The most that `auto` may take, in instructions.
 AUTO_LIMITS = {
     "cortex-m4f": 12_000,
-    "cortex-m7": 30_000,
-    "cortex-m33": 30_000,
-    "cortex-m55": 30_000,
+    "cortex-m7": 12_000,
+    "cortex-m33": 12_000,
+    "cortex-m55": 12_000,
     "cortex-m0plus": 120_000,
-    "riscv32": 270_000,
+    "riscv32": 120_000,
 }
 
 
