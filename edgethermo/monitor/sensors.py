@@ -187,8 +187,9 @@ class Sensors:
         rooms = np.array([self.form.codes[name] for name in self.names]).T
         accepted &= ~_among(raw, [own.sentinels for own in limits], rooms[0])
         is_code = _among(raw, [own.doubtful for own in limits], rooms[1])
-        # None of these codes is in the usual range, and a small core skips what is not asked.
-        is_usual = (raw >= self.each("usual_low")) & (raw <= self.each("usual_high"))
+        # None of these codes is in a range that was learnt, and a small core skips what is not asked.
+        low, high = self.each("usual_low"), self.each("usual_high")
+        is_usual = (raw >= low) & (raw <= where(high < FAR, high, -math.inf))
         return accepted & where(any_of(~is_usual), ~is_code | (step <= abs(raw) * 0.5), 1)
 
     def _is_steady(self, is_new: Signal, last: Signal) -> Signal:

@@ -122,7 +122,10 @@ def fit_booster(
         "seed": seed,
         # On one thread, sums keep their order on any machine.
         "nthread": 1,
-    } | ({"huber_slope": spread / 2} if options.loss == "huber" else {})
+    }
+    if options.loss == "huber":
+        # Far from the truth this loss is nearly straight, and an unbounded Newton step overshoots.
+        parameters |= {"huber_slope": spread / 2, "max_delta_step": 2 * spread}
     binning: dict[str, Any] = {"max_bin": options.bins, "nthread": 1}
     # Finding the thresholds takes as long as fifty trees, and a sample of the rows shows them as well.
     sample = features[np.random.default_rng(seed).permutation(len(features))[: ROWS_PER_BIN * options.bins]]

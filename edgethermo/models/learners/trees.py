@@ -26,7 +26,7 @@ from edgethermo_export.signals import forest
 
 __all__ = ["Boosting", "trees", "trees_on"]
 
-# A third of the time and of the trees, for about half a per cent of error. The user's own keys win.
+# A third of the time and of the trees, and seldom more error. The user's own keys win.
 QUICK: dict[str, Any] = {"loss": "huber", "learning_rate": 0.08, "trees": 200, "patience": 12}
 # What an estimate misses is often a slow drift that nobody measures, which a smooth curve averages.
 SMOOTH: dict[str, Any] = {"loss": "squared", "depth": 3, "bins": 256}

@@ -57,6 +57,24 @@ def test_exact_operations_give_the_same_bits_on_every_back_end(seed):
     )
 
 
+@pytest.mark.parametrize("options", [native.Options(), native.Options(lanes=1, packs=False, unroll=32)])
+def test_a_long_side_of_a_choice_runs_only_when_it_is_taken_and_changes_no_value(options):
+    def long(value, other):
+        for _ in range(15):
+            value = abs(value - other) / (value * value + 1)
+        return value
+
+    before, pair = s.Feedback(np.zeros(2)), s.concat([A, B])
+    shared = s.fill(pair * 3, 1)
+    inner = s.where(B > 0, 2, long(before, shared))
+    outer = s.where(A > 0, long(inner, s.lag(pair, 3)), shared)
+    before.feed(shared + 1)
+    program = program_of(s.concat([outer, s.where(C > 0, long(C, before[0]), -C)]), 3)
+    code = native.generate(program, options).files["model.c"]
+    assert re.search(r"float x\d+ = -inputs\[3\];\n +if \(", code)
+    assert_all_agree(program, stream(200, 3, missing=0.05), engines=["avx2" if options.packs else "scalar"])
+
+
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 3.0, 1e-45, -3e38, 3e38, math.inf, -math.inf, math.nan]
 
 

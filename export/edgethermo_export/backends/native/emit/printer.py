@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgethermo_export.backends.native.emit.text import c_float, c_table, indent
-from edgethermo_export.backends.native.ir.code import Define, Instruction, Invoke, Loop, Place, Store
+from edgethermo_export.backends.native.ir.code import Branch, Define, Instruction, Invoke, Loop, Place, Store
 from edgethermo_export.backends.native.ir.expressions import Expression, apply, select
 from edgethermo_export.backends.native.ir.function import Function
 from edgethermo_export.backends.native.ir.loops import Argument, Buffer, Kernel, Struct
@@ -94,13 +94,25 @@ class Printer:
                 return f"{kernel}({', '.join(given)});"
             case Define(value):
                 text = self._bare(value)
-                self.variables[value] = name = f"{'v' if value.packed else 'x'}{len(self.variables)}"
-                kind = "int" if value.operation == "count" else TYPES[value.packed, value.truth]
-                return f"const {kind} {name} = {text};"
+                return f"const {self._declared(value)} = {text};"
+            case Branch(value, side, body):
+                text_of = self._pack if value.packed else self._bare
+                test = self._bare(value.operands[0]) if side == 1 else f"!({self._bare(value.operands[0])})"
+                start = f"{self._declared(value)} = {text_of(value.operands[3 - side])};"
+                lines = [
+                    *map(self.instruction, body),
+                    f"{self.variables[value]} = {text_of(value.operands[side])};",
+                ]
+                return "\n".join([start, f"if ({test}) {{", *map(indent, lines), "}"])
             case Store(place, value, packed):
                 if packed:
                     return f"et_pack_store({self._address(place)}, {self._pack(value)}, {len(place.span)});"
                 return f"{self._element(place)} = {self._bare(value)};"
+
+    def _declared(self, value: Expression) -> str:
+        """Gives a value a variable: its type and its name."""
+        self.variables[value] = name = f"{'v' if value.packed else 'x'}{len(self.variables)}"
+        return f"{'int' if value.operation == 'count' else TYPES[value.packed, value.truth]} {name}"
 
     def _values(self, fixed: Iterable[Expression]) -> NDArray[np.float32]:
         return np.array([self._step.value(each) for each in fixed], np.float32)

@@ -76,4 +76,14 @@ class Loop:
     body: list[Store | Define]
 
 
-Instruction = Store | Define | Invoke | Loop
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """Computes a choice here, and keeps it in a variable. The body runs only when its side is taken."""
+
+    value: Expression
+    side: int
+    """Which of the choice's operands needs the body."""
+    body: list["Instruction"]
+
+
+Instruction = Store | Define | Invoke | Loop | Branch

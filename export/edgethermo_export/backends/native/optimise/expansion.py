@@ -44,7 +44,7 @@ def optimised(step: Function) -> tuple[list[Instruction], dict[Buffer, int]]:
         code = _Expander(step, kept, _old_values(step, code)).expand(fused)
     durable = [buffer for buffer, delay in step.delays.items() if delay.durable]
     code, history = needed(code, [*durable, *(each for each in step.buffers if each.name == ir.OUTPUTS)])
-    return scheduled(code), history
+    return scheduled(code, branches=not step.options.smallest), history
 
 
 def _old_values(step: Function, code: list[Instruction]) -> dict[Place, Expression]:

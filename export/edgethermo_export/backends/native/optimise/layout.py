@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edgethermo_export.backends.native.ir.code import Define, Instruction, Invoke, Loop
+from edgethermo_export.backends.native.ir.code import Branch, Define, Instruction, Invoke, Loop
 from edgethermo_export.backends.native.ir.expressions import Expression
 from edgethermo_export.backends.native.ir.loops import Buffer
 
@@ -74,8 +74,10 @@ def _touched(instruction: Instruction, defined: set[Expression]) -> Iterator[Buf
     elif isinstance(instruction, Invoke):
         yield from (place.buffer for place in instruction.results + instruction.operands)
     else:
+        for inner in instruction.body if isinstance(instruction, Branch) else ():
+            yield from _touched(inner, defined)
         yield from _read(instruction.value, defined)
-        if isinstance(instruction, Define):
+        if isinstance(instruction, Define | Branch):
             defined.add(instruction.value)
         else:
             yield instruction.place.buffer

@@ -1,23 +1,25 @@
 """Decides which values get variables, and when each is computed, so that few are alive at once.
 
 A value with one use stays inside the expression that uses it. So a side of a choice that is not taken
-need not be computed.
+need not be computed. A long side, whose values have variables, goes into a branch.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from edgethermo_export.backends.native.ir.code import Define, Instruction, Invoke, Loop, Place, Store
+from edgethermo_export.backends.native.ir.code import Branch, Define, Instruction, Invoke, Loop, Place, Store
 from edgethermo_export.backends.native.ir.expressions import Expression, walk
 from edgethermo_export.backends.native.ir.loops import Buffer
 
 # C99 promises 63 levels of brackets, and people read fewer.
 MAX_NESTING = 12
+# Operations that a side must have to itself, to be worth a jump that may be mispredicted.
+LONG_SIDE = 40
 
 
-def scheduled(code: list[Instruction]) -> list[Instruction]:
-    scheduler = _Scheduler(code)
+def scheduled(code: list[Instruction], branches: bool) -> list[Instruction]:
+    scheduler = _Scheduler(code, branches)
     for straight, run in groupby(code, lambda each: isinstance(each, Store) and not each.packed):
         if straight:
             scheduler.stores([each for each in run if isinstance(each, Store)])
@@ -37,7 +39,8 @@ def _unnegated(value: Expression) -> Expression:
 
 
 class _Scheduler:
-    def __init__(self, code: list[Instruction]) -> None:
+    def __init__(self, code: list[Instruction], branches: bool) -> None:
+        self.branches = branches
         self.code: list[Instruction] = []
         roots = [store.value for instruction in code for store in _stores(instruction)]
         values = list(walk(roots, set()))
@@ -108,7 +111,9 @@ class _Scheduler:
         pending = [root]
         while pending:
             value = pending[-1]
-            if waiting := [operand for operand in value.operands if operand not in self.nesting]:
+            if value not in self.nesting and self._branch(value):
+                pending.pop()
+            elif waiting := [operand for operand in value.operands if operand not in self.nesting]:
                 pending += reversed(waiting)
             elif pending.pop() not in self.nesting:
                 self.nesting[value] = 1 + max((self.nesting[each] for each in value.operands), default=0)
@@ -117,13 +122,43 @@ class _Scheduler:
                     for store in self.waiting.pop(value, []):
                         self._store(store)
 
-    def _define(self, value: Expression) -> None:
+    def _branch(self, value: Expression) -> bool:
+        """Defines a choice by a branch, if it has a long side."""
+        if not (self.branches and value.operation == "select" and value.loop is None):
+            return False
+        parts = {side: self._parts(value.operands[side]) for side in (1, 2)}
+        side = max(parts, key=lambda each: len(parts[each][0]))
+        own, shared = parts[side]
+        if len(own) < LONG_SIDE or value.operands[0].packed:
+            return False
+        for each in [value.operands[0], *shared, value.operands[3 - side]]:
+            self._prepare(each)
+        outer, self.code = self.code, []
+        self._prepare(value.operands[side])
+        body, self.code = self.code, outer
+        self._define(value, Branch(value, side, body))
+        for store in self.waiting.pop(value, []):
+            self._store(store)
+        return True
+
+    def _parts(self, side: Expression) -> tuple[list[Expression], list[Expression]]:
+        """The values that only this side needs, and the others that it reads."""
+        own, reads, pending = [], Counter[Expression](), [side]
+        while pending:
+            reads[value := pending.pop()] += 1
+            if reads[value] == self.uses[value] and value not in self.nesting:
+                own.append(value)
+                pending += value.operands
+                del reads[value]
+        return own, [*reads]
+
+    def _define(self, value: Expression, branch: Branch | None = None) -> None:
         if value not in self.defined:
             for operand in value.operands:
                 self._use(operand)
             self.defined.add(value)
             self.nesting[value] = 0
-            self.code.append(Define(value))
+            self.code.append(branch or Define(value))
             for count in self.counts[value]:
                 if all(_unnegated(part) in self.defined for part in count.operands):
                     self._define(count)
