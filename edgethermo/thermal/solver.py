@@ -264,7 +264,8 @@ def _chained(decode: Callable[[Doubles], Network], numbers: Doubles, slopes: Dou
     if np.array_equal(own, numbers):
         return slopes
     nudges = 1e-6 * np.diag(np.abs(numbers) + 1e-3)
-    return np.matmul([(_numbers(decode(numbers + nudge)) - own) / nudge.sum() for nudge in nudges], slopes)
+    chain = np.array([(_numbers(decode(numbers + nudge)) - own) / nudge.sum() for nudge in nudges])
+    return np.asarray(chain @ slopes)
 
 
 def _law(network: Network) -> tuple[float, ...]:
