@@ -1,3 +1,5 @@
+import sys
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -88,6 +90,16 @@ def command(
     arguments |= {"virtual": virtual or None, "sensorless": sensorless or None}
     from edgethermo.training import train
 
+    if not (model or config or like or simulated):
+        _load_xgboost_alone()
     trained = train(**arguments)
     wrote = f"Wrote {output}. Its report is {output / 'report.html'}."
     return Answer(trained.summary, {"path": output, **trained.metrics}, [wrote])
+
+
+def _load_xgboost_alone() -> None:
+    """It would spend 0.3 s on loading scikit-learn, for wrappers that the default model never uses."""
+    if "sklearn" not in sys.modules:
+        sys.modules["sklearn"] = None  # type: ignore[assignment]
+        import_module("xgboost")
+        del sys.modules["sklearn"]

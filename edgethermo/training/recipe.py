@@ -1,6 +1,9 @@
 """What a model keeps so that `train --like` can fit its structure to another asset: recipe.json."""
 
+import json
+import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -28,6 +31,8 @@ class Recipe(BaseModel):
     """The columns that were read, in order, with their units."""
     choices: dict[str, Any]
     structure: str
+    checksum: int
+    """Of the choices, which are taken as they are."""
 
     @staticmethod
     def of(
@@ -48,7 +53,13 @@ class Recipe(BaseModel):
         channels = {channel.name: channel.unit for channel in history.channels}
         # Threads make the choices in no fixed order.
         choices = dict(sorted(choices.items()))
-        return Recipe(config=config, channels=channels, choices=choices, structure=structure(program))
+        return Recipe(
+            config=config,
+            channels=channels,
+            choices=choices,
+            structure=structure(program),
+            checksum=_checksum(choices),
+        )
 
     @staticmethod
     def read(model: Path) -> "Recipe":
@@ -59,10 +70,11 @@ class Recipe(BaseModel):
                 f"{model} has no {RECIPE}: it was imported, made from a nameplate, or trained before 0.3.0. "
                 "Give --like a model that this version has trained on a history."
             )
-        try:
-            return Recipe.model_validate_json((model / RECIPE).read_bytes())
-        except ValidationError:
-            raise BadInput(f"{model / RECIPE} is damaged, or needs a newer edgethermo.") from None
+        with suppress(ValidationError):
+            recipe = Recipe.model_validate_json((model / RECIPE).read_bytes())
+            if recipe.checksum == _checksum(recipe.choices):
+                return recipe
+        raise BadInput(f"{model / RECIPE} is damaged, or needs a newer edgethermo.")
 
     def under(self, config: Mapping[str, Any], models: Sequence[str]) -> dict[str, Any]:
         """The user's configuration, with this one's keys where it has none."""
@@ -108,3 +120,7 @@ class Recipe(BaseModel):
                 "that adds or removes an output, an input or a check, and keep its interval coverage and "
                 "its kinds of paper and cooling. Or leave out --like."
             )
+
+
+def _checksum(choices: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(choices, sort_keys=True).encode())

@@ -122,7 +122,12 @@ def test_a_recipe_never_runs_code_and_a_bad_one_is_named(thermal, sister, tmp_pa
     (tmp_path / "model.json").touch()
     recipe = json.loads((thermal.path / "recipe.json").read_text())
     recipe["config"]["model"] = ["mine.py"]
-    for text, message in ((None, "no recipe.json"), ("{", "damaged"), (json.dumps(recipe), "with --model")):
+    for text, message in (
+        (None, "no recipe.json"),
+        ("{", "damaged"),
+        (json.dumps(recipe | {"choices": {}}), "damaged"),
+        (json.dumps(recipe), "with --model"),
+    ):
         if text:
             (tmp_path / "recipe.json").write_text(text)
         with pytest.raises(BadInput, match=message):
