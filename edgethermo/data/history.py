@@ -1,9 +1,10 @@
 """Measurements on the tick grid, as every command sees them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +12,13 @@ from numpy.typing import NDArray
 from edgethermo_export.assembly import tracing
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Floats, Program
-from edgethermo_export.signals import Signal, concat
+from edgethermo_export.signals import Signal
 from edgethermo_runtime.errors import BadInput, unknown
 from edgethermo_runtime.interface import TEMPERATURE, Channel, Timing
 from edgethermo_runtime.units import find_unit
 
-Key = TypeVar("Key")
+# A formula that is traced again is then the same program, which is compiled once.
+_tracing = lru_cache(maxsize=8)(tracing)
 
 
 @dataclass(frozen=True)
@@ -138,13 +140,8 @@ class History:
         """A formula's value at every row, `[rows, *signal.shape]`, exactly as a program computes it."""
         if not len(self):
             return np.empty((0, *signal.shape), np.float32)
-        return self.replay(tracing(self.channels + self.plans, signal)).reshape(len(self), *signal.shape)
+        return self.replay(_tracing(self.channels + self.plans, signal)).reshape(len(self), *signal.shape)
 
     def replay(self, program: Program, settings: Floats | None = None) -> Floats:
         """`[rows, outputs]` of a program that starts afresh in each run."""
         return replay(program, self.inputs(program.interface.channels), settings, self.starts)
-
-    def trace_each(self, signals: Mapping[Key, Signal]) -> dict[Key, NDArray[np.float64]]:
-        """`trace` for several scalars at once."""
-        columns = self.trace(concat([*signals.values()])).T.astype(float, order="C")
-        return dict(zip(signals, columns, strict=True))

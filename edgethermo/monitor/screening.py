@@ -212,7 +212,7 @@ def screen(
 ) -> tuple[History, dict[str, dict[str, int]]]:
     """The history with NaN for each untrusted reading, and how many those are by channel and reason."""
     samples, unwanted, left_out = history.samples.copy(), _within(history, excluded), {}
-    proven = history.trace(where(sensors.jumps.unproven, math.nan, sensors.plausible))
+    proven = history.trace(sensors.screened)[:, 0]
     for name, accepted in zip(sensors.names, proven.T, strict=True):
         present = np.isfinite(history.column(name))
         reasons = {

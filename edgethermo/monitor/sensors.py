@@ -160,6 +160,11 @@ class Sensors:
             latest > self.each("usual_high") + margin
         )
 
+        self.screened = concat([where(self.jumps.unproven, math.nan, self.plausible), self.bridged]).reshape(
+            2, -1
+        )
+        """For training to trace: the readings that are proven, and those that the models read."""
+
     def without(self, names: Sequence[str]) -> "Sensors":
         kept = [at for at, name in enumerate(self.names) if name not in names]
         if not kept:

@@ -85,10 +85,14 @@ def fit_networks(screening: Screening) -> dict[str, Estimator]:
 
 def fit_columns(screening: Screening, columns: Sequence[str]) -> Fitted | None:
     history, options = screening.history, screening.options
-    inputs = {name: screening.signals[name] for name in screening.estimate_inputs if name not in columns}
+    inputs = [name for name in screening.estimate_inputs if name not in columns]
     if not inputs:
         return None
-    readings, on_bench = history.trace_each(inputs), options.asked.sensorless or bool(history.runs)
+    bridged = dict(
+        zip(screening.sensors.names, history.trace(screening.sensors.screened)[:, 1].T, strict=True)
+    )
+    readings = {name: bridged[name].astype(float) for name in inputs}
+    on_bench = options.asked.sensorless or bool(history.runs)
     evidence = partial(
         Evidence.of, screening.trusted, screening.train_rows, readings, columns[0], options.thermal.rated_load
     )

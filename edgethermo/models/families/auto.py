@@ -20,6 +20,8 @@ SHARES = (0.25, 0.5, 0.75)
 # Errors come in spells, so their spread is judged between long stretches and not between rows.
 STRETCHES = 12
 HOT_SLACK = 1.2
+# A share of the error that is never worth a larger model, however sure the gain.
+NEGLIGIBLE = 0.005
 # In degrees. With no sensor in the field, a learner's errors there go unseen, and it has no cold start. So it
 # must gain this much on the network, which is about what the bench's own thermocouples can tell.
 WORTH_CORRECTING = 0.25
@@ -80,7 +82,7 @@ def _ranked(problem: Problem, plain: list[Candidate], blends: list[Candidate], t
 def _is_tie(problem: Problem, candidate: Candidate, best: Candidate, tie: float) -> bool:
     """Whether it trails the best by at most one standard error, and by at most the share `tie`."""
     behind = np.concatenate(problem.errors(candidate)) - np.concatenate(problem.errors(best))
-    chance = max(_chance(behind), 0.002 * problem.error(best))
+    chance = max(_chance(behind), NEGLIGIBLE * problem.error(best))
     if candidate is problem.floor or (candidate.name == "thermal" and not problem.goal.ticks):
         # The best of many is ahead by some luck, and no fold is as hard as a real overload.
         chance, tie = 2 * chance, 5 * tie

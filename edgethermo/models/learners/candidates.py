@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -99,6 +99,7 @@ class Problem:
             self.folds.insert(0, hot)
         self.rows = _thinned(rows, FINAL_ROWS)
         self.oldest_weight = 1.0
+        self.rough_errors: dict[Hashable, float] = {}
         self._misses: dict[Candidate, list[Floats]] = {}
         self.floor = self._persistence() if goal.ticks else self._offset()
         """The least that can be said: the present reading for a forecast, the usual rise for an estimate."""

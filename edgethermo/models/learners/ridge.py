@@ -52,7 +52,9 @@ def allow_for_drift(problem: Problem) -> None:
 
 def rough_error(problem: Problem, kinds: Kind) -> float:
     """Of one linear model with nothing tuned, as a quick gauge."""
-    return problem.error(linear_on(problem, problem.floor, kinds, [0.01])[0])
+    if (key := (kinds, problem.oldest_weight)) not in problem.rough_errors:
+        problem.rough_errors[key] = problem.error(linear_on(problem, problem.floor, kinds, [0.01])[0])
+    return problem.rough_errors[key]
 
 
 def linear_on(problem: Problem, base: Candidate, kinds: Kind, penalties: Sequence[float]) -> list[Candidate]:

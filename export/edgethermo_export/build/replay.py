@@ -31,7 +31,7 @@ def compiled(
 
 
 # Training replays one program several times.
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def shared_library(
     program: Program, target: Target, options: native.Options | None = None, level: Level = "-O2"
 ) -> tuple[bytes, StateLayout]:
