@@ -26,8 +26,7 @@ class Figure(NamedTuple):
     met: bool = True
 
     def __str__(self) -> str:
-        verdict = "" if not self.bound else "yes" if self.met else "**no**"
-        return f"| {' | '.join([*self[:4], verdict])} |"
+        return f"| {' | '.join(self[:4])}{'' if self.met else ' **missed**'} |"
 
 
 def trained_on(data: Any, **options: Any) -> Trained:
@@ -59,8 +58,6 @@ def report(name: str, sections: Sequence[Callable[[Path], Iterator[Figure]]]) ->
 
 def write_table(name: str, figures: Sequence[Figure]) -> None:
     """Replaces the table that follows `<!-- name -->` in the page."""
-    table = "\n".join(
-        ["| Data | Measure | Result | Bound | Met |", "|---|---|---|---|---|", *map(str, figures)]
-    )
+    table = "\n".join(["| Data | Measure | Result | Bound |", "|---|---|---|---|", *map(str, figures)])
     marked = rf"(<!-- {name} -->\n)(?:\|.*\n)*"
     PAGE.write_text(re.sub(marked, lambda found: f"{found[1]}{table}\n", PAGE.read_text("utf-8")), "utf-8")

@@ -73,6 +73,9 @@ def train(
         )
     if asked.like and not of_points:
         asked.like.require_structure(monitor.program)
+    if dataset.screening.withheld:
+        needed = [channel.name for channel in monitor.program.interface.channels if not channel.optional]
+        note(f"In the field it needs {', '.join(needed)}. If it lacks one, name the others with --input.")
     winner = [name for name in asked.options.model if family_name(name) == family]
     recipe = Recipe.of(
         asked.options.model_copy(update={"model": tuple(winner)}),
