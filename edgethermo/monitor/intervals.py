@@ -19,7 +19,7 @@ from edgethermo_export.signals import Feedback, Signal, clip, concat, fill, lag,
 from edgethermo_runtime.errors import BadInput
 
 # An asset that runs hotter than promised costs more than one that runs cooler, so most misses fall below.
-UPPER_OVER_LOWER, UPPER_OVER_LOWER_MOST = 1.5, 4.0
+UPPER_OVER_LOWER, UPPER_OVER_LOWER_MOST = 1.75, 4.0
 HOT_FACTOR_START, HOT_FACTOR_MOST = 1.25, 3.0
 SEASON_S = 14 * 86400
 # Of fewer measurements than this, even the worst is not worse than nine new ones in ten.

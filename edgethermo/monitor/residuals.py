@@ -203,7 +203,7 @@ class Thermometer:
             raises,
             known & (-excess <= 0.4 * now),
             # The level is far out in the noise, so coming just inside it is no sign of health.
-            raises | (known & (-excess <= 0.8 * now)),
+            raises | (known & (-excess <= 0.6 * now)),
             delays(self._screening, "residual_low", DELAY, CLEAR_DELAY),
             Cause([f"{self.column}: far below its estimate"], excess, -now),
         )

@@ -85,7 +85,7 @@ def _is_tie(problem: Problem, candidate: Candidate, best: Candidate, tie: float)
     chance = max(_chance(behind), NEGLIGIBLE * problem.error(best))
     if candidate is problem.floor or (candidate.name == "thermal" and not problem.goal.ticks):
         # The best of many is ahead by some luck, and no fold is as hard as a real overload.
-        chance, tie = 2 * chance, 5 * tie
+        chance, tie = 2.5 * chance, 5 * tie
     return bool(behind.mean() <= min(chance, tie * problem.error(best)))
 
 
