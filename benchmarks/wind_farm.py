@@ -9,13 +9,17 @@ of 2016. Only T06 is retrained, from its generator's replacement on.
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 import edgethermo
 from edgethermo.fleet.collect.collected import Collected
+from edgethermo_runtime.bundle import Bundle
 from tests.fleet.gateways import Gateways, site
+from tests.runtime.agent.peers import until as wait_for
 
 GENERATOR, POWER, AIR = "Gen_Phase1_Temp_Avg", "Grd_Prod_Pwr_Avg", "Amb_Temp_Avg"
 PHASES = [f"HVTrafo_Phase{number}_Temp_Avg" for number in (1, 2, 3)]
@@ -45,9 +49,8 @@ def main(folder: Path) -> None:
     for name, rows in turbines.items():
         rows[rows["time"] < START].to_parquet(folder / f"{name}.parquet")
     (folder / "site.toml").write_text(site(COLUMNS))
-    with Gateways(
-        folder, lambda program: shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
-    ) as farm:
+    find = partial(shutil.which, path=f"{os.environ['PATH']}:/usr/sbin")
+    with Gateways(folder, find) as farm, ThreadPoolExecutor(1) as background:
         fleet, t06, repaired = folder / "fleet.toml", folder / "t06.toml", f"repaired = {REPAIRED}\n"
         fleet.write_text(f"{farm.fleet}{MODEL}[assets.T01]\n[assets.T11]\n[assets.T06]\n")
         shared = 'output = "fleet-bundles"\ncollected = "fleet-collected"'
@@ -58,15 +61,20 @@ def main(folder: Path) -> None:
         fleet.write_text(fleet.read_text() + repaired)
         for name in turbines:
             farm.start(name)
+        deploying = background.submit(edgethermo.deploy_fleet, t06)
         for since, until in zip([START, *ROUNDS], [*ROUNDS, END], strict=True):
+            # A release is kept only once it has answered from readings, so they flow while it is on trial.
+            release = Bundle(folder / "fleet-bundles/T06/T06.etb").manifest.release
+            wait_for(lambda release=release: farm.status("T06")["running_release"] == release)
             for name, rows in turbines.items():
                 farm.send(name, rows[rows["time"].between(since, until, "left")])
+            deploying.result().require()
             edgethermo.collect(fleet).require()
             print(f"\n{until}\n{edgethermo.review(fleet, folder / f'review-{until}')}", flush=True)
             if until != END:
                 (outcome,) = edgethermo.build_fleet(t06, workers=1).outcomes
                 print(f"T06 is {outcome.status}. {outcome.reason or outcome.verdict}", flush=True)
-                edgethermo.deploy_fleet(t06).require()
+                deploying = background.submit(edgethermo.deploy_fleet, t06)
     results = Collected(folder / "fleet-collected/T06").table("results").set_index("time")
     for title, since in (("the repair", "2016-10-28"), (ROUNDS[0], ROUNDS[0])):
         old, new = (table["alarm_residual"][table.index >= since].mean() for table in (first, results))

@@ -62,7 +62,7 @@ def train(
         if dataset.screening.withheld:
             fits = [_ahead_of_estimates(dataset, fit) for fit in fits]
         monitor = build_monitor(dataset.screening, dataset.networks, fits)
-        if not (excess := excess_over(target, monitor.program)):
+        if not (excess := excess_over(target, monitor.program, as_data=family == "auto")):
             break
         note(excess)
         families = {"auto": families["auto"]} if "auto" in families else families

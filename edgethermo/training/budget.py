@@ -1,6 +1,7 @@
 """Fitting a model into a target's flash and RAM, by giving up first what matters least."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -8,9 +9,10 @@ from pydantic import BaseModel
 from edgethermo.config import section
 from edgethermo.models.families import load_family
 from edgethermo.models.learners.features import FeatureOptions
-from edgethermo_export.build.artefacts import footprint
+from edgethermo_export.build.artefacts import compile_to_fit, footprint
 from edgethermo_export.build.targets import Target, load_target
-from edgethermo_export.program import Program
+from edgethermo_export.program import Forest, Program
+from edgethermo_runtime.errors import BadInput
 
 # By family, the limits of its tables. Each step keeps the limits of those before it.
 STEPS: dict[str, tuple[dict[str, dict[str, Any]], ...]] = {
@@ -25,17 +27,21 @@ STEPS: dict[str, tuple[dict[str, dict[str, Any]], ...]] = {
 }
 
 
-def excess_over(target: Target | str | None, program: Program) -> str | None:
-    """Why `export` would refuse the program for this target, if it would."""
+def excess_over(target: Target | str | None, program: Program, as_data: bool = False) -> str | None:
+    """Why `export` would refuse the program for this target, if it would.
+
+    With `as_data` it has to fit with `--parameters` too, which stores trees less tightly.
+    """
     if not target:
         return None
-    board = load_target(target)
-    used = footprint(program, board)
-    return (
-        None
-        if used.fits(board)
-        else f"The model is too large for {board.name}: it needs {used.describe(board)}."
-    )
+    used = footprint(program, board := load_target(target))
+    if as_data and used.fits(board) and any(isinstance(node, Forest) for node in program.nodes):
+        # Trees that are too deep to be data are refused by that cause, whatever the budget.
+        with suppress(BadInput):
+            used = compile_to_fit(program, board, trees_as_data=True).footprint
+    if used.fits(board):
+        return None
+    return f"The model is too large for {board.name}: it needs {used.describe(board)}."
 
 
 def ever_smaller(tables: Mapping[str, Any], families: Iterable[str]) -> Iterator[dict[str, Any]]:

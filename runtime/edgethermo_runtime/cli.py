@@ -207,6 +207,7 @@ def _parser() -> argparse.ArgumentParser:
     add = verb(set_up, "install everything in a folder from `edgethermo deploy --folder`")
     add("folder", metavar="FOLDER", help="the folder, such as a USB stick")
     add("--on-trial", action="store_true", help="keep what it replaces, until `end-trial`")
+    add("--allow-unsigned-site", action="store_true", help="accept another site file with no signature")
     add = verb(end_trial, "keep or undo all of a set-up that is on trial, as `deploy` does")
     add("outcome", choices=("keep", "undo"))
     verb(survey, "print what `deploy` and `collect` ask of a gateway, as JSON")

@@ -1,6 +1,7 @@
 """Sisters that share one asset's search."""
 
 import json
+import zlib
 
 import pytest
 
@@ -51,7 +52,8 @@ def test_sisters_take_the_first_assets_structure_and_follow_only_a_change_of_tha
     assert recipe(tmp_path, "south")["structure"] == first["structure"]
 
     before, path = fingerprint(), tmp_path / "fleet-bundles/north/model/recipe.json"
-    changes = {"choices": {}}, {"structure": "other"}, {"config": first["config"] | {"seed": 1}}
+    chosen = {"choices": {}, "checksum": zlib.crc32(b"{}")}
+    changes = chosen, {"structure": "other"}, {"config": first["config"] | {"seed": 1}}
     for change, is_same in zip(changes, (True, False, False), strict=True):
         path.write_text(json.dumps(first | change))
         assert (fingerprint() == before) == is_same, change

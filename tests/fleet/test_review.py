@@ -56,6 +56,18 @@ def test_only_heat_that_load_and_ambient_do_not_explain_counts(reviewed):
     assert "\x1b" not in str(reviewed)
 
 
+def test_assets_with_another_nameplate_are_no_sisters(tmp_path):
+    plate = "cooling = 'ONAN', top_oil_rise = 55, hot_spot_gradient = 23, loss_ratio = 6, rated_load"
+    tables = ""
+    for seed, (name, rating) in enumerate({"small": 600, "one": 1000, "two": 1000}.items()):
+        log(seed, fault=9 * (name == "small")).to_csv(tmp_path / f"{name}.csv", index=False)
+        tables += f"[assets.{name}]\nnameplate = {{ {plate} = {rating} }}\n"
+    (tmp_path / "fleet.toml").write_text(DEFAULTS + tables)
+    assets = json.loads(review(tmp_path / "fleet.toml").page.with_suffix(".json").read_text())["assets"]
+    assert assets["small"]["over_sisters"] == {}
+    assert assets["one"]["over_sisters"] == pytest.approx({"top_oil": 0}, abs=1)
+
+
 def test_the_drift_is_the_devices_or_else_a_replays(tmp_path):
     rows, fleet = transformer.history(120, dropouts=False), tmp_path / "fleet.toml"
     fleet.write_text(f'assets = ["north"]\n{DEFAULTS}virtual = true\nmodel = "thermal"')

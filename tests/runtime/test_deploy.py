@@ -15,6 +15,7 @@ from edgethermo_runtime import BadInput, CheckFailed
 from edgethermo_runtime.bundle.manifest import Hardware
 from edgethermo_runtime.install import installer, runtime
 from edgethermo_runtime.interface import Timing
+from edgethermo_runtime.root import Root
 from tests.runtime.agent.peers import Process, free_port
 from tests.sshd import sshd
 
@@ -113,19 +114,19 @@ def test_a_later_deployment_cannot_widen_trust(stick, releases, make_bundle, key
         )
 
 
-def test_a_site_that_cannot_feed_the_model_stops_the_install(stick, releases, site, tmp_path):
+def test_a_site_that_cannot_feed_the_model_stops_the_install(stick, releases, keys, site, tmp_path):
     installer.set_up(stick(releases[1], site=site), tmp_path / "root")
     sound = site.read_text()
     site.write_text(sound.replace("load =", "lode ="))
     with pytest.raises(BadInput, match=r"site\.toml: .*load"):
-        installer.set_up(stick(releases[2], site=site), tmp_path / "root")
+        installer.set_up(stick(releases[2], site=site, sign=keys.trusted), tmp_path / "root")
     assert (tmp_path / "root/site.toml").read_text() == sound
     assert [path.name[0] for path in (tmp_path / "root/releases").glob("*.etb")] == ["1"]
     assert not (stick(releases[2]) / "site.toml").exists()
 
 
 def test_the_service_is_hardened_and_restarts_only_for_more_than_a_release(
-    stick, releases, site, tmp_path, monkeypatch, installed
+    stick, releases, make_bundle, keys, site, tmp_path, monkeypatch, installed
 ):
     analyze, root, log = installed("systemd-analyze"), tmp_path / "root", tmp_path / "calls"
     # Stand-ins, since a test must not add a user or a service to the machine that it runs on.
@@ -136,7 +137,9 @@ def test_the_service_is_hardened_and_restarts_only_for_more_than_a_release(
     verbs = []
     for number, service, addition in [(1, True, ""), (2, True, ""), (3, False, "# Changed")]:
         site.write_text(site.read_text() + addition)
-        installer.set_up(stick(releases[number], site=site, service=service), root, units=tmp_path)
+        installer.set_up(
+            stick(releases[number], site=site, service=service, sign=keys.trusted), root, units=tmp_path
+        )
         verbs.append(log.read_text().split()[-2])
     assert verbs == ["restart", "start", "try-restart"]
     unit = tmp_path / "edgethermo.service"
@@ -146,6 +149,29 @@ def test_the_service_is_hardened_and_restarts_only_for_more_than_a_release(
     )
     assert output_of(analyze, "verify", unit, timeout=60) == ""
     output_of(analyze, "security", "--offline=true", "--threshold=20", unit)
+    assert not (gpu := tmp_path / "edgethermo.service.d/gpu.conf").exists()
+    monkeypatch.setattr(Root, "stage", lambda self, _, slots, *more: (slots, None))
+    installer.set_up(stick(make_bundle(4, keys.trusted, backend="tensorrt")), root, units=tmp_path)
+    assert "DevicePolicy=auto\nDeviceAllow=\n" in gpu.read_text()
+    assert log.read_text().split()[-2] == "try-restart"
+    assert output_of(analyze, "verify", unit, timeout=60) == ""
+
+
+def test_an_installed_device_takes_another_site_from_a_stick_only_under_a_signature(
+    stick, releases, keys, site, tmp_path
+):
+    root, first = tmp_path / "root", site.read_text()
+    for number in 1, 2:
+        installer.set_up(stick(releases[number], site=site), root)
+    site.write_text(first + "# Changed")
+    with pytest.raises(CheckFailed, match="another site file"):
+        installer.set_up(stick(releases[3], site=site), root)
+    assert (root / "site.toml").read_text() == first
+    installer.set_up(stick(releases[3], site=site, sign=keys.trusted), root)
+    assert (root / "site.toml").read_text() == site.read_text()
+    site.write_text(first)
+    output_of("sh", stick(releases[3], site=site, root=str(root)) / "install.sh")
+    assert (root / "site.toml").read_text() == first
 
 
 def test_two_hosts_never_share_a_topic(ssh_config, releases, keys, site, tmp_path):

@@ -5,9 +5,8 @@ import pytest
 
 from edgethermo.running import run
 from edgethermo.training import train
-from edgethermo_export.build.artefacts import footprint
 from edgethermo_export.build.replay import replay
-from edgethermo_export.build.targets import load_target, target_file
+from edgethermo_export.build.targets import target_file
 from edgethermo_export.exporting import export
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from tests.training.rig import unit
@@ -165,4 +164,6 @@ def test_auto_shrinks_to_a_budget_and_other_families_fail_it(tmp_path):
     assert not (tmp_path / "model").exists()
     shrunk = train(stepped, target=board(40_000), **options)
     assert "xgboost" in shrunk.metrics["details"]["chosen"]["oil_estimate"]
-    assert footprint(shrunk.model.program, load_target(board(40_000)))[0] <= 40_000
+    for block in None, tmp_path / "oil.bin":
+        bundle = export(shrunk.path, tmp_path / "oil.etb", target=board(40_000), parameters=block)
+        assert bundle.footprint.flash <= 40_000

@@ -88,6 +88,8 @@ class Installer:
 
     def write(self, folder: Path, root: str, python: str, key: Path | None) -> None:
         files, launcher = self._files(), shlex.quote(f"{root}/{LAUNCHER}")
+        # Whoever runs the stick's script as root trusts the stick, and so its site file too.
+        options = self.choices._replace(allow_unsigned_site=True).options
         if key:
             files[contents.SIGNATURE] = signature_of(files[contents.CONTENTS], key)
         files[SCRIPT] = (
@@ -95,7 +97,7 @@ class Installer:
             "# Installs the files beside this script. A runtime that is installed checks them first.\n"
             'here=$(dirname "$0")\n'
             "umask 022\n"
-            f'set -- {shlex.join(self.choices.options)} "$@"\n'
+            f'set -- {shlex.join(options)} "$@"\n'
             f'{launcher} survey --help >/dev/null 2>&1 && exec {_set_up(launcher, root, ())} "$@"\n'
             f'exec {_set_up(_own_runtime(python), root, ())} "$@"\n'
         ).encode()

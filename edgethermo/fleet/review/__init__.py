@@ -153,11 +153,17 @@ def _examine(fleet: Fleet, workers: Workers, asset: AssetConfig) -> Examination:
 
 
 def _compared(fleet: Fleet, found: list[Examination]) -> list[dict[str, Comparison]]:
-    """Sisters share a group, a temperature's name and the load's unit, and all or none have an ambient."""
+    """Sisters share a group, a temperature's name and the load's unit, and all or none have an ambient.
+
+    Where no group is named, assets with different nameplates are of different designs.
+    """
     groups: dict[tuple[Any, ...], list[int]] = {}
     for at, (asset, one) in enumerate(zip(fleet.assets, found, strict=True)):
         for column in one.heat:
-            kind = asset.placement.sisters, one.load_unit, one.has_ambient
+            design = asset.placement.sisters or json.dumps(
+                asset.settings.get("nameplate"), sort_keys=True, default=str
+            )
+            kind = design, one.load_unit, one.has_ambient
             groups.setdefault((column, kind), []).append(at)
     compared: list[dict[str, Comparison]] = [{} for _ in found]
     for (column, _), members in groups.items():

@@ -137,7 +137,7 @@ class Hub:
             for name, asset in self.assets.items()
         }
         own = {"runtime": __version__, "setup": self._setup, "record_days": self._record_days}
-        self.store.write_latest(self.health() | own | {"assets": assets})
+        self.store.write_latest(self.health() | own | {"assets": assets, "outlets": self.site.outlets})
 
     def _commit(self, assets: list[Asset], now: Now) -> None:
         for asset in assets:

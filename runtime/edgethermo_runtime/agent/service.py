@@ -16,7 +16,7 @@ from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
 from edgethermo_runtime.agent.protocols import parse_site
 from edgethermo_runtime.agent.section import Section, read_toml
-from edgethermo_runtime.agent.status import names_of
+from edgethermo_runtime.agent.status import Status, names_of
 from edgethermo_runtime.agent.updater import Updater
 from edgethermo_runtime.agent.uptime import Now, read_clocks
 from edgethermo_runtime.errors import BadInput, CheckFailed, EdgethermoError
@@ -135,6 +135,11 @@ class Service:
             protocol.require_libraries()
         # A replay of old readings must not touch the life used and the alarms of the real equipment.
         state = Root(folder).state / ("replay" if site.replay else "")
+        if site.replay and (live := {*site.outlets} & {*Status(Root(folder).state).outlets}):
+            raise BadInput(
+                f"A replay would publish past alarms where the live ones go, on {min(live)}. "
+                "Give it another topic."
+            )
         try:
             self._hub = hub = Hub(
                 state, site, {key: names_of(Root(folder, key)) for key in site.assets}, setup.mark

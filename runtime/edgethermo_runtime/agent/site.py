@@ -119,3 +119,5 @@ class Site:
     checkpoint_s: float
     assets: dict[str, AssetSite]
     """A site of one asset calls it ""."""
+    outlets: tuple[str, ...] = ()
+    """Where it sends results, for others to keep."""

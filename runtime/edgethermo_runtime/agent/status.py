@@ -62,6 +62,10 @@ class Status:
         """Whether an agent of version 0.2 or before runs."""
         return bool(self.running) and "runtime" not in self._health
 
+    @property
+    def outlets(self) -> list[str]:
+        return list(self._health.get("outlets", ()))
+
     def progress(self, root: Root) -> Progress:
         key: str | None = root.asset
         if not self.running:

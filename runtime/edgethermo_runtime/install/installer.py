@@ -30,6 +30,7 @@ class InstallOptions(NamedTuple):
     formerly: Sequence[str] = ()
     on_trial: bool = False
     """Whether the change can be undone afterwards."""
+    allow_unsigned_site: bool = False
 
     @property
     def options(self) -> list[str]:
@@ -54,12 +55,8 @@ def set_up(
         contents, is_signed = copy_checked(source, copy := Path(name), signers)
         is_other_runtime = not runtime.path_for((copy / RUNTIME).read_bytes(), folder).exists()
         if is_vouching:
-            is_new_code = is_other_runtime or libraries.unknown(copy, folder)
-            if is_new_code and not is_signed and _is_installed(Root(folder)):
-                raise CheckFailed(
-                    "The installer brings code that is not on this device, and has no signature. Make it "
-                    "with `deploy --sign KEY`, or `install` only its bundle."
-                )
+            if not is_signed and _is_installed(Root(folder)):
+                _require_harmless(copy, folder, is_other_runtime, choices)
             if is_other_runtime and _numbers(contents.runtime) < _numbers(__version__):
                 raise CheckFailed(
                     f"The installer is of version {contents.runtime}, and this runtime is newer."
@@ -71,6 +68,21 @@ def set_up(
                 plain = [offer._replace(asset=None, formerly=(), life_used=None) for offer in contents.offers]
                 contents = contents._replace(offers=plain)
         return _set_up(copy, contents, folder, choices, units)
+
+
+def _require_harmless(source: Path, folder: Path, is_other_runtime: bool, choices: InstallOptions) -> None:
+    """Of an installer that has no signature. A site file sets the limits, and says where passwords go."""
+    if is_other_runtime or libraries.unknown(source, folder):
+        raise CheckFailed(
+            "The installer brings code that is not on this device, and has no signature. Make it "
+            "with `deploy --sign KEY`, or `install` only its bundle."
+        )
+    is_checked = (source / SITE).exists() and not choices.allow_unsigned_site
+    if is_checked and (source / SITE).read_bytes() != change.read(folder, folder / SITE):
+        raise CheckFailed(
+            "The installer brings another site file, and has no signature. Make it with "
+            f"`deploy --sign KEY`, or read its {SITE} and add --allow-unsigned-site."
+        )
 
 
 def _set_up_by_its_runtime(source: Path, folder: Path, choices: InstallOptions) -> list[str]:
@@ -114,6 +126,10 @@ def _set_up(
         )
         is_changed = _change(root, places, source, choices, units, bool(new_libraries), report)
         try:
+            if any(bundle.manifest.backend == "tensorrt" for bundle in bundles) and (
+                contents.service or systemd.serves(folder, units)
+            ):
+                is_changed |= systemd.open_gpu(units)
             report += _start(root, places, source, contents.service, is_changed, units)
         except EdgethermoError as error:
             if not had_release:

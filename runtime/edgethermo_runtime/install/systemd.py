@@ -1,5 +1,6 @@
 """The agent as a service."""
 
+import grp
 import os
 import shlex
 import shutil
@@ -8,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgethermo_runtime import DEFAULT_ROOT
-from edgethermo_runtime.disk import update_durably
+from edgethermo_runtime.disk import make_folder, update_durably
 from edgethermo_runtime.errors import BadInput, CheckFailed
 from edgethermo_runtime.install.contents import UNIT
 from edgethermo_runtime.root import LAUNCHER, Root
@@ -25,6 +26,19 @@ def add(unit: str, root: Root, units: Path) -> bool:
     changed = update_durably(units / UNIT, unit.replace(DEFAULT_ROOT, str(root.folder)).encode())
     _system("systemctl", "daemon-reload")
     control("enable")
+    return changed
+
+
+def open_gpu(units: Path) -> bool:
+    """Lets the service use any device that the GPU's groups may. Says whether that is a change."""
+    # The service would not start with a group that this machine lacks.
+    groups = {"video", "render"} & {group.gr_name for group in grp.getgrall()}
+    # ProtectClock would close the list of devices again.
+    lines = ["[Service]", "DevicePolicy=auto", "DeviceAllow=", "ProtectClock=no"]
+    lines += [f"SupplementaryGroups={name}" for name in sorted(groups)]
+    make_folder(folder := units / f"{UNIT}.d")
+    changed = update_durably(folder / "gpu.conf", "\n".join([*lines, ""]).encode())
+    _system("systemctl", "daemon-reload")
     return changed
 
 

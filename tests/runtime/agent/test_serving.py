@@ -262,3 +262,14 @@ def test_no_alarm_is_lost_and_nothing_stale_is_good_through_kills_and_outages(fa
 
 def test_memory_stays_small(factory, installed, tmp_path):
     assert max(agent_memory.run(factory, installed("mosquitto"), tmp_path, steps=3000)) < 40
+
+
+def test_a_replay_is_kept_off_the_topic_of_the_live_alarms(root, broker):
+    site = mqtt(broker) + "[channels.oil]\ntopic = 'in'\nfield = 'oil'\ntime_field = 'time'"
+    with Agent(root, site) as live:
+        live.says("Connected")
+    with Agent(root, f"replay = true\n{site}") as replay:
+        assert replay.process.wait(60) == 2
+        assert "Give it another topic" in replay.log
+    with Agent(root, f"replay = true\n{site}".replace("plant", "rehearsal")) as replay:
+        replay.says("Connected")

@@ -61,6 +61,10 @@ class Protocol:
     def asset(self, name: str, keys: Section | None) -> None:
         """Reads an asset's table. The one asset of a site without such tables has none."""
 
+    def outlets(self) -> list[str]:
+        """The places that it sends results to, such as a broker's topic."""
+        return []
+
     def admit(self, hub: Hub, asset: Asset, interface: Interface) -> None:
         """Prepares for the release that an asset is about to run. Raises BadInput if it cannot serve it."""
 
@@ -140,9 +144,9 @@ def parse_site(top: Section) -> tuple[Site, list[Protocol]]:
     record, usual = top.table("record").allow("days megabytes"), Retention.usual(len(assets))
     megabytes = record.number("megabytes", usual.bytes >> 20, 0.1, 1e7)
     retention = Retention(record.number("days", usual.days, 0.01, 40_000), int(megabytes * (1 << 20)))
-    return Site(retention, replay, top.number("checkpoint_s", 3600, 0.1, DAY_S), assets), list(
-        protocols.values()
-    )
+    outlets = tuple(outlet for protocol in protocols.values() for outlet in protocol.outlets())
+    checkpoint_s = top.number("checkpoint_s", 3600, 0.1, DAY_S)
+    return Site(retention, replay, checkpoint_s, assets, outlets), list(protocols.values())
 
 
 def _sources(top: Section, owner: Section, protocols: dict[type[Protocol], Protocol]) -> dict[str, Source]:

@@ -63,6 +63,9 @@ class Mqtt(Protocol):
             if table and "plan_topic" in table:
                 self._planners.setdefault(read_topic(table, "plan_topic"), []).append(name)
 
+    def outlets(self) -> list[str]:
+        return [f"{topic} at {self.settings.address}" for topic in self.topics.values()]
+
     def connect(self, hub: Hub, connections: ExitStack) -> None:
         from edgethermo_runtime.agent.protocols.mqtt.broker import Broker
         from edgethermo_runtime.agent.protocols.mqtt.publisher import Publisher
