@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from edgethermo.data.durations import DAY_S
@@ -89,7 +89,7 @@ def learn_limits(
         high = min(OVERLOAD * size, FAR) if np.ptp(values) else FAR
         low, values = -high, values[np.abs(values) <= high]
         # A lone spike far above anything that lasted is no part of the usual range.
-        lasting = float(np.abs(scipy.ndimage.median_filter(values, 5)).max())
+        lasting = float(np.abs(np.median(sliding_window_view(np.pad(values, 2, "symmetric"), 5), 1)).max())
         values = values[np.abs(values) <= 1.5 * lasting] if lasting else values
     usual = float(values.min()), float(values.max())
     if alarm_limit is not None:

@@ -11,7 +11,7 @@ from scipy.special import gammaincinv
 from edgethermo.data.durations import DAY_S
 from edgethermo.report.backtest import Backtest
 from edgethermo.task import Goal
-from edgethermo_export.build.replay import replay
+from edgethermo_export.build.replay import replay_endings
 from edgethermo_export.program import Floats
 from edgethermo_runtime.interface import Timing
 from edgethermo_runtime.stepping.clock import Clock
@@ -107,13 +107,13 @@ def injected_faults(
         if ambient in history.names:
             rise = backtest.trusted.column(column) - backtest.trusted.column(str(ambient))
             faults = {"+25 % rise": np.nan_to_num(np.maximum(rise, 0)) / 4, **faults}
-        for fault, extra in faults.items():
-            results.append({"column": column, "fault": fault, **_detection(backtest, column, extra, timing)})
+        found = _detections(backtest, column, np.array([*faults.values()]), timing)
+        results += [{"column": column, "fault": name, **own} for name, own in zip(faults, found, strict=True)]
     return results
 
 
-def _detection(backtest: Backtest, column: str, extra: Floats, timing: Timing) -> dict[str, Any]:
-    """All trials go through one replay, each after enough healthy rows to warm the program up."""
+def _detections(backtest: Backtest, column: str, faults: Floats, timing: Timing) -> list[dict[str, Any]]:
+    """For each of `[faults, rows]`. A trial comes after enough healthy rows to warm the program up."""
     interface, history = backtest.program.interface, backtest.history
     length = min(max(math.ceil(DAY_S / timing.period_s), 8), (len(history) - backtest.first) // 4 + 1)
     length = min(length, max(span.stop - span.start for span in history.spans) // 2 + 1)
@@ -125,26 +125,30 @@ def _detection(backtest: Backtest, column: str, extra: Floats, timing: Timing) -
     )
     runs = np.append(history.run_of_row, np.full(length, -1))
     candidates = readable[(readable > 0) & (runs[readable - 1] == runs[readable + length - 1])]
-    trials = []
-    for onset in (part[0] for part in np.array_split(candidates, FAULT_TRIALS) if len(part)):
-        trial = inputs[max(onset - lead, history.starts[runs[onset]]) : onset + length].copy()
-        trial[-length:, position] += extra[onset : onset + length]
-        trials.append(trial)
-    delays = []
-    if trials:
+    onsets = [part[0] for part in np.array_split(candidates, FAULT_TRIALS) if len(part)]
+    alarms = np.empty((0, len(faults), 0))
+    if onsets:
+        # Each trial starts with one healthy row, which shows whether the alarm was on already.
+        trials = np.array(
+            [[inputs[onset - 1 : onset + length]] * len(faults) for onset in onsets], np.float32
+        )
+        trials[:, :, 1:, position] += [faults[:, onset : onset + length] for onset in onsets]
+        healthy = [inputs[max(onset - lead, history.starts[runs[onset]]) : onset - 1] for onset in onsets]
         names = [output.name for output in interface.outputs]
-        ends = np.cumsum([len(trial) for trial in trials]).tolist()
-        alarm = replay(backtest.program, np.concatenate(trials), starts=[0, *ends[:-1]])[
-            :, names.index(RESIDUAL)
-        ]
-        for end in ends:
-            before, *during = alarm[end - length - 1 : end]
-            if not before:
-                delays.append((during.index(1) + 1) * timing.period_s if 1 in during else math.inf)
+        alarms = replay_endings(backtest.program, healthy, trials)[..., names.index(RESIDUAL)]
+    return [_timed(alarms[:, fault], length, timing.period_s) for fault in range(len(faults))]
+
+
+def _timed(alarms: Floats, length: int, period_s: float) -> dict[str, Any]:
+    delays = [
+        (during.index(1) + 1) * period_s if 1 in during else math.inf
+        for before, *during in alarms
+        if not before
+    ]
     return {
         "trials": len(delays),
         "caught": sum(delay < math.inf for delay in delays),
-        "within_s": length * timing.period_s,
+        "within_s": length * period_s,
         "median_s": _finite(np.median, delays),
         "worst_s": _finite(max, delays),
     }

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 from edgethermo.config import section
 from edgethermo.models.families import load_family
 from edgethermo.models.learners.features import FeatureOptions
-from edgethermo_export.build.artefacts import compile_to_fit, footprint
 from edgethermo_export.build.targets import Target, load_target
 from edgethermo_export.program import Forest, Program
 from edgethermo_runtime.errors import BadInput
@@ -34,6 +33,9 @@ def excess_over(target: Target | str | None, program: Program, as_data: bool = F
     """
     if not target:
         return None
+    # Reading object files takes a library that training has no other use for.
+    from edgethermo_export.build.artefacts import compile_to_fit, footprint
+
     used = footprint(program, board := load_target(target))
     if as_data and used.fits(board) and any(isinstance(node, Forest) for node in program.nodes):
         # Trees that are too deep to be data are refused by that cause, whatever the budget.

@@ -1,5 +1,6 @@
 """Runs a program over a whole history, as the compiled code that ships. For training and scoring."""
 
+import math
 import platform
 import sys
 from collections.abc import Sequence
@@ -53,11 +54,7 @@ def replay(
 
     The reference stands in where compiled code cannot run: off Linux, or for an imported net's odd operator.
     """
-    level: Level = "-O1" if len(inputs) * _work(program) > OPTIMISE_FROM else "-O0"
-    try:
-        runner = compiled(program, load_target(target), level=level) if sys.platform == "linux" else None
-    except native.Unsupported:
-        runner = None
+    runner = _quickest(program, len(inputs), target)
     runs = np.split(np.ascontiguousarray(inputs, np.float32), list(starts[1:]))
     if runner is None:
         return np.concatenate([Reference(program, settings).replay(run) for run in runs])
@@ -66,6 +63,22 @@ def replay(
             {s.name: value for s, value in zip(program.interface.settings, settings, strict=True)}
         )
     return replay_runs(runner, runs)
+
+
+def replay_endings(program: Program, starts: Sequence[Floats], endings: Floats) -> Floats:
+    """The outputs for `[starts, endings, ticks, inputs]`, each ending after the rows of its start."""
+    runner = _quickest(program, sum(map(len, starts)) + math.prod(endings.shape[:3]), HOST)
+    outputs = []
+    for start, own in zip(starts, endings, strict=True):
+        if runner is None:
+            outputs += [replay(program, np.vstack([start, ending]))[len(start) :] for ending in own]
+            continue
+        replay_runs(runner, [start])
+        state = runner.save()
+        for ending in own:
+            runner.restore(state)
+            outputs.append(np.frombuffer(runner.replay(ending), np.float32))
+    return np.reshape(outputs, (*endings.shape[:3], -1))
 
 
 def replay_anywhere(program: Program, inputs: Floats, settings: Floats | None = None) -> Floats:
@@ -80,6 +93,14 @@ def replay_runs(runner: Runner, runs: Sequence[Floats]) -> Floats:
         runner.reset()
         outputs.append(np.frombuffer(runner.replay(run), np.float32))
     return np.concatenate(outputs).reshape(-1, len(runner.interface.outputs))
+
+
+def _quickest(program: Program, ticks: int, target: str) -> NativeRunner | None:
+    level: Level = "-O1" if ticks * _work(program) > OPTIMISE_FROM else "-O0"
+    try:
+        return compiled(program, load_target(target), level=level) if sys.platform == "linux" else None
+    except native.Unsupported:
+        return None
 
 
 def _work(program: Program) -> int:

@@ -1,12 +1,15 @@
 """The plain interpreter that says what a program means: onnxruntime for graphs, treelite for forests."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 import treelite
 from numpy.typing import NDArray
+from onnx.helper import tensor_dtype_to_np_dtype
 
 from edgethermo_export.program import INPUTS, OUTPUTS, SETTINGS, Delay, Floats, Forest, Graph, Program, Window
 from edgethermo_export.program.checker import check
@@ -22,6 +25,8 @@ def plain_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    # Most tensors hold a few numbers, and pooling them costs more than it saves.
+    options.enable_cpu_mem_arena = options.enable_mem_reuse = False
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
@@ -33,36 +38,53 @@ class Reference:
         self.program = program
         self.settings = program.default_settings() if settings is None else settings
         self.state: dict[str, Floats] = {}
-        self.signals: dict[str, NDArray[Any]] = {}
-        """Every signal's value at the last tick."""
-        self._graphs = {}
+        # Each signal has one place, which its sessions are bound to. Passing arrays takes a third of a step.
+        self._values: dict[str, NDArray[Any]] = {
+            name: np.zeros(shape, np.float32) for name, shape in shapes.items()
+        }
+        self._graphs: dict[Graph, Callable[[], None]] = {}
         for node in program.nodes:
             match node:
                 case Graph():
-                    self._graphs[node] = plain_session(node.model), [v.name for v in node.model.graph.input]
+                    self._graphs[node] = self._bound(node)
                 case Window():
                     self.state[node.output] = np.full(shapes[node.output], np.nan, np.float32)
                 case Delay():
                     self.state[node.output] = node.initial
+        self._delays = [node for node in program.nodes if isinstance(node, Delay)]
+
+    def _bound(self, node: Graph) -> Callable[[], None]:
+        session, graph, values = plain_session(node.model), node.model.graph, self._values
+        binding, in_place = session.io_binding(), onnxruntime.OrtValue.ortvalue_from_numpy
+        for port, name in zip(graph.input, node.inputs, strict=True):
+            binding.bind_ortvalue_input(port.name, in_place(values[name]))
+        for port, name in zip(graph.output, node.outputs, strict=True):
+            values[name] = values[name].astype(tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type))
+            binding.bind_ortvalue_output(port.name, in_place(values[name]))
+        return partial(session.run_with_iobinding, binding)
+
+    @property
+    def signals(self) -> dict[str, NDArray[Any]]:
+        """Every signal's value at the last tick."""
+        return {name: value.copy() for name, value in self._values.items()}
 
     def step(self, inputs: Floats) -> Floats:
-        self.signals = values = {INPUTS: inputs, SETTINGS: self.settings}
+        values, state = self._values, self.state
+        values[INPUTS][:], values[SETTINGS][:] = inputs, self.settings
         for node in self.program.nodes:
             match node:
+                case Delay():
+                    values[node.output][...] = state[node.output]
                 case Graph():
-                    session, names = self._graphs[node]
-                    feed = {name: values[signal] for name, signal in zip(names, node.inputs, strict=True)}
-                    values.update(zip(node.outputs, session.run(None, feed), strict=True))
+                    self._graphs[node]()
                 case Forest():
                     prediction = treelite.gtil.predict(node.model, values[node.input][None], nthread=1)
-                    values[node.output] = prediction.reshape(-1).astype(np.float32)
+                    values[node.output][:] = prediction.reshape(-1)
                 case Window():
-                    kept = np.concatenate([self.state[node.output][1:], values[node.input][None]])
-                    values[node.output] = self.state[node.output] = kept
-                case Delay():
-                    values[node.output] = self.state[node.output]
-        self.state.update((n.output, values[n.input]) for n in self.program.nodes if isinstance(n, Delay))
-        return values[OUTPUTS]
+                    state[node.output] = np.concatenate([state[node.output][1:], values[node.input][None]])
+                    values[node.output][:] = state[node.output]
+        state.update((node.output, values[node.input].copy()) for node in self._delays)
+        return values[OUTPUTS].copy()
 
     def replay(self, inputs: Floats) -> Floats:
         """Steps through `[ticks, 1 + channels]`, and returns `[ticks, outputs]`."""
