@@ -15,7 +15,8 @@ from edgethermo.progress import console
 from edgethermo.running import Replayed
 from edgethermo.training import Trained, train
 
-PAGE = Path(__file__).parents[1] / "docs" / "accuracy.md"
+ROOT = Path(__file__).parents[1]
+PAGES = ROOT / "docs/accuracy.md", ROOT / "benchmarks/results.md"
 
 
 class Figure(NamedTuple):
@@ -57,7 +58,13 @@ def report(name: str, sections: Sequence[Callable[[Path], Iterator[Figure]]]) ->
 
 
 def write_table(name: str, figures: Sequence[Figure]) -> None:
-    """Replaces the table that follows `<!-- name -->` in the page."""
-    table = "\n".join(["| Data | Measure | Result | Bound |", "|---|---|---|---|", *map(str, figures)])
+    """Replaces the table that follows `<!-- name -->`. Rows of the same data name it once."""
+    rows = [
+        figure._replace(data="") if at and figure.data == figures[at - 1].data else figure
+        for at, figure in enumerate(figures)
+    ]
+    table = "\n".join(["| Data | Measure | Result | Bound |", "|---|---|---|---|", *map(str, rows)])
     marked = rf"(<!-- {name} -->\n)(?:\|.*\n)*"
-    PAGE.write_text(re.sub(marked, lambda found: f"{found[1]}{table}\n", PAGE.read_text("utf-8")), "utf-8")
+    for page in PAGES:
+        text = re.sub(marked, lambda found: f"{found[1]}{table}\n", page.read_text("utf-8"))
+        page.write_text(text, "utf-8")

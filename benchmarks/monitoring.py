@@ -1,4 +1,4 @@
-"""Measures intervals, alarms, sensor checks and the life sum, and rewrites their table in docs/accuracy.md.
+"""Measures intervals, alarms, sensor checks and the life sum, and rewrites their table in results.md.
 
     EDGETHERMO_DATA=FOLDER python -m benchmarks.monitoring [SECTION...]
 

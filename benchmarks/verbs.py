@@ -4,7 +4,7 @@
 
 Each figure is the fastest of some runs of the command, with start-up, and with no cache between runs.
 `--against` names an earlier release's command, which takes turns with this one and gives `train` its bounds.
-A full run with it rewrites the table in docs/accuracy.md.
+A full run with it rewrites the table in results.md.
 """
 
 import argparse

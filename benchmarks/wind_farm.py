@@ -61,14 +61,15 @@ def main(folder: Path) -> None:
         fleet.write_text(fleet.read_text() + repaired)
         for name in turbines:
             farm.start(name)
-        deploying = background.submit(edgethermo.deploy_fleet, t06)
+        deploying = None
         for since, until in zip([START, *ROUNDS], [*ROUNDS, END], strict=True):
             # A release is kept only once it has answered from readings, so they flow while it is on trial.
             release = Bundle(folder / "fleet-bundles/T06/T06.etb").manifest.release
             wait_for(lambda release=release: farm.status("T06")["running_release"] == release)
             for name, rows in turbines.items():
                 farm.send(name, rows[rows["time"].between(since, until, "left")])
-            deploying.result().require()
+            if deploying:
+                deploying.result().require()
             edgethermo.collect(fleet).require()
             print(f"\n{until}\n{edgethermo.review(fleet, folder / f'review-{until}')}", flush=True)
             if until != END:

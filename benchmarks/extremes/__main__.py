@@ -1,4 +1,4 @@
-"""Measures the hours that matter, and rewrites their table in docs/accuracy.md.
+"""Measures the hours that matter, and rewrites their table in results.md.
 
     EDGETHERMO_DATA=FOLDER python -m benchmarks.extremes [SECTION...]
 
