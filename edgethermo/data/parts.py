@@ -24,7 +24,7 @@ from edgethermo.data.time.timeline import Timeline, read_timeline, require_times
 from edgethermo.data.units import symbol
 from edgethermo.data.values.numbers import holds_numbers
 from edgethermo.data.values.quality import find_quality, good_rows
-from edgethermo.data.values.tags import ColumnRoles, find_form, group_rows, join_spellings
+from edgethermo.data.values.tags import ColumnRoles, find_form, group_rows, join_spellings, only_tag
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Channel
 
@@ -54,6 +54,8 @@ class Part:
     """The first and last of the table's own row numbers."""
     start: int | None = None
     """The date from which it counts its time, where the lines above the rows give one."""
+    tag: str | None = None
+    """What a column of tags calls its only signal."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,8 @@ def read_parts(table: Table, options: ReadOptions, wanted: Wanted) -> list[Part]
     whole = Part(log, axis, zone, [], ignored, offsets, (timeline and timeline.elapsed_s) or 1.0)
     whole.counter, whole.run_column = counter, run_column.name if run_column else None
     whole.start = timeline.start if timeline else None
+    if len(readings) == 1 and not form.keys:
+        whole.tag = only_tag([column for column in rest if column not in readings])
     parts = []
     for name, own in runs.items() if wanted.timed else [(None, rows)]:
         own = rows if len(runs) == 1 else own[timeline.stamps.valid[own]] if timeline else own

@@ -12,7 +12,7 @@ from edgethermo.data.parts import Axis, Part, Wanted, read_parts
 from edgethermo.data.runs import Run, group_parts, lay_end_to_end
 from edgethermo.data.saved import missing_entries, with_saved_columns
 from edgethermo.data.series import Series, all_times
-from edgethermo.data.stacking import stack_parts
+from edgethermo.data.stacking import name_signals_by_file, stack_parts
 from edgethermo.data.table import ReadLog
 from edgethermo.data.time.stamps import DAY, SECOND, AmbiguousDates
 from edgethermo.data.time.zones import place_with, zone_named
@@ -83,6 +83,8 @@ def read_readings(sources: Data, options: ReadOptions, wanted: Wanted) -> Readin
         parts = [replace(p, series=[s for s in p.series if len(s.times)]) for g in groups for p in g.parts]
         readings.runs = lay_end_to_end(groups)
         readings.run_column = next((part.run_column for part in parts if part.run_column), "run")
+    else:
+        name_signals_by_file(parts)
     series = readings.series = stack_parts(parts, options, wanted)
     # A channel's code in training, such as 85, is an ordinary reading in another unit.
     units = {stem(channel.name): channel.unit for channel in wanted.channels}

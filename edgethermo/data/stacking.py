@@ -6,18 +6,35 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from edgethermo.data.names import fold, match_column, split_unit, stem
+from edgethermo.data.names import fold, match_column, one_line, split_unit, stem
 from edgethermo.data.options import ReadOptions
 from edgethermo.data.parts import Part, Wanted
 from edgethermo.data.series import Series
-from edgethermo.data.table import ReadLog
+from edgethermo.data.table import Doubles, Mask, ReadLog
 from edgethermo.data.units import convertible, is_temperature, symbol
 from edgethermo.data.values.conversion import channel_of, in_unit_of
 from edgethermo.data.values.sentinels import remove_sentinels
+from edgethermo.data.values.tags import VALUE
 from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import TEMPERATURE, TEMPERATURE_DIFFERENCE, Channel
 
 _QUANTITIES = {"temperature": TEMPERATURE, "difference": TEMPERATURE_DIFFERENCE}
+
+
+def name_signals_by_file(parts: list[Part]) -> None:
+    """Files of one `Value` each that run side by side are different signals. Tag or file then names them."""
+    groups: dict[str, list[Part]] = {}
+    for part in parts:
+        if part.axis == "dates" and part.run is None and len(part.series) == 1:
+            groups.setdefault(stem(part.series[0].name), []).append(part)
+    for heading, group in groups.items():
+        is_tagged = all(part.tag for part in group) and len({part.tag for part in group}) > 1
+        pairs = pairwise(sorted((part.series[0] for part in group), key=lambda one: one.times[0]))
+        if (is_tagged or VALUE.fullmatch(heading)) and any(_run_side_by_side(*pair) for pair in pairs):
+            for part in group:
+                one = part.series[0]
+                one.name = one_line(str(part.tag) if is_tagged else part.log.stem)
+                one.unit = one.unit or split_unit(one.name)[1]
 
 
 def stack_parts(parts: list[Part], options: ReadOptions, wanted: Wanted) -> list[Series]:
@@ -96,11 +113,32 @@ def _stack(group: list[tuple[Part, Series]], wanted: Wanted) -> Series:
     return stacked
 
 
+def _overlap(one: Series, other: Series) -> tuple[Doubles, Doubles, Mask, int]:
+    """The sparser one's readings in the time that both cover, and what the other says there.
+
+    Also which of them the other has a stamp for, and how many readings the shorter series has.
+    """
+    if one.times[-1] <= other.times[0] or other.times[-1] <= one.times[0]:
+        return np.zeros(0), np.zeros(0), np.zeros(0, bool), 0
+    both = [pd.Series(s.values, s.times).dropna().groupby(level=0).mean() for s in (one, other)]
+    first, last = max(one.times[0], other.times[0]), min(one.times[-1], other.times[-1])
+    ours, theirs = sorted((own.loc[first:last] for own in both), key=len)
+    said = np.interp(ours.index, theirs.index, theirs) if len(ours) else np.zeros(0)
+    return ours.to_numpy(), said, ours.index.isin(theirs.index), min(map(len, both))
+
+
+def _run_side_by_side(one: Series, other: Series) -> bool:
+    """Whether they cover much the same time, and neither is a copy of the other there."""
+    ours, theirs, is_shared, shorter = _overlap(one, other)
+    return bool(np.count_nonzero(~(is_shared & np.isclose(ours, theirs, rtol=1e-3))) > max(2, shorter / 4))
+
+
 def _clash(one: Series, other: Series) -> bool:
     """Whether two series disagree over most of the shorter one. Exports that merely overlap agree."""
-    if one.times[-1] <= other.times[0] or other.times[-1] <= one.times[0]:
+    ours, theirs, is_shared, shorter = _overlap(one, other)
+    if len(ours) < 3:
         return False
-    ours, theirs = (pd.Series(s.values, s.times).dropna().groupby(level=0).mean() for s in (one, other))
-    both = ours.index.intersection(theirs.index)
-    differing = np.count_nonzero(~np.isclose(ours[both], theirs[both], rtol=0.01, atol=0.05))
-    return bool(differing > max(2, min(len(ours), len(theirs)) / 4))
+    # Between the other's stamps, the signal may have moved as far as it usually does in a step.
+    unseen = np.where(is_shared, 0, np.quantile(np.abs(np.diff(ours)), 0.9))
+    differing = np.count_nonzero(np.abs(ours - theirs) > 0.05 + 0.01 * np.abs(theirs) + unseen)
+    return bool(differing > max(2, shorter / 4))

@@ -12,6 +12,7 @@ from benchmarks.figures import outputs_of, trained_on
 from edgethermo.data import ReadOptions, read_history
 from edgethermo.data.sampling import SAMPLES_OF, read_for_training
 from edgethermo.simulation import transformer
+from edgethermo_runtime.errors import BadInput
 from edgethermo_runtime.interface import Interface
 
 BANDS = {"load": 10, "ambient": 0.25, "top_oil": 0.25}
@@ -43,6 +44,33 @@ def test_a_heater_that_is_mostly_off_has_its_true_mean():
     assert not found["gaps"]["ticks"]
     assert read_history(HEATER, ReadOptions(period="2h")).column("state")[[11, 12]].tolist() == [0, 1002.5]
     assert edgethermo.inspect(HEATER, ReadOptions(polled="all"))["channels"]["state"]["mean"] > 1700
+
+
+def test_a_full_row_at_any_change_is_recognised_and_lost_polls_are_not(polled):
+    coarse = polled.assign(**(polled[[*BANDS]] / [100, 1, 1]).round())
+    moved = coarse[coarse[[*BANDS]].diff().ne(0).any(axis=1)]
+    assert taken(moved) >= set(BANDS)
+    assert np.array_equal(read_history(moved).column("top_oil")[:4000], coarse["top_oil"][:4000])
+    assert not taken(coarse.sample(len(moved), random_state=0).sort_index())
+
+
+@pytest.mark.parametrize("heading", ["Value", "state"])
+def test_a_file_for_each_tag_gives_a_channel_for_each(stored, tmp_path, heading):
+    for at, (tag, rows) in enumerate(stored.groupby("tag")):
+        rows = rows.assign(time=rows["time"] - pd.Timedelta(seconds=at)).rename(columns={"value": heading})
+        if heading == "Value":
+            rows.drop(columns="tag").to_csv(tmp_path / f"{tag}.csv", index=False)
+        else:
+            rows.to_csv(tmp_path / f"history {at}.csv", index=False)
+    assert taken(tmp_path) == set(BANDS)
+
+
+def test_two_assets_are_refused_even_if_their_clocks_differ(polled):
+    oil = polled[["time", "top_oil"]]
+    later = oil.assign(time=oil["time"] + pd.Timedelta(seconds=7))
+    assert read_history([oil, later]).names == ["top_oil"]
+    with pytest.raises(BadInput, match="different assets"):
+        read_history([oil, later.assign(top_oil=later["top_oil"] + 8)])
 
 
 @pytest.mark.parametrize("is_wide", [False, True])

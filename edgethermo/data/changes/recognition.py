@@ -13,6 +13,8 @@ from edgethermo.data.table import Doubles, Integers, Mask
 
 _EXAMINED = 100_000
 """The first readings of a signal, which show how it is stored."""
+_EXPECTED_REPEATS = 20
+"""Chance does not explain a table with no repeated row, where polling would give this many."""
 
 
 class Steps(NamedTuple):
@@ -142,6 +144,7 @@ def recognise(series: Sequence[Series], until: int | None = None) -> tuple[list[
     steps = {one.name: Steps.of(one, until) for one in series if not np.isnan(one.values).all()}
     quickest = min((own.usual for own in steps.values()), default=np.inf)
     plain = [name for name, own in steps.items() if own.is_plain(quickest, [*steps.values()])]
+    plain += _in_rows_of_change(series, until)
     if not plain:
         return [], [name for name, own in steps.items() if _is_doubtful(own)]
     # Beside one that plainly is, a signal needs only to show no sign of polling.
@@ -150,6 +153,30 @@ def recognise(series: Sequence[Series], until: int | None = None) -> tuple[list[
         for name, own in steps.items()
         if name in plain or (not own.repeats and (not own.is_regular or own.has_deadband or own.skips))
     ], []
+
+
+def _in_rows_of_change(series: Sequence[Series], until: int | None) -> list[str]:
+    """The signals of a table that gets a full row whenever any one of them moves.
+
+    Each repeats itself as if polled. But if they were, all would now and then repeat together.
+    """
+    tables: dict[tuple[int, ...], list[Series]] = {}
+    for one in series:
+        if len(one.times) and one.blank is None:
+            tables.setdefault((len(one.times), *one.times[[0, len(one.times) // 2, -1]]), []).append(one)
+    found = []
+    for table in (own for own in tables.values() if len(own) > 1):
+        times = table[0].times[:_EXAMINED]
+        times = times if until is None else times[times <= until]
+        lengths = np.diff(times)
+        if len(lengths) < _EXPECTED_REPEATS:
+            continue
+        silent = lengths > 1.5 * np.quantile(lengths, 0.25, method="lower")
+        same = np.array([np.diff(one.values[: len(times)])[~silent] == 0 for one in table])
+        expected = same.shape[1] * same.mean(axis=1).prod()
+        if silent.mean() >= 0.1 and expected >= _EXPECTED_REPEATS + 50 * same.all(axis=0).sum():
+            found += [one.name for one in table]
+    return found
 
 
 def _is_doubtful(own: Steps) -> bool:

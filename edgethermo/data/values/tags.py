@@ -81,6 +81,12 @@ def find_form(
     return ColumnRoles(varying, values, unit=unit if len(values) == 1 and unit not in keys else None)
 
 
+def only_tag(columns: list[Column]) -> str | None:
+    """The signal's name, in a table that repeats the same one in every row."""
+    tags = (column.codes()[1] for column in columns if _TAG.fullmatch(fold(column.name)))
+    return next((texts[0] for texts in tags if len(texts) == 1), None)
+
+
 def group_rows(table: Table, keys: list[Column], rows: Integers) -> Groups:
     """The given rows under the texts of their keys, in order of first appearance."""
     if not keys:
