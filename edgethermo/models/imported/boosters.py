@@ -82,9 +82,9 @@ class XGBoost:
         self.categories: Categories = {
             at: own.to_pylist() for at, (_, own) in enumerate(stored or ()) if own is not None
         }
-        # treelite refuses a model that records its categories.
+        # treelite refuses a model that records its categories, and cuts short a text that is not ASCII.
         text = re.sub(r'"cats":\{.*?"sorted_idx":\[[\d,]*\]\},', "", self.booster.save_raw("json").decode())
-        self.model = treelite.frontend.from_xgboost_json(text)
+        self.model = treelite.frontend.from_xgboost_json(text.encode("ascii", "replace").decode())
 
     def convert(self, features: FeatureTable) -> Signal:
         features = coded(features, self.categories)

@@ -12,6 +12,7 @@ import treelite
 import xgboost
 from sklearn import ensemble
 
+import edgethermo
 from edgethermo_export.exporting import export
 from edgethermo_export.program import Forest
 from edgethermo_export.program.trees import ensemble as trees_of
@@ -89,6 +90,14 @@ def test_an_early_stopped_booster_keeps_only_its_best_rounds(imported, agrees, t
     program = imported(tmp_path / f"booster.{ending}")
     assert forest_of(program).num_tree == model.best_iteration + 1
     agrees(program, model.predict)
+
+
+def test_a_booster_may_have_a_degree_sign_in_its_names(tmp_path):
+    names = ["load", "air (°C)", "Lüfter"]
+    rows = pd.DataFrame(COMPLETE, columns=names)
+    model = boosted(rows=rows)
+    made = edgethermo.import_model(model, inputs=names, predict=["oil"], period="1h", output=tmp_path / "m")
+    np.testing.assert_allclose(edgethermo.run(made.path, rows).oil_estimate, model.predict(rows), atol=1e-3)
 
 
 def test_early_stopped_lightgbm_keeps_only_its_best_rounds(imported, agrees):
