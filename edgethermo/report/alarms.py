@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from edgethermo.data.durations import DAY_S
+from edgethermo.data.units import is_temperature
 from edgethermo.report.backtest import Backtest
 from edgethermo.task import Goal
 from edgethermo_export.build.replay import replay_endings
@@ -23,6 +24,8 @@ EPISODES_LISTED, FAULT_TRIALS, WARMING_TICKS = 20, 12, 400
 # A rate needs a year of readings, or this many false alarms.
 COUNTABLE = 5
 RESIDUAL = "alarm_residual"
+# A fault of the cooling, and a probe that has come off.
+STEPS_K = (10, -14)
 
 
 def episodes(alarm: Floats) -> list[tuple[int, int]]:
@@ -103,7 +106,9 @@ def injected_faults(
     history, results = backtest.history, []
     watched = {output.column for output in backtest.program.interface.with_role("estimate", "drift")}
     for column in dict.fromkeys(goal.column for goal in goals if goal.column in watched):
-        faults = {f"{step:+} degrees": np.full(len(history), step, np.float32) for step in (10, -14)}
+        kelvin = history.kelvin(column) if is_temperature(history.unit(column)) else 1
+        steps = [step * kelvin for step in STEPS_K]
+        faults = {f"{step:+.3g} degrees": np.full(len(history), step, np.float32) for step in steps}
         if ambient in history.names:
             rise = backtest.trusted.column(column) - backtest.trusted.column(str(ambient))
             faults = {"+25 % rise": np.nan_to_num(np.maximum(rise, 0)) / 4, **faults}

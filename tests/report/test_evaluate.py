@@ -37,6 +37,15 @@ def test_injected_faults_are_timed(trained):
     assert degrees["worst_s"] == 3 * 3600
 
 
+def test_injected_faults_are_as_large_in_fahrenheit(tmp_path):
+    rows = transformer.history(40, dropouts=False).set_index("time")
+    rows = rows[["load"]].join((rows[["ambient", "top_oil"]] * 1.8 + 32).add_suffix(" (°F)")).reset_index()
+    options = {"predict": "top_oil", "load": "load", "ambient": "ambient", "model": "thermal"}
+    _, hot, loose = train(rows, output=tmp_path / "m", virtual=True, **options).metrics["injected_faults"]
+    assert (hot["fault"], loose["fault"]) == ("+18 degrees", "-25.2 degrees")
+    assert loose["caught"] == loose["trials"] > 0
+
+
 def test_a_faulty_unit_shows_in_alarms_errors_and_drift(trained, oil):
     faulty = transformer.history(240, seed=1, fault_from_day=150, dropouts=False)[130 * 24 :]
     metrics = evaluate(trained.path, faulty.rename(columns={"top_oil": oil})).metrics
