@@ -183,9 +183,11 @@ class Answers:
         if withheld:
             # In the field no reading gives the start, and the interval allows for that apart.
             blind = history.without(withheld).trace(traced)
-            model = model + np.split(blind - measured, 5, axis=1)[0]
+            unstarted = model + np.split(blind - measured, 5, axis=1)[0]
             cooler, hotter = np.split(blind, 5, axis=1)[3:]
-            model = model + np.clip(truth - model, -cooler, hotter)
+            unstarted += np.clip(truth - unstarted, -cooler, hotter)
+            # That allowance also hides the model's own errors, which remain once it is gone.
+            model = np.where(np.abs(truth - unstarted) > np.abs(truth - model), unstarted, model)
         return PastAnswers(model, stand_in, truth, is_unseen, heated)
 
     def _ahead(self, goal: Goal) -> Estimator | None:

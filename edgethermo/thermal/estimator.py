@@ -83,7 +83,8 @@ class Estimator:
         stale = {name: readings[name].stale | isnan(readings[name].latest) for name in self.channels}
         self.known = ~_any([*stale.values()])
         """Whether every channel that it reads has a reading."""
-        sources = [name for name in self.channels if name in (*wiring.load, *wiring.sources)]
+        # While the load is heard the asset is not off, whatever else has failed.
+        sources = [name for name in self.channels if name in (wiring.load or wiring.sources)]
         is_overdue = _any([readings[name].overdue for name in sources])
         lasted, owed, was_off = Feedback(0.0), Feedback(0.0), Feedback(0.0)
         is_long = lasted.feed(where(is_overdue, lasted + (lasted <= bridged), 0)) > bridged

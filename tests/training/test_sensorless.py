@@ -116,6 +116,12 @@ def test_a_short_gap_under_load_costs_nothing_and_a_long_one_widens_the_interval
     assert long.status.iloc[340] == "warming_up"
 
 
+def test_a_lost_speed_does_not_cool_a_motor_that_draws_current(trained):
+    run = one_run([0.8] * 300, [0.5] * 300)
+    blind = run.drop(columns=PARTS).assign(speed=run.speed.mask(run.index.isin(range(200, 280))))
+    assert np.nanmax(errors(outputs_of(trained, blind), run)) < 4
+
+
 def test_a_first_reading_sets_a_hot_start_and_later_ones_change_nothing(bundle):
     run = one_run(*(np.repeat([level, level / 2], [200, 100]) for level in (0.9, 0.5)))[215:]
     first = run.assign(**{part: run[part].where(run.index == 215) for part in PARTS})
@@ -132,6 +138,11 @@ def test_the_interval_covers_the_hot_starts_that_training_saw(tmp_path):
     assert errors(said, rows)[:, ~is_hot].mean() < 1 < 20 < errors(said, rows)[:, is_hot].max()
     for part in PARTS:
         assert (said[f"{part}_estimate_high"] >= rows[part])[is_hot].mean() > 0.9
+    # With the start measured that allowance is gone, and the interval must still hold the model's own errors.
+    unseen = bench(0.25, 2)
+    said = outputs_of(trained, unseen, RUNS).reset_index()
+    for part in PARTS:
+        assert unseen[part].between(said[f"{part}_estimate_low"], said[f"{part}_estimate_high"]).mean() > 0.85
 
 
 def test_the_report_draws_the_network(trained):
