@@ -153,7 +153,9 @@ class Thermometer:
         given = self._screening.options.alarms.residual_level or self._usual_level
         hysteresis = self._setting("hysteresis", given / 2, "How far under its level alarm_residual clears")
         least = where(abs(level - self._learnt) < 0.01, parameter(LEAST_LEVEL * self._kelvin), level)
-        own = maximum(level * self._scale, least)
+        # Only the deviations widen. If the least level did too, a better model would catch less.
+        deviations = min(LEVEL * self._noise.block / (LEAST_LEVEL * self._kelvin), 1)
+        own = maximum(level * self._scale * where(self._is_exact, parameter(deviations), 1), least)
         now, known = own + doubt, ~isnan(excess) & self._is_exact
         return Condition(
             "residual",

@@ -9,6 +9,7 @@ from edgethermo.data import ReadOptions, read_history
 from edgethermo.simulation import transformer
 from edgethermo_export.build.replay import compiled
 from edgethermo_export.build.targets import load_target
+from edgethermo_export.signals import channel
 from tests.monitor.rig import PLATE, changed, rig, screened, simulated, true_estimate
 
 
@@ -26,6 +27,14 @@ def test_a_healthy_year_raises_nothing_and_shows_no_drift(virtual, service):
     outputs = virtual.run(service)
     assert not outputs.filter(like="alarm").any(axis=None)
     assert outputs.top_oil_drift.abs().max() < 3
+
+
+def test_a_precise_model_catches_no_less_than_a_rough_one(year):
+    rough = year[:2400]
+    said = rough.trace(true_estimate(channel("load"), channel("ambient"), 3600)).ravel()
+    precise = changed(rough, "top_oil", slice(None), said + np.random.default_rng(0).normal(0, 0.03, 2400))
+    outputs = rig(precise, forecast=False).run(hotter(precise[:240], degrees=10 * (np.arange(240) >= 48)))
+    assert 48 < outputs.alarm_residual.argmax() <= 48 + 12
 
 
 def test_a_fault_under_the_level_is_caught_within_two_weeks(virtual, service):
