@@ -149,7 +149,8 @@ class Answers:
                 (goal.column,) if goal.ticks and goal.column in self.required else (*self.estimated_from,)
             )
             memories[inputs] = max(memory, memories.get(inputs, 0))
-        return any_of(unsettled(sensors, [*memories], [*memories.values()]))
+        # A model has learnt the nights of an asset that sleeps, and may remember further back than one.
+        return any_of(unsettled(sensors, sensors.lost, [*memories], [*memories.values()]))
 
     def _replayed(self, fits: Mapping[Goal, Fit]) -> PastAnswers:
         history, trusted, withheld = self.screening.history, self.screening.trusted, self.screening.withheld
@@ -209,14 +210,17 @@ class Answers:
         return Faded(learnt, number(0), number(0))
 
 
-def unsettled(sensors: Sensors, inputs: Sequence[Sequence[str]], memory: Sequence[int]) -> Signal:
+def unsettled(
+    sensors: Sensors, absent: Signal, inputs: Sequence[Sequence[str]], memory: Sequence[int]
+) -> Signal:
     """For each list of inputs, whether a state with this memory still shows how it started, or a disturbance.
 
     That lasts for its memory after a start, twice as long as a gap lasted, and longer after wild readings.
+    `absent` says which channels are in a gap.
     """
     gap, wild = (
         concat([sensors.any_of(flags, names) for names in inputs])
-        for flags in (sensors.stale, sensors.jumps.lasting)
+        for flags in (absent, sensors.jumps.lasting)
     )
     owed, longest = Feedback(parameter(np.array(memory))), parameter(np.maximum(memory, 1))
     owed.feed(

@@ -53,7 +53,7 @@ def phase_conditions(screening: Screening) -> list[Condition]:
     configured = screening.options.alarms.phase_level
     level = setting("phase_level", learnt if configured is None else configured, "How far a phase may stray")
 
-    excess = where(unsettled(sensors, [screening.load], [pace]), np.nan, excess)
+    excess = where(unsettled(sensors, sensors.stale, [screening.load], [pace]), np.nan, excess)
     # A hot phase makes the others look cool, so only the furthest is blamed, and of two the hotter.
     blame = fill(abs(excess) + 0.01 * excess, 0)
     raises, clears = (abs(excess) > level) & (blame >= largest(blame)), abs(excess) <= 0.7 * level

@@ -1,5 +1,7 @@
 """A reading that nothing bears out changes nothing lasting, and a thermometer that reads low is caught."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -123,3 +125,6 @@ def test_a_tap_position_may_rest_and_an_asset_may_be_off_at_night(year):
     dead = monitor.run(changed(days, "top_oil", slice(95, None), np.nan))
     assert not dead.alarm_sensor[:96].any()
     assert dead.alarm_sensor[96 + 20 :].all()
+    # A model that remembers more than a day is not warming up again each morning.
+    slow = around(screening, [replace(fits[0], memory=48)]).run(days)
+    assert set(slow.status[np.isfinite(days.column("top_oil"))][100:]) == {"good"}
