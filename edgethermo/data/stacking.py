@@ -124,7 +124,12 @@ def _overlap(one: Series, other: Series) -> tuple[Doubles, Doubles, Mask, int]:
     first, last = max(one.times[0], other.times[0]), min(one.times[-1], other.times[-1])
     ours, theirs = sorted((own.loc[first:last] for own in both), key=len)
     said = np.interp(ours.index, theirs.index, theirs) if len(ours) else np.zeros(0)
-    return ours.to_numpy(), said, ours.index.isin(theirs.index), min(map(len, both))
+    return (
+        np.asarray(ours, float),
+        np.asarray(said, float),
+        ours.index.isin(theirs.index),
+        min(map(len, both)),
+    )
 
 
 def _run_side_by_side(one: Series, other: Series) -> bool:

@@ -18,6 +18,14 @@ def is_temperature(spelling: str | None) -> bool:
     return unit is not None and unit.quantity == TEMPERATURE
 
 
+def temperature_conversion(unit: str | None, wanted: str | None) -> tuple[float, float]:
+    """The gain and the shift. They change nothing unless both are units of temperature."""
+    own, other = (find_unit(each) if is_temperature(each) else None for each in (unit, wanted))
+    if not (own and other):
+        return 1.0, 0.0
+    return own.scale / other.scale, other.zero - own.scale / other.scale * own.zero
+
+
 def convertible(source: str, wanted: str) -> bool:
     return conversion(source, wanted, None) is not None
 

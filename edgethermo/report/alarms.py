@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from edgethermo.data.durations import DAY_S
-from edgethermo.data.units import is_temperature
+from edgethermo.data.units import is_temperature, temperature_conversion
 from edgethermo.report.backtest import Backtest
 from edgethermo.task import Goal
 from edgethermo_export.build.replay import replay_endings
@@ -37,10 +37,11 @@ def episodes(alarm: Floats) -> list[tuple[int, int]]:
 def alarm_counts(backtest: Backtest, goals: Sequence[Goal], timing: Timing) -> dict[str, Any]:
     """The history is taken as healthy: a residual alarm is false, as is a warning that did not come true."""
     times, clock = backtest.history.times[backtest.first :], Clock(timing)
-    # Time without readings can raise no false alarm, and would flatter the rate.
-    years = (
-        np.isfinite(backtest.history.samples[backtest.first :]).any(axis=1).sum() * timing.period_s / YEAR_S
-    )
+    # Time without the temperatures can raise no false alarm, and would flatter the rate.
+    is_read = np.isfinite(backtest.history.samples[backtest.first :])
+    watched = np.isin(backtest.history.names, [goal.column for goal in goals])
+    is_read = is_read[:, watched] if is_read[:, watched].any() else is_read
+    years = is_read.any(axis=1).sum() * timing.period_s / YEAR_S
     horizon = max((goal.ticks for goal in goals), default=0)
     counts = {}
     interface = backtest.program.interface
@@ -109,8 +110,9 @@ def injected_faults(
         kelvin = history.kelvin(column) if is_temperature(history.unit(column)) else 1
         steps = [step * kelvin for step in STEPS_K]
         faults = {f"{step:+.3g} degrees": np.full(len(history), step, np.float32) for step in steps}
-        if ambient in history.names:
-            rise = backtest.trusted.column(column) - backtest.trusted.column(str(ambient))
+        if ambient and ambient in history.names:
+            gain, shift = temperature_conversion(history.unit(ambient), history.unit(column))
+            rise = backtest.trusted.column(column) - (backtest.trusted.column(ambient) * gain + shift)
             faults = {"+25 % rise": np.nan_to_num(np.maximum(rise, 0)) / 4, **faults}
         found = _detections(backtest, column, np.array([*faults.values()]), timing)
         results += [{"column": column, "fault": name, **own} for name, own in zip(faults, found, strict=True)]
@@ -131,7 +133,7 @@ def _detections(backtest: Backtest, column: str, faults: Floats, timing: Timing)
     runs = np.append(history.run_of_row, np.full(length, -1))
     candidates = readable[(readable > 0) & (runs[readable - 1] == runs[readable + length - 1])]
     onsets = [part[0] for part in np.array_split(candidates, FAULT_TRIALS) if len(part)]
-    alarms = np.empty((0, len(faults), 0))
+    alarms: Floats = np.empty((0, len(faults), 0), np.float32)
     if onsets:
         # Each trial starts with one healthy row, which shows whether the alarm was on already.
         trials = np.array(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from edgethermo.data.durations import DAY_S
 from edgethermo.data.history import History
+from edgethermo.data.units import temperature_conversion
 from edgethermo.report.record import TrainingRecord
 from edgethermo.report.scores import Outcome
 from edgethermo.task import Goal
@@ -53,7 +54,8 @@ class Backtest:
             baselines["training mean"] = np.full_like(readings, training.moments[goal.column][0])
             if timing and training.ambient in self.trusted.names and training.ambient in training.moments:
                 swing = self.trusted.column(training.ambient) - training.moments[training.ambient][0]
-                baselines["usual rise"] = baselines["training mean"] + np.nan_to_num(swing)
+                gain, _ = temperature_conversion(*map(self.trusted.unit, (training.ambient, goal.column)))
+                baselines["usual rise"] = baselines["training mean"] + gain * np.nan_to_num(swing)
         own = next(output for output in self.program.interface.outputs if output.name == goal.name)
         ends = [
             self.outputs[end.name]

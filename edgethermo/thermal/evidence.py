@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from edgethermo.data.history import History
-from edgethermo.data.units import is_temperature
+from edgethermo.data.units import temperature_conversion
 from edgethermo.thermal.network import AMBIENT, LOAD, Doubles, Wiring
 from edgethermo.thermal.solver import Mask, Stretches
 from edgethermo_runtime.interface import TEMPERATURE
-from edgethermo_runtime.units import find_unit
 
 # Rows are merged only while the temperatures move by less than this share of their spread in one.
 SMOOTH = 0.025
@@ -52,7 +51,7 @@ class Evidence:
             if channel.role == "ambient" or (
                 channel.role == "input" and is_temperature_like(training, channel.name, column)
             ):
-                scales[channel.name] = _conversion(channel.unit, training.unit(column))
+                scales[channel.name] = temperature_conversion(channel.unit, training.unit(column))
             else:
                 # One that never comes near zero, such as a voltage, counts from its usual value.
                 low, usual, high = np.nanquantile(np.abs(values), [0, 0.5, 1]).tolist()
@@ -119,13 +118,6 @@ def is_temperature_like(training: History, name: str, column: str) -> bool:
     steps = np.abs(training.ahead(name, 1) - values)
     is_smooth = np.isfinite(steps).any() and np.nanquantile(steps, 0.99) <= 10
     return bool(coolest - 80 <= low and high <= hottest + 30 and max(-low, high) > 5 and is_smooth)
-
-
-def _conversion(unit: str | None, wanted: str | None) -> tuple[float, float]:
-    own, other = (find_unit(each) if is_temperature(each) else None for each in (unit, wanted))
-    if not (own and other):
-        return 1.0, 0.0
-    return own.scale / other.scale, other.zero - own.scale / other.scale * own.zero
 
 
 def _smooth_ticks(columns: Sequence[Doubles], wanted: int) -> int:

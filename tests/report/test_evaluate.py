@@ -37,13 +37,14 @@ def test_injected_faults_are_timed(trained):
     assert degrees["worst_s"] == 3 * 3600
 
 
-def test_injected_faults_are_as_large_in_fahrenheit(tmp_path):
-    rows = transformer.history(40, dropouts=False).set_index("time")
-    rows = rows[["load"]].join((rows[["ambient", "top_oil"]] * 1.8 + 32).add_suffix(" (°F)")).reset_index()
+def test_injected_faults_are_as_large_in_any_unit(tmp_path):
+    rows = transformer.history(40, dropouts=False)
+    rows = rows.assign(ambient=rows.ambient + 273.15, top_oil=rows.top_oil * 1.8 + 32)
+    rows = rows.rename(columns={"ambient": "ambient (K)", "top_oil": "top_oil (°F)"})
     options = {"predict": "top_oil", "load": "load", "ambient": "ambient", "model": "thermal"}
-    _, hot, loose = train(rows, output=tmp_path / "m", virtual=True, **options).metrics["injected_faults"]
+    rise, hot, loose = train(rows, output=tmp_path / "m", virtual=True, **options).metrics["injected_faults"]
     assert (hot["fault"], loose["fault"]) == ("+18 degrees", "-25.2 degrees")
-    assert loose["caught"] == loose["trials"] > 0
+    assert rise["caught"] == loose["caught"] == loose["trials"] > 0
 
 
 def test_a_faulty_unit_shows_in_alarms_errors_and_drift(trained, oil):
@@ -58,6 +59,11 @@ def test_a_faulty_unit_shows_in_alarms_errors_and_drift(trained, oil):
     assert "Drift against training: ambient" in said
     assert "when it was made" in said
     assert "training period" not in said
+
+
+def test_days_without_the_thermometer_do_not_count_as_free_of_false_alarms(trained, table, oil):
+    rows = table[: 30 * 24].assign(**{oil: table[oil][: 10 * 24]})
+    assert evaluate(trained.path, rows).metrics["alarms"]["alarm_residual"]["days"] <= 10
 
 
 def test_the_command_prints_json_and_writes_a_report(trained, table, oil, cli, tmp_path):
