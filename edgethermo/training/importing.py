@@ -197,14 +197,14 @@ def _names(option: str, given: Sequence[str]) -> list[str]:
 
 
 def _in_model_order(names: list[str], stored: Sequence[str]) -> list[str]:
-    """Where a model knows its features' names, they settle the order. LightGBM writes a space as `_`."""
-    given, known = ([name.casefold().replace(" ", "_") for name in each] for each in (names, stored))
-    if all(name == feature or name not in known for name, feature in zip(given, known, strict=False)):
+    """Where a model knows its features' names, they settle the order. A name may be typed as any column's."""
+    meant = [namesakes(name, stored) for name in names]
+    if all(feature in own or not own for own, feature in zip(meant, stored, strict=False)):
         return names
-    if sorted(given) != sorted(known):
+    if sorted(meant) != sorted([feature] for feature in stored):
         raise BadInput(f"The model's features are {', '.join(stored)}. Give the --input names in that order.")
     note(f"The inputs are matched by name to the model's own order: {', '.join(stored)}.")
-    return [names[given.index(feature)] for feature in known]
+    return [names[meant.index([feature])] for feature in stored]
 
 
 def _without_history(names: list[str], data: History | None, asked: Configuration, bridged: bool) -> Dataset:

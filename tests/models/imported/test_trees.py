@@ -92,12 +92,12 @@ def test_an_early_stopped_booster_keeps_only_its_best_rounds(imported, agrees, t
     agrees(program, model.predict)
 
 
-def test_a_booster_may_have_a_degree_sign_in_its_names(tmp_path):
-    names = ["load", "air (°C)", "Lüfter"]
-    rows = pd.DataFrame(COMPLETE, columns=names)
-    model = boosted(rows=rows)
+def test_names_with_a_degree_sign_settle_the_order_when_typed_without_it(tmp_path):
+    rows = pd.DataFrame(COMPLETE, columns=["load (A)", "air (°C)", "Lüfter"])
+    model, names = boosted(rows=rows), ["air", "load", "Lüfter"]
     made = edgethermo.import_model(model, inputs=names, predict=["oil"], period="1h", output=tmp_path / "m")
-    np.testing.assert_allclose(edgethermo.run(made.path, rows).oil_estimate, model.predict(rows), atol=1e-3)
+    typed = rows.set_axis(["load", "air", "Lüfter"], axis=1)
+    np.testing.assert_allclose(edgethermo.run(made.path, typed).oil_estimate, model.predict(rows), atol=1e-3)
 
 
 def test_early_stopped_lightgbm_keeps_only_its_best_rounds(imported, agrees):
