@@ -92,6 +92,12 @@ def test_a_time_of_day_passes_midnight(times, read):
     assert np.diff(read(ramp(times.split(","))).times).tolist() == [3600] * 3
 
 
+@pytest.mark.parametrize("form", ["{}d {:02}:00:00.00", "{} days {:02}:00:00"])
+def test_a_test_rigs_time_may_count_days(form, read):
+    history = read(ramp([form.format(*divmod(hours, 24)) for hours in (22, 23, 24, 25)]))
+    assert (history.times / 3600).tolist() == [22, 23, 24, 25]
+
+
 @pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"])
 def test_day_and_month_follow_from_the_whole_column(form, read, assert_reads_as):
     late_proof = ramp(pd.date_range("2024-03-01", "2024-03-13", freq="D"))

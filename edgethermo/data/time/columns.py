@@ -21,7 +21,8 @@ from edgethermo.data.values.numbers import holds_numbers
 from edgethermo_runtime.units import find_unit
 
 _CLOCK = re.compile(
-    r"([上下]午 ?)?\d{1,6}:\d\d(?![\d/-]|.* \w+[-/. ]+\w+[-/., ]+\d\d)|([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"
+    r"([上下]午 ?|\d{1,4} ?d(ays?)? +)?\d{1,6}:\d\d(?![\d/-]|.* \w+[-/. ]+\w+[-/., ]+\d\d)"
+    r"|([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d$"
 )
 SPAN = r"^(\d\d?:\d\d(?::\d\d)?) ?(?:[-–~]|to|bis) ?(\d\d?:\d\d(?::\d\d)?)$"
 _CALENDAR = {

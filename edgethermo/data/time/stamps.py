@@ -89,7 +89,9 @@ def looks_like_time(text: str) -> bool:
 
 def parse_clock(texts: Cells) -> Stamps:
     """Times of day, or hours and minutes since a start, with no date."""
-    is_plain = mask(pc.match_substring_regex(texts, r"^\d{1,6}:[0-5]?\d(:[0-5]?\d([.,]\d+)?)?$"))
+    is_plain = mask(
+        pc.match_substring_regex(texts, r"^(\d{1,4} ?d(ays?)? +)?\d{1,6}:[0-5]?\d(:[0-5]?\d([.,]\d+)?)?$")
+    )
     walls, offsets = _parse(
         pc.if_else(is_plain, None, pc.binary_join_element_wise("1970-1-1", texts, " ")), None
     )

@@ -17,7 +17,9 @@ from edgethermo_runtime.stepping.samples import MISSING_WORDS
 from edgethermo_runtime.units import find_unit
 
 _MISSING = re.compile(MISSING_WORDS, re.IGNORECASE)
-SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
+SWITCH = dict.fromkeys(["true", "on", "yes", "running"], 1.0) | dict.fromkeys(
+    ["false", "off", "no", "stopped"], 0.0
+)
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _SPELLED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+]?) ?(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?\.?)(?P<exponent>[eE][-+]?\d{1,3})?"
