@@ -8,7 +8,7 @@ from edgethermo import review
 from edgethermo_runtime import disk
 from edgethermo_runtime.root import Root
 from tests.fleet.life import Life
-from tests.fleet.world import World
+from tests.fleet.world import OIL, SITE, World
 from tests.runtime.agent.models import Factory
 
 
@@ -93,6 +93,25 @@ def test_a_second_asset_joins_a_running_agent_and_the_first_keeps_all_it_has_sai
     world.hours(50)
     assert all(outcome.missing == 0 for outcome in world.collect().values())
     assert [world.table(name)["life"].tolist() for name in ("north", "south")] == [[1, 2, 3, 4], [1]]
+
+
+def test_an_asset_leaves_its_gateway_for_another_with_its_messages_and_life_used(world):
+    world.add("south", "gateway")
+    world.deploy()
+    world.hours(50, 50)
+    world.collect()
+    world.hours(50)
+    del world.box.assets["south"]
+    world.add("south", "second")
+    assert "one for each asset that stays" in world.deploy(assets=["north"])["north"].message
+    (world.folder / "gateway.toml").write_text(f"{SITE}[assets.north]\n{OIL}")
+    assert world.again(assets=["north"])["north"].status == "installed"
+    assert "no table for this asset" in world.box.status("south")["problems"][0]
+    assert world.again()["south"].status == "installed"
+    world.hours(50)
+    world.collect()
+    world.again()
+    assert (len(world.table("south")), world.box_of("south").status("south")["life_used"]) == (4, 4)
 
 
 def test_a_change_of_site_that_fails_is_undone_whole(world):

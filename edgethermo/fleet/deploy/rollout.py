@@ -133,14 +133,16 @@ class Rollout:
             time.sleep(POLL_S)
 
     def _watched(self, stage: Stage, survey: Survey) -> Mapping[str, DeviceStatus]:
-        """The new releases that need proof, and the gateway's other assets that were healthy.
+        """The new releases that need proof, and the site's other assets that were healthy.
 
         One dead sensor must not hold a whole gateway back for good. So an asset that is no canary and was
         unhealthy before is left out, if another is there to give proof.
         """
         earlier = stage.before.assets if stage.before else {}
         healthy = {name for key, status in earlier.items() if status.healthy for name in (key, status.asset)}
-        watched = {key: own for key, own in survey.assets.items() if key in healthy}
+        watched = {
+            key: own for key, own in survey.assets.items() if key in healthy and not own.is_left_out
+        }
         ailing: dict[str, DeviceStatus] = {}
         for release in stage.installer.releases:
             before, status = stage.status(stage.before, release), stage.status(survey, release)

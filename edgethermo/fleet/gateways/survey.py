@@ -40,6 +40,8 @@ class DeviceStatus(BaseModel):
     record_days: FiniteFloat | None = None
     awaited_s: Annotated[float, Field(ge=0, le=86_400 * 400)] = 0
     """How long a working sensor may take to report."""
+    is_left_out: bool = False
+    """Whether the site that the agent runs has no table for it."""
     problems: list[Text] = Field(default=[], max_length=100)
 
     @property

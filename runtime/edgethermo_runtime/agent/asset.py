@@ -188,7 +188,8 @@ class Asset:
         self.settle().begin_epoch(epochs, now.wall, is_corrected=not is_carried)
         change = {"life_used": request["life_used"], "before": before, "reason": request["reason"]}
         self._say("life_used", {"time": self.release.clock.stamp(now.wall), **change})
-        self.log.warning("Life used is set to %g h, from %g h. The reason: %r.", *change.values())
+        reason = f" The reason: {request['reason']!r}" if request["reason"] else ""
+        self.log.warning("Life used is set to %g h, from %g h.%s", request["life_used"], before, reason)
 
     def report(self, subject: str, problem: str | None) -> bool:
         """Logs a problem once, and shows it until it is reported as None. Says whether it is news."""

@@ -121,4 +121,7 @@ def _require_one(root: Root) -> None:
         # Version 0.2 left it behind when it rolled back a site of many.
         shutil.rmtree(root.folder / change.MANY)
     if root.has_many:
-        raise BadInput(f"{root.folder} holds many assets, and {SITE} has no [assets.NAME] table.")
+        raise BadInput(
+            f"{root.folder} holds many assets, and {SITE} has no [assets.NAME] table. "
+            "Give it one for each asset that stays, even if that is only one."
+        )
