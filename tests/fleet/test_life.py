@@ -114,6 +114,21 @@ def test_an_asset_leaves_its_gateway_for_another_with_its_messages_and_life_used
     assert (len(world.table("south")), world.box_of("south").status("south")["life_used"]) == (4, 4)
 
 
+def test_a_stick_is_not_refused_for_an_asset_that_was_taken_out_of_service(world):
+    world.add("south", "gateway")
+    world.deploy()
+    world.hours(50)
+    del world.box.assets["south"]
+    world.build()
+    (world.folder / "gateway.toml").write_text(f"{SITE}[assets.north]\n{OIL}")
+    assert [outcome.status for outcome in world.collect(world.box.stick()).values()] == [
+        "failed",
+        "collected",
+    ]
+    world.again()
+    assert [outcome.status for outcome in world.collect(world.box.stick()).values()] == ["collected"]
+
+
 def test_a_change_of_site_that_fails_is_undone_whole(world):
     before, world.box.is_blind = files_of(world.box), True
     world.add("south", "gateway")

@@ -86,7 +86,7 @@ class Receiver:
         name = self._owner(said, batch.origin)
         if name:
             self._held[name].append(batch)
-        else:
+        elif not self._survey.assets.get(said or "", DeviceStatus()).is_left_out:
             self.strangers.add(said or "an unnamed asset")
         # Before 0.3, a gateway that moved went on in the same epoch.
         if (

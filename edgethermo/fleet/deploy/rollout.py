@@ -140,9 +140,7 @@ class Rollout:
         """
         earlier = stage.before.assets if stage.before else {}
         healthy = {name for key, status in earlier.items() if status.healthy for name in (key, status.asset)}
-        watched = {
-            key: own for key, own in survey.assets.items() if key in healthy and not own.is_left_out
-        }
+        watched = {key: own for key, own in survey.assets.items() if key in healthy and not own.is_left_out}
         ailing: dict[str, DeviceStatus] = {}
         for release in stage.installer.releases:
             before, status = stage.status(stage.before, release), stage.status(survey, release)

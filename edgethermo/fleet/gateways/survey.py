@@ -41,7 +41,7 @@ class DeviceStatus(BaseModel):
     awaited_s: Annotated[float, Field(ge=0, le=86_400 * 400)] = 0
     """How long a working sensor may take to report."""
     is_left_out: bool = False
-    """Whether the site that the agent runs has no table for it."""
+    """Whether the site file has dropped its table. Its releases and its messages stay on the gateway."""
     problems: list[Text] = Field(default=[], max_length=100)
 
     @property

@@ -118,9 +118,11 @@ class Status:
         site = change.read(root.folder, root.folder / "site.toml")
         epochs = every_epoch(self._state, self._kept.values())
         assets, vitals = self.of_each(root), self._health.get("assets", {})
+        # Until the agent has taken up a new site file, what it runs says nothing of that file.
+        is_settled = "runtime" in self._health and self._health["setup"] == change.mark(root.folder)
         for key, facts in assets.items():
             facts["awaited_s"] = vitals.get(key, {}).get("awaited_s", 0)
-            facts["is_left_out"] = self._is_left_out(key)
+            facts["is_left_out"] = is_settled and key not in vitals
         names = {self.progress(each).origin: assets[each.asset].get("asset") for each in root.assets()}
         return {
             "runtime": __version__,
@@ -161,10 +163,6 @@ class Status:
                         key: Progress(**progress) for key, progress in commit.head["assets"].items()
                     }
 
-    def _is_left_out(self, key: str) -> bool:
-        """Its releases and its record stay when a site file drops its table."""
-        return bool(self.running) and not self.is_outdated and key not in self._health["assets"]
-
     def _trouble(self, root: Root, live: dict[str, Any], uptime: float) -> str | None:
         if not self.running:
             return (
@@ -176,7 +174,7 @@ class Status:
             return "The agent is of an earlier version. Restart it."
         if self._health["setup"] != change.mark(root.folder):
             return "The agent has not taken up the deployed site file."
-        if self._is_left_out(root.asset):
+        if root.asset not in self._health["assets"]:
             return "The agent's site file has no table for this asset."
         if "release" not in live:
             return None
