@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from importlib.util import find_spec
 
 import pandas as pd
 import pytest
@@ -15,7 +16,7 @@ from edgethermo_runtime import BadInput, CheckFailed
 from edgethermo_runtime.bundle.manifest import Hardware
 from edgethermo_runtime.install import installer, runtime
 from edgethermo_runtime.interface import Timing
-from edgethermo_runtime.root import Root
+from edgethermo_runtime.root import Root, libraries
 from tests.runtime.agent.peers import Process, free_port
 from tests.sshd import sshd
 
@@ -228,6 +229,30 @@ def test_deploy_brings_a_site_s_libraries_or_says_what_is_missing_and_changes_no
     )
     with Process([root / "edgethermo-device", "serve", root / "site.toml"], tmp_path / "log") as agent:
         agent.says("Serving IEC 104")
+
+
+@pytest.mark.parametrize(
+    ("own", "tag", "winner"),
+    [
+        ("9.0", f"cp310-abi3-manylinux_2_5_{os.uname().machine}", "libraries"),
+        ("10.1", "py3-none-any", "system"),
+        ("9.0", "cp310-abi3-manylinux_2_5_s390x", "system"),
+        ("9.0", f"cp39-cp39-manylinux_2_5_{os.uname().machine}", "system"),
+        ("9.0", f"cp310-abi3-manylinux_2_999_{os.uname().machine}", "system"),
+    ],
+)
+def test_a_library_that_suits_the_gateway_beats_an_older_one_of_its_own(
+    own, tag, winner, tmp_path, monkeypatch
+):
+    """Debian 12 has a `cryptography` that is too old for asyncua, and pip may not replace it."""
+    for place, version in (tmp_path / "system", own), (tmp_path / "libraries/some-library/digest", "10.0"):
+        (facts := place / f"some_library-{version}.dist-info").mkdir(parents=True)
+        (facts / "METADATA").write_text(f"Name: some-library\nVersion: {version}\n")
+        (facts / "WHEEL").write_text(f"Tag: {tag}\n")
+        (place / "some_library.py").touch()
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "system")])
+    libraries.use(tmp_path)
+    assert find_spec("some_library").origin.startswith(str(tmp_path / winner))
 
 
 def test_an_installed_device_takes_new_code_from_a_stick_only_under_a_signature(

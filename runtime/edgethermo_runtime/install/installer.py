@@ -1,7 +1,6 @@
 """Sets a device up from the folder that `deploy` makes: trust, releases, runtime, site, service."""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from edgethermo_runtime.install import handover, placement, runtime, systemd
 from edgethermo_runtime.install.contents import RUNTIME, SIGNERS, SITE, UNIT, PackingList, copy_checked
 from edgethermo_runtime.install.placement import AssetPlace
 from edgethermo_runtime.root import LAUNCHER, Root, change, libraries
-from edgethermo_runtime.version import __version__
+from edgethermo_runtime.version import __version__, numbers
 
 
 class InstallOptions(NamedTuple):
@@ -57,7 +56,7 @@ def set_up(
         if is_vouching:
             if not is_signed and _is_installed(Root(folder)):
                 _require_harmless(copy, folder, is_other_runtime, choices)
-            if is_other_runtime and _numbers(contents.runtime) < _numbers(__version__):
+            if is_other_runtime and numbers(contents.runtime) < numbers(__version__):
                 raise CheckFailed(
                     f"The installer is of version {contents.runtime}, and this runtime is newer."
                 )
@@ -220,7 +219,3 @@ def _trust(offered: Path, folder: Path, bundles: Sequence[Bundle]) -> list[str]:
 
 def _is_installed(root: Root) -> bool:
     return (root.folder / LAUNCHER).exists() or any(each.index.exists() for each in root.assets())
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d{1,9}", str(version))]

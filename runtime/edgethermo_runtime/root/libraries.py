@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -12,6 +14,7 @@ from pathlib import Path
 
 from edgethermo_runtime import disk
 from edgethermo_runtime.errors import BadInput
+from edgethermo_runtime.version import numbers
 
 FOLDER = "libraries"
 PATTERN = "library-*.zip"
@@ -19,12 +22,38 @@ PATTERN = "library-*.zip"
 
 
 def use(root: Path) -> None:
-    """Last on the path, so that the gateway's own build of a package comes first."""
-    for path in map(str, installed(root)):
-        if path not in sys.path:
-            sys.path.append(path)
+    _put_on_path(installed(root))
+
+
+def _put_on_path(places: Sequence[Path]) -> None:
+    """Each goes ahead of an older one of the gateway's own, as a distribution's often is.
+
+    They may be another machine's builds, though. Then all go last, since they were chosen to work together.
+    """
+    if not (new := [place for place in places if str(place) not in sys.path]):
+        return
+    # Imported here, since it is slow and most sites need no library.
+    from importlib.metadata import distributions
+
+    sent = {place: next(iter(distributions(path=[str(place)])), None) for place in places}
+    is_usable = all(each and _fits(each.read_text("WHEEL") or "") for each in sent.values())
+    for place in new:
+        own, offer = next(iter(distributions(name=place.parent.name)), None), sent[place]
+        is_ahead = is_usable and own and offer and numbers(own.version) < numbers(offer.version)
+        sys.path.insert(1 if is_ahead else len(sys.path), str(place))
         # Not importlib.invalidate_caches(): after that, Python 3.13's pkgutil cannot list a zipapp's modules.
-        sys.path_importer_cache.pop(path, None)
+        sys.path_importer_cache.pop(str(place), None)
+
+
+def _fits(wheel: str) -> bool:
+    """Whether a WHEEL file has a tag for this Python and CPU, and for no later C library."""
+    own_glibc = numbers(platform.libc_ver()[1])
+    for abi, system in re.findall(r"^Tag: \w+-(\w+)-(\w+)", wheel, re.MULTILINE):
+        glibc = numbers("".join(re.findall(r"^manylinux(_\d+_\d+)", system)))
+        is_ours = system == "any" or (system.endswith(os.uname().machine) and glibc <= own_glibc)
+        if is_ours and abi in ("none", "abi3", "cp{}{}".format(*sys.version_info)):
+            return True
+    return False
 
 
 def installed(root: Path) -> list[Path]:
@@ -51,12 +80,12 @@ def offered(source: Path, root: Path, oldest_python: Mapping[str, Sequence[int]]
     # Beside their place, since a temporary folder may not allow code to run.
     nearby = next(folder for folder in (root, *root.parents) if folder.is_dir())
     with tempfile.TemporaryDirectory(prefix=disk.DRAFT_PREFIX, dir=nearby if new else None) as draft:
-        before = list(sys.path)
+        before, places = list(sys.path), {place.parent.name: place for place in installed(root)}
         for path, digest in new.items():
             with zipfile.ZipFile(path) as archive:
                 archive.extractall(place := Path(draft, _name(path), digest))
-            sys.path.append(str(place))
-        use(root)
+            places[_name(path)] = place
+        _put_on_path([*places.values()])
         try:
             yield list(map(_name, new))
         except BadInput as error:
