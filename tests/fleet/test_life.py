@@ -129,6 +129,14 @@ def test_a_stick_is_not_refused_for_an_asset_that_was_taken_out_of_service(world
     assert [outcome.status for outcome in world.collect(world.box.stick()).values()] == ["collected"]
 
 
+def test_a_unit_that_the_agent_would_refuse_is_refused_before_anything_changes(world):
+    before = files_of(world.box)
+    (world.folder / "gateway.toml").write_text(SITE + OIL.replace(" }", ', unit = "kA" }'))
+    outcome = world.again()["north"]
+    assert (outcome.status, "unit cannot be converted" in outcome.message) == ("failed", True)
+    assert files_of(world.box) == before
+
+
 def test_a_change_of_site_that_fails_is_undone_whole(world):
     before, world.box.is_blind = files_of(world.box), True
     world.add("south", "gateway")

@@ -22,6 +22,12 @@ class Intake(NamedTuple):
     average: str = "mean"
 
 
+def require_fed(site: AssetSite, interface: Interface) -> None:
+    """Raises BadInput for whatever in the site would keep a model with that interface from starting."""
+    site.timing_of(interface)
+    intakes(site, interface)
+
+
 def intakes(site: AssetSite, interface: Interface) -> dict[str, Intake]:
     """Raises BadInput where a source's unit cannot become its channel's."""
     channels, found = {channel.name: channel for channel in interface.channels}, {}

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from edgethermo_runtime.agent.asset import Asset
 from edgethermo_runtime.agent.hub import Figure, Hub
+from edgethermo_runtime.agent.intake import require_fed
 from edgethermo_runtime.agent.protocols import parse_site
 from edgethermo_runtime.agent.section import Section, read_toml
 from edgethermo_runtime.agent.status import Status, names_of
@@ -232,7 +233,7 @@ class Service:
                 protocol.require_libraries()
             for asset in self._hub.running:
                 if asset.name in site.assets:
-                    site.assets[asset.name].timing_of(asset.release.interface)
+                    require_fed(site.assets[asset.name], asset.release.interface)
         except EdgethermoError as error:
             log.error("%s The site stays as it was.", error)
             return False

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgethermo_runtime.agent.asset import Asset
+from edgethermo_runtime.agent.intake import require_fed
 from edgethermo_runtime.agent.release import Release
 from edgethermo_runtime.agent.storage.members import first_head
 from edgethermo_runtime.agent.uptime import read_clocks
@@ -105,7 +106,7 @@ class Updater:
         if backend == "tensorrt" and not self.asset.running and SHARED_LIBRARY in bundle.manifest.files:
             backend = "native"
         try:
-            self.asset.site.timing_of(bundle.manifest.interface)
+            require_fed(self.asset.site, bundle.manifest.interface)
         except BadInput as error:
             raise Misfit(error, bundle.identity) from None
         if backend == "native" and bundle.identity == self.asset.progress.bundle:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from edgethermo_runtime.agent.intake import require_fed
 from edgethermo_runtime.agent.protocols import parse_site
 from edgethermo_runtime.agent.section import read_toml
 from edgethermo_runtime.agent.site import Site
@@ -45,7 +46,7 @@ def key_of(offer: Offer, bundle: Bundle, site: Site | None, has_many: bool) -> s
     if site and key not in site.assets:
         raise BadInput(f"{SITE}: {unknown('asset', key, site.assets)}")
     if site:
-        site.assets[key].timing_of(bundle.manifest.interface)
+        require_fed(site.assets[key], bundle.manifest.interface)
     return key
 
 
@@ -66,7 +67,7 @@ def places(
         if site and key in site.assets:
             # A damaged bundle stops no other asset.
             with suppress(_Damaged):
-                site.assets[key].timing_of(_opened(each).manifest.interface)
+                require_fed(site.assets[key], _opened(each).manifest.interface)
             found += [AssetPlace(Root(root.folder, key), each, None)] * (not each.asset)
         elif site and is_new and not allow_other and _is_served(root, each):
             raise CheckFailed(f"{is_new[0]!r} would take the place of {key!r}. {OTHER_ASSET}")
