@@ -25,7 +25,8 @@ class Choices:
             self.made[key] = json.loads(json.dumps(choose()))
         elif key not in self.made:
             raise BadInput(
-                f"The model of --like made no choice of {key!r}. Give it the same columns and options."
+                "The model of --like has other horizons, columns or checks than those asked for, as it has "
+                f"no {key!r}. Leave out the options that differ from its own, or leave out --like."
             )
         choice: Choice = self.made[key]
         return choice

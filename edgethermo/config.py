@@ -38,7 +38,7 @@ Levels = Annotated[dict[str, FiniteFloat], BeforeValidator(_levels)]
 """Degrees by column, written as `95`, `"top_oil=95"` or a list of those. "" stands for any other column."""
 
 
-class Options(BaseModel, frozen=True):
+class TrainOptions(BaseModel, frozen=True):
     """What `train` is asked for. Each key is the command-line option of the same name."""
 
     predict: Names = ()
@@ -84,11 +84,11 @@ def read_config(config: Config | None) -> dict[str, Any]:
         raise BadInput(f"{config} is not valid TOML: {error}.") from error
 
 
-def options_of(config: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
+def options_of(config: Mapping[str, Any], given: Mapping[str, Any]) -> TrainOptions:
     """The configuration's top-level keys, overridden by whichever of `given` are not None or empty."""
     stored = {key: value for key, value in config.items() if not _is_table(key, value)}
     stated = {k: v for k, v in given.items() if v is not None and (not isinstance(v, tuple | list) or v)}
-    return _validated(stored | stated, Options, ())
+    return _validated(stored | stated, TrainOptions, ())
 
 
 def tables_of(config: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from edgethermo.config import Names, Options, options_of, read_config, section, tables_of
+from edgethermo.config import Names, TrainOptions, options_of, read_config, section, tables_of
 from edgethermo.data import ReadOptions
 from edgethermo.data.durations import parse_duration
 from edgethermo.models.families import built_in, family_name
@@ -115,7 +115,7 @@ class AssetConfig:
 
     def check(self) -> None:
         """Raises BadInput for a key that is misspelt or has a wrong value."""
-        known = [*_OWN_KEYS, *Options.model_fields]
+        known = [*_OWN_KEYS, *TrainOptions.model_fields]
         for key, value in self.settings.items():
             if key == "data" and not isinstance(value, Mapping):
                 raise BadInput("`data` is the table of reading options. Name the files with `history`.")

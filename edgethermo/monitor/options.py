@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, Field, FiniteFloat
 
 from edgethermo.choices import Choices
-from edgethermo.config import Options, section
+from edgethermo.config import TrainOptions, section
 from edgethermo.data.history import History
 from edgethermo.thermal.iec60076 import COOLING, Constants, Cooling
 from edgethermo.thermal.network import Network, Wiring
@@ -113,12 +113,14 @@ class MonitorOptions(NamedTuple):
     alarms: AlarmOptions = AlarmOptions()
     nameplate: Nameplate | None = None
     thermal: ThermalOptions = ThermalOptions.model_construct()
-    asked: Options = Options()
+    asked: TrainOptions = TrainOptions()
     """Those of `train`, for its limits, warning levels, phases and plans."""
     choices: Choices = Choices()
 
     @staticmethod
-    def read(tables: Mapping[str, Any], options: Options, choices: Choices | None = None) -> "MonitorOptions":
+    def read(
+        tables: Mapping[str, Any], options: TrainOptions, choices: Choices | None = None
+    ) -> "MonitorOptions":
         return MonitorOptions(
             section(tables, "sensors", SensorOptions),
             section(tables, "intervals", IntervalOptions),

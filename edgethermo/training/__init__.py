@@ -43,8 +43,8 @@ def train(
 ) -> Trained:
     """Trains a model on files or data frames, and writes it to the folder `output`.
 
-    The `options` are those of `edgethermo train`, as `config.Options` lists them. One that is left out takes
-    its value from `config`, a TOML file or a mapping of the same form, and failing that its default.
+    The `options` are those of `edgethermo train`, as `config.TrainOptions` lists them. One that is left out
+    takes its value from `config`, a TOML file or a mapping of the same form, and failing that its default.
     With no data, a transformer's monitor is made from the `[nameplate]` table alone.
     """
     asked = configure(config, reading, {"input": inputs, **options})

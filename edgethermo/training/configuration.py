@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from edgethermo.choices import Choices
-from edgethermo.config import Config, Options, options_of, read_config, section, tables_of
+from edgethermo.config import Config, TrainOptions, options_of, read_config, section, tables_of
 from edgethermo.data import ReadOptions
 from edgethermo.models.families import built_in, family_name, load_family
 from edgethermo.models.learners.features import FeatureOptions
@@ -17,7 +17,7 @@ from edgethermo_runtime.errors import BadInput
 
 @dataclass(frozen=True)
 class Configuration:
-    options: Options
+    options: TrainOptions
     reading: ReadOptions
     monitor: MonitorOptions
     families: Mapping[str, ModuleType]

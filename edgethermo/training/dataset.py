@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgethermo.config import Options
+from edgethermo.config import TrainOptions
 from edgethermo.data import Data, match_column
 from edgethermo.data.durations import format_duration, parse_duration
 from edgethermo.data.history import History
@@ -30,6 +30,8 @@ MAX_HORIZON_TICKS = 50_000
 MIN_TRAINING_ROWS, MIN_VALIDATION_ROWS = 40, 8
 # A part is short of readings if it has less than this much of its share.
 LEAST_PART = 0.7
+# For training and validation. With fewer, a simulated motor's intervals often covered under half of new runs.
+ENOUGH_RUNS = 5
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     )
     if found:
         load, ambient = ([name for name in found if found[name] == role] for role in ("load", "ambient"))
-        history = with_roles(history, Options(load=tuple(load), ambient=next(iter(ambient), None)))
+        history = with_roles(history, TrainOptions(load=tuple(load), ambient=next(iter(ambient), None)))
     if options.sensorless and horizons and not history.with_role("load"):
         raise BadInput("With --sensorless, a forecast comes from the load. Name it with --load.")
     runs = f" in {len(history.runs):,} runs" * bool(history.runs)
@@ -118,7 +120,8 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
     history = resample([c._replace(rules=sensors.limits[c.name].rules) for c in history.channels])
     history = replace(history, plans=plan_channels(history, options.planned, goals))
     screening = check_sensors(history[:seen_rows], train_rows, asked.monitor, sensors)
-    screening, networks = with_networks(replace(screening, remarks=(*_taken(found), *_twinned(screening))))
+    remarks = (*_taken(found), *_twinned(screening), *_few_runs(screening))
+    screening, networks = with_networks(replace(screening, remarks=remarks))
     return Dataset(history, screening, goals, networks)
 
 
@@ -135,6 +138,14 @@ def _taken(roles: Mapping[str, str]) -> list[str]:
         for role in dict.fromkeys(roles.values())
     ]
     return [f"Took {', and '.join(parts)}. If that is wrong, give --load and --ambient."] * bool(roles)
+
+
+def _few_runs(screening: Screening) -> list[str]:
+    count = max(len(screening.history.runs), 1)
+    return [
+        f"It learnt from {count} run{'s' * (count > 1)}. With no sensor to correct them, its intervals "
+        f"may be far too narrow in other conditions. {ENOUGH_RUNS} runs or more would show how runs differ."
+    ] * bool(screening.withheld and count < ENOUGH_RUNS)
 
 
 def _twinned(screening: Screening) -> list[str]:
@@ -176,7 +187,7 @@ def plan_channels(history: History, planned: Sequence[str], goals: Sequence[Goal
     )
 
 
-def with_roles(history: History, options: Options) -> History:
+def with_roles(history: History, options: TrainOptions) -> History:
     """The history with each channel in the role that the options give it."""
     given = {
         "predicted": options.predict,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgethermo.config import Options
+from edgethermo.config import TrainOptions
 from edgethermo.data import Data, ReadOptions, match_column, read_history
 from edgethermo.data.history import History
 from edgethermo.data.names import namesakes
@@ -78,7 +78,9 @@ def read_points(data: Data, asked: Configuration) -> Dataset:
     listed = ", ".join(channel.name for channel in conditions)
     note(f"Read {len(real):,} measurements and {len(table):,} simulated rows. The inputs are {listed}.")
     rows = np.block([[part.inputs, part.temperatures] for part in (table, real)])
-    roles = Options(predict=tuple(names[len(conditions) :]), ambient=None if index is None else names[index])
+    roles = TrainOptions(
+        predict=tuple(names[len(conditions) :]), ambient=None if index is None else names[index]
+    )
     history = with_roles(History.of((*conditions, *components), rows), roles)
     goals = tuple(Goal(f"{name}_estimate", name, 0) for name in roles.predict)
     return Dataset(history, check_sensors(history, len(table), asked.monitor), goals)

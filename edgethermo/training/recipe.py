@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from edgethermo.config import Options
+from edgethermo.config import TrainOptions
 from edgethermo.data import ReadOptions
 from edgethermo.data.history import History
 from edgethermo.data.names import few, match_column, namesakes
@@ -36,7 +36,7 @@ class Recipe(BaseModel):
 
     @staticmethod
     def of(
-        options: Options,
+        options: TrainOptions,
         reading: ReadOptions,
         tables: Mapping[str, Any],
         history: History,
@@ -82,7 +82,7 @@ class Recipe(BaseModel):
             # A model's folder must never be what makes code run.
             raise BadInput(f"The model of --like came from {Path(own).name}. Name that file with --model.")
         merged = self.config | dict(config)
-        for name in self.config.keys() & config.keys() - Options.model_fields.keys():
+        for name in self.config.keys() & config.keys() - TrainOptions.model_fields.keys():
             if isinstance(config[name], Mapping):
                 merged[name] = self.config[name] | dict(config[name])
         return merged
@@ -118,7 +118,7 @@ class Recipe(BaseModel):
             raise BadInput(
                 "This model would not have the structure of the one given to --like. Leave out any option "
                 "that adds or removes an output, an input or a check, and keep its interval coverage and "
-                "its kinds of paper and cooling. Or leave out --like."
+                "its kinds of paper and cooling. If another version of edgethermo trained it, train it again."
             )
 
 

@@ -20,6 +20,7 @@ import edgethermo_runtime
 from edgethermo.data.durations import parse_duration
 from edgethermo.inspection.display import display
 from edgethermo.simulation import transformer
+from edgethermo.training.recipe import Recipe
 from edgethermo_export.program.model import Model
 from edgethermo_export.program.reference import Reference
 from edgethermo_runtime import snapshot
@@ -152,3 +153,16 @@ def test_inspect_shows_the_scores_of_each_version(stored, tmp_path):
     with (console := Console(width=100)).capture() as shown:
         console.print(display(edgethermo.inspect(model)))
     assert "Scored on" in shown.get()
+
+
+def test_the_choices_of_a_stored_recipe_are_taken_for_another_asset(tmp_path, monkeypatch):
+    # A later release may build another monitor around the same choices.
+    monkeypatch.setattr(Recipe, "require_structure", lambda *_: None)
+    first = shutil.copytree(Path(__file__).with_name("recipe-1"), tmp_path / "first")
+    (first / "model.json").touch()
+    trained = edgethermo.train(transformer.history(30, 2), like=first, output=tmp_path / "second")
+    assert trained.metrics["details"]["chosen"] == {
+        "top_oil+1h": "50% xgboost, 50% linear",
+        "top_oil_estimate": "linear",
+    }
+    assert trained.metrics["outputs"]["top_oil_estimate"]["mae"] < 0.6

@@ -11,7 +11,7 @@ import typer.main
 from pydantic import BaseModel
 
 from edgethermo.cli import app
-from edgethermo.config import Options
+from edgethermo.config import TrainOptions
 from edgethermo.fleet.file import FleetKeys, Placement, Shipping
 from edgethermo.models.families import built_in, load_family
 from edgethermo.models.learners.features import FeatureOptions
@@ -120,4 +120,4 @@ def test_each_key_of_a_fleet_is_listed():
 
 
 def test_each_option_of_train_is_a_key_too():
-    assert {f"--{key}" for key in Options.model_fields} <= flags_of(COMMANDS["train"])
+    assert {f"--{key}" for key in TrainOptions.model_fields} <= flags_of(COMMANDS["train"])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgethermo.config import Options
+from edgethermo.config import TrainOptions
 from edgethermo.data import read_history
 from edgethermo.filters import smoothed
 from edgethermo.monitor.options import MonitorOptions
@@ -34,7 +34,7 @@ def changed(history, column, rows, value):
 
 
 def screened(history, train_rows, config=None, predict="top_oil", **given):
-    options = Options(predict=predict, **given)
+    options = TrainOptions(predict=predict, **given)
     return check_sensors(with_roles(history, options), train_rows, MonitorOptions.read(config or {}, options))
 
 

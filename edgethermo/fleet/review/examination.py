@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from edgethermo.config import Options, options_of, section
+from edgethermo.config import TrainOptions, options_of, section
 from edgethermo.data import ReadOptions, match_column, read_history
 from edgethermo.data.history import History
 from edgethermo.data.table import Doubles
@@ -93,7 +93,7 @@ def examine(asset: AssetConfig) -> Examination:
 
 
 def _fit_heat(
-    found: Examination, frame: pd.DataFrame, history: History, options: Options, names: list[str]
+    found: Examination, frame: pd.DataFrame, history: History, options: TrainOptions, names: list[str]
 ) -> None:
     def channel(typed: str) -> Channel:
         return history.channels[history.names.index(match_column(typed, history.names))]

@@ -15,7 +15,7 @@ from edgethermo_export.verify.execution import running
 _OUTPUTS_FOLLOW = -1
 
 
-class Replayed(NamedTuple):
+class Trace(NamedTuple):
     outputs: bytes
     state: bytes
 
@@ -53,7 +53,7 @@ static const size_t NET_OUTPUTS[] = {{{"".join(f"{net.outputs}, " for net in net
         files = toolchain.sources("probe.c", "linux.h") | {"sizes.h": sizes}
         self.program = toolchain.executable([toolchain.compile_object(files, target), library], target)
 
-    def replay(self) -> Replayed:
+    def replay(self) -> Trace:
         """The golden trace, from a fresh state."""
         outputs, state = [], b""
         with running(self.program, self._target) as (questions, answers):
@@ -69,7 +69,7 @@ static const size_t NET_OUTPUTS[] = {{{"".join(f"{net.outputs}, " for net in net
                     questions.flush()
             questions.close()
             state = answers.read()
-        return Replayed(b"".join(outputs), state)
+        return Trace(b"".join(outputs), state)
 
 
 def as_object(shared_library: bytes, target: Target) -> bytes:

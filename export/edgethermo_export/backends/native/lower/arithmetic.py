@@ -15,7 +15,7 @@ from edgethermo_export.backends.native.lower.formulas import (
     LARGEST,
     SMALLEST,
     SUM,
-    Fold,
+    Reduction,
     condition,
     formula,
     mapped,
@@ -90,7 +90,7 @@ def _pow(op: Operator) -> Cells:
     return formula(op.step, apply("pow", A, B), *op.inputs(), passes_nan=False)
 
 
-def along(step: Function, fold: Fold, data: Cells, axes: Sequence[int], term: Expression = A) -> Cells:
+def along(step: Function, fold: Reduction, data: Cells, axes: Sequence[int], term: Expression = A) -> Cells:
     """Reduces over `axes`, which stay with length 1."""
     moved = np.moveaxis(data, axes, range(-len(axes), 0))
     rows = moved.reshape(*moved.shape[: data.ndim - len(axes)], -1)
@@ -102,7 +102,7 @@ def mean(step: Function, data: Cells, axes: Sequence[int], term: Expression = A)
     return formula(step, A / B, total, cell.constant(data.size / total.size))
 
 
-def _reduce(fold: Fold, term: Expression = A, finish: Expression | None = None) -> Rule:
+def _reduce(fold: Reduction, term: Expression = A, finish: Expression | None = None) -> Rule:
     """`finish` is applied to the result and the number of values in it."""
 
     def rule(op: Operator) -> Cells:

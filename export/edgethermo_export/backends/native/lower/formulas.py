@@ -24,7 +24,7 @@ from edgethermo_export.backends.native.ir.loops import COPY, Map
 from edgethermo_export.backends.native.lower.streaming import shared
 
 
-class Fold(NamedTuple):
+class Reduction(NamedTuple):
     """A way to reduce values, whose order does not matter."""
 
     template: Expression
@@ -34,9 +34,9 @@ class Fold(NamedTuple):
 
 MAX_ROWS, MIN_ROW = 24, 4
 
-SUM = Fold(A + B, 0)
-LARGEST, SMALLEST = Fold(apply("max", A, B), -math.inf), Fold(apply("min", A, B), math.inf)
-ANY = Fold(number(truth(A) | truth(B)), 0, truth=True)
+SUM = Reduction(A + B, 0)
+LARGEST, SMALLEST = Reduction(apply("max", A, B), -math.inf), Reduction(apply("min", A, B), math.inf)
+ANY = Reduction(number(truth(A) | truth(B)), 0, truth=True)
 
 
 def formula(step: Function, template: Expression, *operands: Cells, passes_nan: bool = True) -> Cells:
@@ -66,7 +66,7 @@ def mapped(step: Function, kernel: str, operand: Cells) -> Cells:
     return shared(step, compute, operand, axes=operand.ndim)
 
 
-def reduction(step: Function, fold: Fold, term: Expression, *operands: Cells) -> Cells:
+def reduction(step: Function, fold: Reduction, term: Expression, *operands: Cells) -> Cells:
     """Folds `term` of the operands along their last axis."""
 
     def compute(*arrays: Cells) -> Cells:
@@ -101,7 +101,7 @@ def _by_rows(step: Function, arrays: Sequence[Cells]) -> bool:
     return any(step.strides(array) is None or array.max() >= cell.TICK for array in variables)
 
 
-def _halved(step: Function, fold: Fold, values: Cells) -> Cells:
+def _halved(step: Function, fold: Reduction, values: Cells) -> Cells:
     """Splits at powers of two, so that whole vectors meet until one is left."""
     while (count := values.shape[-1]) > 1:
         half = 1 << (count - 1).bit_length() - 1
@@ -110,7 +110,7 @@ def _halved(step: Function, fold: Fold, values: Cells) -> Cells:
     return values[..., 0]
 
 
-def _accumulated(step: Function, fold: Fold, term: Expression, arrays: Sequence[Cells]) -> Cells:
+def _accumulated(step: Function, fold: Reduction, term: Expression, arrays: Sequence[Cells]) -> Cells:
     placed = [_in_one_place(step, array) for array in arrays]
     order = _memory_order([array[..., 0] for array in placed])
     result = step.buffer(placed[0].transpose(*order, -1).shape[:-1], truth=fold.truth)
