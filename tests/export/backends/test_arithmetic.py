@@ -75,6 +75,17 @@ def test_a_long_side_of_a_choice_runs_only_when_it_is_taken_and_changes_no_value
     assert_all_agree(program, stream(200, 3, missing=0.05), engines=["avx2" if options.packs else "scalar"])
 
 
+def test_a_long_test_of_many_values_runs_only_when_it_is_asked_for():
+    values = s.concat([B, C, B + C])
+    for _ in range(15):
+        values = abs(values - 1) / (values * values + 1)
+    program = program_of(s.where(s.where(A > 0, values > 0.5, 1), B, C), 3)
+    assert re.search(
+        r"et_mask v\d+ = .*;\n +if \(", native.generate(program, native.Options()).files["model.c"]
+    )
+    assert_all_agree(program, stream(200, 3, missing=0.05), engines=["avx2"])
+
+
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 3.0, 1e-45, -3e38, 3e38, math.inf, -math.inf, math.nan]
 
 

@@ -88,3 +88,15 @@ def test_a_compact_forest_is_stored_smaller_and_strays_by_less_than_its_noise(na
     inputs = np.column_stack([np.zeros(len(rows), np.float32), rows])
     actual = assert_all_agree(program, inputs, engines=["avx2", "scalar"], rtol=2e-6)
     assert 0 < np.sqrt(np.mean((actual - predict(rows).reshape(actual.shape)) ** 2)) < noise
+
+
+def test_a_quick_forest_is_right_while_every_vector_register_is_in_use():
+    rows = RANDOM.normal(size=(500, 64)).round(1).astype(np.float32)
+    booster = xgboost.train({"max_depth": 4}, xgboost.DMatrix(rows, rows.sum(axis=1)), 40)
+    model = compact(treelite.frontend.from_xgboost(booster), 1)
+    features = s.concat([s.channel(f"x{i}") for i in range(64)])
+    held = [features[first : first + 8] / 3 for first in range(22)]
+    said = s.forest(model, s.concat([features[:56], held[0] + sum(held[1:])]))[0]
+    program = program_of(s.concat([each * said for each in held]), 64)
+    assert "ET_INLINE void forest_0" in native.generate(program, native.Options(lanes=16)).files["model.c"]
+    assert_all_agree(program, np.column_stack([rows[:, 0], rows]), engines=["avx512"], rtol=2e-6)

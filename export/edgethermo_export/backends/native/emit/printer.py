@@ -95,14 +95,11 @@ class Printer:
             case Define(value):
                 text = self._bare(value)
                 return f"const {self._declared(value)} = {text};"
-            case Branch(value, side, body):
+            case Branch(value, (condition, holds, side, other), body):
                 text_of = self._pack if value.packed else self._bare
-                test = self._bare(value.operands[0]) if side == 1 else f"!({self._bare(value.operands[0])})"
-                start = f"{self._declared(value)} = {text_of(value.operands[3 - side])};"
-                lines = [
-                    *map(self.instruction, body),
-                    f"{self.variables[value]} = {text_of(value.operands[side])};",
-                ]
+                test = self._bare(condition) if holds else f"!({self._bare(condition)})"
+                start = f"{self._declared(value)} = {text_of(other)};"
+                lines = [*map(self.instruction, body), f"{self.variables[value]} = {text_of(side)};"]
                 return "\n".join([start, f"if ({test}) {{", *map(indent, lines), "}"])
             case Store(place, value, packed):
                 if packed:
@@ -227,7 +224,8 @@ class Printer:
         parameters += ["const et_block *restrict block"] * _reads_block(kernel)
         lines = [f"{a.kind} {a.name}[{a.size}]{' = {{0}}' * a.zeroed};" for a in kernel.arrays]
         lines += [f"{call}({', '.join(map(self._argument, arguments))});" for call, arguments in kernel.calls]
-        return "\n".join([f"ET_ONCE void {name}({', '.join(parameters)})", "{", *map(indent, lines), "}"])
+        head = f"{'ET_INLINE' if kernel.inline else 'ET_ONCE'} void {name}({', '.join(parameters)})"
+        return "\n".join([head, "{", *map(indent, lines), "}"])
 
     def _argument(self, argument: Argument) -> str:
         match argument:

@@ -76,13 +76,21 @@ class Loop:
     body: list[Store | Define]
 
 
+class Choice(NamedTuple):
+    """A value is `side` when the condition's truth is `holds`, and else `other`."""
+
+    condition: Expression
+    holds: bool
+    side: Expression
+    other: Expression
+
+
 @dataclass(frozen=True, eq=False)
 class Branch:
     """Computes a choice here, and keeps it in a variable. The body runs only when its side is taken."""
 
     value: Expression
-    side: int
-    """Which of the choice's operands needs the body."""
+    choice: Choice
     body: list["Instruction"]
 
 

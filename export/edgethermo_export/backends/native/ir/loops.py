@@ -74,6 +74,8 @@ class Kernel:
     arrays: tuple[Array, ...] = ()
     heeds_nan: bool = False
     """It takes a last argument, `complete`, which is 1 where no operand can hold a NaN."""
+    inline: bool = False
+    """It is so quick that saving the vector registers around a call would show."""
 
 
 @dataclass(frozen=True, eq=False)

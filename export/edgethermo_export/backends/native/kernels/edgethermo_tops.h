@@ -62,8 +62,9 @@ ET_INLINE et_vector et_load_fresh(const float *from)
 {
 #if ET_LANES == 16 && ET_PACK == 8 && defined(__AVX512F__)
     et_vector x;
+    /* One of the first 16 registers, since Clang misnames the lower half of any other. */
     __asm__("vmovups %1, %t0\n\tvinsertf64x4 $1, %2, %0, %0"
-            : "=&v"(x) : "m"(*(const et_pack *)from), "m"(*(const et_pack *)(from + 8)));
+            : "=&x"(x) : "m"(*(const et_pack *)from), "m"(*(const et_pack *)(from + 8)));
     return x;
 #else
     return et_load(from);
@@ -203,16 +204,18 @@ ET_INLINE et_bytes et_follow(const et_bytes *entries, const et_bytes *went_right
 #else
 #define ET_ENTRY(node) ((void)place, entries[node])
 #endif
-    /* Blends pair off depth first, to spare registers. */
+    /* Blends pair off depth first, to spare registers. The newest turn comes last, so only one waits for it. */
     et_bytes pending[ET_MAX_TOP + 1];
     ET_UNROLL
-    for (int node = 0; node < 1 << level; node++) {
+    for (int done = 0, node = 0; done < 1 << level; done++) {
         et_bytes entry = ET_ENTRY(node);
-        const int merges = __builtin_ctz(~(unsigned)node);
+        const int merges = __builtin_ctz(~(unsigned)done);
+        /* `node` counts with its bits in reverse. */
+        node ^= (1 << level) - ((1 << level) >> (merges + 1));
         ET_UNROLL
         for (int up = 0; up < ET_MAX_TOP; up++)
             if (up < merges)
-                entry = et_turn(went_right[level - 1 - up], entry, pending[up]);
+                entry = et_turn(went_right[up], entry, pending[up]);
         pending[merges] = entry;
     }
     return pending[level];

@@ -79,6 +79,7 @@ def _sums(step: Function, trees: list[Tree], deepest: int, features: Cells) -> t
     calls = (f"et_walk_{layout}", (common, own)), ("et_totals", ("out", common))
     arrays = Array("keys", "uint32_t", sides * count), Array("sums", "et_word", 4 * width, zeroed=True)
     sums = step.buffer((width,))
-    kernel = Kernel("forest", ("out",), tuple(operands), calls, arrays, heeds_nan=True)
+    is_quick = "features" not in operands and step.options.pack > 1
+    kernel = Kernel("forest", ("out",), tuple(operands), calls, arrays, heeds_nan=True, inline=is_quick)
     step.call(kernel, [sums], list(map(step.contiguous, operands.values())))
     return sums, nodes.offset

@@ -8,7 +8,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from edgethermo_export.backends.native.ir.code import Branch, Define, Instruction, Invoke, Loop, Place, Store
+from edgethermo_export.backends.native.ir.code import (
+    Branch,
+    Choice,
+    Define,
+    Instruction,
+    Invoke,
+    Loop,
+    Place,
+    Store,
+)
 from edgethermo_export.backends.native.ir.expressions import Expression, walk
 from edgethermo_export.backends.native.ir.loops import Buffer
 
@@ -36,6 +45,16 @@ def _stores(instruction: Instruction) -> list[Store]:
 
 def _unnegated(value: Expression) -> Expression:
     return value.operands[0] if value.operation == "not" else value
+
+
+def _choices(value: Expression) -> list[Choice]:
+    """The ways to read a value as a choice by one truth value."""
+    match value.operation, value.operands:
+        case "select", [condition, then, otherwise] if not condition.packed:
+            return [Choice(condition, True, then, otherwise), Choice(condition, False, otherwise, then)]
+        case "or", [condition, lanes] if lanes.packed and not condition.packed:
+            return [Choice(condition, False, lanes, condition)]
+    return []
 
 
 class _Scheduler:
@@ -124,19 +143,19 @@ class _Scheduler:
 
     def _branch(self, value: Expression) -> bool:
         """Defines a choice by a branch, if it has a long side."""
-        if not (self.branches and value.operation == "select" and value.loop is None):
+        if not (self.branches and value.loop is None and (choices := _choices(value))):
             return False
-        parts = {side: self._parts(value.operands[side]) for side in (1, 2)}
-        side = max(parts, key=lambda each: len(parts[each][0]))
-        own, shared = parts[side]
-        if len(own) < LONG_SIDE or value.operands[0].packed:
+        parts = {choice: self._parts(choice.side) for choice in choices}
+        choice = max(parts, key=lambda each: len(parts[each][0]))
+        own, shared = parts[choice]
+        if len(own) < LONG_SIDE:
             return False
-        for each in [value.operands[0], *shared, value.operands[3 - side]]:
+        for each in [choice.condition, *shared, choice.other]:
             self._prepare(each)
         outer, self.code = self.code, []
-        self._prepare(value.operands[side])
+        self._prepare(choice.side)
         body, self.code = self.code, outer
-        self._define(value, Branch(value, side, body))
+        self._define(value, Branch(value, choice, body))
         for store in self.waiting.pop(value, []):
             self._store(store)
         return True
