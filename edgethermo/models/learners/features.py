@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
-from itertools import chain, compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,12 +56,13 @@ class Kind(Flag):
 
 @dataclass(frozen=True)
 class FeatureGroup:
-    """Features that are computed together, as one vector. With `ticks`, they suit that horizon alone."""
+    """Features that are computed together, as one vector."""
 
     kind: Kind
     names: list[str]
     signal: Signal
-    ticks: int | None = None
+    ticks: int | Sequence[int] = 0
+    """The one horizon that they suit, or that each suits. Zero is any."""
 
 
 @dataclass(frozen=True)
@@ -123,14 +123,18 @@ class Features:
         for group, own in zip(self._groups, map(np.arange, ends, ends[1:]), strict=True):
             signal = sg.fill(group.signal.reshape(-1) - sg.parameter(usual[own]), 0)
             most = sg.parameter(reach[own])
-            self._parts.append((group.names, signal, sg.clip(signal, -most, most), own))
+            self._parts.append((np.array(group.names), signal, sg.clip(signal, -most, most), own))
 
     def matrix(self, goal: Goal, kinds: Kind) -> Matrix:
-        suits = (group.kind in kinds and group.ticks in (None, goal.ticks) for group in self._groups)
-        names, signals, bounded, columns = zip(*compress(self._parts, suits), strict=True)
+        chosen = []
+        for group, parts in zip(self._groups, self._parts, strict=True):
+            suits = np.isin(group.ticks, (0, goal.ticks))
+            if group.kind in kinds and suits.any():
+                chosen.append(parts if suits.all() else [part[np.flatnonzero(suits)] for part in parts])
+        names, signals, bounded, columns = zip(*chosen, strict=True)
         is_slow = Kind.STEADY in kinds if goal.ticks else Kind.LAGGED in kinds
         return Matrix(
-            [*chain(*names)],
+            np.concatenate(names).tolist(),
             sg.concat(signals),
             sg.concat(bounded),
             self._table,
@@ -204,10 +208,8 @@ def _for_forecasts(
             usual = sg.concat([means[0] - now, means[1:]])
             names = [f"{column} {label}, at this time"]
             names += [f"{column} {label}, {spans.text(ticks)} earlier" for ticks in behind[1:]]
-            yield FeatureGroup(Kind.STEADY, names, usual[: len(behind)])
-            for place, goal in enumerate(goals, len(behind)):
-                name = f"{column} {label}, {spans.text(goal.ticks)} later"
-                yield FeatureGroup(Kind.STEADY, [name], usual[place], goal.ticks)
+            names += [f"{column} {label}, {spans.text(goal.ticks)} later" for goal in goals]
+            yield FeatureGroup(Kind.STEADY, names, usual, np.maximum(-offsets, 0).tolist())
 
     if inputs:
         readings = sg.concat([task.signals[name] for name in inputs])
