@@ -9,6 +9,7 @@ import numpy as np
 from edgethermo.config import section
 from edgethermo.models.learners.boosting import Booster, Boosting, final_forest, fit_booster
 from edgethermo.models.learners.candidates import (
+    FOLD_ROWS,
     Candidate,
     Predict,
     Predictor,
@@ -50,7 +51,9 @@ def trees(problem: Problem, rival: Candidate | None = None) -> list[Candidate]:
     on_floor, on_rival = [], []
     if rival:
         on_floor.append(trees_on(problem, problem.floor, likeliest, quick))
-        if is_estimate or problem.error(on_floor[0]) > FAR_BEHIND * problem.error(rival):
+        # What a line leaves of a forecast is mostly noise, and only a long history shows the rest.
+        is_long = len(problem.rows) > FOLD_ROWS
+        if is_estimate or is_long or problem.error(on_floor[0]) > FAR_BEHIND * problem.error(rival):
             on_rival.append(trees_on(problem, rival, likeliest, quick))
         blends = [blend(each, rival, share) for each in on_floor + on_rival for share in (0.5, 1)]
         gain = ESTIMATE_GAIN if is_estimate else FORECAST_GAIN
