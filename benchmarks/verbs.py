@@ -37,7 +37,7 @@ VERBS = {
     "`what-if`": "what-if model ../history.csv --load 1.2 --for 2h",
 }
 # A longer history changes nothing that these do.
-SMALL_ONLY = ("--help", "export", "verify", "bench")
+SMALL_ONLY = ("--help", "verify", "bench")
 
 
 class Cost(NamedTuple):

@@ -64,6 +64,7 @@ def save(
     with ThreadPoolExecutor(1) as beside:
         golden = beside.submit(GoldenTrace.record, program, inputs)
         assessment = assess(monitor, dataset.history, dataset.screening, fits, family=stored["family"])
+        documents = assessment.documents | ({RECIPE: recipe.model_dump_json(indent=1)} if recipe else {})
     model = Model(program, golden.result(), stored)
-    model.save(folder, assessment.documents | ({RECIPE: recipe.model_dump_json(indent=1)} if recipe else {}))
+    model.save(folder, documents)
     return Trained(folder, model, assessment)

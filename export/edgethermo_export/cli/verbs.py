@@ -60,6 +60,8 @@ def run_command(app: typer.Typer) -> None:
     # of a verb's time. At exit there is no need to.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Threads here call libraries for microseconds at a time, and would wait 5 ms for Python after each.
+    sys.setswitchinterval(1e-4)
     try:
         app()
     except (EdgethermoError, OSError) as error:
