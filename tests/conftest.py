@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -16,6 +17,10 @@ settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.pop("SOURCE_DATE_EPOCH", None)
+# Containers often set this, and each command that a test starts would then compile the product again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# As the command does, since searching the libraries' objects for garbage takes a tenth of the time.
+gc.set_threshold(100_000)
 
 GATEWAY = Path(os.environ.get("EDGETHERMO_GATEWAY", sys.prefix))
 """The environment whose `edgethermo-device` the tests run. CI also gives one with Python 3.10."""
