@@ -38,6 +38,8 @@ def measure(history: pd.DataFrame, folder: Path) -> dict[str, tuple[float, float
     cost("export", "model", "-o", "oil.etb", folder=folder)
     run = cost("run", "oil.etb", "history.csv", "-o", "forecast.csv", folder=folder)
     oil, forecast = history["OT"].to_numpy(), pd.read_csv(folder / "forecast.csv")["OT+1h"].to_numpy()
+    # A frozen sensor gets no forecast, and those rows count as persistence.
+    forecast = np.where(np.isnan(forecast), oil, forecast)
     if not np.abs(forecast[:-1] - oil[1:]).mean() < np.abs(np.diff(oil)).mean():
         sys.exit("The forecasts are no better than persistence.")
     return {"train --model xgboost": train, "run": run}
