@@ -27,8 +27,10 @@ class Listener(socketserver.ThreadingTCPServer):
             raise address.unavailable(table, error) from None
         connections.enter_context(self)
         connections.callback(self._hang_up)
-        threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[5], daemon=True).start()
         connections.callback(self.shutdown)
+        # This wakes that thread, so it need not keep looking for the end.
+        connections.callback(self.socket.shutdown, socket.SHUT_RDWR)
 
     def verify_request(self, request: Any, _: Any) -> bool:
         self._hang_up(keep=MAX_CLIENTS - 1)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from pymodbus import ModbusException
-from pymodbus.client import ModbusSerialClient, ModbusTcpClient
+from pymodbus.client import ModbusSerialClient
 from pymodbus.exceptions import ConnectionException
 
 from edgethermo_runtime.agent.protocols.modbus.blocks import RegisterBlock, blocks_of
@@ -18,6 +18,7 @@ from edgethermo_runtime.agent.protocols.modbus.sources import (
     Polled,
     SerialLine,
 )
+from edgethermo_runtime.agent.protocols.modbus.tcp_client import TcpClient
 from edgethermo_runtime.agent.sampling import Reading
 from edgethermo_runtime.agent.section import Address
 from edgethermo_runtime.agent.uptime import uptime
@@ -55,9 +56,9 @@ class Poller:
     def __init__(self, link: ModbusLink, channels: Sequence[Polled]) -> None:
         self.link, self._blocks = link, blocks_of(channels)
         line = link.line
-        self._client: ModbusTcpClient | ModbusSerialClient
+        self._client: TcpClient | ModbusSerialClient
         if isinstance(line, Address):
-            self._client = ModbusTcpClient(line.host, port=line.port, timeout=link.timeout_s, retries=0)
+            self._client = TcpClient(line.host, port=line.port, timeout=link.timeout_s, retries=0)
         else:
             self._client = ModbusSerialClient(
                 line.path,

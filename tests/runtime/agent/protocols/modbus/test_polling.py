@@ -150,6 +150,15 @@ def test_a_device_that_hangs_up_between_polls_loses_no_reading(tmp_path):
         assert [polled(poller) for _ in range(3)] == [{"oil": [615]}] * 3
 
 
+def test_a_silent_tcp_device_is_given_up_on_and_asked_again(tmp_path):
+    with TcpDevice({0: 615}) as device:
+        link = f"host = '127.0.0.1'\nport = {device.port}\ntimeout_s = 0.5"
+        poller, device.silent = poller_of(site_file(tmp_path, link, oil="register = 0\ntype = 'int16'")), True
+        assert polled(poller) == {"oil": "no answer within 0.5 s"}
+        device.silent = False
+        assert polled(poller) == {"oil": [615]}
+
+
 def test_a_late_rtu_answer_is_not_taken_for_the_next_request(tmp_path):
     with RtuDevice({0: 615, 5: 42}) as device:
         path = site_file(
