@@ -20,10 +20,9 @@ def is_temperature(spelling: str | None) -> bool:
 
 def temperature_conversion(unit: str | None, wanted: str | None) -> tuple[float, float]:
     """The gain and the shift. They change nothing unless both are units of temperature."""
-    own, other = (find_unit(each) if is_temperature(each) else None for each in (unit, wanted))
-    if not (own and other):
+    if not (unit and wanted and is_temperature(unit)):
         return 1.0, 0.0
-    return own.scale / other.scale, other.zero - own.scale / other.scale * own.zero
+    return conversion(unit, wanted, TEMPERATURE) or (1.0, 0.0)
 
 
 def convertible(source: str, wanted: str) -> bool:

@@ -89,6 +89,7 @@ def learn_limits(
         high = min(OVERLOAD * size, FAR) if np.ptp(values) else FAR
         low, values = -high, values[np.abs(values) <= high]
         # A lone spike far above anything that lasted is no part of the usual range.
+        # scipy's median filter gives the same, and is slow to import.
         lasting = float(np.abs(np.median(sliding_window_view(np.pad(values, 2, "symmetric"), 5), 1)).max())
         values = values[np.abs(values) <= 1.5 * lasting] if lasting else values
     usual = float(values.min()), float(values.max())
