@@ -106,9 +106,10 @@ def test_only_the_most_telling_inputs_are_read():
     assert names == ["load", "ambient", "load squared"]
 
 
-def test_a_sensor_that_died_before_validation_is_not_read():
+@pytest.mark.parametrize("afterwards", [np.nan, -9999])
+def test_a_sensor_that_died_before_validation_is_not_read(afterwards):
     frame = unit(300)
-    task, _ = task_of(frame.assign(fan=frame["load"][:150]))
+    task, _ = task_of(frame.assign(fan=frame["load"].where(frame.index < 150, afterwards)))
     assert not any("fan" in name for name in Features(task, "oil").matrix(task.goals[0], ~Kind.NETWORK).names)
 
 

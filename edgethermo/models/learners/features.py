@@ -365,7 +365,7 @@ def _best_inputs(task: Task, goal: Goal, limit: int) -> list[str]:
     others = [name for name in task.signals if name != goal.column]
     # A sensor that died before validation would leave the device flagged for good.
     others = [
-        name for name in others if np.isfinite(task.history.column(name)[task.train_rows :]).any()
+        name for name in others if np.isfinite(task.trusted.column(name)[task.train_rows :]).any()
     ] or others
     training = task.trusted[: task.train_rows]
     truth = training.column(goal.column)
