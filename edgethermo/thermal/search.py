@@ -21,6 +21,8 @@ from edgethermo_runtime.units import find_unit
 SEARCH_ROWS, FIRST_ROUNDS = 20_000, 5
 # What a step of the search must take off the validation error. Another channel is one more that can fail.
 GAIN, CHANNEL_GAIN = 0.02, 0.05
+# The few pieces that are held out can miss what the rest show this plainly. They need then only not lose.
+PLAIN_GAIN = 0.2
 # Below this gain, in degrees, no thermometer can tell.
 SMALLEST_GAIN = 0.002
 # A term must lower the squared error by this many times what an idle one would.
@@ -151,10 +153,16 @@ class Search:
 
     def _better(self, best: Solution, network: Network, gain: float) -> Solution:
         tried = self._fit(network, rounds=FIRST_ROUNDS)
-        if self.error(tried) < (1 + GAIN) * self.error(best):
+        if self.error(tried) < (1 + GAIN) * self.error(best) or self._fit_gain(best, tried) > CHANNEL_GAIN:
             tried = self._fit(tried.network)
+        gain = -GAIN if self._fit_gain(best, tried) > PLAIN_GAIN else gain
         needed = max(gain * self.error(best), SMALLEST_GAIN) if gain > 0 else gain * self.error(best)
         return tried if self._is_sound(tried) and self.error(best) - self.error(tried) > needed else best
+
+    def _fit_gain(self, best: Solution, tried: Solution) -> float:
+        """The share of the error that it takes off the rows that are fitted."""
+        before, after = (float(self._errors(each, self.training).mean()) for each in (best, tried))
+        return (before - after) / (before + SMALLEST_GAIN)
 
     def _is_sound(self, solution: Solution) -> bool:
         """It comes to rest, and its hidden nodes are temperatures, not vast numbers that cancel."""

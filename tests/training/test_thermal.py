@@ -63,6 +63,17 @@ def test_a_heater_with_a_slow_sensor_and_no_ambient_is_fitted_from_a_cold_start(
     assert late_error(fit, history) < 0.05
 
 
+def test_a_slow_mass_that_the_fitted_rows_plainly_show_is_kept_though_the_held_out_ones_are_noisy():
+    def lagged(values, ticks):
+        return lfilter([1 - np.exp(-1 / ticks)], [1, -np.exp(-1 / ticks)], values)
+
+    load, is_held_out = np.ones(900), (764 - np.arange(900)) * 24 // 765 % 4 == 0
+    heat = 22 + lagged(20 * lagged(load, 100) + 20 * lagged(load, 200), 20)
+    oil = heat + np.random.default_rng(0).normal(0, np.where(is_held_out, 1.5, 0.03))
+    task, _ = task_of(unit(period="1s", load=load).assign(oil=oil), virtual=True, load="load")
+    assert "oil (mass)" in task.networks["oil"].network.nodes
+
+
 def test_the_fit_and_the_program_agree_across_gaps_and_keep_given_parameters():
     frame = unit()
     frame.loc[[*range(100, 110), *range(300, 302), *range(500, 560)], "load"] = np.nan
