@@ -7,7 +7,8 @@
 | Moderate, of an input                | With the next reading    | With the next reading             |
 | Wild                                 | With the fourth in a row | Never, if heat or load could tell |
 
-With no thermometer to ask, a moderate load reaches the models at once. So does any reading after a gap.
+With no thermometer to ask, a moderate load reaches the models at once. After a gap, so does any
+reading but a wild input.
 """
 
 import math
@@ -31,9 +32,9 @@ from edgethermo_export.signals import (
     where,
 )
 
-# After a gap, a temperature may have come this share of a wild jump out of its range unseen.
-UNSEEN = 0.6
 WILD_READINGS = 3
+# Usual steps in one tick. A full overload of an hourly transformer comes to half of this.
+FASTEST_STEPS = 30
 
 
 class Jumps(NamedTuple):
@@ -71,12 +72,11 @@ def judge_jumps(
     # A load's sign does not matter, and any input may stop.
     low, high = where(is_load, -size, where(is_input, minimum(low, 0), low)), where(is_load, size, high)
     margin = where(is_input, 0.3 * size, (high - low) / 20)
-    unseen = where(is_input, 0, UNSEEN * most)
 
     before, count = Feedback(np.full(reading.shape, math.nan)), Feedback(np.zeros(reading.shape))
     in_doubt = count > 0
     is_first = (isnan(before) | stale) & ~in_doubt
-    last = where(is_first, clip(reading, low - unseen, high + unseen), before)
+    last = where(is_first, clip(reading, low, high), before)
     up, down = (
         where(reading > high + margin, reading - last, 0),
         where(reading < low - margin, last - reading, 0),
@@ -91,10 +91,11 @@ def judge_jumps(
     cool = Feedback(np.full(reading.shape, math.nan))
     cool_before = where(any_of(is_load & in_doubt), cool, fill(before, cool))
     warming = where(is_heated, (reading - cool.feed(cool_before)) * (1 / step), math.nan)
-    has_thermometer = any_of(~isnan(warming))
+    has_thermometer = any_of(is_heated & ~isnan(cool_before) & (~stale | ~isnan(reading)))
     heated = (largest(fill(warming, 0)) > 0.5 * losses) & (count <= patience)
-    # A logger that garbles a whole row makes both wild, and so two wild readings need a third.
-    garbled = any_of(is_load & wild & jumped) & any_of(is_heated & wild & jumped) & ~in_doubt
+    # A logger may garble a whole row. So wild heat needs a second reading, if it or its load is past belief.
+    is_absurd = any_of(is_load & wild & jumped) | (warming > FASTEST_STEPS)
+    garbled = any_of(is_heated & wild & jumped & is_absurd) & ~in_doubt
     explained = ((is_load & heated) | (is_heated & (leap < overload * most) & (reading > high))) & ~garbled
     needs_cause = (is_load & has_thermometer) | ~is_input
     repeated = where(wild, ~needs_cause & (count >= WILD_READINGS), in_doubt) > 0
@@ -102,7 +103,7 @@ def judge_jumps(
 
     present = ~isnan(reading)
     doubts = count.feed(where(present, where(doubted, count + 1, 0), count))
-    at_once = is_first | (~wild & (~is_input | (is_load & ~has_thermometer)))
+    at_once = where(wild, is_first & is_heated, is_first | ~is_input | (is_load & ~has_thermometer)) > 0
     return Jumps(
         present & (~doubted | at_once | (doubts > WILD_READINGS)),
         doubts > 0,

@@ -7,7 +7,7 @@ import pytest
 
 from edgethermo.task import Fit, Goal
 from edgethermo_runtime.errors import BadInput
-from tests.monitor.rig import PLATE, around, changed, rig, screened
+from tests.monitor.rig import PLATE, around, changed, rig, screened, simulated
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +26,34 @@ def test_wild_readings_age_nothing(plated, days, column, value, rows):
     good = wild.status == "good"
     assert (wild.top_oil_estimate - clean.top_oil_estimate)[good].abs().max() < 8
     assert wild.alarm_sensor.any() == (rows > 3)
+
+
+def test_a_thermometer_that_misses_a_reading_does_not_prove_a_wild_load(plated, days):
+    wild = changed(changed(days, "load", slice(100, 112), 5000), "top_oil", 105, np.nan)
+    assert plated.run(wild).life_used.max() == pytest.approx(plated.run(days).life_used.max(), rel=0.15)
+
+
+def test_a_wild_load_after_an_outage_heats_nothing(plated, days):
+    silent = changed(days, None, slice(94, 100), np.nan)
+    outputs = plated.run(changed(silent, "load", 100, 9000))
+    assert outputs.top_oil_estimate.max() < days.column("top_oil").max() + 5
+    assert not outputs.alarm_residual.any()
+
+
+@pytest.mark.parametrize("load", [2200, 9000])
+def test_a_garbled_row_ages_nothing(load):
+    history = simulated(30, period_s=600)
+    monitor = rig(history, nameplate=PLATE)
+    garbled = changed(changed(history, "load", 500, load), "top_oil", 500, 160)
+    assert monitor.run(garbled).life_used.max() == pytest.approx(
+        monitor.run(history).life_used.max(), rel=0.01
+    )
+
+
+def test_a_probe_that_came_off_while_the_asset_was_idle_is_caught_once_it_works(full, days):
+    idle = changed(days, "load", slice(100, 124), 0)
+    outputs = full.run(changed(idle, "top_oil", slice(100, None), full.run(idle).top_oil_estimate[100:] - 14))
+    assert outputs.alarm_residual[124 + 5 :].all()
 
 
 @pytest.mark.parametrize(("column", "value"), [("load", 1900), ("top_oil", 90)])
