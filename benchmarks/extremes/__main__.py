@@ -11,8 +11,8 @@ from benchmarks.extremes import faults, overloads, real
 from benchmarks.figures import report
 
 SECTIONS = [
-    overloads.plants, overloads.families, real.calm_days, real.warmer_month, real.plans, faults.turbines,
-    faults.phases, faults.lying_sensors,
+    overloads.plants, overloads.families, overloads.flat_models, real.calm_days, real.warmer_month,
+    real.plans, faults.turbines, faults.phases, faults.lying_sensors,
 ]  # fmt: skip
 
 if __name__ == "__main__":

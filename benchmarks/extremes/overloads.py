@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.extremes.plants import PLANTS, Plant
 from benchmarks.figures import Figure, outputs_of, trained_on
 
 DAYS = 90
-SHORT = {"steps": 400}
+SHORT, FEW_TREES = {"steps": 400}, {"trees": 60, "learning_rate": 0.15}
 FAMILIES = {"linear": {}, "xgboost": {}, "thermal": {}, "arima": {}, "cnn-lstm": SHORT, "graph-lstm": SHORT}
 
 
@@ -23,6 +24,25 @@ def families(_: Path) -> Iterator[Figure]:
     name, plant = list(PLANTS.items())[2]
     for family, table in FAMILIES.items():
         yield overload(f"simulated: {name}, `{family}`", plant, seed=2, model=family, config={family: table})
+
+
+def flat_models(_: Path) -> Iterator[Figure]:
+    """Trees stay flat beyond their range, so what follows an overload here is the monitor."""
+    options = {"load": "load", "ambient": "ambient", "virtual": True, "horizon": "3h", "model": "xgboost"}
+    for name, plant in PLANTS.items():
+        history, hour = plant.history(DAYS, 3), 3600 // plant.period_s
+        highest = history.load[: int(0.7 * len(history))].max()
+        trained = trained_on(history, predict="oil", config={"xgboost": FEW_TREES}, **options)
+        trials = []
+        for times in (1.2, 1.4, 1.6):
+            own = outputs_of(trained, plant.overloaded(history, len(history) - 72 * hour, times * highest))
+            trials.append(own.assign(later=own.oil.shift(-3 * hour))[-15 * hour : -3 * hour])
+        rows = pd.concat(trials)
+        now = rows.oil.between(rows.oil_estimate_low, rows.oil_estimate_high).mean()
+        later = rows.later.between(rows["oil+3h_low"], rows["oil+3h_high"]).mean()
+        result = f"{abs(rows.oil_estimate - rows.oil).max():.1f} K; {now:.0%}; {later:.0%}"
+        measure = "overload: the estimate's worst error; what it covers; what `+3h` covers"
+        yield Figure(f"simulated: {name}, `xgboost`", measure, result)
 
 
 def overload(name: str, plant: Plant, seed: int, **options: Any) -> Figure:
