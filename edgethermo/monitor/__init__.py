@@ -1,4 +1,6 @@
-"""What turns any model's predictions into a monitor: sensor checks, status, intervals, alarms and ageing.
+"""What turns any model's predictions into a monitor.
 
-`screening` comes before the fit, which learns from what it lets through. `program` comes after.
+Before the fit, `screening` sets up the `sensors` and their `limits` and `jumps`, and the fit learns from what
+they let through. After it, `program` takes the `answers`, and adds their `status` and `intervals`. It latches
+as `alarms` what `conditions`, `residuals`, `phases` and the `nameplate` find.
 """

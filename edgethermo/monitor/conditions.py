@@ -68,26 +68,15 @@ def level_conditions(screening: Screening, answers: Answers) -> Iterator[Conditi
         ahead = [value for ticks, value in own.items() if ticks]
         peak = reduce(maximum, ahead or [*own.values()] or [number(0)])
         said = f"{column}: {'forecast' if ahead else 'estimate'} above its {words}"
-        if column in sensors.names:
+        if is_measured := column in sensors.names:
             # Even a reading that has jumped counts here, as no doubt may delay this alarm.
-            reading, fresh = (
-                each[sensors.names.index(column)] for each in (sensors.plausible, sensors.fresh)
-            )
-            yield above(screening, alarm, column, f"{column}: above its {words}", reading, level, fresh)
-        elif ahead and 0 in own:
-            yield above(
-                screening,
-                alarm,
-                column,
-                f"{column}: estimate above its {words}",
-                own[0],
-                level,
-                ~isnan(own[0]),
-            )
+            at = sensors.names.index(column)
+            label, value, known = f"{column}: above its {words}", sensors.plausible[at], sensors.fresh[at]
         else:
-            yield above(screening, alarm, column, said, peak, level, ~isnan(peak))
-            continue
-        if own and alarm == "limit":
+            label, value = (f"{column}: estimate above its {words}", own[0]) if 0 in own else (said, peak)
+            known = ~isnan(value)
+        yield above(screening, alarm, column, label, value, level, known)
+        if alarm == "limit" and (bool(own) if is_measured else ahead and 0 in own):
             yield above(screening, "forecast", column, said, peak, level, all_sound, 1)
 
 

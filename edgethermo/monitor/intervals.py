@@ -8,55 +8,16 @@ continuous in its inputs and rounding differences die away.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from edgethermo.monitor.answers import Answers
+from edgethermo.monitor.calibration import UPPER_OVER_LOWER, Calibration, season_ticks
 from edgethermo.task import Goal
-from edgethermo_export.program import Floats
 from edgethermo_export.signals import Feedback, Signal, clip, concat, fill, lag, maximum, parameter, where
-from edgethermo_runtime.errors import BadInput
 
-# An asset that runs hotter than promised costs more than one that runs cooler, so most misses fall below.
-UPPER_OVER_LOWER, UPPER_OVER_LOWER_MOST = 1.75, 4.0
-HOT_FACTOR_START, HOT_FACTOR_MOST = 1.25, 3.0
-SEASON_S = 14 * 86400
-# Of fewer measurements than this, even the worst is not worse than nine new ones in ten.
-MIN_POINTS = 9
-
-
-class Calibration(NamedTuple):
-    """The state that validation leaves the intervals in. Each field has one element per goal."""
-
-    width: Floats
-    """From the prediction to the low end."""
-    fallback_factor: Floats
-    level: Floats
-    spread: Floats
-    """The mean of recent predictions, and their mean distance from it."""
-
-
-def calibrate(
-    goals: Sequence[Goal],
-    model: Floats,
-    fallback: Floats,
-    truth: Floats,
-    coverage: float,
-    period_s: float | None,
-) -> Calibration:
-    """From `[validation rows, goals]` of the model's answers, the fallback's, and what came true."""
-    for goal, errors in zip(goals, (truth - np.fmax(model, fallback)).T, strict=True):
-        if np.isnan(errors).all():
-            raise BadInput(
-                f"No validation row can check {goal.name}, to calibrate its interval. "
-                "Give more rows or another --split, or set enabled = false in [intervals]."
-            )
-    each = [
-        _calibrate_goal(*columns, coverage, _season_ticks(period_s or 1))
-        for columns in zip(model.T, fallback.T, truth.T, strict=True)
-    ]
-    return Calibration(*np.array(each, np.float32).T)
+# Without these bounds, one long spell of misses would leave an interval useless for weeks.
+HOT_FACTOR_START, HOT_FACTOR_MOST, UPPER_OVER_LOWER_MOST = 1.25, 3.0, 4.0
 
 
 def bounds(answers: Answers, start: Calibration, coverage: float, distrust: Signal) -> tuple[Signal, Signal]:
@@ -69,7 +30,7 @@ def bounds(answers: Answers, start: Calibration, coverage: float, distrust: Sign
     low, high = answers.value - answers.doubt - answers.cooler, answers.value + answers.doubt + answers.hotter
     if screening.history.timing is None or screening.withheld:
         return low - width, high + UPPER_OVER_LOWER * width
-    heat = _heat(answers.value, level, spread, _season_ticks(screening.history.period_s))
+    heat = _heat(answers.value, level, spread, season_ticks(screening.history.period_s))
     usual, least, hot_factor = Feedback(width), width / 20, Feedback(np.full(heat.shape, HOT_FACTOR_START))
     width = usual * (1 + heat * (hot_factor - 1)) * where(answers.degraded, fallback_factor, 1)
     width = where(answers.standing_in, width + fill(width[answers.estimate_of], 0), width)
@@ -112,28 +73,3 @@ def _come_due(goals: Sequence[Goal], issued: Sequence[Signal]) -> Sequence[Signa
         return issued
     due = concat([lag(concat([vector[i] for vector in issued]), goal.ticks) for i, goal in enumerate(goals)])
     return [due[part :: len(issued)] for part in range(len(issued))]
-
-
-def _season_ticks(period_s: float) -> int:
-    return int(min(max(SEASON_S / period_s, 100), 2000))
-
-
-def _calibrate_goal(
-    model: Floats, fallback: Floats, truth: Floats, coverage: float, season: int
-) -> tuple[float, ...]:
-    answer = np.where(np.isnan(model), fallback, model)
-    recent = answer[np.isfinite(answer)][-season:]
-    level = float(recent.mean(dtype=float))
-    resolution = max(1e-3, 1e-4 * abs(level))
-    spread = max(float(np.abs(recent - level).mean()), 100 * resolution)
-
-    def width_for(said: Floats) -> float:
-        error = (truth - said)[np.isfinite(truth - said)]
-        if not len(error):
-            return math.nan
-        out = np.maximum(error / UPPER_OVER_LOWER, -error)
-        # A coarse sensor makes most errors zero, and an interval of no width could never grow.
-        return float(max(np.quantile(out, min(coverage * (1 + 1 / len(out)), 1)), out.mean(), resolution))
-
-    width = width_for(answer)
-    return width, float(np.fmax(width_for(fallback) / width, 1)), level, spread

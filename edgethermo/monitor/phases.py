@@ -8,8 +8,8 @@ import pandas as pd
 
 from edgethermo.filters import smoothed
 from edgethermo.monitor.alarms import Cause, Condition, delays
-from edgethermo.monitor.answers import unsettled
 from edgethermo.monitor.screening import Screening
+from edgethermo.monitor.status import unsettled
 from edgethermo.regression import Ridge
 from edgethermo_export.signals import Signal, concat, fill, isnan, largest, parameter, setting, total, where
 from edgethermo_runtime.errors import BadInput

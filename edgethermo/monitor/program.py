@@ -9,12 +9,14 @@ import numpy as np
 from edgethermo.data.history import History
 from edgethermo.monitor.alarms import alarm_outputs, latch
 from edgethermo.monitor.answers import Answers
+from edgethermo.monitor.calibration import MIN_POINTS, calibrate
 from edgethermo.monitor.conditions import level_conditions, level_settings, sensor_condition
-from edgethermo.monitor.intervals import MIN_POINTS, bounds, calibrate
+from edgethermo.monitor.intervals import bounds
 from edgethermo.monitor.nameplate import Transformer
 from edgethermo.monitor.phases import imbalance, phase_conditions
 from edgethermo.monitor.residuals import Thermometer, watch
 from edgethermo.monitor.screening import Screening
+from edgethermo.monitor.status import status_of
 from edgethermo.task import Fit, Goal
 from edgethermo.thermal.estimator import Estimator
 from edgethermo_export.assembly import build
@@ -99,7 +101,7 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
         outputs.append(
             (Output("plan", "label", role="plan", labels=("followed", "missing")), number(answers.unplanned))
         )
-    outputs.append((Output("status", "status", role="status"), answers.status))
+    outputs.append((Output("status", "status", role="status"), status_of(answers)))
 
     limits = screening.training_sensors.limits
     channels = [

@@ -7,14 +7,14 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from edgethermo.data.durations import DAY_S, parse_duration
 from edgethermo.data.history import History
 from edgethermo.data.names import match_column
+from edgethermo.monitor.asset import alarm_levels, excluded_periods, phase_columns, top_oil_column
 from edgethermo.monitor.limits import Limits, frozen_rows, learn_limits, pace_of, sleeps, usual_silence
-from edgethermo.monitor.options import ChannelOptions, MonitorOptions, Nameplate
+from edgethermo.monitor.options import ChannelOptions, MonitorOptions
 from edgethermo.monitor.sensors import Form, Sensors
 from edgethermo.progress import note
 from edgethermo.thermal.estimator import CheckedReading
@@ -102,8 +102,8 @@ def learn_sensors(
     """
     timing, limits = training.timing, {}
     period_s = timing.period_s if timing else math.inf
-    levels, phases = _levels(options.asked.limit, training, predicted), _phases(training, options)
-    rows = ~_within(training, _excluded(training, options))
+    levels, phases = alarm_levels(options.asked.limit, training, predicted), phase_columns(training, options)
+    rows = ~_within(training, excluded_periods(training, options))
     channels = [channel for channel in training.channels if timing or channel.role != "predicted"]
     off = options.sensors.off
     start, end = (3600.0 * time.hour + 60 * time.minute for time in off) if off else (0, 0)
@@ -163,8 +163,11 @@ def check_sensors(
 
     `predicted` names the predicted columns that are no channels of it.
     """
-    top_oil = _top_oil(options.nameplate, history) if options.nameplate else None
-    sensors, excluded = sensors or learn_sensors(history[:train_rows], options), _excluded(history, options)
+    top_oil = top_oil_column(options.nameplate, history) if options.nameplate else None
+    sensors, excluded = (
+        sensors or learn_sensors(history[:train_rows], options),
+        excluded_periods(history, options),
+    )
     trusted, left_out = screen(history, sensors, excluded)
     if left_out:
         rows = (np.isfinite(history.samples) & np.isnan(trusted.samples)).any(axis=1).sum()
@@ -183,12 +186,12 @@ def check_sensors(
         for index, name in enumerate(sensors.names)
     }
     limits, warnings = (
-        _levels(given, history, predicted) for given in (options.asked.limit, options.asked.warning)
+        alarm_levels(given, history, predicted) for given in (options.asked.limit, options.asked.warning)
     )
     for name in limits.keys() & warnings.keys():
         if warnings[name][0] >= limits[name][0]:
             raise BadInput(f"The --warning for {name!r} must be below its --limit, {limits[name][0]:g}.")
-    phases, plans = _phases(history, options), _plans(history, sensors)
+    phases, plans = phase_columns(history, options), _plans(history, sensors)
     return Screening(
         sensors,
         training_sensors,
@@ -236,30 +239,6 @@ def _are_twins(history: History, name: str, column: str) -> bool:
     return bool(np.abs(one - other).mean() < spread / 3 or np.corrcoef(pairs)[0, 1] > 0.9995)
 
 
-def _levels(
-    given: Mapping[str, float] | None, history: History, others: Sequence[str]
-) -> dict[str, tuple[float, bool]]:
-    """A level without a column is for every predicted one that has none of its own."""
-    given, names = given or {}, [*dict.fromkeys([*history.names, *others])]
-    own = {match_column(typed, names): (degrees, True) for typed, degrees in given.items() if typed}
-    if len(own) + ("" in given) < len(given):
-        raise BadInput("A column has two levels for one alarm. Keep one.")
-    if "" not in given:
-        return own
-    return dict.fromkeys((*history.with_role("predicted"), *others), (given[""], False)) | own
-
-
-def _phases(history: History, options: MonitorOptions) -> tuple[str, ...]:
-    phases = tuple(dict.fromkeys(match_column(typed, history.names) for typed in options.asked.phase))
-    if len(phases) == 1 or (phases and not (history.timing and len(history))):
-        raise BadInput("--phase compares the histories of temperatures. Give it for two columns or more.")
-    if drives := [c for c in history.channels if c.name in phases and c.role not in ("input", "predicted")]:
-        raise BadInput(
-            f"--phase takes the phases' temperatures, and {drives[0].name!r} is the {drives[0].role}."
-        )
-    return phases
-
-
 def _plans(history: History, sensors: Sensors) -> dict[str, dict[int, Signal]]:
     """A plan counts from its last point back, and a hole in it takes the next later value."""
     plans: dict[str, dict[int, Signal]] = {}
@@ -273,22 +252,6 @@ def _plans(history: History, sensors: Sensors) -> dict[str, dict[int, Signal]]:
         for index, channel in reversed([*enumerate(own)]):
             later = plans[name][round(channel.horizon_s / history.period_s)] = fill(planned[index], later)
     return plans
-
-
-def _top_oil(plate: Nameplate, history: History) -> str | None:
-    """Also refuses, before any fit, a history that the nameplate cannot be used with."""
-    predict, load, ambients = map(history.with_role, ("predicted", "load", "ambient"))
-    if not load or not ambients:
-        raise BadInput("[nameplate] needs the load and the ambient temperature. Give --load and --ambient.")
-    if plate.top_oil is None and len(predict) > 1:
-        raise BadInput("With several predicted columns, name the top oil as `top_oil` in [nameplate].")
-    name = None if plate.top_oil is False else match_column(plate.top_oil or predict[0], history.names)
-    for channel in history.channels:
-        if channel.name in (name, *ambients) and channel.unit in ("°F", "K"):
-            raise BadInput(
-                f"[nameplate] needs {channel.name!r} in °C, not {channel.unit}. Convert the column."
-            )
-    return name
 
 
 def _overridden(limits: Limits, options: ChannelOptions, period_s: float) -> Limits:
@@ -318,30 +281,3 @@ def _within(history: History, periods: Sequence[tuple[float, float]]) -> NDArray
     for start, end in periods:
         rows |= (start <= history.times) & (history.times < end)
     return rows
-
-
-def _excluded(history: History, options: MonitorOptions) -> tuple[tuple[float, float], ...]:
-    return tuple(_period(history, start, end) for start, end in options.sensors.exclude)
-
-
-def _period(history: History, start: object, end: object) -> tuple[float, float]:
-    zone = history.timing.zone if history.timing else None
-    first, last = _seconds(start, zone), _seconds(end, zone)
-    if first >= last:
-        raise BadInput(f"In sensors.exclude, {start} must come before {end}.")
-    return first, last
-
-
-def _seconds(stamp: object, zone: str | None) -> float:
-    try:
-        time = pd.Timestamp(pd.to_datetime(str(stamp), format="ISO8601"))
-        if time.tzinfo and not zone:
-            raise ValueError
-        if zone and not time.tzinfo:
-            time = time.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
-        return time.timestamp()
-    except ValueError:
-        raise BadInput(
-            f"In sensors.exclude, {str(stamp)!r} is not a time. Write it as 2024-03-01 or 2024-03-01T06:00, "
-            "with an offset only if the history has a zone."
-        ) from None

@@ -12,7 +12,6 @@ import numpy as np
 from edgethermo.config import Config
 from edgethermo.data import Data, ReadOptions
 from edgethermo.models.families import family_name
-from edgethermo.monitor.answers import operands_of
 from edgethermo.monitor.program import build_monitor
 from edgethermo.progress import note
 from edgethermo.task import Fit, Task
@@ -24,6 +23,7 @@ from edgethermo.training.nameplate import from_nameplate
 from edgethermo.training.points import read_points
 from edgethermo.training.recipe import Recipe
 from edgethermo.training.saving import Trained, save
+from edgethermo_export.assembly import operands_of
 from edgethermo_export.atomic import require_replaceable
 from edgethermo_export.build.targets import load_target
 from edgethermo_export.program import Floats

@@ -1,7 +1,7 @@
 """Turns formulas over signals into a program, with the arithmetic gathered into as few graphs as can be."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -33,6 +33,17 @@ def build(
 def tracing(channels: Sequence[Channel], signal: Signal) -> ir.Program:
     """The program whose outputs are one signal's elements, for looking at a formula's front part."""
     return _build(channels, [Output(str(i)) for i in range(signal.size)], concat([signal]), None, 0)
+
+
+def operands_of(formulas: Iterable[Signal], stop: Iterable[Signal] = ()) -> set[Signal]:
+    """Every signal that these are made of, through feedback too, but nothing behind those in `stop`."""
+    reached, pending, ends = set[Signal](), list(formulas), set(stop)
+    while pending:
+        if (signal := pending.pop()) not in reached:
+            reached.add(signal)
+            source = signal.source if isinstance(signal, Feedback) else None
+            pending += () if signal in ends else signal.operands if source is None else [source]
+    return reached
 
 
 def _build(
