@@ -109,9 +109,7 @@ def glitches(folder: Path) -> Iterator[Figure]:
         )
         raised, reported = (_raised(trials, alarm) for alarm in ("alarm_residual", "alarm_sensor"))
         measure = f"{label}: `alarm_residual`; `alarm_sensor`; most drift and life added"
-        result = (
-            f"{raised} and {reported} of {len(trials)}; {_drift_added(trials):.1f} %, {max(life, 0):.1f} h"
-        )
+        result = f"{raised}; {reported} of {len(trials)}; {_drift_added(trials):.1f} %, {max(life, 0):.1f} h"
         yield Figure(NAME, measure, result, "1 h", life <= 1)
 
 
@@ -165,24 +163,23 @@ def other_seasons(folder: Path) -> Iterator[Figure]:
             alarm, own = alarm_of(trained, later)(later), years_of(later)
             calls, years = calls + call_outs(alarm), years + own
             time_on += own * alarm[later.heat.notna()].mean()
+    rate, share = calls / years, time_on / years
     measure = f"two months of any season: false call-outs a year; time in alarm, in {years:.0f} years"
-    yield Figure("five inverters", measure, f"{calls / years:.2f}; {time_on / years:.1%}")
+    yield Figure("real inverters", measure, f"{rate:.2f}; {share:.1%}", "1; 5%", rate <= 1 and share <= 0.05)
 
 
 def slow_creep(folder: Path) -> Iterator[Figure]:
     """Of those with three more years of readings."""
     shares = []
     for frame in (own for own in inverters(folder) if own.index[-1] > pd.Timestamp("2022-08")):
-        trained, later = (
-            trained_on(frame.loc["2018-08":"2019-07"].reset_index(), **OPTIONS),
-            frame["2019-08":],
-        )
+        trained = trained_on(frame.loc["2018-08":"2019-07"].reset_index(), **OPTIONS)
+        later = frame.loc["2019-08":]
         crept = pd.Series(0.08 * (later.index - later.index[0]) / YEAR, later.index)
         worn = later.assign(heat=later.heat + crept * (later.heat - later.ambient).fillna(0))
         alarm = alarm_of(trained, later)(worn)[later.heat.notna()]
         shares.append(alarm[crept[alarm.index] > 0.25].mean())
     yield Figure(
-        "five inverters", "creep of 8 % a year: time in alarm, once past 25 %", f"{np.mean(shares):.0%}"
+        "real inverters", "creep of 8 % a year: time in alarm, once past 25 %", f"{np.mean(shares):.0%}"
     )
 
 
