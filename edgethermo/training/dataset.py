@@ -103,7 +103,8 @@ def read_dataset(data: Data, asked: Configuration) -> Dataset:
             "--phase compares sensors, and --sensorless has none on what it predicts. Leave one out."
         )
     found = asked.monitor.choices.take(
-        "roles", lambda: find_roles(history[:train_rows]) if _may_guess(asked) else {}
+        "roles",
+        lambda: find_roles(history[:train_rows], history[train_rows:seen_rows]) if _may_guess(asked) else {},
     )
     if found:
         load, ambient = ([name for name in found if found[name] == role] for role in ("load", "ambient"))

@@ -17,9 +17,11 @@ GAIN = 0.25
 MOST_TRIED, TRIED_ROWS = 4, 4000
 
 
-def find_roles(training: History) -> dict[str, str]:
+def find_roles(training: History, validation: History) -> dict[str, str]:
     """The role of each column that plainly has one. An ambient counts only beside a load."""
-    column, inputs = training.with_role("predicted")[0], training.with_role("input")
+    column = training.with_role("predicted")[0]
+    # The model would need a sensor that has since died.
+    inputs = [name for name in training.with_role("input") if np.isfinite(validation.column(name)).any()]
     own = training.column(column)
     if not inputs or (training.unit(column) and not is_temperature(training.unit(column))):
         return {}

@@ -113,6 +113,13 @@ def test_a_sensor_that_died_before_validation_is_not_read(afterwards):
     assert not any("fan" in name for name in Features(task, "oil").matrix(task.goals[0], ~Kind.NETWORK).names)
 
 
+def test_an_ambient_that_froze_before_validation_is_still_read():
+    frame = unit()
+    task, _ = task_of(frame.assign(ambient=frame.ambient.where(frame.index < 600, 15)), ambient="ambient")
+    assert np.isnan(task.trusted.column("ambient")[task.train_rows :]).all()
+    assert "ambient" in Features(task, "oil").matrix(task.goals[0], ~Kind.NETWORK).names
+
+
 def test_auto_keeps_persistence_on_a_random_walk():
     frame = unit().assign(oil=50 + np.random.default_rng(5).normal(0, 0.3, 900).cumsum())
     task, _ = task_of(frame, FEW_TREES)

@@ -363,10 +363,11 @@ def _running_means(readings: Signal, time_constants: Sequence[int]) -> Signal:
 def _best_inputs(task: Task, goal: Goal, limit: int) -> list[str]:
     """At most `limit` channels, in their own order. The load and the ambient come first."""
     others = [name for name in task.signals if name != goal.column]
-    # A sensor that died before validation would leave the device flagged for good.
-    others = [
-        name for name in others if np.isfinite(task.trusted.column(name)[task.train_rows :]).any()
-    ] or others
+    # A sensor that died before validation would leave the device flagged for good. A minor one may have died
+    # into a code or a frozen value. A load or an ambient is needed even so.
+    minor = task.history.with_role("input")
+    checked = {name: (task.trusted if name in minor else task.history).column(name) for name in others}
+    others = [name for name in others if np.isfinite(checked[name][task.train_rows :]).any()] or others
     training = task.trusted[: task.train_rows]
     truth = training.column(goal.column)
 
