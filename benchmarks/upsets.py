@@ -28,7 +28,7 @@ from edgethermo.running import Replayed
 from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Program
 
-NAME = "three assets"
+NAME, PLANT = "three assets", PLANTS["natural cooling, 15 min"]
 ONSETS, DAYS_BEFORE, DAYS_AFTER = 20, 4, 2
 
 
@@ -77,9 +77,8 @@ def assets(folder: Path) -> list[Asset]:
     oil = trained_on(data, config={"nameplate": PLATE}, **options, **DISTRIBUTION).model.program
     history = read_history(data, like=oil.interface)
     simulated = {"predict": "oil", "load": "load", "ambient": "ambient"}
-    plant = PLANTS["natural cooling, 15 min"]
-    plate = PLATE | {"rated_load": 1000, "top_oil_rise": plant.rated_rise, "loss_ratio": plant.loss_ratio}
-    slow = trained_on(plant.history(120), config={"nameplate": plate}, **options, **simulated)
+    plate = PLATE | {"rated_load": 1000, "top_oil_rise": PLANT.rated_rise, "loss_ratio": PLANT.loss_ratio}
+    slow = trained_on(PLANT.history(120), config={"nameplate": plate}, **options, **simulated)
     frame = turbine(folder, "T11")[[GENERATOR, POWER, AIR]]
     options |= {"predict": GENERATOR, "load": POWER, "ambient": AIR}
     generator = trained_on(frame.loc[:"2016-12"].reset_index(), **options).model.program
@@ -87,7 +86,7 @@ def assets(folder: Path) -> list[Asset]:
     return [
         Asset(oil, history[int(0.85 * len(history)) :], "OTI"),
         Asset(generator, later, GENERATOR),
-        Asset(slow.model.program, read_history(plant.history(120, seed=1)), "oil"),
+        Asset(slow.model.program, read_history(PLANT.history(120, seed=1)), "oil"),
     ]
 
 
@@ -128,6 +127,21 @@ def outages(folder: Path) -> Iterator[Figure]:
         measure = f"{label}: `{name.lstrip('_')}` covers; its width; `alarm_residual`"
         result = f"{covered:.0%}; {wider:.1f} times; {_raised(trials, 'alarm_residual')} of {len(trials)}"
         yield Figure(NAME, measure, result)
+
+
+def hidden_overloads(folder: Path) -> Iterator[Figure]:
+    """The logger is silent for the first eight hours of an overload, which then ends or goes on."""
+    asset, raised = assets(folder)[-1], []
+    for onset, load, end in product(range(2000, 10_000, 1000), (1200, 1500, 1800), (399, 440)):
+        rows = asset.service[onset - 400 : onset + 100]
+        true = pd.DataFrame(rows.samples, columns=rows.names).astype(float)
+        true.loc[368:end, "load"] = load
+        read = PLANT.heated(true)
+        read.loc[368:399] = np.nan
+        outputs = asset.outputs(rows, read)
+        raised.append(outputs.alarm_residual.any() or outputs.sensor_cause.str.contains("jumped").any())
+    measure = "an overload that starts in an outage: false alarms"
+    yield Figure("simulated transformer", measure, f"{sum(raised)} of {len(raised)}", "0", not any(raised))
 
 
 def drift(folder: Path) -> Iterator[Figure]:
@@ -219,4 +233,6 @@ def _loose_probe(asset: Asset, read: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(report("upsets", [glitches, outages, drift, nights, other_seasons, slow_creep]))
+    sys.exit(
+        report("upsets", [glitches, outages, drift, hidden_overloads, nights, other_seasons, slow_creep])
+    )

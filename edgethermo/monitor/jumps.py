@@ -2,13 +2,13 @@
 
 | The jump                             | Reaches the models       | Is proven, and ages the asset     |
 |--------------------------------------|--------------------------|-----------------------------------|
-| Of load and of heat together         | At once                  | At once                           |
+| Of load and heat, as could be true   | At once                  | At once                           |
 | Moderate, of a temperature           | At once                  | With the next reading             |
 | Moderate, of an input                | With the next reading    | With the next reading             |
 | Wild                                 | With the fourth in a row | Never, if heat or load could tell |
 
-With no thermometer to ask, a moderate load reaches the models at once. After a gap, so does any
-reading but a wild input.
+With no thermometer to ask, a moderate load reaches the models at once. So does any reading after a gap,
+except a wild load beside an ordinary temperature.
 """
 
 import math
@@ -32,6 +32,8 @@ from edgethermo_export.signals import (
     where,
 )
 
+# After a gap, a temperature may have come this share of a wild jump out of its range unseen.
+UNSEEN = 0.6
 WILD_READINGS = 3
 # Usual steps in one tick. A full overload of an hourly transformer comes to half of this.
 FASTEST_STEPS = 30
@@ -72,11 +74,12 @@ def judge_jumps(
     # A load's sign does not matter, and any input may stop.
     low, high = where(is_load, -size, where(is_input, minimum(low, 0), low)), where(is_load, size, high)
     margin = where(is_input, 0.3 * size, (high - low) / 20)
+    unseen = where(is_input, 0, UNSEEN * most)
 
     before, count = Feedback(np.full(reading.shape, math.nan)), Feedback(np.zeros(reading.shape))
     in_doubt = count > 0
     is_first = (isnan(before) | stale) & ~in_doubt
-    last = where(is_first, clip(reading, low, high), before)
+    last = where(is_first, clip(reading, low - unseen, high + unseen), before)
     up, down = (
         where(reading > high + margin, reading - last, 0),
         where(reading < low - margin, last - reading, 0),
@@ -103,7 +106,8 @@ def judge_jumps(
 
     present = ~isnan(reading)
     doubts = count.feed(where(present, where(doubted, count + 1, 0), count))
-    at_once = where(wild, is_first & is_heated, is_first | ~is_input | (is_load & ~has_thermometer)) > 0
+    is_belied = is_load & wild & any_of(is_heated & (reading <= high))
+    at_once = (is_first & ~is_belied) | (~wild & (~is_input | (is_load & ~has_thermometer)))
     return Jumps(
         present & (~doubted | at_once | (doubts > WILD_READINGS)),
         doubts > 0,

@@ -94,14 +94,14 @@ class Thermometer:
         )
         self._scale = observer.scale * where(self._is_exact, 1, ROUGHER)
 
-        # What the estimate missed while it followed a wild input lingers, as long as the model remembers.
+        # What the estimate missed while it could not be right lingers, as long as the model remembers.
         is_on = network.load() >= parameter(IDLE * network.network.highest_load) if network else number(1) > 0
         is_wild = sensors.any_of(sensors.jumps.lasting, inputs)
         ticks = max(answers.memories[own if at is None else at] / 3, network.slowest_ticks if network else 1)
         before = Feedback(np.zeros(2))
         fading = where(before < 1e-6, 0, before * parameter(math.exp(-1 / (1.5 * ticks))))
         missed = maximum(fill(concat([error, -error]), before), 0)
-        lingering = before.feed(where(is_wild, missed, fading))
+        lingering = before.feed(where(concat([is_wild, is_wild | ~is_on]), missed, fading))
         unsettled = lingering + (network.doubt(column)[1] if network else 0)
         above, below = (unsettled[side] + (0 if at is None else answers.doubt[at]) for side in (0, 1))
 

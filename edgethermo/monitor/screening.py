@@ -176,15 +176,8 @@ def check_sensors(
     if options.asked.sensorless and history.timing:
         sensors = sensors.without(history.with_role("predicted"))
     signals = {name: sensors.bridged[index] for index, name in enumerate(sensors.names)}
-    readings = {
-        name: CheckedReading(
-            *(
-                each[index]
-                for each in (sensors.latest, sensors.overdue, sensors.stale, sensors.jumps.confirmed)
-            )
-        )
-        for index, name in enumerate(sensors.names)
-    }
+    parts = sensors.latest, sensors.overdue, sensors.stale, sensors.jumps.confirmed, sensors.jumps.unproven
+    readings = {name: CheckedReading(*(each[at] for each in parts)) for at, name in enumerate(sensors.names)}
     limits, warnings = (
         alarm_levels(given, history, predicted) for given in (options.asked.limit, options.asked.warning)
     )

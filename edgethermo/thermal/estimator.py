@@ -62,6 +62,7 @@ class CheckedReading(NamedTuple):
     """Whether it is too old to stand in."""
     confirms: Signal
     """Whether it bears out a jump that was held back, which was therefore real."""
+    in_doubt: Signal
 
 
 class Estimator:
@@ -107,9 +108,12 @@ class Estimator:
         changes = network.changes(drive, {node: before[at] for at, node in enumerate(network.nodes)}, ticks)
         stepped = before + concat([*changes.values()])
 
-        # At the first tick and after a gap, a column that has a reading takes it.
+        # At the first tick and after a gap, a column that has a reading takes it, once that is out of doubt.
         was_known, order = Feedback(0.0), [*network.nodes]
-        begins = was_known.feed(self.known & ~is_off) & ~(was_known > 0)
+        is_driven = self.known & ~is_off
+        if doubts := [readings[name].in_doubt for name in network.columns if name in readings]:
+            is_driven &= (was_known > 0) | ~_any(doubts)
+        begins = was_known.feed(is_driven) & ~(was_known > 0)
         is_measured = begins & ~isnan(concat([measured[column] for column in network.nodes.values()]))
         read = {name: fill(measured[name], stepped[order.index(name)]) for name in network.columns}
         now = last.feed(where(is_measured, concat([*network.started(drive, read).values()]), stepped))

@@ -50,10 +50,11 @@ def test_a_garbled_row_ages_nothing(load):
     )
 
 
-def test_a_probe_that_came_off_while_the_asset_was_idle_is_caught_once_it_works(full, days):
-    idle = changed(days, "load", slice(100, 124), 0)
-    outputs = full.run(changed(idle, "top_oil", slice(100, None), full.run(idle).top_oil_estimate[100:] - 14))
-    assert outputs.alarm_residual[124 + 5 :].all()
+@pytest.mark.parametrize("beyond", [22, 55])
+def test_the_network_starts_from_heat_that_an_outage_hid(plated, days, beyond):
+    hottest = plated.screening.sensors.limits["top_oil"].usual_high
+    back = changed(changed(days, None, slice(92, 100), np.nan), "top_oil", slice(100, 102), hottest + beyond)
+    assert plated.run(back).top_oil_estimate[100:102].max() == pytest.approx(hottest + beyond, abs=5)
 
 
 @pytest.mark.parametrize(("column", "value"), [("load", 1900), ("top_oil", 90)])
