@@ -1,4 +1,4 @@
-"""Puts healthy real assets through glitches, outages and other seasons, and rewrites the table in results.md.
+"""Puts healthy assets through glitches, outages and other seasons, and rewrites the table in results.md.
 
     EDGETHERMO_DATA=FOLDER python -m benchmarks.upsets [SECTION...]
 

@@ -2,7 +2,7 @@
 
 | The jump                             | Reaches the models       | Is proven, and ages the asset     |
 |--------------------------------------|--------------------------|-----------------------------------|
-| Of load and heat, as could be true   | At once                  | At once                           |
+| Of load and heat, within reason      | At once                  | At once                           |
 | Moderate, of a temperature           | At once                  | With the next reading             |
 | Moderate, of an input                | With the next reading    | With the next reading             |
 | Wild                                 | With the fourth in a row | Never, if heat or load could tell |
@@ -35,7 +35,7 @@ from edgethermo_export.signals import (
 # After a gap, a temperature may have come this share of a wild jump out of its range unseen.
 UNSEEN = 0.6
 WILD_READINGS = 3
-# Usual steps in one tick. A full overload of an hourly transformer comes to half of this.
+# Usual steps in one tick. Heat that moves faster is more likely garbled than real, whatever the load says.
 FASTEST_STEPS = 30
 
 

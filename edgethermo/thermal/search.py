@@ -21,7 +21,7 @@ from edgethermo_runtime.units import find_unit
 SEARCH_ROWS, FIRST_ROUNDS = 20_000, 5
 # What a step of the search must take off the validation error. Another channel is one more that can fail.
 GAIN, CHANNEL_GAIN = 0.02, 0.05
-# The few pieces that are held out can miss what the rest show this plainly. They need then only not lose.
+# The few pieces that are held out can miss a gain. A step that gains this on the rest need only do no harm.
 PLAIN_GAIN = 0.2
 # Below this gain, in degrees, no thermometer can tell.
 SMALLEST_GAIN = 0.002
