@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from edgethermo.data import ReadOptions, read_history
+from edgethermo.data.history import History
 from edgethermo.progress import console
 from edgethermo.running import Replayed
 from edgethermo.training import Trained, train
+from edgethermo_export.program import Program
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "docs/accuracy.md", ROOT / "benchmarks/results.md"
@@ -35,12 +37,16 @@ def trained_on(data: Any, **options: Any) -> Trained:
         return train(data, output=Path(folder, "model"), **options)
 
 
+def replayed(program: Program, history: History) -> pd.DataFrame:
+    """The outputs of the compiled code, with their times."""
+    return Replayed(program.interface, history, history.replay(program)).frame()
+
+
 def outputs_of(trained: Trained, data: Any, reading: ReadOptions | None = None) -> pd.DataFrame:
     """The model's outputs from its compiled code, beside the samples that it was given, by time."""
     program = trained.model.program
     history = read_history(data, reading or ReadOptions(), like=program.interface)
-    rows = history.replay(program)
-    frame = Replayed(program.interface, history, rows).frame()
+    frame = replayed(program, history)
     return frame.assign(**dict(zip(history.names, history.samples.T, strict=True))).set_index("time")
 
 

@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.figures import Figure, report, trained_on
+from benchmarks.figures import Figure, replayed, report, trained_on
 from edgethermo.data import ReadOptions, read_history
 from edgethermo.data.history import History
 from edgethermo.report.alarms import episodes
-from edgethermo.running import Replayed
 from edgethermo.simulation import transformer
 from edgethermo.training import Trained
 from edgethermo_export.build.replay import compiled, replay
@@ -159,9 +158,7 @@ def _train(data: Any, reading: ReadOptions | None = None, **options: Any) -> tup
 
 
 def _run(trained: Trained, history: History) -> pd.DataFrame:
-    program = trained.model.program
-    outputs = replay(program, history.inputs(program.interface.channels))
-    return Replayed(program.interface, history, outputs).frame()
+    return replayed(trained.model.program, history)
 
 
 def _edited(history: History, rows: slice, columns: int | slice, values: Any) -> History:

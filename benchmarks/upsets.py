@@ -19,13 +19,11 @@ import pandas as pd
 from benchmarks.extremes.faults import PLATE
 from benchmarks.extremes.plants import PLANTS
 from benchmarks.extremes.real import AIR, DISTRIBUTION, GENERATOR, POWER, turbine
-from benchmarks.figures import Figure, outputs_of, report, trained_on
+from benchmarks.figures import Figure, outputs_of, replayed, report, trained_on
 from benchmarks.service.inverters import OPTIONS, alarm_of, inverters
 from benchmarks.service.scoring import YEAR, call_outs, years_of
 from edgethermo.data import read_history
 from edgethermo.data.history import History
-from edgethermo.running import Replayed
-from edgethermo_export.build.replay import replay
 from edgethermo_export.program import Program
 
 NAME, PLANT = "three assets", PLANTS["natural cooling, 15 min"]
@@ -57,9 +55,8 @@ class Asset(NamedTuple):
             yield tuple(self.outputs(rows, each).join(true).loc[0:] for each in (true, read))
 
     def outputs(self, rows: History, readings: pd.DataFrame) -> pd.DataFrame:
-        own, interface = replace(rows, samples=readings.to_numpy(np.float32)), self.program.interface
-        outputs = Replayed(interface, own, replay(self.program, own.inputs(interface.channels))).frame()
-        return outputs.set_index(readings.index)
+        own = replace(rows, samples=readings.to_numpy(np.float32))
+        return replayed(self.program, own).set_index(readings.index)
 
     def covered(self, outputs: pd.DataFrame, name: str, hours: float) -> pd.Series:
         """Whether an interval held the truth, in the first hours."""

@@ -164,10 +164,8 @@ def check_sensors(
     `predicted` names the predicted columns that are no channels of it.
     """
     top_oil = top_oil_column(options.nameplate, history) if options.nameplate else None
-    sensors, excluded = (
-        sensors or learn_sensors(history[:train_rows], options),
-        excluded_periods(history, options),
-    )
+    sensors = sensors or learn_sensors(history[:train_rows], options)
+    excluded = excluded_periods(history, options)
     trusted, left_out = screen(history, sensors, excluded)
     if left_out:
         rows = (np.isfinite(history.samples) & np.isnan(trusted.samples)).any(axis=1).sum()
