@@ -25,6 +25,8 @@ MIN_ROWS = 30
 FINAL_ROWS = 100_000
 # A history must last this many of its slowest time constant to show any more than that one.
 SETTLED = 2
+TOO_SHORT = "The history is too short to show where the heat settles, so the network is a simple one."
+STEADY_LOAD = "The load hardly varied, so the network is a simple one, with losses that grow as its square."
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,20 +128,20 @@ def has_rows(search: Search) -> bool:
 
 
 def _searched(search: Search, hidden: bool) -> tuple[Solution, str | None]:
-    simplest, remark = search.simplest(), None
-    lasting_s = len(search.training) * search.data.ticks * simplest.network.period_s
-    if simplest.network.wiring.load and not search.load_varies:
-        remark = (
-            "The load hardly varied, so the network is a simple one, with losses that grow as its square."
-        )
-        return search.grown(simplest, hidden, curves=False), remark
-    if lasting_s < SETTLED * simplest.network.time_constants()[0]:
-        remark = "The history is too short to show where the heat settles, so the network is a simple one."
-        return search.grown(simplest, hidden=False, curves=False), remark
-    rivals = [search.grown(simplest, hidden)]
-    if simplest.network.wiring.load and len(search.columns) == 1 and not search.speeds:
-        rivals.append(search.grown(search.simplest(law=True), hidden))
-    return min(rivals, key=search.error), None
+    simplest = search.simplest()
+    has_load = bool(simplest.network.wiring.load)
+    if has_load and not search.load_varies:
+        return search.grown(simplest, hidden, curves=False), STEADY_LOAD
+    starts = [simplest]
+    if has_load and len(search.columns) == 1 and not search.speeds:
+        starts.append(search.simplest(law=True))
+    longest_s = len(search.training) * search.data.ticks * simplest.network.period_s / SETTLED
+    if simplest.network.time_constants()[0] > longest_s:
+        # It may be slow only for want of the right law, or of a thermometer's lag, which shows at once.
+        plain = min((search.grown(s, hidden, masses=False, curves=False) for s in starts), key=search.error)
+        if plain.network.time_constants()[0] > longest_s:
+            return plain, TOO_SHORT
+    return min((search.grown(start, hidden) for start in starts), key=search.error), None
 
 
 def _standard(

@@ -78,12 +78,14 @@ class Search:
         period_s = self.evidence.trusted.period_s
 
         def tried(time_constant_s: float) -> Solution:
+            rate = period_s / time_constant_s
+            # A node with no losses stays at the ambient, where its time constant does not show.
             terms = [
                 term
                 for node in self.columns
                 for term in (
-                    Term(node, AMBIENT, (), period_s / time_constant_s),
-                    *(Term(node, None, (factor,)) for factor in losses),
+                    Term(node, AMBIENT, (), rate),
+                    *(Term(node, None, (each,), rate * self._usual_rise(node)) for each in losses),
                     *[Term(node, None)] * is_offset_known,
                 )
             ]
@@ -103,8 +105,8 @@ class Search:
         load = np.abs(self.data.drive.get(LOAD, np.zeros(len(self.training))))[self.training]
         return bool(load.std() > 0.03 * load.mean())
 
-    def grown(self, best: Solution, hidden: bool = True, curves: bool = True) -> Solution:
-        """Each step is kept if validation gains by it."""
+    def grown(self, best: Solution, hidden: bool, masses: bool = True, curves: bool = True) -> Solution:
+        """Each step is kept if validation gains by it. Without `masses`, a `hidden` node is only a lag."""
         sources = [name for name in self.others if name in best.network.wiring.sources]
         if self.touching:
             best = self._fit(self._linked(best.network, [*self.boundaries, *self.columns]))
@@ -120,7 +122,7 @@ class Search:
         # These hardly show in ordinary hours and decide an overload, so they need only do no harm.
         best = self._better(best, curved(best.network), -GAIN)
         for column in self.columns if hidden else ():
-            for growth in (self._lagging, self._massive):
+            for growth in (self._lagging, *[self._massive] * masses):
                 if len(best.network.nodes) < len(self.columns) + MOST_HIDDEN:
                     best = self._better(best, curved(growth(_live(best.network), column)), GAIN)
         if curves and self.error(best) > 2 * self._noise():
@@ -261,10 +263,12 @@ class Search:
                     term._replace(factors=(Factor("size"),), rate=0),
                 ]
             elif term.toward == AMBIENT and not term.factors and not self._has_law(network):
-                rises = self.data.readings[network.nodes[term.node]] - self.data.drive[AMBIENT]
-                usual = (max(float(np.nanmean(np.abs(rises))), 1),)
+                usual = (self._usual_rise(network.nodes[term.node]),)
                 terms.append(term._replace(factors=(Factor("convection", AMBIENT, usual),), rate=0))
         return _joined(network, terms)
+
+    def _usual_rise(self, column: str) -> float:
+        return max(float(np.nanmean(np.abs(self.data.readings[column] - self.data.drive[AMBIENT]))), 1)
 
     def _copper(self) -> Factor:
         spelling = self.evidence.trusted.unit(self.columns[0])
@@ -285,7 +289,8 @@ class Search:
             for t in network.terms
         ]
         nodes = {hidden if node == column else node: own for node, own in network.nodes.items()}
-        pocket = Term(column, hidden, (), 10 * conductance)
+        # A time constant that outlasts the history is no guide to the pocket's.
+        pocket = Term(column, hidden, (), 10 * max(conductance, 2 * network.period_s / self.longest_s))
         return replace(network, nodes=nodes | {column: column}, terms=(*terms, pocket))
 
     def _massive(self, network: Network, column: str) -> Network:

@@ -6,11 +6,15 @@ from scipy.signal import lfilter
 
 import edgethermo
 from edgethermo.models.families import auto, thermal, xgboost
-from edgethermo.thermal.solver import settled_rise
+from edgethermo.thermal.solver import follow, settled_rise
 from tests.training.rig import answers, task_of, unit
 
 PHYSICS = {"load": "load", "ambient": "ambient"}
 RATED = {"thermal": {"rated_load": 1}}
+
+
+def lagged(values, ticks):
+    return lfilter([1 - np.exp(-1 / ticks)], [1, -np.exp(-1 / ticks)], values)
 
 
 def late_error(fit, history, ticks=0):
@@ -54,19 +58,24 @@ def test_phases_combine_as_rms_and_a_fahrenheit_ambient_is_converted():
 
 def test_a_heater_with_a_slow_sensor_and_no_ambient_is_fitted_from_a_cold_start():
     load = np.repeat(np.random.default_rng(4).uniform(0.3, 1, 30), 30)
-    rise = 40 * load
-    for ticks in (60, 8):
-        rise = lfilter([1 - np.exp(-1 / ticks)], [1, -np.exp(-1 / ticks)], rise)
+    rise = lagged(lagged(40 * load, 60), 8)
     task, history = task_of(unit(period="1s", load=load).assign(oil=22 + rise), virtual=True, load="load")
     fit = thermal.fit(task)
     assert task.networks["oil"].network.time_constants()[0] == pytest.approx(60, rel=0.02)
     assert late_error(fit, history) < 0.05
 
 
-def test_a_slow_mass_that_the_fitted_rows_plainly_show_is_kept_though_the_held_out_ones_are_noisy():
-    def lagged(values, ticks):
-        return lfilter([1 - np.exp(-1 / ticks)], [1, -np.exp(-1 / ticks)], values)
+@pytest.mark.parametrize(("rows", "exponent"), [(330, 1), (330, 2), (500, 1), (500, 2)])
+def test_one_short_run_from_cold_with_a_slow_sensor_gives_a_network_that_holds_for_a_long_one(rows, exponent):
+    load = 0.5 + 0.5 * np.sin(2 * np.pi * np.arange(3000) / 300)
+    oil = 22 + 70 * lagged(lagged(load**exponent, 140), 18)
+    read = oil[:rows] + np.random.default_rng(rows).normal(0, 0.1, rows)
+    task, _ = task_of(unit(rows, "1s", load=load[:rows]).assign(oil=read), virtual=True, load="load")
+    said = follow(task.networks["oil"].network, {"load": load, "oil": oil})["oil"]
+    assert np.abs(said - oil).mean() < 1
 
+
+def test_a_slow_mass_that_the_fitted_rows_plainly_show_is_kept_though_the_held_out_ones_are_noisy():
     load, is_held_out = np.ones(900), (764 - np.arange(900)) * 24 // 765 % 4 == 0
     heat = 22 + lagged(20 * lagged(load, 100) + 20 * lagged(load, 200), 20)
     oil = heat + np.random.default_rng(0).normal(0, np.where(is_held_out, 1.5, 0.03))
@@ -102,13 +111,13 @@ def test_fixed_constants_give_the_standards_equation_exactly():
 
 
 @pytest.mark.parametrize(
-    ("frame", "remark"),
+    ("frame", "remark", "most_nodes"),
     [
-        (unit(load=np.full(900, 0.7)), "load hardly varied"),
-        (unit(200, "1s").assign(oil=lambda rows: 20 + np.cumsum(rows.load**2) / 10), "too short"),
+        (unit(load=np.full(900, 0.7)), "load hardly varied", 1),
+        (unit(200, "1s").assign(oil=lambda rows: 20 + np.cumsum(rows.load**2) / 10), "too short", 2),
     ],
 )
-def test_a_history_that_shows_little_gets_a_simple_network_and_says_so(frame, remark, tmp_path):
+def test_a_history_that_shows_little_gets_a_simple_network_and_says_so(frame, remark, most_nodes, tmp_path):
     trained = edgethermo.train(
         frame,
         predict="oil",
@@ -121,7 +130,8 @@ def test_a_history_that_shows_little_gets_a_simple_network_and_says_so(frame, re
     assert remark in (trained.path / "report.html").read_text()
     assert trained.metrics["outputs"]["oil_estimate"]["mae"] < 0.3
     (network,) = trained.metrics["training"]["networks"]
-    assert len(network["nodes"]) == 1
+    assert len(network["nodes"]) <= most_nodes
+    assert "oil (mass)" not in network["nodes"]
 
 
 def test_the_parts_are_shares_of_the_rows_that_have_readings():
