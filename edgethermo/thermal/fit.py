@@ -17,10 +17,9 @@ from edgethermo.thermal.evidence import Evidence
 from edgethermo.thermal.iec60076 import Constants, Form
 from edgethermo.thermal.network import AMBIENT, LOAD, Doubles, Network, Start
 from edgethermo.thermal.options import ThermalOptions
-from edgethermo.thermal.search import GAIN, SEARCH_ROWS, Search
+from edgethermo.thermal.search import GAIN, MIN_ROWS, SEARCH_ROWS, Search, heated
 from edgethermo.thermal.solver import Mask, Solution, Stretches, Unknowns
 
-MIN_ROWS = 30
 # Neighbouring rows of a longer history say nearly the same.
 FINAL_ROWS = 100_000
 # A history must last this many of its slowest time constant to show any more than that one.
@@ -52,11 +51,11 @@ def fit_network(
     wiring = evidence.wiring
     others = [name for name in evidence.trusted.with_role("input") if name in wiring.scales]
     if not estimates:
-        others = [name for name in others if name not in wiring.sources and not _heated(evidence, name)]
+        others = [name for name in others if name not in wiring.sources and not heated(evidence, name)]
     pairs = [[match_column(typed, evidence.trusted.names) for typed in pair] for pair in options.touching]
     touching = {frozenset(AMBIENT if name == wiring.ambient else name for name in pair) for pair in pairs}
     search = Search(evidence, columns, () if options.is_standard else others, touching)
-    if not has_rows(search):
+    if not search.has_rows:
         return None
     if options.is_standard:
         problem, constants = _standard(search, options, get_args(Form), (False, True))
@@ -123,10 +122,6 @@ def _finished(
     return Fitted(network, values, None, constants, refits)
 
 
-def has_rows(search: Search) -> bool:
-    return all(np.isfinite(own[search.training]).sum() >= MIN_ROWS for own in search.data.readings.values())
-
-
 def _searched(search: Search, hidden: bool) -> tuple[Solution, str | None]:
     simplest = search.simplest()
     has_load = bool(simplest.network.wiring.load)
@@ -138,10 +133,10 @@ def _searched(search: Search, hidden: bool) -> tuple[Solution, str | None]:
     longest_s = len(search.training) * search.data.ticks * simplest.network.period_s / SETTLED
     if simplest.network.time_constants()[0] > longest_s:
         # It may be slow only for want of the right law, or of a thermometer's lag, which shows at once.
-        plain = min((search.grown(s, hidden, masses=False, curves=False) for s in starts), key=search.error)
+        plain = search.best(search.grown(start, hidden, masses=False, curves=False) for start in starts)
         if plain.network.time_constants()[0] > longest_s:
             return plain, TOO_SHORT
-    return min((search.grown(start, hidden) for start in starts), key=search.error), None
+    return search.best(search.grown(start, hidden) for start in starts), None
 
 
 def _standard(
@@ -261,24 +256,10 @@ def _highest_load(evidence: Evidence) -> float:
 def _with_followers(network: Network, evidence: Evidence) -> Network:
     """A boundary that the load heats, such as a cell's surface, gets an equation of its own."""
     for name in (name for name in network.boundaries if name != AMBIENT):
-        if own := _heated(evidence, name):
+        if own := heated(evidence, name):
             terms = (*own.terms, *network.terms)
             network = replace(network, terms=terms, followers=(*network.followers, name))
     return network
-
-
-def _heated(evidence: Evidence, name: str) -> Network | None:
-    """A temperature's own network of one node, if the load explains much of its rise."""
-    wiring = evidence.wiring
-    if not (wiring.load and wiring.scales[name] == (1, 0) and has_rows(search := Search(evidence, [name]))):
-        return None
-    own, rises = search.simplest(), search.data.readings[name] - search.data.drive[AMBIENT]
-    is_explained = np.nanmean(np.abs(own.errors)) < 0.7 * np.nanmean(np.abs(rises - np.nanmedian(rises)))
-    return (
-        own.network
-        if is_explained and any(term.factors and term.rate for term in own.network.terms)
-        else None
-    )
 
 
 def _estimates(network: Network, whole: Stretches, length: int) -> dict[str, Doubles]:

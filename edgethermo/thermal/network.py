@@ -22,7 +22,7 @@ Values: TypeAlias = Mapping[str, Any]
 """Signals, arrays or numbers, by the name of a node, a boundary or a source."""
 
 Shape: TypeAlias = Literal[
-    "line", "size", "square", "root", "above", "step", "below", "law", "rise", "copper", "convection"
+    "line", "size", "square", "root", "above", "step", "below", "idle", "law", "rise", "copper", "convection"
 ]
 
 LOAD, AMBIENT = "(load)", "(ambient)"
@@ -61,6 +61,11 @@ class Factor(NamedTuple):
         """Whether it follows the node's own temperature."""
         return self.shape in ("copper", "convection")
 
+    @property
+    def is_draught(self) -> bool:
+        """Whether it grows from zero with a speed or a fan, in a link."""
+        return self.shape in ("size", "root")
+
     def value(self, drive: Values, own: Any = None) -> Any:
         given = drive[self.source]
         match self.shape, self.numbers:
@@ -78,6 +83,8 @@ class Factor(NamedTuple):
                 return at_most(at_least(abs(given) - knot, 0), width)
             case "below", (knot,):
                 return at_least(knot - abs(given), 0)
+            case "idle", (knot, least):
+                return at_least(knot - abs(given), least)
             case "law", (idle, exponent):
                 return (given * given * (1 - idle) + (idle + 1e-12)) ** exponent
             case "rise", _:

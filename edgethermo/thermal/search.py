@@ -5,7 +5,7 @@ load and its square, the speed, the copper's temperature and other inputs. Links
 fans and the rise itself. Either may become a net of one layer of rectifiers on the load and the speed.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from edgethermo.thermal.network import AMBIENT, LOAD, Doubles, Factor, Network, 
 from edgethermo.thermal.solver import Solution
 from edgethermo_runtime.units import find_unit
 
-SEARCH_ROWS, FIRST_ROUNDS = 20_000, 5
+MIN_ROWS, SEARCH_ROWS, FIRST_ROUNDS = 30, 20_000, 5
 # What a step of the search must take off the validation error. Another channel is one more that can fail.
 GAIN, CHANNEL_GAIN = 0.02, 0.05
 # The few pieces that are held out can miss a gain. A step that gains this on the rest need only do no harm.
@@ -27,9 +27,18 @@ PLAIN_GAIN = 0.2
 SMALLEST_GAIN = 0.002
 # A term must lower the squared error by this many times what an idle one would.
 CHANCE = 3
-MOST_OTHER_CHANNELS, MOST_HIDDEN, MOST_TERMS_PER_COLUMN = 8, 2, 12
+MOST_OTHER_CHANNELS, MOST_HIDDEN = 8, 2
+# This many terms fit in 12 KiB of flash. The most that a column gets stays within the range.
+MOST_TERMS, TERMS_PER_COLUMN = 36, (9, 12)
+# In ranges of the readings, from their middle. A hidden node may be a winding, far hotter than any of them.
+FURTHEST_HIDDEN = 4
 PIECES = (24, 96, 384)
 SLOWEST_S = 2 * 86400
+# A source is idle below this share of its highest.
+IDLE = 0.05
+# The share of its cooling at rest that a network keeps at any load. Pulses alone would fit one that keeps
+# none between them, which a steady load heats without end.
+LEAST_COOLING = 0.25
 COPPER_PER_KELVIN = 0.00393
 SQUARE = Factor("square")
 
@@ -96,6 +105,19 @@ class Search:
         return self._fit(min(guesses, key=lambda guess: self._errors(guess, self.training).mean()).network)
 
     @property
+    def has_rows(self) -> bool:
+        return all(np.isfinite(own[self.training]).sum() >= MIN_ROWS for own in self.data.readings.values())
+
+    def needs_losses(self, solution: Solution) -> bool:
+        """Whether they explain much. A coolant may also warm up by itself, as an offset would make it."""
+        if not any(term.rate for term in solution.network.terms if term.factors):
+            return False
+        steady = tuple(term for term in solution.network.terms if not term.factors)
+        rises = self.data.readings[self.columns[0]] - self.data.drive[AMBIENT]
+        misses = rises - np.nanmedian(rises), self._fit(replace(solution.network, terms=steady)).errors
+        return all(np.nanmean(np.abs(solution.errors)) < 0.7 * np.nanmean(np.abs(own)) for own in misses)
+
+    @property
     def _is_two_way(self) -> bool:
         load = self.data.drive.get(LOAD, np.zeros(1))
         return bool(min(load.max(), -load.min()) > 0.2)
@@ -140,6 +162,12 @@ class Search:
         errors = self._errors(solution, ~self.training)
         return float((errors if len(errors) else self._errors(solution, self.training)).mean())
 
+    def best(self, solutions: Iterable[Solution]) -> Solution:
+        """The earliest that no thermometer can tell from the best."""
+        errors = [(self.error(solution), solution) for solution in solutions]
+        least = min(error for error, _ in errors)
+        return next(solution for error, solution in errors if error <= least + SMALLEST_GAIN)
+
     def _errors(self, solution: Solution, rows: solver.Mask) -> Doubles:
         errors = np.abs(solution.errors[rows])
         return np.asarray(errors[np.isfinite(errors)])
@@ -171,7 +199,7 @@ class Search:
         network = solution.network
         known = [*self.data.readings.values(), *(self.data.drive[name] for name in network.boundaries)]
         low, high = min(map(np.nanmin, known)), max(map(np.nanmax, known))
-        are_near = np.abs(solution.temperatures - (low + high) / 2).max() <= 1.5 * (high - low)
+        are_near = np.abs(solution.temperatures - (low + high) / 2).max() <= FURTHEST_HIDDEN * (high - low)
         return bool(are_near and network.time_constants(running=False)[0] <= 4 * self.slowest_s)
 
     def _pruned(self, solution: Solution) -> Solution:
@@ -182,9 +210,10 @@ class Search:
         chance = CHANCE * (1 + alike) / (1 - alike) / errors.size
         needed: set[tuple[object, ...]] = set()
         at_once = len(solution.network.terms)
+        most = np.clip(MOST_TERMS, *np.multiply(TERMS_PER_COLUMN, len(self.columns)))
         while True:
             terms, costs = list(solution.network.terms), solver.worth(solution)
-            surplus = sum(term.rate != 0 for term in terms) - MOST_TERMS_PER_COLUMN * len(self.columns)
+            surplus = sum(term.rate != 0 for term in terms) - most
             dropped: dict[str, Term] = {}
             allowed = 0.0
             for cost, term in sorted(zip(costs, terms, strict=True), key=lambda pair: pair[0]):
@@ -240,11 +269,14 @@ class Search:
         return _joined(replace(network, terms=tuple(allowed)), terms)
 
     def _bounded_by(self, network: Network, name: str) -> Network:
-        """A temperature on the way to the ambient also measures the heat that flows that way."""
+        """A temperature that the load heats also measures the heat that flows through it to the ambient."""
         flows = [
             Term(node, None, (Factor("rise", name),)) for node in self.columns if self._may_touch(node, name)
         ]
-        return _joined(self._linked(network, [name]), flows * bool(network.wiring.ambient))
+        return _joined(
+            self._linked(network, [name]),
+            flows * bool(network.wiring.ambient and heated(self.evidence, name)),
+        )
 
     def _heated_by(self, network: Network, name: str) -> Network:
         """By itself, or as a cell's voltage does with the current that charges or drains it."""
@@ -313,10 +345,20 @@ class Search:
             # Beyond what training saw, cooling is not taken to go on growing.
             AMBIENT: [Factor("step", name, (knot, 0.25)) for name, knot in knots],
         }
-        idle = [Factor("below", name, (0.05,)) for name in sources]
+        curves[None] += [Factor("below", name, (IDLE,)) for name in sources]
+        curves[AMBIENT] += [Factor("idle", name, (IDLE, IDLE * LEAST_COOLING)) for name in sources]
         heated = dict.fromkeys(term.node for term in network.terms if term.factors and not term.toward)
-        terms = [Term(node, to, (f,)) for node in heated for to, own in curves.items() for f in own + idle]
+        terms = [Term(node, to, (f,)) for node in heated for to, own in curves.items() for f in own]
         return _joined(network, terms)
+
+
+def heated(evidence: Evidence, name: str) -> Network | None:
+    """A temperature's own network of one node, if the load explains much of its rise."""
+    wiring = evidence.wiring
+    if not (wiring.load and wiring.scales[name] == (1, 0) and (search := Search(evidence, [name])).has_rows):
+        return None
+    own = search.simplest()
+    return own.network if search.needs_losses(own) else None
 
 
 def _training_rows(data: solver.Stretches, runs: NDArray[np.intp]) -> solver.Mask:
@@ -349,7 +391,8 @@ def _live(network: Network) -> Network:
 def _is_spare(term: Term, terms: Sequence[Term]) -> bool:
     """A node must keep a link that holds while the asset is off."""
     others = (other for other in terms if other != term and other.node == term.node and other.rate)
-    return not term.toward or any(t.toward and all(f.is_thermal for f in t.factors) for t in others)
+    links = (other.factors for other in others if other.toward)
+    return not term.toward or any(all(f.is_thermal or f.shape == "idle" for f in own) for own in links)
 
 
 def _connected(network: Network, terms: Sequence[Term]) -> Network:

@@ -26,6 +26,8 @@ Mask = NDArray[np.bool_]
 
 # A node with a link this strong has gone 98 % of its way within a tick.
 FASTEST = 50.0
+# The share of a draught's cooling that its link keeps in still air. A bench that seldom stops would fit none.
+STILL_AIR = 0.1
 LAW_BOUNDS = ((0, 0.67), (0.4, 1.1))
 """The share of the losses that needs no load, and the exponent: from a heater to switchgear."""
 
@@ -108,7 +110,7 @@ def settled_rise(network: Network, column: str, load: float, off: Collection[str
     """
     wiring, rows = network.wiring, np.arange(200)
     drive = dict.fromkeys([AMBIENT, *wiring.scales], 20.0 if wiring.ambient else wiring.room)
-    sized = {f.source for term in network.terms for f in term.factors if f.shape in ("size", "root")}
+    sized = {f.source for term in network.terms for f in term.factors if f.is_draught}
     drive |= {name: float(name in sized and name not in off) for name in wiring.sources}
     drive[LOAD] = load / wiring.rated_load
     free = network.with_free_followers()
@@ -122,7 +124,16 @@ def every_rate(network: Network, slowest_s: float) -> Unknowns:
     """With the load's law too, if any. A node with one link keeps a time constant under `slowest_s`."""
     links = Counter(term.node for term in network.terms if term.toward)
     leak = network.period_s / slowest_s
-    low = [-np.inf if is_signed(t) else leak if t.toward and links[t.node] == 1 else 0 for t in network.terms]
+
+    def least(term: Term) -> float:
+        if not term.toward:
+            return -np.inf if is_signed(term) else 0
+        draughts = (
+            t.rate for t in network.terms if t[:2] == term[:2] and any(f.is_draught for f in t.factors)
+        )
+        return leak if links[term.node] == 1 else 0 if term.factors else STILL_AIR * sum(draughts)
+
+    low = [least(term) for term in network.terms]
     high = [FASTEST if term.toward else np.inf for term in network.terms]
     bounds = np.array([*zip(low, high, strict=True), *(LAW_BOUNDS if _law(network) else ())]).T
     return Unknowns(partial(_with, network), np.clip(_numbers(network), *bounds), bounds)

@@ -7,7 +7,6 @@ import numpy as np
 from edgethermo.data.history import History
 from edgethermo.data.units import is_temperature
 from edgethermo.thermal.evidence import Evidence, is_temperature_like
-from edgethermo.thermal.fit import has_rows
 from edgethermo.thermal.search import Search
 
 # They are plain if one node with them leaves at most this share of the column's own spread.
@@ -42,7 +41,7 @@ def find_roles(training: History, validation: History) -> dict[str, str]:
         readings = {name: history.column(name).astype(float) for name in history.with_role("load", "ambient")}
         search = Search(Evidence.of(history, len(history), readings, column, None), [column], rows=TRIED_ROWS)
         return (
-            search.error(search.simplest(law=bool(history.with_role("load")))) if has_rows(search) else np.inf
+            search.error(search.simplest(law=bool(history.with_role("load")))) if search.has_rows else np.inf
         )
 
     air, loads = dict.fromkeys(ambients, "ambient"), {}

@@ -145,6 +145,21 @@ def test_the_interval_covers_the_hot_starts_that_training_saw(tmp_path):
         assert unseen[part].between(said[f"{part}_estimate_low"], said[f"{part}_estimate_high"]).mean() > 0.85
 
 
+@pytest.mark.parametrize(
+    ("runs", "seed", "part", "most"),
+    [
+        pytest.param(2, 41, "winding", 5, id="a coolant that warms by itself is no flow of heat"),
+        pytest.param(5, 209, "magnet", 2, id="a part cools at rest though the bench seldom stopped"),
+        pytest.param(5, 212, "magnet", 2, id="a hidden node may be far hotter than the column"),
+    ],
+)
+def test_a_short_bench_gives_a_network_that_holds_at_other_coolants(runs, seed, part, most, field, tmp_path):
+    rows = bench(runs / 24, seed).drop(columns=[other for other in PARTS if other != part])
+    trained = edgethermo.train(rows, output=tmp_path / "m", predict=part, reading=RUNS, **BENCH)
+    said = outputs_of(trained, field.drop(columns=PARTS), RUNS).reset_index()
+    assert (said[f"{part}_estimate"] - field[part]).abs().mean() < most
+
+
 def test_the_report_draws_the_network(trained):
     page = (trained.path / "report.html").read_text()
     drawing = page[page.index('<svg class="network"') : page.index("As a whole, it has the time constants")]

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
@@ -159,3 +160,20 @@ def test_a_unit_that_was_switched_on_only_at_the_end_of_validation_still_has_its
     network = task.networks["oil"].network
     assert settled_rise(network, "oil", 0.7) == pytest.approx(50 * ((1 + 6 * 0.49) / 7) ** 0.8, abs=2)
     assert network.highest_load == pytest.approx(frame.load[735:765].max())
+
+
+def test_a_part_that_cools_only_between_pulses_still_settles_under_a_steady_load():
+    load = np.repeat(np.resize([1.0, 0], 150), np.random.default_rng(0).integers(3, 30, 150))
+    oil = [20.0]
+    for own in load[1:]:
+        oil.append(oil[-1] + (0.3 if own else (20 - oil[-1]) / 50))
+    frame = unit(len(load), "1s", load=load).assign(oil=oil, ambient=20 + np.sin(np.arange(len(load))) / 100)
+    network = task_of(frame, virtual=True, **PHYSICS)[0].networks["oil"].network
+    assert network.time_constants(running=False)[0] == pytest.approx(50, rel=0.1)
+    assert network.time_constants()[0] < 5 * 50
+
+
+def test_a_real_cell_that_never_rested_on_the_bench_settles_under_a_steady_current(real_data):
+    options = {"predict": "core", "input": "current", "load": "current", "ambient": "coolant"}
+    task, _ = task_of(pd.read_csv(real_data / "data/battery/cycle_2.csv"), sensorless=True, **options)
+    assert 10 < settled_rise(task.networks["core (°C)"].network, "core (°C)", 15) < 40
