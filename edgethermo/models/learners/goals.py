@@ -19,10 +19,13 @@ from edgethermo_export.program import Floats
 from edgethermo_runtime.errors import BadInput
 
 MOST_THREADS = 8
+# With no sensor an interval never adapts, so it needs more held-out rows than validation has.
+SENSORLESS_FOLDS = 3
 
 
-def fit_goals(task: Task, rank: Callable[[Problem], Sequence[Candidate]], folds: int = 1) -> Fit:
+def fit_goals(task: Task, rank: Callable[[Problem], Sequence[Candidate]], folds: int = 0) -> Fit:
     """For each goal, refits the first candidate that `rank` gives, and records the scores of them all."""
+    folds = folds or (SENSORLESS_FOLDS if task.sensorless else 1)
     features = {column: Features(task, column) for column in dict.fromkeys(g.column for g in task.goals)}
 
     def solve(goal: Goal) -> tuple[Predictor, Floats, Floats, dict[str, Any]]:
