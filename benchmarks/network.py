@@ -40,10 +40,7 @@ def simulated_motor(_: Path) -> Iterator[Figure]:
     mean, worst = errors.mean(axis=1).max(), errors.max()
     measure = "unseen runs: the worst node's MAE; the worst tick"
     yield Figure(name, measure, f"{mean:.2f}; {worst:.2f} K", "1; 4 K", mean <= 1 and worst <= 4)
-    covered = [
-        field[part].between(said[f"{part}_estimate_low"], said[f"{part}_estimate_high"]).mean()
-        for part in PARTS
-    ]
+    covered = [_covered(said, field, part) for part in PARTS]
     result = f"{min(covered):.0%} to {max(covered):.0%}"
     yield Figure(name, "what each 90 % interval covers", result, "85%", min(covered) >= 0.85)
     result = f"{instructions:,.0f}; {flash / 1024:.1f} KiB"
@@ -51,15 +48,38 @@ def simulated_motor(_: Path) -> Iterator[Figure]:
     yield Figure(name, "a step on an emulated Cortex-M4F: instructions; flash", result, "4,000; 12 KiB", met)
 
 
+def few_runs(_: Path) -> Iterator[Figure]:
+    """Eight short benches of each size. They were not among those that the intervals were designed on."""
+    field = motor.history(days=0.5, seed=102, period_s=10)
+    for parts, label in ((PARTS, "four parts"), (PARTS[:1], "winding alone")):
+        others, results = PARTS[len(parts) :], []
+        for runs in (1, 2, 3):
+            covered = []
+            for seed in range(110, 118):
+                bench = motor.history(days=runs / 24, seed=seed, period_s=10).drop(columns=others)
+                trained = trained_on(bench, reading=RUNS, **BENCH | {"predict": parts})
+                said = outputs_of(trained, field.drop(columns=PARTS), RUNS)
+                covered += [_covered(said, field, part) for part in parts]
+            results.append(f"{np.mean(covered):.0%} ({min(covered):.0%})")
+        yield Figure("simulated motor", f"1, 2, 3 runs, {label}: mean coverage (worst)", ", ".join(results))
+
+
+def _covered(said: pd.DataFrame, truth: pd.DataFrame, column: str) -> float:
+    low, high = (said[f"{column}_estimate_{end}"].to_numpy() for end in ("low", "high"))
+    return float(truth[column].between(low, high).mean())
+
+
 def battery(folder: Path) -> Iterator[Figure]:
     first, second = (folder / "battery" / f"cycle_{cycle}.csv" for cycle in (1, 2))
     trained = trained_on(first, predict="core", load="current", ambient="coolant", sensorless=True)
-    field = pd.read_csv(second)
-    said = outputs_of(trained, field.drop(columns="core (°C)"))["core (°C)_estimate"].to_numpy()
-    error = float(np.sqrt(np.mean((said - field["core (°C)"].to_numpy()) ** 2)))
+    field, core = pd.read_csv(second), "core (°C)"
+    said = outputs_of(trained, field.drop(columns=core))
+    error = float(np.sqrt(np.mean((said[f"{core}_estimate"].to_numpy() - field[core].to_numpy()) ** 2)))
     yield Figure(
         "battery core", "trained on cycle 1: RMSE on all of cycle 2", f"{error:.3f} K", "0.10 K", error <= 0.1
     )
+    width = (said[f"{core}_estimate_high"] - said[f"{core}_estimate_low"]).median()
+    yield Figure("battery core", "coverage; width", f"{_covered(said, field, core):.0%}; {width:.1f} K")
 
 
 def hotter_than_training(folder: Path) -> Iterator[Figure]:
@@ -89,4 +109,4 @@ def _over_persistence(calm: pd.DataFrame, later: pd.DataFrame, column: str) -> f
 
 
 if __name__ == "__main__":
-    sys.exit(report("network", [simulated_motor, battery, hotter_than_training]))
+    sys.exit(report("network", [simulated_motor, few_runs, battery, hotter_than_training]))

@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from edgethermo.data.durations import DAY_S
+from edgethermo.data.history import History
 from edgethermo.monitor.screening import Screening
 from edgethermo.task import Fit, Goal
 from edgethermo_export.program import Floats
@@ -107,6 +110,23 @@ def calibrate(
         for columns in zip(model.T, fallback.T, truth.T, strict=True)
     ]
     return Calibration(*np.array(each, np.float32).T)
+
+
+def widened(start: Calibration, history: History, inputs: Sequence[tuple[str, Sequence[str]]]) -> Calibration:
+    """With no sensor in the field, and few runs. `inputs` has each goal's column, and what it follows.
+
+    Rows held out of a run share its conditions, so they flatter the model. Its errors in other runs grow
+    with theirs and with the spread of the rise. The factor and the powers come from simulated motors.
+    """
+
+    def spread(column: str, others: Sequence[str]) -> float:
+        bases = pd.DataFrame({column: 0, **{name: history.column(name) for name in others}})
+        return float(bases.rsub(history.column(column), axis=0).std().min())
+
+    # Each day of a long history counts as a run.
+    runs = max(len(history.runs), len(history) * history.period_s / DAY_S, 1)
+    least = 2.5 * np.sqrt(start.width * [spread(*each) for each in inputs]) / runs**2
+    return start._replace(width=np.maximum(start.width, least, dtype=np.float32))
 
 
 def season_ticks(period_s: float) -> int:

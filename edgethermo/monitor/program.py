@@ -9,7 +9,7 @@ import numpy as np
 from edgethermo.data.history import History
 from edgethermo.monitor.alarms import alarm_outputs, latch
 from edgethermo.monitor.answers import Answers
-from edgethermo.monitor.calibration import MIN_POINTS, calibrate
+from edgethermo.monitor.calibration import MIN_POINTS, calibrate, widened
 from edgethermo.monitor.conditions import level_conditions, level_settings, sensor_condition
 from edgethermo.monitor.intervals import bounds
 from edgethermo.monitor.nameplate import Transformer
@@ -60,6 +60,8 @@ def build_monitor(screening: Screening, networks: Mapping[str, Estimator], fits:
             coverage += (1 - coverage) / math.sqrt(1 + len(set(history.run_of_row[rows])))
         truth = np.where(past.is_unseen, past.truth, np.nan)[rows]
         start = calibrate(answers.goals, past.model[rows], past.stand_in[rows], truth, coverage, period_s)
+        if screening.withheld and period_s:
+            start = widened(start, screening.trusted, [(c, answers.main_inputs(c)) for c in answers.columns])
         ends["low"], ends["high"] = bounds(answers, start, options.intervals.coverage, distrust)
     outputs = [
         (_output(history, goal, end), vector[index])

@@ -30,7 +30,7 @@ MAX_HORIZON_TICKS = 50_000
 MIN_TRAINING_ROWS, MIN_VALIDATION_ROWS = 40, 8
 # A part is short of readings if it has less than this much of its share.
 LEAST_PART = 0.7
-# For training and validation. With fewer, a simulated motor's intervals often covered under half of new runs.
+# For training and validation. With fewer, a simulated motor's held-out errors say little of new runs.
 ENOUGH_RUNS = 5
 
 
@@ -145,7 +145,7 @@ def _few_runs(screening: Screening) -> list[str]:
     count = max(len(screening.history.runs), 1)
     return [
         f"It learnt from {count} run{'s' * (count > 1)}. With no sensor to correct them, its intervals "
-        f"may be far too narrow in other conditions. {ENOUGH_RUNS} runs or more would show how runs differ."
+        f"are partly a guess. {ENOUGH_RUNS} runs or more would show how runs differ."
     ] * bool(screening.withheld and count < ENOUGH_RUNS)
 
 

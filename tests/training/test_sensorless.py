@@ -145,6 +145,21 @@ def test_the_interval_covers_the_hot_starts_that_training_saw(tmp_path):
         assert unseen[part].between(said[f"{part}_estimate_low"], said[f"{part}_estimate_high"]).mean() > 0.85
 
 
+@pytest.mark.parametrize("runs", [1, 2])
+def test_the_intervals_of_few_runs_cover_new_ones_without_being_useless(runs, field, tmp_path):
+    covered, widths = [], []
+    for seed in range(40, 44):
+        options = {"predict": "winding", "reading": RUNS, "model": "thermal", **BENCH}
+        rows = bench(runs / 24, seed).drop(columns="magnet")
+        trained = edgethermo.train(rows, output=tmp_path / str(seed), **options)
+        said = outputs_of(trained, field.drop(columns=PARTS), RUNS).reset_index()
+        covered.append(field.winding.between(said.winding_estimate_low, said.winding_estimate_high).mean())
+        widths.append((said.winding_estimate_high - said.winding_estimate_low).median())
+    assert np.mean(covered) > 0.85
+    # Without a model, nine readings in ten would need this much.
+    assert np.median(widths) < np.ptp(field.winding.quantile([0.05, 0.95])) / 2 / runs
+
+
 @pytest.mark.parametrize(
     ("runs", "seed", "part", "most"),
     [
@@ -190,6 +205,7 @@ def test_a_real_cell_goes_to_a_board_by_the_manuals_commands(real_data, tmp_path
         assert CliRunner().invoke(app, shlex.split(command)[1:]).exit_code == 0, command
     (scores,) = edgethermo.evaluate("cell", "battery/cycle_2.csv").metrics["outputs"].values()
     assert scores["rmse"] < 0.1
+    assert scores["coverage"] > 0.85
     # Its surface is a boundary, and has to heat up too.
     assert (
         edgethermo.what_if("cell", "battery/cycle_1.csv", load=15, duration="30min").peaks["core (°C)"] > 25
