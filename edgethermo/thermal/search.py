@@ -7,6 +7,7 @@ fans and the rise itself. Either may become a net of one layer of rectifiers on 
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,9 +68,8 @@ class Search:
         self.boundaries = [AMBIENT, *named]
         needed = [*self.speeds, *self.fans, *self.boundaries]
         read = evidence.known(needed) & np.isfinite(history.column(columns[0]))
-        # A channel that is often missing would take the answer with it.
-        whole = [n for n in others if n not in named and evidence.known([n])[read].sum() > 0.95 * read.sum()]
-        self.others = sorted(whole, key=self._promise, reverse=True)[:MOST_OTHER_CHANNELS]
+        ranked = sorted((name for name in others if name not in named), key=self._promise, reverse=True)
+        self.others = [*islice(_dependable(evidence, ranked, read), MOST_OTHER_CHANNELS)]
         self.data = evidence.stretches(columns, [*needed, *self.others], rows / len(columns) ** 0.5)
         self.training = _training_rows(self.data, history.run_of_row)
         lengths = np.diff(np.flatnonzero(self.data.first), append=len(self.training))
@@ -359,6 +359,21 @@ def heated(evidence: Evidence, name: str) -> Network | None:
         return None
     own = search.simplest()
     return own.network if search.needs_losses(own) else None
+
+
+def _dependable(evidence: Evidence, names: Sequence[str], read: solver.Mask) -> Iterator[str]:
+    """A channel that is often missing would take the answer with it. One that some runs left out would not.
+
+    Together they must leave half of the rows that are `read`, and some to validate on.
+    """
+    left, checks = read, slice(evidence.train_rows, None)
+    for name in names:
+        known = evidence.known([name])
+        logged = left & evidence.trusted.runs_with(known)
+        are_enough = logged.sum() >= read.sum() / 2 and logged[checks].any() == read[checks].any()
+        if are_enough and known[logged].sum() > 0.95 * logged.sum():
+            left = logged
+            yield name
 
 
 def _training_rows(data: solver.Stretches, runs: NDArray[np.intp]) -> solver.Mask:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgethermo.config import TrainOptions
 from edgethermo.data import Data, match_column
@@ -251,10 +252,18 @@ def split_rows(history: History, train_share: float, seen_share: float) -> tuple
     train, seen = edges[1:3].tolist()
     starts, is_tested = [start for start in history.starts[1:] if start <= last], seen < len(history)
     if len(starts) > is_tested:
-        train = min(starts[: len(starts) - is_tested], key=lambda start: abs(start - train))
+        is_whole = _whole_runs(history)
+        train = min(starts[: len(starts) - is_tested], key=lambda row: (not is_whole[row], abs(row - train)))
         if is_tested:
             seen = min((start for start in starts if start > train), key=lambda start: abs(start - seen))
     return train, seen
+
+
+def _whole_runs(history: History) -> NDArray[np.bool_]:
+    """The rows of runs that logged every usual channel. Validation needs one, to check a model of them."""
+    logged = ((c.role, history.runs_with(np.isfinite(history.column(c.name)))) for c in history.channels)
+    usual = [rows for role, rows in logged if role != "input" or rows.mean() >= 0.5]
+    return np.asarray(np.all(usual, axis=0))
 
 
 def _without_empty(history: History, train_rows: int, named: Sequence[str]) -> History:

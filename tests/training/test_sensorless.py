@@ -175,6 +175,31 @@ def test_a_short_bench_gives_a_network_that_holds_at_other_coolants(runs, seed, 
     assert (said[f"{part}_estimate"] - field[part]).abs().mean() < most
 
 
+@pytest.mark.parametrize(
+    ("channel", "runs"),
+    [
+        pytest.param("coolant", [3], id="a boundary, in one run"),
+        pytest.param("speed", [5, 6, 7], id="in the runs of a fold"),
+        pytest.param("current", [9, 10], id="in the runs that would validate"),
+    ],
+)
+def test_a_channel_that_some_runs_left_out_costs_only_those_runs(channel, runs, field, tmp_path):
+    rows = bench(0.5, 5).drop(columns="magnet")
+    rows.loc[rows.run.isin(runs), channel] = np.nan
+    trained = edgethermo.train(rows, output=tmp_path / "m", predict="winding", reading=RUNS, **BENCH)
+    said = outputs_of(trained, field.drop(columns=PARTS), RUNS)
+    assert np.abs(said.winding_estimate.to_numpy() - field.winding).mean() < 1
+
+
+def test_a_load_that_was_logged_only_later_still_gives_the_network(tmp_path):
+    levels = np.random.default_rng(0).uniform(0, 0.8, (2, 60)).repeat(40, axis=1)
+    rows = one_run(*levels).drop(columns="magnet")
+    late = rows.assign(current=rows.current.where(rows.index > 1000))
+    trained = edgethermo.train(late, output=tmp_path / "m", predict="winding", **BENCH)
+    assert trained.metrics["details"]["chosen"] == {"winding_estimate": "thermal"}
+    assert trained.metrics["outputs"]["winding_estimate"]["mae"] < 1
+
+
 def test_the_report_draws_the_network(trained):
     page = (trained.path / "report.html").read_text()
     drawing = page[page.index('<svg class="network"') : page.index("As a whole, it has the time constants")]

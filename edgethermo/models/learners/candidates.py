@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -78,6 +79,10 @@ class Problem:
         known = np.isfinite(self.truth) & np.isfinite(features.now)
         if goal.ticks:
             known &= np.isfinite(task.trusted.column(goal.column))
+        network = task.networks.get(goal.column)
+        driven = np.isfinite(network.fitted.values[goal.column]) if network else np.zeros(len(known), bool)
+        if driven[task.train_rows :].any():
+            known &= task.history.runs_with(driven)
         rows, every = np.flatnonzero(known), np.arange(len(known))
         training = rows[rows < task.train_rows]
         if (training + goal.ticks < task.train_rows).sum() < MIN_FIT_ROWS or len(training) == len(rows):
@@ -93,9 +98,12 @@ class Problem:
             _fold(rows[rows + goal.ticks < start], rows[(start <= rows) & (rows < end)], every < start)
             for start, end in pairwise([*starts, task.train_rows, len(known)])
         )
-        self.folds = [*filter(_is_usable, earlier), last]
+        self.has_network = _is_usable(last, driven)
+        # A stretch in which the network's inputs were not logged must not rule the network out.
+        usable = partial(_is_usable, known=driven if self.has_network else known)
+        self.folds = [*filter(usable, earlier), last]
         self.in_time_order = len(self.folds)
-        if folds > 1 and not task.choices.are_given and _is_usable(hot := self._hot_fold(rows)):
+        if folds > 1 and not task.choices.are_given and usable(hot := self._hot_fold(rows)):
             self.folds.insert(0, hot)
         self.rows = _thinned(rows, FINAL_ROWS)
         self.oldest_weight = 1.0
@@ -232,8 +240,8 @@ def _fold(fit: Rows, check: Rows, seen: NDArray[np.bool_]) -> Fold:
     return Fold(_thinned(fit, FOLD_ROWS), _thinned(check, FOLD_ROWS // 2), seen)
 
 
-def _is_usable(fold: Fold) -> bool:
-    return len(fold.fit) >= MIN_FIT_ROWS and len(fold.check) > 0
+def _is_usable(fold: Fold, known: NDArray[np.bool_]) -> bool:
+    return bool(known[fold.fit].sum() >= MIN_FIT_ROWS and known[fold.check].any())
 
 
 def _thinned(rows: Rows, most: int) -> Rows:

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from edgethermo.models.learners.candidates import MIN_FIT_ROWS, OLDEST_WEIGHTS, Candidate, Predictor, Problem
+from edgethermo.models.learners.candidates import OLDEST_WEIGHTS, Candidate, Predictor, Problem
 from edgethermo.models.learners.features import Kind, Rows
 from edgethermo.models.learners.ridge import PENALTIES, lines
 from edgethermo.thermal.network import Doubles
@@ -20,10 +20,7 @@ def heating(problem: Problem, oldest_weights: Sequence[float] | None = None) -> 
     An estimate's offset is fitted with the best of `oldest_weights`, of which zero is for none.
     """
     task, goal = problem.task, problem.goal
-    if (network := task.networks.get(goal.column)) is None:
-        return None
-    driven = np.isfinite(network.fitted.values[goal.column])
-    if not all(driven[fit].sum() >= MIN_FIT_ROWS and driven[check].any() for fit, check, _ in problem.folds):
+    if not problem.has_network:
         return None
     if goal.ticks:
         # A load seldom lasts, so the history says how much of the network's heating comes true.
