@@ -115,8 +115,10 @@ def is_temperature_like(training: History, name: str, column: str) -> bool:
         return channel.quantity == TEMPERATURE
     values, own = training.column(name), training.column(column)
     (low, high), (coolest, hottest) = (np.nanquantile(each, [0.01, 0.99]) for each in (values, own))
-    steps = np.abs(training.ahead(name, 1) - values)
-    is_smooth = np.isfinite(steps).any() and np.nanquantile(steps, 0.99) <= 10
+    # From one reading to the next, since a slow channel may have none at neighbouring ticks.
+    read = np.isfinite(values)
+    steps = np.abs(np.diff(values[read]))[np.diff(training.run_of_row[read]) == 0]
+    is_smooth = len(steps) and np.quantile(steps, 0.99) <= 10
     return bool(coolest - 80 <= low and high <= hottest + 30 and max(-low, high) > 5 and is_smooth)
 
 
