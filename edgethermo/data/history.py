@@ -72,10 +72,6 @@ class History:
     def run_of_row(self) -> NDArray[np.intp]:
         return np.repeat(np.arange(len(self.starts)), np.diff([*self.starts, len(self)]))
 
-    def runs_with(self, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Every row of the runs that have any of these. A bench may leave a channel out of a whole run."""
-        return np.isin(self.run_of_row, self.run_of_row[rows])
-
     @property
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]

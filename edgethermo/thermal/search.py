@@ -362,17 +362,16 @@ def heated(evidence: Evidence, name: str) -> Network | None:
 
 
 def _dependable(evidence: Evidence, names: Sequence[str], read: solver.Mask) -> Iterator[str]:
-    """A channel that is often missing would take the answer with it. One that some runs left out would not.
+    """A channel that is often missing would take the answer with it. One that only some runs lost would not.
 
-    Together they must leave half of the rows that are `read`, and some to validate on.
+    The runs that have them all must hold half of the rows that are `read`.
     """
-    left, checks = read, slice(evidence.train_rows, None)
+    left, runs, checks = read, evidence.trusted.run_of_row, slice(evidence.train_rows, None)
     for name in names:
-        known = evidence.known([name])
-        logged = left & evidence.trusted.runs_with(known)
-        are_enough = logged.sum() >= read.sum() / 2 and logged[checks].any() == read[checks].any()
-        if are_enough and known[logged].sum() > 0.95 * logged.sum():
-            left = logged
+        known = left & evidence.known([name])
+        whole = left & (np.bincount(runs, known) > 0.95 * np.bincount(runs, left))[runs]
+        if whole.sum() >= read.sum() / 2 and known[checks].any() == read[checks].any():
+            left = whole
             yield name
 
 

@@ -261,7 +261,8 @@ def split_rows(history: History, train_share: float, seen_share: float) -> tuple
 
 def _whole_runs(history: History) -> NDArray[np.bool_]:
     """The rows of runs that logged every usual channel. Validation needs one, to check a model of them."""
-    logged = ((c.role, history.runs_with(np.isfinite(history.column(c.name)))) for c in history.channels)
+    runs = history.run_of_row
+    logged = ((c.role, np.isin(runs, runs[np.isfinite(history.column(c.name))])) for c in history.channels)
     usual = [rows for role, rows in logged if role != "input" or rows.mean() >= 0.5]
     return np.asarray(np.all(usual, axis=0))
 

@@ -176,16 +176,18 @@ def test_a_short_bench_gives_a_network_that_holds_at_other_coolants(runs, seed, 
 
 
 @pytest.mark.parametrize(
-    ("channel", "runs"),
+    ("channel", "lost"),
     [
-        pytest.param("coolant", [3], id="a boundary, in one run"),
-        pytest.param("speed", [5, 6, 7], id="in the runs of a fold"),
-        pytest.param("current", [9, 10], id="in the runs that would validate"),
+        ("coolant", "run == 3"),
+        ("coolant", "run in [2, 7] and time > 600"),
+        pytest.param("coolant", "time % 60 > 0", id="a slow channel with no unit is still a temperature"),
+        pytest.param("speed", "5 <= run <= 7", id="in the runs of a fold"),
+        pytest.param("current", "run in [9, 10]", id="in the runs that would validate"),
     ],
 )
-def test_a_channel_that_some_runs_left_out_costs_only_those_runs(channel, runs, field, tmp_path):
+def test_readings_that_the_bench_lost_do_not_cost_the_channel(channel, lost, field, tmp_path):
     rows = bench(0.5, 5).drop(columns="magnet")
-    rows.loc[rows.run.isin(runs), channel] = np.nan
+    rows.loc[rows.query(lost).index, channel] = np.nan
     trained = edgethermo.train(rows, output=tmp_path / "m", predict="winding", reading=RUNS, **BENCH)
     said = outputs_of(trained, field.drop(columns=PARTS), RUNS)
     assert np.abs(said.winding_estimate.to_numpy() - field.winding).mean() < 1

@@ -81,8 +81,9 @@ class Problem:
             known &= np.isfinite(task.trusted.column(goal.column))
         network = task.networks.get(goal.column)
         driven = np.isfinite(network.fitted.values[goal.column]) if network else np.zeros(len(known), bool)
-        if driven[task.train_rows :].any():
-            known &= task.history.runs_with(driven)
+        if task.history.runs and driven[task.train_rows :].any():
+            # What a bench's logger lost says nothing of the field, so it must not count against the network.
+            known &= driven
         rows, every = np.flatnonzero(known), np.arange(len(known))
         training = rows[rows < task.train_rows]
         if (training + goal.ticks < task.train_rows).sum() < MIN_FIT_ROWS or len(training) == len(rows):
