@@ -49,7 +49,7 @@ def simulated_motor(_: Path) -> Iterator[Figure]:
 
 
 def few_runs(_: Path) -> Iterator[Figure]:
-    """Eight short benches of each size. They were not among those that the intervals were designed on."""
+    """Eight short benches of each size, since they differ widely."""
     field = motor.history(days=0.5, seed=102, period_s=10)
     for parts, label in ((PARTS, "four parts"), (PARTS[:1], "winding alone")):
         others, results = PARTS[len(parts) :], []
