@@ -67,7 +67,7 @@ def fit_network(
     if not (network.channels and any(term.factors or term.toward != AMBIENT for term in network.terms)):
         return None
     fitted = _finished(evidence, problem, search.data, constants, on_bench)
-    network = _with_followers(replace(fitted.network, quick=fitted.network.quick_nodes()), evidence)
+    network = _with_followers(replace(fitted.network, quick=fitted.network.quick_nodes()), search)
     return replace(fitted, network=network, remark=remark)
 
 
@@ -253,10 +253,10 @@ def _highest_load(evidence: Evidence) -> float:
     return float(min(loads.max(), 1.08 * loads[: evidence.train_rows].max() or math.inf))
 
 
-def _with_followers(network: Network, evidence: Evidence) -> Network:
+def _with_followers(network: Network, search: Search) -> Network:
     """A boundary that the load heats, such as a cell's surface, gets an equation of its own."""
     for name in (name for name in network.boundaries if name != AMBIENT):
-        if own := heated(evidence, name):
+        if own := search.heated(name):
             terms = (*own.terms, *network.terms)
             network = replace(network, terms=terms, followers=(*network.followers, name))
     return network

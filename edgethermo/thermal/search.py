@@ -7,6 +7,7 @@ fans and the rise itself. Either may become a net of one layer of rectifiers on 
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -57,6 +58,7 @@ class Search:
     ) -> None:
         """`others` are the channels without a role that it may read. `touching` limits the links."""
         self.evidence, self.columns, self.touching = evidence, columns, touching
+        self.heated = cache(partial(heated, evidence))
         history, wiring = evidence.trusted, evidence.wiring
         self.speeds, self.fans = (
             [name for name in history.with_role(role) if name in wiring.scales]
@@ -273,10 +275,8 @@ class Search:
         flows = [
             Term(node, None, (Factor("rise", name),)) for node in self.columns if self._may_touch(node, name)
         ]
-        return _joined(
-            self._linked(network, [name]),
-            flows * bool(network.wiring.ambient and heated(self.evidence, name)),
-        )
+        carries_heat = bool(network.wiring.ambient and self.heated(name))
+        return _joined(self._linked(network, [name]), flows * carries_heat)
 
     def _heated_by(self, network: Network, name: str) -> Network:
         """By itself, or as a cell's voltage does with the current that charges or drains it."""
@@ -347,8 +347,8 @@ class Search:
         }
         curves[None] += [Factor("below", name, (IDLE,)) for name in sources]
         curves[AMBIENT] += [Factor("idle", name, (IDLE, IDLE * LEAST_COOLING)) for name in sources]
-        heated = dict.fromkeys(term.node for term in network.terms if term.factors and not term.toward)
-        terms = [Term(node, to, (f,)) for node in heated for to, own in curves.items() for f in own]
+        nodes = dict.fromkeys(term.node for term in network.terms if term.factors and not term.toward)
+        terms = [Term(node, to, (f,)) for node in nodes for to, own in curves.items() for f in own]
         return _joined(network, terms)
 
 

@@ -128,10 +128,12 @@ def every_rate(network: Network, slowest_s: float) -> Unknowns:
     def least(term: Term) -> float:
         if not term.toward:
             return -np.inf if is_signed(term) else 0
-        draughts = (
-            t.rate for t in network.terms if t[:2] == term[:2] and any(f.is_draught for f in t.factors)
-        )
-        return leak if links[term.node] == 1 else 0 if term.factors else STILL_AIR * sum(draughts)
+        if links[term.node] == 1:
+            return leak
+        if term.factors:
+            return 0
+        beside = (other for other in network.terms if other[:2] == term[:2])
+        return STILL_AIR * sum(other.rate for other in beside if any(f.is_draught for f in other.factors))
 
     low = [least(term) for term in network.terms]
     high = [FASTEST if term.toward else np.inf for term in network.terms]
