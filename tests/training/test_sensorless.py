@@ -156,7 +156,7 @@ def test_the_intervals_of_few_runs_cover_new_ones_without_being_useless(runs, fi
         covered.append(field.winding.between(said.winding_estimate_low, said.winding_estimate_high).mean())
         widths.append((said.winding_estimate_high - said.winding_estimate_low).median())
     assert np.mean(covered) > 0.85
-    # Without a model, nine readings in ten would need this much.
+    # Without a model, nine readings in ten would need that whole range.
     assert np.median(widths) < np.ptp(field.winding.quantile([0.05, 0.95])) / 2 / runs
 
 
