@@ -60,7 +60,7 @@ class Answers:
             ]
             self.past = replay_answers(screening, fit_of, self.fallback, heating, (self.cooler, self.hotter))
         faded = [self._faded(fit_of[goal], at) for at, goal in enumerate(goals)]
-        self.model, self.doubt, overload = (concat(part) for part in zip(*faded, strict=True))
+        self.model, self.doubt, overload, dissent = (concat(part) for part in zip(*faded, strict=True))
         self.measured = sensors.pick(where(sensors.fresh, sensors.raw, math.nan), columns)
 
         needed = {*channels_read(screening, [self.model]), *also_read}
@@ -80,6 +80,7 @@ class Answers:
         self.degraded = lost | isnan(self.learnt)
         """Whether a simpler answer takes the place of the model's."""
         self.value = where(lost, self.fallback, fill(self.model, self.fallback))
+        self.dissent = where(lost, 0, dissent)
         self.memories = [max(fit.memory, (fit.unplanned or fit).memory) for fit in fit_of.values()]
         self.estimate_of = [estimates.get(goal.column, index) for index, goal in enumerate(goals)]
         """The index of the estimate that can stand in for each goal, or the goal's own."""
@@ -128,7 +129,7 @@ class Answers:
             if goal.ticks and goal.column not in screening.withheld:
                 said, heated = self.past.model[:, at], self.past.heating[:, at]
                 return faded_forecast(screening, goal, learnt, self._ahead(goal), said, heated)
-        return Faded(learnt, number(0), number(0))
+        return Faded(learnt)
 
 
 def channels_read(screening: Screening, formulas: Iterable[Signal]) -> list[str]:

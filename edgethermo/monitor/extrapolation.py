@@ -43,10 +43,12 @@ MOST_NOVELTY = 2.0
 
 class Faded(NamedTuple):
     value: Signal
-    doubt: Signal
+    doubt: Signal | float = 0
     """How much further the truth may be from it than it is in ordinary hours."""
-    overload: Signal
+    overload: Signal | float = 0
     """The heating that a load above the usual is to bring, for a forecast with no reading to start from."""
+    dissent: Signal | float = 0
+    """The way back to the model's own forecast, which gave way to a strange reading and may yet be right."""
 
 
 def novelty(screening: Screening, values: Mapping[str, Signal]) -> Signal:
@@ -64,7 +66,7 @@ def faded_estimate(column: str, learnt: Signal, network: Estimator) -> Faded:
     strange = minimum((above + below) * (1 / (ESTIMATE_FADE * maximum(high - low, 1))), 1)
     weight = maximum(strange, _overload(network, network.load()))
     value = learnt if learnt is simple else learnt + fill(weight * (simple - learnt), 0)
-    return Faded(value, ESTIMATE_DOUBT * above, number(0))
+    return Faded(value, ESTIMATE_DOUBT * above)
 
 
 def faded_forecast(
@@ -98,9 +100,10 @@ def faded_forecast(
     due = lag(concat([learnt, simple, strange]), goal.ticks)
     missed = _faded_sum(abs(due[:2] - now), REMEMBERED * goal.ticks, due[2])
     usual = parameter(CONVINCING * goal.ticks * float(np.nanmean(np.abs(later))) + 1e-6)
-    helps = clip(5 * (missed[1] - missed[0]) / (missed[1] + usual), 0, 1)
-    weight = maximum(overload, strange * (1 - helps))
-    return Faded(learnt + fill(weight * (simple - learnt), 0), FORECAST_DOUBT * heating, heating)
+    lead = clip(5 * (missed[1] - missed[0]) / (missed[1] + usual), -1, 1)
+    weight, apart = maximum(overload, strange * minimum(1 - lead, 1)), fill(simple - learnt, 0)
+    dissent = (overload - weight) * minimum(1 + lead, 1) * apart
+    return Faded(learnt + weight * apart, FORECAST_DOUBT * heating, heating, dissent)
 
 
 def _overload(network: Estimator, load: Signal) -> Signal:

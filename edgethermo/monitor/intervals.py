@@ -14,7 +14,18 @@ import numpy as np
 from edgethermo.monitor.answers import Answers
 from edgethermo.monitor.calibration import UPPER_OVER_LOWER, Calibration, season_ticks
 from edgethermo.task import Goal
-from edgethermo_export.signals import Feedback, Signal, clip, concat, fill, lag, maximum, parameter, where
+from edgethermo_export.signals import (
+    Feedback,
+    Signal,
+    clip,
+    concat,
+    fill,
+    lag,
+    maximum,
+    minimum,
+    parameter,
+    where,
+)
 
 # Without these bounds, one long spell of misses would leave an interval useless for weeks.
 HOT_FACTOR_START, HOT_FACTOR_MOST, UPPER_OVER_LOWER_MOST = 1.25, 3.0, 4.0
@@ -30,6 +41,7 @@ def bounds(answers: Answers, start: Calibration, coverage: float, distrust: Sign
     low, high = answers.value - answers.doubt - answers.cooler, answers.value + answers.doubt + answers.hotter
     if screening.history.timing is None or screening.withheld:
         return low - width, high + UPPER_OVER_LOWER * width
+    low, high = low + minimum(answers.dissent, 0), high + maximum(answers.dissent, 0)
     heat = _heat(answers.value, level, spread, season_ticks(screening.history.period_s))
     usual, least, hot_factor = Feedback(width), width / 20, Feedback(np.full(heat.shape, HOT_FACTOR_START))
     width = usual * (1 + heat * (hot_factor - 1)) * where(answers.degraded, fallback_factor, 1)

@@ -61,6 +61,15 @@ def test_with_no_load_a_forecast_stays_by_a_reading_hotter_than_any_in_training(
     assert abs((outputs["oil+6h"] - outputs.oil)[310:].mean()) < 1
 
 
+def test_the_interval_holds_in_a_spell_warmer_than_training(tmp_path):
+    hours, weather = np.arange(1000), np.cumsum(np.random.default_rng(0).normal(0, 0.1, 1000))
+    frame = unit(1000)[["time"]].assign(air=20 + 8 * np.sin(hours * np.pi / 12) + weather)
+    trained = edgethermo.train(frame, predict="air", horizon="6h", model="linear", output=tmp_path / "m")
+    outputs = outputs_of(trained, frame.assign(air=frame.air + np.interp(hours, [700, 800], [0, 6])))
+    covered = outputs.air.shift(-6).between(outputs["air+6h_low"], outputs["air+6h_high"])
+    assert covered[outputs.air > frame.air.max()][:-6].mean() > 0.85
+
+
 def test_the_report_gives_a_verdict_an_overload_test_and_the_nameplate(trained, history):
     page = (trained.path / "report.html").read_text()
     assert (
