@@ -175,6 +175,31 @@ def test_an_estimate_holds_in_a_season_that_the_history_lacks():
         assert missed[820:].mean() < 1.5 * missed[50:765].mean() + 0.1
 
 
+def forecast_errors(family, frame, seen, ticks):
+    """At the hours after those that it has `seen`."""
+    task, _ = task_of(frame[:seen], horizon=f"{ticks}h")
+    history = task_of(frame, horizon=f"{ticks}h")[1]
+    return np.abs(answers(family.fit(task), history)[:, 0] - frame.oil.shift(-ticks))[seen:]
+
+
+@pytest.mark.parametrize("seed", [4, 7])
+def test_a_line_does_not_lean_on_levels_that_only_wander(seed):
+    walks = np.cumsum(np.random.default_rng(seed).normal(0, 0.15, (2500, 4)), axis=0)
+    oil = 20 + 5 * np.sin(np.arange(2500) * np.pi / 12) + walks[:, 0]
+    frame = unit(2500)[["time"]].assign(oil=oil, a=walks[:, 1] + 1000, b=walks[:, 2] + 50, c=walks[:, 3])
+    assert forecast_errors(linear, frame, 600, 6).mean() < 0.6
+
+
+def test_trees_find_the_level_at_which_a_fan_starts():
+    flow, oil = np.random.default_rng(0).uniform(0.3, 1, 100).repeat(25), [40.0]
+    is_on = False
+    for heat in 60 * flow[1:]:
+        is_on = oil[-1] > (48 if is_on else 55)
+        oil.append(oil[-1] + (20 + heat / (1 + 1.5 * is_on) - oil[-1]) / 8)
+    frame = unit(2500)[["time"]].assign(oil=oil, flow=flow)
+    assert forecast_errors(xgboost, frame, 2200, 4).mean() < 1.55
+
+
 def test_an_input_that_gives_the_estimate_away_is_named():
     frame, asked = unit(100), configure(None, None, {"predict": "oil", "virtual": True})
     remarks = read_dataset(frame.assign(peak=frame["oil"] + 0.5), asked).screening.remarks

@@ -1,24 +1,19 @@
 """For each output, the smallest of the quick models and their blends that is as good as any other."""
 
-import math
 from itertools import combinations
 from typing import Literal
 
-import numpy as np
 from pydantic import BaseModel, Field
 
 from edgethermo.config import section
-from edgethermo.models.learners.candidates import Candidate, Problem, blend
+from edgethermo.models.learners.candidates import Candidate, Problem, blend, standard_error
 from edgethermo.models.learners.goals import fit_goals
 from edgethermo.models.learners.heating import heating
 from edgethermo.models.learners.ridge import allow_for_drift, linear
 from edgethermo.models.learners.trees import trees
 from edgethermo.task import Fit, Task
-from edgethermo_export.program import Floats
 
 SHARES = (0.25, 0.5, 0.75)
-# Errors come in spells, so their spread is judged between long stretches and not between rows.
-STRETCHES = 12
 HOT_SLACK = 1.2
 # A share of the error that is never worth a larger model, however sure the gain.
 NEGLIGIBLE = 0.005
@@ -68,7 +63,7 @@ def _ranked(problem: Problem, plain: list[Candidate], blends: list[Candidate], t
     """The choice, and after it those that the report compares it with."""
     # The latest fold is the most like the future, so nothing is chosen that may lose to the floor there.
     behind = {c: problem.errors(c)[-1] - problem.errors(problem.floor)[-1] for c in (*plain, *blends)}
-    safe = [c for c, own in behind.items() if own.mean() + _chance(own) <= 0]
+    safe = [c for c, own in behind.items() if own.mean() + standard_error(own) <= 0]
     # Of those that do well on ordinary days, none is chosen that does clearly worse on the hottest ones.
     allowed = problem.error(problem.best(safe)) * (1 + (tie / 2 if problem.goal.ticks else 5 * tie))
     hottest = min(problem.hot_error(c) for c in safe if problem.error(c) <= allowed)
@@ -81,15 +76,9 @@ def _ranked(problem: Problem, plain: list[Candidate], blends: list[Candidate], t
 
 def _is_tie(problem: Problem, candidate: Candidate, best: Candidate, tie: float) -> bool:
     """Whether it trails the best by at most one standard error, and by at most the share `tie`."""
-    behind = np.concatenate(problem.errors(candidate)) - np.concatenate(problem.errors(best))
-    chance = max(_chance(behind), NEGLIGIBLE * problem.error(best))
+    behind = problem.behind(candidate, best)
+    chance = max(standard_error(behind), NEGLIGIBLE * problem.error(best))
     if candidate is problem.floor or (candidate.name == "thermal" and not problem.goal.ticks):
         # The best of many is ahead by some luck, and no fold is as hard as a real overload.
         chance, tie = 2.5 * chance, 5 * tie
     return bool(behind.mean() <= min(chance, tie * problem.error(best)))
-
-
-def _chance(differences: Floats) -> float:
-    """The standard error of their mean."""
-    stretches = [part.mean() for part in np.array_split(differences, min(STRETCHES, len(differences)))]
-    return float(np.std(stretches)) / math.sqrt(len(stretches))

@@ -25,6 +25,8 @@ MIN_FIT_ROWS = 30
 FOLD_ROWS, FINAL_ROWS = 16_000, 100_000
 HOT_SHARE = 0.1
 OLDEST_WEIGHTS = (1.0, 0.1, 0.001)
+# Errors come in spells, so their spread is judged between long stretches and not between rows.
+STRETCHES = 12
 
 
 class Fold(NamedTuple):
@@ -108,7 +110,7 @@ class Problem:
             self.folds.insert(0, hot)
         self.rows = _thinned(rows, FINAL_ROWS)
         self.oldest_weight = 1.0
-        self.rough_errors: dict[Hashable, float] = {}
+        self.rough_lines: dict[Hashable, Candidate] = {}
         self._misses: dict[Candidate, list[Floats]] = {}
         self.floor = self._persistence() if goal.ticks else self._offset()
         """The least that can be said: the present reading for a forecast, the usual rise for an estimate."""
@@ -141,6 +143,10 @@ class Problem:
 
     def error(self, candidate: Candidate) -> float:
         return float(np.concatenate(self.errors(candidate)).mean(dtype=float))
+
+    def behind(self, candidate: Candidate, rival: Candidate) -> Floats:
+        """By how much more it errs at each check row."""
+        return np.asarray(np.concatenate(self.errors(candidate)) - np.concatenate(self.errors(rival)))
 
     def hot_error(self, candidate: Candidate) -> float:
         """On the hottest stretches, of a fit that saw none so hot. Zero if none were held back."""
@@ -194,6 +200,12 @@ class Problem:
 
         folds = [fit(fold.fit).predict for fold in self.folds]
         return self.candidate("fixed offset", ["floor"], 0, folds, lambda: fit(self.rows))
+
+
+def standard_error(differences: Floats) -> float:
+    """Of their mean."""
+    stretches = [part.mean() for part in np.array_split(differences, min(STRETCHES, len(differences)))]
+    return float(np.std(stretches)) / math.sqrt(len(stretches))
 
 
 def summed(first: Predict, second: Predict, shares: tuple[float, float] = (1, 1)) -> Predict:

@@ -16,6 +16,7 @@ from edgethermo.models.learners.candidates import (
     Problem,
     combined,
     importance,
+    standard_error,
     summed,
 )
 from edgethermo.models.learners.features import TERM_BYTES, Kind, Matrix, Rows
@@ -26,6 +27,8 @@ from edgethermo_export.signals import parameter
 # A weaker penalty allows large weights that cancel, and float32 would then round them apart on each target.
 PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
 FOLD_REWEIGHTINGS, FINAL_REWEIGHTINGS = 2, 4
+# A gain of this share of the error counts, however few rows show it.
+PLAIN_GAIN = 0.1
 
 
 class LinearOptions(BaseModel, frozen=True):
@@ -36,7 +39,7 @@ def linear(problem: Problem, base: Candidate) -> Candidate:
     """The penalty and the set of features are whichever did best on the folds."""
     given = section(problem.task.config, "linear", LinearOptions).penalty
     penalties = (given,) if given else PENALTIES
-    sets = problem.features.sets
+    sets = _promising_sets(problem)
     return problem.best([each for kinds in sets for each in linear_on(problem, base, kinds, penalties)])
 
 
@@ -50,11 +53,29 @@ def allow_for_drift(problem: Problem) -> None:
     problem.oldest_weight = min(errors, key=errors.__getitem__)
 
 
+def _promising_sets(problem: Problem) -> Sequence[Kind]:
+    """A forecast's line reads levels only for a clear gain, as a lucky one misleads it in other seasons.
+
+    Trees are not held to this. They can find a fan's threshold in a level that tells a line little.
+    """
+    sets = problem.features.sets
+    if not problem.goal.ticks or len(sets) == 1:
+        return sets
+    lean, full = (_rough_line(problem, kinds) for kinds in sets)
+    gains = problem.behind(lean, full)
+    is_clear = gains.mean() > min(2 * standard_error(gains), PLAIN_GAIN * problem.error(lean))
+    return sets if is_clear else sets[:1]
+
+
 def rough_error(problem: Problem, kinds: Kind) -> float:
-    """Of one linear model with nothing tuned, as a quick gauge."""
-    if (key := (kinds, problem.oldest_weight)) not in problem.rough_errors:
-        problem.rough_errors[key] = problem.error(linear_on(problem, problem.floor, kinds, [0.01])[0])
-    return problem.rough_errors[key]
+    return problem.error(_rough_line(problem, kinds))
+
+
+def _rough_line(problem: Problem, kinds: Kind) -> Candidate:
+    """With nothing tuned, as a quick gauge."""
+    if (key := (kinds, problem.oldest_weight)) not in problem.rough_lines:
+        problem.rough_lines[key] = linear_on(problem, problem.floor, kinds, [0.01])[0]
+    return problem.rough_lines[key]
 
 
 def linear_on(problem: Problem, base: Candidate, kinds: Kind, penalties: Sequence[float]) -> list[Candidate]:
