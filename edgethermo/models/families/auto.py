@@ -1,6 +1,6 @@
 """For each output, the smallest of the quick models and their blends that is as good as any other."""
 
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -9,7 +9,7 @@ from edgethermo.config import section
 from edgethermo.models.learners.candidates import Candidate, Problem, blend, standard_error
 from edgethermo.models.learners.goals import fit_goals
 from edgethermo.models.learners.heating import heating
-from edgethermo.models.learners.ridge import allow_for_drift, linear
+from edgethermo.models.learners.ridge import allow_for_drift, best_lines, chosen_line
 from edgethermo.models.learners.trees import trees
 from edgethermo.task import Fit, Task
 
@@ -41,10 +41,10 @@ def fit(task: Task) -> Fit:
         smooth = [problem.floor, *filter(None, [physical])]
         if physical and task.sensorless and problem.error(physical) <= WORTH_CORRECTING:
             return [physical, problem.floor]
-        if "linear" in options.consider:
-            smooth += [linear(problem, base) for base in smooth]
+        lines = [best_lines(problem, base) for base in smooth if "linear" in options.consider]
+        smooth += [chosen_line(problem, each) for each in lines]
         base = problem.best(smooth[1:]) if smooth[1:] else None
-        wooded = trees(problem, base) if "xgboost" in options.consider else []
+        wooded = trees(problem, base, [*chain(*lines)]) if "xgboost" in options.consider else []
         # No blend holds two forests, which keeps the default model small enough for a microcontroller.
         pairs = [*combinations(smooth, 2), *((one, other) for one in wooded for other in smooth)]
         blends = [problem.best([blend(*pair, share) for share in SHARES]) for pair in pairs]

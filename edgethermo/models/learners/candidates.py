@@ -110,7 +110,7 @@ class Problem:
             self.folds.insert(0, hot)
         self.rows = _thinned(rows, FINAL_ROWS)
         self.oldest_weight = 1.0
-        self.rough_lines: dict[Hashable, Candidate] = {}
+        self.rough_errors: dict[Hashable, float] = {}
         self._misses: dict[Candidate, list[Floats]] = {}
         self.floor = self._persistence() if goal.ticks else self._offset()
         """The least that can be said: the present reading for a forecast, the usual rise for an estimate."""

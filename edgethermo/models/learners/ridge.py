@@ -36,11 +36,25 @@ class LinearOptions(BaseModel, frozen=True):
 
 
 def linear(problem: Problem, base: Candidate) -> Candidate:
-    """The penalty and the set of features are whichever did best on the folds."""
+    return chosen_line(problem, best_lines(problem, base))
+
+
+def best_lines(problem: Problem, base: Candidate) -> list[Candidate]:
+    """For each set of features, the leanest first, with the penalty that did best on the folds."""
     given = section(problem.task.config, "linear", LinearOptions).penalty
     penalties = (given,) if given else PENALTIES
-    sets = _promising_sets(problem)
-    return problem.best([each for kinds in sets for each in linear_on(problem, base, kinds, penalties)])
+    return [problem.best(linear_on(problem, base, kinds, penalties)) for kinds in problem.features.sets]
+
+
+def chosen_line(problem: Problem, each: Sequence[Candidate]) -> Candidate:
+    """A forecast reads levels only for a clear gain, as a lucky one misleads it in other seasons.
+
+    Trees are not held to this, since they can find a fan's threshold in a level that tells a line little.
+    """
+    lean, best = each[0], problem.best(each)
+    gains = problem.behind(lean, best)
+    is_clear = gains.mean() > min(2 * standard_error(gains), PLAIN_GAIN * problem.error(lean))
+    return best if is_clear or not problem.goal.ticks else lean
 
 
 def allow_for_drift(problem: Problem) -> None:
@@ -53,29 +67,11 @@ def allow_for_drift(problem: Problem) -> None:
     problem.oldest_weight = min(errors, key=errors.__getitem__)
 
 
-def _promising_sets(problem: Problem) -> Sequence[Kind]:
-    """A forecast's line reads levels only for a clear gain, as a lucky one misleads it in other seasons.
-
-    Trees are not held to this. They can find a fan's threshold in a level that tells a line little.
-    """
-    sets = problem.features.sets
-    if not problem.goal.ticks or len(sets) == 1:
-        return sets
-    lean, full = (_rough_line(problem, kinds) for kinds in sets)
-    gains = problem.behind(lean, full)
-    is_clear = gains.mean() > min(2 * standard_error(gains), PLAIN_GAIN * problem.error(lean))
-    return sets if is_clear else sets[:1]
-
-
 def rough_error(problem: Problem, kinds: Kind) -> float:
-    return problem.error(_rough_line(problem, kinds))
-
-
-def _rough_line(problem: Problem, kinds: Kind) -> Candidate:
-    """With nothing tuned, as a quick gauge."""
-    if (key := (kinds, problem.oldest_weight)) not in problem.rough_lines:
-        problem.rough_lines[key] = linear_on(problem, problem.floor, kinds, [0.01])[0]
-    return problem.rough_lines[key]
+    """Of one linear model with nothing tuned, as a quick gauge."""
+    if (key := (kinds, problem.oldest_weight)) not in problem.rough_errors:
+        problem.rough_errors[key] = problem.error(linear_on(problem, problem.floor, kinds, [0.01])[0])
+    return problem.rough_errors[key]
 
 
 def linear_on(problem: Problem, base: Candidate, kinds: Kind, penalties: Sequence[float]) -> list[Candidate]:

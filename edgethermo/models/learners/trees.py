@@ -1,5 +1,6 @@
 """Boosted trees as a correction to another candidate. Trees cannot extrapolate, so they never stand alone."""
 
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import product
 from typing import Any
@@ -42,8 +43,13 @@ GAIN_PER_TREE = 2e-5
 NODE_BYTES = 5
 
 
-def trees(problem: Problem, rival: Candidate | None = None) -> list[Candidate]:
-    """The best on the floor and, if there is a smooth `rival` to beat, the best on top of that."""
+def trees(
+    problem: Problem, rival: Candidate | None = None, lines: Sequence[Candidate] = ()
+) -> list[Candidate]:
+    """The best on the floor and, if there is a smooth `rival` to beat, the best on top of that.
+
+    To earn a full search, quick trees must gain on the rival and on all the other `lines`.
+    """
     options, is_estimate = section(problem.task.config, "xgboost", Boosting), not problem.goal.ticks
     quick, smooth = (Boosting(**own | options.model_dump(exclude_unset=True)) for own in (QUICK, SMOOTH))
     rough = {kinds: rough_error(problem, kinds) for kinds in problem.features.sets}
@@ -57,7 +63,7 @@ def trees(problem: Problem, rival: Candidate | None = None) -> list[Candidate]:
             on_rival.append(trees_on(problem, rival, likeliest, quick))
         blends = [blend(each, rival, share) for each in on_floor + on_rival for share in (0.5, 1)]
         gain = ESTIMATE_GAIN if is_estimate else FORECAST_GAIN
-        if problem.error(problem.best(blends)) >= (1 - gain) * problem.error(rival):
+        if problem.error(problem.best(blends)) >= (1 - gain) * min(map(problem.error, [rival, *lines])):
             return on_floor + on_rival
     sets = [kinds for kinds in rough if rough[kinds] <= FAR_BEHIND * rough[likeliest]]
     trials = [*product(sets, dict.fromkeys([options, smooth] if is_estimate else [options]))]
