@@ -80,7 +80,7 @@ class Answers:
         self.degraded = lost | isnan(self.learnt)
         """Whether a simpler answer takes the place of the model's."""
         self.value = where(lost, self.fallback, fill(self.model, self.fallback))
-        self.dissent = where(lost, 0, dissent)
+        self.dissent = where(lost | isnan(self.model), 0, dissent)
         self.memories = [max(fit.memory, (fit.unplanned or fit).memory) for fit in fit_of.values()]
         self.estimate_of = [estimates.get(goal.column, index) for index, goal in enumerate(goals)]
         """The index of the estimate that can stand in for each goal, or the goal's own."""

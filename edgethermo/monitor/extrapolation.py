@@ -101,9 +101,9 @@ def faded_forecast(
     missed = _faded_sum(abs(due[:2] - now), REMEMBERED * goal.ticks, due[2])
     usual = parameter(CONVINCING * goal.ticks * float(np.nanmean(np.abs(later))) + 1e-6)
     lead = clip(5 * (missed[1] - missed[0]) / (missed[1] + usual), -1, 1)
-    weight, apart = maximum(overload, strange * minimum(1 - lead, 1)), fill(simple - learnt, 0)
-    dissent = (overload - weight) * minimum(1 + lead, 1) * apart
-    return Faded(learnt + weight * apart, FORECAST_DOUBT * heating, heating, dissent)
+    weight, apart = maximum(overload, strange * minimum(1 - lead, 1)), simple - learnt
+    dissent = fill((overload - weight) * minimum(1 + lead, 1) * apart, 0)
+    return Faded(learnt + fill(weight * apart, 0), FORECAST_DOUBT * heating, heating, dissent)
 
 
 def _overload(network: Estimator, load: Signal) -> Signal:
