@@ -189,6 +189,19 @@ def test_a_line_does_not_lean_on_levels_that_only_wander():
     assert forecast_errors(linear, frame, 600, 6).mean() < 0.6
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_shipped_line_is_as_steep_as_the_one_that_validated(seed):
+    """Many weak causes on few rows, which call for a strong penalty."""
+    noise, *causes = np.random.default_rng(seed).normal(0, 1, (9, 300))
+    oil = 40 + np.cumsum(noise) + 0.25 * np.roll(sum(causes), 1)
+    frame = unit(300)[["time"]].assign(oil=oil, **dict(zip("abcdefgh", causes, strict=True)))
+    task, _ = task_of(frame, horizon="1h")
+    fit, (goal,) = linear.fit(task), task.goals
+    both = np.array([answers(fit, task.history)[:, 0], fit.held_out[goal]]) - task.history.column("oil")
+    shipped, validated = np.nanstd(both[:, task.train_rows :], axis=1)
+    assert shipped == pytest.approx(validated, rel=0.25)
+
+
 def test_trees_find_the_level_at_which_a_fan_starts():
     flow, oil = np.random.default_rng(0).uniform(0.3, 1, 100).repeat(25), [40.0]
     is_on = False

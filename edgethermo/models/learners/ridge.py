@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from edgethermo_export.program import Floats
 from edgethermo_export.signals import parameter
 
 # A weaker penalty allows large weights that cancel, and float32 would then round them apart on each target.
-PENALTIES = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
+PENALTIES = (1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 FOLD_REWEIGHTINGS, FINAL_REWEIGHTINGS = 2, 4
 # A gain of this share of the error counts, however few rows show it.
 PLAIN_GAIN = 0.1
@@ -122,9 +123,19 @@ def _planes(
 ) -> list[Plane]:
     """By least squares, again and again, each time with less weight on the rows that were missed by most."""
     rows, truth = problem.left_by(start, rows)
-    ridge = Ridge(matrix.at(rows))
-    trust = recency = problem.recency(rows)
-    for _ in range(rounds):
-        missed = np.abs(truth - ridge.fitted(ridge.fit(truth, penalties[len(penalties) // 4], trust)))
-        trust = recency / np.maximum(missed, 0.2 * missed.mean() + 1e-12)
-    return ridge.fit_each(truth, penalties, trust)
+    ridge, recency, planes = Ridge(matrix.at(rows)), problem.recency(rows), []
+    for weighing, own in groupby(penalties, _weighing_penalty):
+        trust = recency
+        for _ in range(rounds):
+            missed = np.abs(truth - ridge.fitted(ridge.fit(truth, weighing, trust)))
+            trust = recency / np.maximum(missed, 0.2 * missed.mean() + 1e-12)
+        planes += ridge.fit_each(truth, [*own], trust)
+    return planes
+
+
+def _weighing_penalty(penalty: float) -> float:
+    """That of the fit whose misses weigh the rows. Neighbours share it, which spares most of the work.
+
+    It sways how far a penalty shrinks a line, so the folds and the final fit must use the same.
+    """
+    return PENALTIES[0] if penalty < 0.01 else 0.03
