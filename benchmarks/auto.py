@@ -110,7 +110,9 @@ def measure(case: Case) -> Iterator[Figure]:
             SLACK * persistence,
         )
         hottest = trained.metrics["outputs"][output.name]["hottest_coverage"]
-        result = f"{error:#.3g}" + (f" against {persistence:#.3g}" if ticks else "") + f"; {hottest:.0%}"
+        # Rounded down, so that a coverage just under its bound does not read as the bound.
+        covered = f"{int(100 * hottest)}%"
+        result = f"{error:#.3g}" + (f" against {persistence:#.3g}" if ticks else "") + f"; {covered}"
         met = error <= bound and len(answered) > 0.98 * len(truth) and hottest >= 0.85
         name = f"+{format_duration(output.horizon_s)}" if ticks else "estimate"
         several = len(interface.with_role(output.role)) > 1 and isinstance(case.options["predict"], list)
