@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgethermo.models.families import auto, linear, xgboost
+from edgethermo.models.families import auto, linear, thermal, xgboost
 from edgethermo.models.learners.boosting import OBJECTIVES, Boosting, fit_booster
 from edgethermo.models.learners.candidates import Problem
 from edgethermo.models.learners.features import Features, Kind
@@ -200,6 +200,12 @@ def test_the_shipped_line_is_as_steep_as_the_one_that_validated(seed):
     both = np.array([answers(fit, task.history)[:, 0], fit.held_out[goal]]) - task.history.column("oil")
     shipped, validated = np.nanstd(both[:, task.train_rows :], axis=1)
     assert shipped == pytest.approx(validated, rel=0.25)
+
+
+def test_a_forecast_follows_an_asset_that_has_come_to_run_above_its_network():
+    frame = unit(700, noise=0.3, load=np.random.default_rng(0).uniform(0.3, 1, 28).repeat(25))
+    frame.loc[500:, "oil"] += 1
+    assert forecast_errors(thermal, frame, 500, 1)[20:].median() < 0.5
 
 
 def test_trees_find_the_level_at_which_a_fan_starts():

@@ -28,6 +28,8 @@ Rows = NDArray[np.intp]
 FEATURE_BYTES, TERM_BYTES = 130, 60
 MAX_DAYS = 21
 MAX_INPUT_WINDOW = 128
+# In ticks. Enough to average out a sensor's steps.
+NOISE_WINDOW = 12
 # A running mean starts afresh once a gap has left it this share of its weight, after three time constants.
 FORGOTTEN = math.exp(-3)
 
@@ -238,9 +240,12 @@ def _from_network(task: Task, goals: Sequence[Goal]) -> Iterator[FeatureGroup]:
     if network := task.networks.get(column):
         surplus = now - network.estimate(column)
         rise = now - task.signals[task.ambient] if task.ambient else now
-        names = [f"{column} above the network", f"{column} rise", "load"]
-        yield FeatureGroup(Kind.NETWORK, names, sg.concat([surplus, rise, network.load()]))
-        names = ["heating at this load", f"{column} gaining on the network"]
+        # The surplus itself always dies away on the rows that the network was fitted to, but not in service.
+        noise, name = surplus - _mean(sg.window(surplus, NOISE_WINDOW)), f"{column} gaining on the network"
+        yield FeatureGroup(
+            Kind.NETWORK, [name, f"{column} rise", "load"], sg.concat([noise, rise, network.load()])
+        )
+        names = ["heating at this load", name]
         for goal in goals:
             heating = network.heating(column, goal.ticks, task.plans)[0]
             gaining = surplus - sg.lag(surplus, goal.ticks)
