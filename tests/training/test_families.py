@@ -202,6 +202,13 @@ def test_the_shipped_line_is_as_steep_as_the_one_that_validated(seed):
     assert shipped == pytest.approx(validated, rel=0.25)
 
 
+def test_one_dull_day_in_validation_does_not_cost_the_daily_cycle():
+    hours = np.arange(400)
+    swing = np.where((hours >= 204) & (hours < 240), 3, 15)
+    oil = 40 + swing * np.sin(hours * np.pi / 12) + np.random.default_rng(0).normal(0, 0.5, 400)
+    assert forecast_errors(auto, unit(400)[["time"]].assign(oil=oil), 282, 6).mean() < 1.5
+
+
 def test_a_forecast_follows_an_asset_that_has_come_to_run_above_its_network():
     frame = unit(700, noise=0.3, load=np.random.default_rng(0).uniform(0.3, 1, 28).repeat(25))
     frame.loc[500:, "oil"] += 1

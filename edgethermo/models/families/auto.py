@@ -3,6 +3,7 @@
 from itertools import chain, combinations
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from edgethermo.config import section
@@ -61,9 +62,7 @@ def fit(task: Task) -> Fit:
 
 def _ranked(problem: Problem, plain: list[Candidate], blends: list[Candidate], tie: float) -> list[Candidate]:
     """The choice, and after it those that the report compares it with."""
-    # The latest fold is the most like the future, so nothing is chosen that may lose to the floor there.
-    behind = {c: problem.errors(c)[-1] - problem.errors(problem.floor)[-1] for c in (*plain, *blends)}
-    safe = [c for c, own in behind.items() if own.mean() + standard_error(own) <= 0]
+    safe = [candidate for candidate in (*plain, *blends) if _holds_up_lately(problem, candidate)]
     # Of those that do well on ordinary days, none is chosen that does clearly worse on the hottest ones.
     allowed = problem.error(problem.best(safe)) * (1 + (tie / 2 if problem.goal.ticks else 5 * tie))
     hottest = min(problem.hot_error(c) for c in safe if problem.error(c) <= allowed)
@@ -72,6 +71,19 @@ def _ranked(problem: Problem, plain: list[Candidate], blends: list[Candidate], t
     tied = [candidate for candidate in safe if _is_tie(problem, candidate, best, tie)]
     choice = min(tied, key=lambda candidate: (candidate.size, problem.error(candidate)))
     return [choice, *sorted([*plain, *sorted(blends, key=problem.error)[:2]], key=problem.error)]
+
+
+def _holds_up_lately(problem: Problem, candidate: Candidate) -> bool:
+    """Whether it clearly beats the floor on the latest fold, which is the most like the future.
+
+    That fold may be one cloudy day, so a forecast that halves the error overall need only not clearly lose.
+    Once a reading mostly stands still, though, the gains from before it settled say little.
+    """
+    floor = problem.errors(problem.floor)[-1]
+    behind = problem.errors(candidate)[-1] - floor
+    is_far_better = problem.error(candidate) < problem.error(problem.floor) / 2
+    is_proven = problem.goal.ticks and is_far_better and np.median(floor) > 0
+    return bool(behind.mean() <= (2 if is_proven else -1) * standard_error(behind))
 
 
 def _is_tie(problem: Problem, candidate: Candidate, best: Candidate, tie: float) -> bool:
