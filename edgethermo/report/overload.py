@@ -15,7 +15,7 @@ TIMES_HIGHEST, HOURS = 1.4, 12
 
 
 def overload_test(backtest: Backtest, training: TrainingRecord) -> tuple[dict[str, Any], Sequence[Outcome]]:
-    """How far each output falls short from an hour in, and the outcomes to plot. Empty without a load."""
+    """How far each output falls short after the onset, and the outcomes to plot. Empty without a load."""
     program, timing = backtest.program, backtest.program.interface.timing
     if not (training.loaded and timing):
         return {}, []
@@ -24,6 +24,7 @@ def overload_test(backtest: Backtest, training: TrainingRecord) -> tuple[dict[st
     driven = np.isfinite([backtest.trusted.column(name) for name in needed])
     if not (rows := np.flatnonzero(driven.all(axis=0))).size:
         return {}, []
+    # An asset that is logged every few seconds heats quickly too, so its "hour" is 60 ticks.
     hour, goals = min(math.ceil(3600 / timing.period_s), 60), goals_of(program.interface)
     goals = [goal for goal in goals if goal.column in columns and goal.ticks <= 6 * hour]
     goals.sort(key=lambda goal: -goal.ticks)
@@ -49,5 +50,6 @@ def overload_test(backtest: Backtest, training: TrainingRecord) -> tuple[dict[st
                 "under_bound": under,
             }
     peaks = {name: float(np.nanmax(history.column(name)[-ticks:])) for name in columns}
-    test = {"load": load, "lasting_s": ticks * timing.period_s, "peaks": peaks, "outputs": results}
+    times = {"lasting_s": ticks * timing.period_s, "scored_from_s": hour * timing.period_s}
+    test = {"load": load, **times, "peaks": peaks, "outputs": results}
     return test, [outcome for outcome in outcomes if outcome.name in results]

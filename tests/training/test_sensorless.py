@@ -208,6 +208,12 @@ def test_the_report_draws_the_network(trained):
     assert all(f"<title>{name}</title>" in drawing for name in (*PARTS, "coolant"))
 
 
+def test_a_short_overload_test_says_when_its_scores_begin(trained):
+    page = (trained.path / "report.html").read_text()
+    assert "lasts for 2h" in page
+    assert "Output, from 10min in" in page
+
+
 def test_parts_that_are_said_not_to_touch_get_no_link():
     touching = [["winding", "tooth"], ["tooth", "magnet"], ["tooth", "coolant"]]
     rows = motor.history(0.25, period_s=30).drop(columns="yoke")
